@@ -1,0 +1,1 @@
+"""Everything on the traffic path. Importing the package itself loads nothing."""

@@ -1,0 +1,51 @@
+"""A body as it was recorded."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+
+class BodyState(StrEnum):
+    WHOLE = "whole"
+    """All that was sent, so far. An empty body is whole."""
+    CUT = "cut"
+    """More was sent than `data` holds."""
+    UNRECORDED = "unrecorded"
+    """The source kept none of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    data: bytes = field(default=b"", repr=False)
+    """As on the wire, so still under its Content-Encoding unless `decompressed`."""
+    state: BodyState = BodyState.WHOLE
+    wire_size: int | None = None
+    """How many bytes were sent, where the source says and `data` does not."""
+    decompressed: bool = False
+    """The Content-Encoding was undone already, whatever the headers say."""
+    content_type: str | None = None
+    """What a recording says the body is. It counts where there is no Content-Type header."""
+    arrivals: tuple[tuple[int, float], ...] = field(default=(), repr=False)
+    """For a stream: how many bytes had arrived at which time. It dates the stream's messages."""
+    fields: Any = field(default=None, repr=False)
+    """Replaces what `data` decodes to. Masking needs it: a label does not fit into binary formats."""
+
+    @classmethod
+    def capped(cls, data: bytes, limit: int) -> Self:
+        return cls(data) if len(data) <= limit else cls(data[:limit], BodyState.CUT, wire_size=len(data))
+
+    @classmethod
+    def unrecorded(cls, size: int | None = None) -> Self:
+        return cls(state=BodyState.UNRECORDED, wire_size=size)
+
+    @property
+    def size(self) -> int:
+        return len(self.data) if self.wire_size is None else self.wire_size
+
+    @property
+    def is_cut(self) -> bool:
+        return self.state == BodyState.CUT
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.state != BodyState.UNRECORDED

@@ -1,0 +1,57 @@
+"""The errors that flowtap raises on purpose. Each message names the cause and the next step.
+
+FlowtapError
+├── UsageError             an argument, filter, field path or setting is wrong
+├── NotFoundError          no such flow, capture, mark, field or label
+├── RefusedError           understood, but not done: unconfirmed, locked, or past a limit
+└── StoreError             the store cannot be used
+    └── StoreBusyError     for now: it is locked, full or unreachable, and a retry may work
+"""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FlowtapError(Exception):
+    """The base of every error that a front end shows as one plain line."""
+
+
+class UsageError(FlowtapError):
+    """An argument, filter, field path or setting is wrong."""
+
+
+class NotFoundError(FlowtapError):
+    """No such flow, capture, mark, field or label."""
+
+
+class RefusedError(FlowtapError):
+    """The request was understood, but not carried out."""
+
+
+class StoreError(FlowtapError):
+    """The store cannot be used."""
+
+
+class StoreBusyError(StoreError):
+    """The store is locked, full or unreachable. A retry may work."""
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> str:
+    """Word the rejection of a name, with the likeliest correction and the choices."""
+    known = list(choices)
+    closest = get_close_matches(name[:80].lower(), known, n=1)
+    guess = f" Did you mean {closest[0]!r}?" if closest else ""
+    listing = f" Choose from: {', '.join(known)}." if known else ""
+    return f"Unknown {what} {name[:80]!r}.{guess}{listing}"
+
+
+def choose[Name: str](what: str, name: str, choices: Iterable[Name]) -> Name:
+    """Return the choice that `name` spells, in any letter case.
+
+    Raises:
+        UsageError: It spells none.
+    """
+    by_spelling = {choice.lower(): choice for choice in choices}
+    if (choice := by_spelling.get(name.strip().lower())) is None:
+        raise UsageError(unknown(what, name, by_spelling.values()))
+    return choice

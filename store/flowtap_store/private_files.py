@@ -1,0 +1,21 @@
+"""Files that only their owner can read. Windows ignores the modes; the user's profile is private there."""
+
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+
+def make_private_folder(folder: Path) -> None:
+    """Create `folder` and its missing parents. Folders that exist keep their permissions."""
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+        missing.mkdir(mode=0o700, exist_ok=True)
+
+
+def create_private_file(path: Path) -> BinaryIO:
+    """Open a new file for writing.
+
+    Raises:
+        FileExistsError: `path` is taken.
+    """
+    make_private_folder(path.parent)
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))

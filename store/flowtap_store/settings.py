@@ -1,0 +1,100 @@
+"""Settings. The environment beats the config file, which beats the defaults."""
+
+import socket
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import platformdirs
+from pydantic import BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+
+from flowtap_store.errors import UsageError
+from flowtap_store.units import MB, parse_size
+
+
+def data_folder() -> Path:
+    return platformdirs.user_data_path("flowtap", appauthor=False)
+
+
+def config_file() -> Path:
+    return platformdirs.user_config_path("flowtap", appauthor=False) / "config.toml"
+
+
+def _read_config_file() -> dict[str, Any]:
+    path = config_file()
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {error}. Mend it, or run `flowtap config reset`.") from error
+
+
+class LayeredSettings(BaseSettings):
+    """Settings whose `env_prefix` also names their table in the config file: `FLOWTAP_` is `[flowtap]`."""
+
+    model_config = SettingsConfigDict(extra="ignore", frozen=True, env_ignore_empty=True)
+
+    @classmethod
+    def table(cls) -> str:
+        return cls.model_config["env_prefix"].rstrip("_").lower()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        saved = {name.lower(): value for name, value in _read_config_file().get(cls.table(), {}).items()}
+        return init_settings, env_settings, InitSettingsSource(settings_cls, saved)
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Read the settings afresh.
+
+        Raises:
+            UsageError: One of them is invalid.
+        """
+        try:
+            return cls(**overrides)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = f"{cls.table()}_{problem['loc'][0]}".upper()
+            message = f"{name} is invalid: {problem['msg']}. Set it in the environment or in {config_file()}."
+            raise UsageError(message) from None  # The cause would print the value, which may be a password.
+
+
+def _size(value: object) -> object:
+    try:
+        return parse_size(value) if isinstance(value, str) else value
+    except UsageError:
+        raise ValueError("write a size such as 512, 20KB or 16MB") from None
+
+
+Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
+Secrets = Annotated[Literal["mask", "raw", "locked"], BeforeValidator(lambda value: str(value).lower())]
+
+
+class Settings(LayeredSettings):
+    model_config = SettingsConfigDict(env_prefix="FLOWTAP_")
+
+    db: str = Field(default_factory=lambda: str(data_folder() / "flowtap.db"), repr=False)
+    exports: Path = Field(default_factory=lambda: data_folder() / "exports")
+    machine: str = Field(default_factory=socket.gethostname)
+    secrets: Secrets = "mask"
+    max_body: Size = 16 * MB
+    max_decompressed: Size = 64 * MB
+    max_queue: Size = 256 * MB
+    max_nesting: int = Field(default=200, gt=0, le=300)  # Any deeper would near Python's recursion limit.
+    search_seconds: float = Field(default=20, gt=0)
+
+
+@cache
+def settings() -> Settings:
+    """This process's settings, read once."""
+    return Settings.load()
