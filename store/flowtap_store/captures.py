@@ -1,0 +1,173 @@
+"""Captures: one run of the tap, one Charles session, one imported file or one MCP session."""
+
+import os
+import socket
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+from sqlalchemy import Connection, Row, case, func, insert, select, update
+
+from flowtap_store.amending import interrupt_pending
+from flowtap_store.database import Database
+from flowtap_store.errors import NotFoundError, StoreError
+from flowtap_store.flow import Source
+from flowtap_store.saving import take_numbers
+from flowtap_store.tables import BUCKET, CAPTURE, storable, to_micros, to_seconds
+
+HEARTBEAT_SECONDS = 5
+_MISSED_HEARTBEATS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capture:
+    id: int
+    key: str
+    source: Source
+    name: str
+    started: float
+    ended: float | None
+    live: bool
+    """Its recorder is running."""
+    machine: str
+    pid: int | None
+    flows: int
+    errors: int
+    dropped: int
+    """Flows that passed but were not recorded."""
+    dropped_frames: int
+    details: Mapping[str, Any]
+    """Whatever its recorder wants known, such as where it listens."""
+
+
+class Captures:
+    def __init__(self, database: Database, machine: str) -> None:
+        self._database = database
+        self._machine = machine
+
+    def open(
+        self,
+        source: Source,
+        name: str,
+        *,
+        key: str | None = None,
+        details: Mapping[str, Any] | None = None,
+        live: bool = False,
+    ) -> int:
+        """Return the id of the capture with this `key`, which is created if there is none.
+
+        A `live` capture belongs to this process: if that dies, its pending flows become interrupted.
+        """
+        key = storable(key or uuid.uuid4().hex)
+        with self._database.write() as connection:
+            known: int | None = connection.execute(select(CAPTURE.c.id).where(CAPTURE.c.key == key)).scalar()
+            if known:
+                return known
+            [capture_id], now = take_numbers(connection, "last_capture", 1), to_micros(time.time())
+            row = insert(CAPTURE).values(id=capture_id, key=key, source=source.value, name=storable(name))
+            row = row.values(started=now, dropped=0, dropped_frames=0, details=dict(details or {}))
+            row = row.values(machine=self._machine, hostname=socket.gethostname())
+            connection.execute(row.values(pid=os.getpid(), heartbeat=now) if live else row)
+            return capture_id
+
+    def describe(self, capture_id: int, **details: Any) -> None:
+        """Add to a capture's details."""
+        with self._database.write() as connection:
+            known = connection.execute(select(CAPTURE.c.details).where(CAPTURE.c.id == capture_id)).scalar()
+            _update(connection, capture_id, details=(known or {}) | details)
+
+    def beat(self, connection: Connection, capture_id: int, **columns: Any) -> None:
+        """Report that a live capture's recorder still runs."""
+        _update(connection, capture_id, heartbeat=to_micros(time.time()), ended=None, **columns)
+
+    def end(self, capture_id: int) -> None:
+        with self._database.write() as connection:
+            _update(connection, capture_id, ended=to_micros(time.time()))
+
+    def end_live(self, connection: Connection, capture_id: int) -> None:
+        """End a live capture at its last heartbeat. What is still pending will never be completed."""
+        interrupt_pending(self._database, connection, capture_id)
+        _update(connection, capture_id, ended=CAPTURE.c.heartbeat)
+
+    def end_abandoned(self) -> None:
+        """End the captures whose recorders died. A store that we cannot write to is left to someone who can."""
+        with self._database.read() as connection:
+            rows = connection.execute(_UNENDED).all()
+        if abandoned := [row.id for row in rows if not _is_running(row)]:
+            with suppress(StoreError), self._database.write(wait=0.5) as connection:
+                for capture_id in abandoned:
+                    self.end_live(connection, capture_id)
+
+    def all(self) -> list[Capture]:
+        """Newest first."""
+        return self._read()
+
+    def live(self) -> list[Capture]:
+        return [capture for capture in self._read(_IS_UNENDED) if capture.live]
+
+    def find(self, key: str) -> Capture | None:
+        return next(iter(self._read(CAPTURE.c.key == storable(key))), None)
+
+    def get(self, capture_id: int) -> Capture:
+        """
+        Raises:
+            NotFoundError: There is no such capture.
+        """
+        if found := 0 < capture_id < 2**63 and self._read(CAPTURE.c.id == capture_id):
+            return found[0]
+        raise NotFoundError(f"There is no capture {capture_id}. List the captures to see their ids.")
+
+    def dropped(self) -> int:
+        with self._database.read() as connection:
+            return int(connection.execute(select(func.sum(CAPTURE.c.dropped))).scalar() or 0)
+
+    def _read(self, *conditions: Any) -> list[Capture]:
+        errors = func.sum(case((BUCKET.c.failed, BUCKET.c.flows), else_=0))
+        totals = select(BUCKET.c.capture_id, func.sum(BUCKET.c.flows), errors).group_by(BUCKET.c.capture_id)
+        with self._database.read() as connection:
+            rows = connection.execute(select(CAPTURE).where(*conditions).order_by(CAPTURE.c.id.desc())).all()
+            counts = {row[0]: row[1:] for row in connection.execute(totals)} if rows else {}
+        return [_capture(row, *counts.get(row.id, (0, 0))) for row in rows]
+
+
+_IS_UNENDED = CAPTURE.c.ended.is_(None) & CAPTURE.c.pid.is_not(None)
+_UNENDED = select(*CAPTURE.c["id", "hostname", "pid", "started", "heartbeat"]).where(_IS_UNENDED)
+
+
+def _update(connection: Connection, capture_id: int, **columns: Any) -> None:
+    connection.execute(update(CAPTURE).where(CAPTURE.c.id == capture_id).values(**columns))
+
+
+def _is_running(row: Row[Any]) -> bool:
+    if row.hostname != socket.gethostname():
+        return time.time() - to_seconds(row.heartbeat) < HEARTBEAT_SECONDS * _MISSED_HEARTBEATS
+    try:
+        process = psutil.Process(row.pid)
+        # A process that began after the last heartbeat has merely inherited the number.
+        is_same = process.create_time() < to_seconds(row.heartbeat) + HEARTBEAT_SECONDS
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
+
+
+def _capture(row: Row[Any], flows: int, errors: int) -> Capture:
+    return Capture(
+        id=row.id,
+        key=row.key,
+        source=Source(row.source),
+        name=row.name,
+        started=to_seconds(row.started),
+        ended=row.ended and to_seconds(row.ended),
+        live=row.ended is None and row.pid is not None and _is_running(row),
+        machine=row.machine,
+        pid=row.pid,
+        flows=int(flows),
+        errors=int(errors),
+        dropped=row.dropped,
+        dropped_frames=row.dropped_frames,
+        details=row.details,
+    )

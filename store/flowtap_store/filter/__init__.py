@@ -1,0 +1,1 @@
+"""The filter language: its syntax, its keys, and what they compile to."""

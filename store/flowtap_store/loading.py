@@ -1,0 +1,63 @@
+"""Loading whole flows, a bounded number of bytes at a time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import zstandard
+from sqlalchemy import Connection, bindparam, select
+
+from flowtap_store.flow import Flow
+from flowtap_store.packing import unpack_flow, unpack_frame
+from flowtap_store.parts import Message
+from flowtap_store.tables import BODY, DETAIL, FLOW, FRAME
+from flowtap_store.units import MB
+
+_REQUEST, _RESPONSE = BODY.alias("request"), BODY.alias("response")
+_FLOWS = (
+    select(*FLOW.c["id", "capture_id", "twin_id", "frames"], DETAIL.c.head, _REQUEST.c.data, _RESPONSE.c.data)
+    .join_from(FLOW, DETAIL, DETAIL.c.flow_id == FLOW.c.id)
+    .outerjoin(_REQUEST, _REQUEST.c.address == DETAIL.c.request_body)
+    .outerjoin(_RESPONSE, _RESPONSE.c.address == DETAIL.c.response_body)
+    .where(FLOW.c.id.in_(bindparam("ids", expanding=True)))
+)
+
+
+def in_batches[Item](
+    items: Iterable[Item], weigh: Callable[[Item], int], *, most: int = 500, most_bytes: int = 16 * MB
+) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    weight = 0
+    for item in items:
+        batch.append(item)
+        weight += weigh(item)
+        if len(batch) >= most or weight >= most_bytes:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch
+
+
+def load_flows(connection: Connection, ids: Sequence[int], max_frames: int | None = None) -> dict[int, Flow]:
+    """Flows that are no longer there are left out."""
+    decompress = zstandard.ZstdDecompressor().decompress
+    rows: Sequence[Any] = connection.execute(_FLOWS, {"ids": ids}).all()
+    frames: dict[int, list[Message]] = defaultdict(list)
+    if with_frames := [flow_id for flow_id, _, _, frame_count, *_ in rows if frame_count]:
+        query = select(*FRAME.c["flow_id", "head", "data"]).where(FRAME.c.flow_id.in_(with_frames))
+        if max_frames is not None:
+            query = query.where(FRAME.c.position < max_frames)
+        for flow_id, head, data in connection.execute(query.order_by(FRAME.c.flow_id, FRAME.c.position)):
+            frames[flow_id].append(unpack_frame(head, decompress(data)))
+    return {
+        flow_id: unpack_flow(
+            head,
+            decompress(request) if request else b"",
+            decompress(response) if response else b"",
+            id=flow_id,
+            capture=capture_id,
+            twin=twin_id,
+            frames=tuple(frames.get(flow_id, ())),
+        )
+        for flow_id, capture_id, twin_id, _, head, request, response in rows
+    }

@@ -1,0 +1,104 @@
+"""Flows to bytes and back, exactly. Stored heads are a file format: add keys, and never rename one."""
+
+from typing import Any
+
+import msgpack
+
+from flowtap_store.bodies.body import Body, BodyState
+from flowtap_store.flow import Flow, Source
+from flowtap_store.parts import EMPTY_BODY, NO_HEADERS, Headers, Message, MessageKind, Request, Response, Side
+
+_FLOW_FIELDS = (
+    *("key", "started", "duration_ms", "timings", "error", "pending", "client", "client_port"),
+    *("server_address", "notes", "mocked", "replayed", "rpc", "tool", "parent_key"),
+)
+
+
+def _pack(fields: dict[str, Any]) -> bytes:
+    packed: bytes = msgpack.packb(fields, unicode_errors="surrogatepass")
+    return packed
+
+
+def _unpack(packed: bytes) -> dict[str, Any]:
+    fields: dict[str, Any] = msgpack.unpackb(packed, use_list=False, unicode_errors="surrogatepass")
+    return fields
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what is at its default."""
+    return {name: value for name, value in fields.items() if value or type(value) in (int, float)}
+
+
+def _body_fields(body: Body) -> dict[str, Any]:
+    return _given(
+        {
+            "state": None if body.state == BodyState.WHOLE else body.state.value,
+            "wire_size": body.wire_size,
+            "decompressed": body.decompressed,
+            "content_type": body.content_type,
+            "arrivals": body.arrivals,
+        }
+    )
+
+
+def _body(fields: dict[str, Any] | None, data: bytes) -> Body:
+    if not fields:
+        return Body(data) if data else EMPTY_BODY
+    return Body(data, BodyState(fields.pop("state", BodyState.WHOLE)), **fields)
+
+
+def _side_fields(side: Side) -> dict[str, Any]:
+    return _given(
+        {
+            "version": side.version,
+            "headers": side.headers,
+            "trailers": side.trailers,
+            "body": _body_fields(side.body),
+        }
+    )
+
+
+def _side(fields: dict[str, Any], data: bytes) -> dict[str, Any]:
+    for block in ("headers", "trailers"):
+        fields[block] = Headers(fields[block]) if block in fields else NO_HEADERS
+    fields["body"] = _body(fields.get("body"), data)
+    return fields
+
+
+def pack_head(flow: Flow) -> bytes:
+    request, response = flow.request, flow.response
+    head = _given({name: getattr(flow, name) for name in _FLOW_FIELDS})
+    head["source"] = flow.source.value
+    head["request"] = {"method": request.method, "url": request.url, **_side_fields(request)}
+    if response:
+        head["response"] = {"status": response.status, "reason": response.reason, **_side_fields(response)}
+    return _pack(head)
+
+
+def unpack_flow(packed: bytes, request_data: bytes, response_data: bytes, **stored: Any) -> Flow:
+    head = _unpack(packed)
+    head["source"] = Source(head["source"])
+    head["request"] = Request(**_side(head["request"], request_data))
+    if "response" in head:
+        head["response"] = Response(**_side(head["response"], response_data))
+    return Flow(**head, **stored)
+
+
+def pack_frame(frame: Message) -> bytes:
+    details = {
+        "time": frame.time,
+        "event": frame.event,
+        "event_id": frame.event_id,
+        "body": _body_fields(frame.body),
+    }
+    return _pack({"sender": frame.sender, "kind": frame.kind.value, **_given(details)})
+
+
+def unpack_frame(packed: bytes, data: bytes) -> Message:
+    head = _unpack(packed)
+    head.update(kind=MessageKind(head["kind"]), body=_body(head.get("body"), data))
+    return Message(**head)
+
+
+def amend_head(packed: bytes, **changes: Any) -> bytes:
+    return _pack(_unpack(packed) | changes)

@@ -1,0 +1,150 @@
+"""Running a compiled filter. Every read is short, and a scan holds only one batch of flows at a time."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Select, func, select, tuple_
+
+from flowtap_store.database import Database
+from flowtap_store.filter.keys import Selection
+from flowtap_store.flow import Flow
+from flowtap_store.loading import in_batches, load_flows
+from flowtap_store.tables import BUCKET, FLOW
+
+_LARGEST_PAGE = 50_000
+_DENSE = 50
+"""Where more than one flow in so many passes the buckets, walking all flows in order finds a page soonest."""
+
+
+class Order(StrEnum):
+    NEWEST = "newest"
+    OLDEST = "oldest"
+    DURATION = "duration"
+    SIZE = "size"
+    CHANGED = "changed"
+    """In the order in which flows were last saved."""
+
+
+class Position(NamedTuple):
+    """A place in an order."""
+
+    rank: int
+    id: int
+
+
+class Entry(NamedTuple):
+    """What is known of a flow without loading it."""
+
+    rank: int
+    id: int
+    change: int
+    bucket_id: int
+    duration: int
+    request_size: int
+    response_size: int
+    weight: int
+    frames: int
+    path: str
+
+    @property
+    def position(self) -> Position:
+        return Position(self.rank, self.id)
+
+
+_RANKS: dict[Order, ColumnElement[int]] = {
+    Order.NEWEST: FLOW.c.started,
+    Order.OLDEST: FLOW.c.started,
+    Order.DURATION: FLOW.c.duration,
+    Order.SIZE: FLOW.c.request_size + FLOW.c.response_size,
+    Order.CHANGED: FLOW.c.change,
+}
+_ASCENDING = (Order.OLDEST, Order.CHANGED)
+
+
+class Query:
+    """A filter and an order. `count` and `entries` apply the SQL part; `scan` applies the tests too."""
+
+    def __init__(self, database: Database, selection: Selection, order: Order = Order.NEWEST) -> None:
+        self.database = database
+        self.selection = selection
+        self.order = order
+
+    @property
+    def needs_scan(self) -> bool:
+        return bool(self.selection.tests)
+
+    def changed_between(self, after: int, through: int) -> "Query":
+        window = FLOW.c.change.between(after + 1, through)
+        return Query(self.database, replace(self.selection, on_flow=[*self.selection.on_flow, window]), self.order)
+
+    def count(self, after: Position | None = None) -> int:
+        passing, stored = self._bucket_totals()
+        if not passing or not (self.selection.on_flow or after):
+            return passing
+        with self.database.read() as connection:
+            counting = self._filtered(select(func.count()).select_from(FLOW), after, passing * _DENSE > stored)
+            return int(connection.execute(counting).scalar_one())
+
+    def entries(self, after: Position | None = None, first_page: int = 500) -> Iterator[Entry]:
+        passing, stored = self._bucket_totals()
+        rank = _RANKS[self.order]
+        ordering = (rank, FLOW.c.id) if self.order in _ASCENDING else (rank.desc(), FLOW.c.id.desc())
+        listing = select(rank.label("rank"), *FLOW.c[Entry._fields[1:]]).order_by(*ordering)
+        page = first_page
+        while passing:
+            with self.database.read() as connection:
+                rows = connection.execute(self._filtered(listing, after, passing * _DENSE > stored).limit(page)).all()
+            yield from map(Entry._make, rows)
+            if len(rows) < page:
+                return
+            after, page = Position(rows[-1].rank, rows[-1].id), min(page * 10, _LARGEST_PAGE)
+
+    def scan(self, after: Position | None = None, seconds: float | None = None) -> "Scan":
+        return Scan(self, after, seconds)
+
+    def _bucket_totals(self) -> tuple[int, int]:
+        flows = func.sum(BUCKET.c.flows)
+        with self.database.read() as connection:
+            passing, stored = connection.execute(select(flows.filter(*self.selection.on_bucket), flows)).one()
+        return int(passing or 0), int(stored or 0)
+
+    def _filtered(self, query: Select[Any], after: Position | None, is_dense: bool) -> Select[Any]:
+        # Adding 0 keeps the planner off the bucket index, which would sort every flow that passes.
+        bucket = FLOW.c.bucket_id + 0 if is_dense else FLOW.c.bucket_id
+        query = query.where(bucket.in_(select(BUCKET.c.id).where(*self.selection.on_bucket)), *self.selection.on_flow)
+        if after is None:
+            return query
+        place = tuple_(_RANKS[self.order], FLOW.c.id)
+        return query.where(place > tuple(after) if self.order in _ASCENDING else place < tuple(after))
+
+
+class Scan:
+    """Yields the flows that match, whole, until they or the time run out."""
+
+    def __init__(self, query: Query, after: Position | None, seconds: float | None) -> None:
+        self.examined = 0
+        self.position = after
+        """Of the last flow examined."""
+        self.timed_out = False
+        self._query = query
+        self._seconds = seconds
+
+    def __iter__(self) -> Iterator[tuple[Entry, Flow]]:
+        deadline = None if self._seconds is None else time.monotonic() + self._seconds
+        tests = self._query.selection.tests
+        for batch in in_batches(self._query.entries(self.position), lambda entry: entry.weight):
+            with self._query.database.read() as connection:
+                flows = load_flows(connection, [entry.id for entry in batch])
+            for entry in batch:
+                if deadline and self.examined and time.monotonic() > deadline:
+                    self.timed_out = True
+                    return
+                self.examined += 1
+                self.position = entry.position
+                # Popping frees what a test decoded, which may be far larger than what was stored.
+                flow = flows.pop(entry.id, None)
+                if flow and all(test(flow) for test in tests):
+                    yield entry, flow

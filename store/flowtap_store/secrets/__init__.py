@@ -1,0 +1,1 @@
+"""Credentials: finding them, labelling them and masking them."""

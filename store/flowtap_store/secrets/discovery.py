@@ -1,0 +1,62 @@
+"""Which secrets a flow holds."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
+from flowtap_store.flow import Flow
+from flowtap_store.parts import to_text
+from flowtap_store.secrets.places import basic_password, by_name, by_shape, in_form, in_header, in_url
+from flowtap_store.secrets.spans import Span, find_spans
+
+
+def _secrets(text: str, placed: Iterable[Span] = ()) -> Iterator[str]:
+    return (span.secret for span in find_spans(text, by_name, by_shape, placed=placed))
+
+
+def carried_secrets(flow: Flow) -> set[str]:
+    """The secrets in the URL, headers and cookies. It runs for every flow saved, so it must be quick."""
+    url = flow.url
+    found = set(_secrets(url, in_url(url))) if "=" in url or "@" in url else set()
+    for side in flow.sides.values():
+        for name, value in side.headers + side.trailers:
+            if placed := [span.secret for span in in_header(name, value)]:
+                found.update(placed)
+                if value[:6].lower() == "basic ":
+                    found.add(basic_password(placed[0]) or "")
+            elif len(value) >= 16 and not name.lower().startswith(_HARMLESS_HEADERS):
+                found.update(_secrets(value))
+    return found - {""}
+
+
+_HARMLESS_HEADERS = (
+    "accept",
+    "cache-",
+    "content-type",
+    "content-security",
+    "date",
+    "host",
+    "sec-ch",
+    "user-agent",
+)
+
+
+def scannable_text(content: Content) -> str:
+    """The text in which a body's secrets can be found."""
+    if content.kind in TEXT_KINDS:
+        return content.text
+    if content.kind in PACKED_KINDS:
+        return json.dumps(content.value, ensure_ascii=False)
+    return to_text(content.data) if content.kind == Kind.MULTIPART else ""
+
+
+def placed_in(content: Content) -> Iterable[Span]:
+    return in_form(content.text) if content.kind == Kind.FORM else ()
+
+
+def flow_secrets(flow: Flow) -> set[str]:
+    """Every secret that the flow gives away by place or by shape."""
+    found = carried_secrets(flow)
+    for content in [part.content for part in (*flow.sides.values(), *flow.frames)]:
+        found.update(_secrets(scannable_text(content), placed_in(content)))
+    return found

@@ -1,0 +1,15 @@
+"""Labels: stable names for secrets, keyed per store so that they cannot be brute-forced."""
+
+import hmac
+
+
+def digest_of(key: bytes, secret: str) -> str:
+    return hmac.digest(key, secret.encode("utf-8", "surrogatepass"), "sha256")[:16].hex()
+
+
+def label_of(key: bytes, secret: str) -> str:
+    return f"<secret:{digest_of(key, secret)[:12]}>"
+
+
+def digest_prefix(label: str) -> str:
+    return label.removeprefix("<secret:").removesuffix(">")

@@ -1,0 +1,209 @@
+"""Where the credentials are in a text, by place and by shape.
+
+The search works on text, not on parsed fields, so it also covers JSON that was cut short, JSON inside a
+string, and markup. Every pattern runs in linear time.
+"""
+
+import base64
+import html
+import re
+from collections.abc import Generator, Iterator
+from urllib.parse import unquote, unquote_plus
+
+from flowtap_store.parts import split_url, to_text
+from flowtap_store.secrets.names import HINT, is_secret_name, is_secret_parameter
+from flowtap_store.secrets.spans import JSON_STRING, LABEL, Span, unescape
+
+_SHAPE = re.compile(
+    r"""
+    (?<![\w-]) (?=[eAsrgxnphyS])
+    (?: eyJ[\w-]{8,}+ \. [\w-]*+ \. [\w-]*+ (?:\.[\w-]++\.[\w-]++)?
+      | (?:AKIA|ASIA)[A-Z0-9]{16}\b | AIza[\w-]{35,}+ | ya29\.[\w.-]{20,}+
+      | [sr]k_(?:live|test)_\w{10,}+ | sk-(?=[\w-]{0,60}[0-9A-Z])[\w-]{20,}+ | shp(?:at|ss|ca|pa)_\w{20,}+
+      | gh[pousr]_\w{20,}+ | github_pat_\w{20,}+ | glpat-[\w-]{20,}+ | xox[abeprs]-[\w-]{10,}+ | xapp-[\w-]{20,}+
+      | npm_[A-Za-z0-9]{30,}+ | pypi-Ag[\w-]{30,}+ | hf_[A-Za-z0-9]{30,}+ | SG\.[\w-]{16,}+\.[\w-]{16,}+ )
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_SHAPE_HINT = re.compile(
+    r"eyJ|AKIA|ASIA|AIza|ya29|k_live|k_test|sk-|shp|gh._|github_|glpat|xox|xapp|npm_|pypi|hf_|SG\."
+)
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN[A-Z ]{0,20} PRIVATE KEY[A-Z ]{0,6}-----(?:[\w+/=\s:,.]|-(?!----))*+(?:-----END[A-Z ]{0,40}-----)?"
+)
+_USER_INFO = re.compile(r"""://([^\s/?#"'<>\\]{1,512})@""")
+
+
+def by_shape(text: str) -> Iterator[Span]:
+    if _SHAPE_HINT.search(text):
+        yield from (Span(*match.span(), match[0]) for match in _SHAPE.finditer(text))
+    yield from (Span(*match.span(), match[0]) for match in _PRIVATE_KEY.finditer(text))
+    for match in _USER_INFO.finditer(text):
+        yield from _user_info(match, 1)
+
+
+def _user_info(match: re.Match[str], group: str | int) -> Iterator[Span]:
+    """The user is masked too, since tokens often stand there."""
+    start, end = match.span(group)
+    user, _, password = match[group].partition(":") if not LABEL.search(match[group]) else ("", "", "")
+    yield Span(start, start + len(user), unquote(user))
+    yield Span(end - len(password), end, unquote(password))
+
+
+_NAME_END = re.compile(r"[\w.\[\]-]{0,64}+", re.ASCII)
+_NAME_START = re.compile(r"[\w.\[\]-]{0,100}+", re.ASCII)
+_NUMBER = r"-?[0-9][0-9.eE+-]*+"
+_JSON_VALUE = rf'"(?P<json>(?:[^"\\]|\\.)*+)(?:"|\\?\Z)|(?P<plain>{_NUMBER})'
+# What follows a secret's name, by what precedes that name.
+_AFTER_QUOTED_NAME = re.compile(
+    rf"""
+      "\s*+:\s*+ (?: {_JSON_VALUE} | (?P<nested>[\[{{]) )
+    | "\s*+,\s*+"[vV]alue"\s*+:\s*+ "(?P<json_pair>(?:[^"\\]|\\.)*+)"
+    | '\s*+:\s*+ '(?P<python>[^'"\n]*+)'
+    | " (?:\r?\n[\w-]++:[^\r\n]*+){{0,4}} \r?\n\r?\n (?P<multipart>[^\r\n]++)
+    | ["'] \s [^<>]{{0,200}}? \b(?:value|content)=["'] (?P<attribute>[^"'<>]*+)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_AFTER_BARE_NAME = re.compile(
+    r"""
+      [ ]{0,4}[:=][ ]{0,4} (?: "(?![\s,:\]}]) (?P<json>(?:[^"\\\n]|\\.)*+)" | '(?P<python>[^'"\n]*+)' )
+    | = (?P<parameter>(?:<secret:\w{12}>|[^\s&;\#"'<>\\])++)
+    """,
+    re.VERBOSE,
+)
+_AFTER_TAG = re.compile(r"(?:\s[^<>]{0,200})?>(?:<!\[CDATA\[(?P<cdata>[^]]*+)|(?P<element>[^<]++)</)")
+_AFTER_LINE_START = re.compile(r":[ ]++(?:(?i:bearer|basic|token)[ ]++)?(?P<line>[^\r\n\"\\]++)")
+_AFTER_FLAG = re.compile(r"[ ]++(?!-)(?:'(?P<python>[^'\"]*+)'|(?P<plain>[^\s\"\\]++))")
+_AFTER_BEARER = re.compile(r"[ ]++(?P<plain>(?=[\w.~+/-]{0,40}[0-9])[\w.~+/=-]{12,}+|[\w.~+/=-]{20,}+)", re.ASCII)
+_SCHEME = re.compile(r"(?:bearer|basic|token|apikey|api-key|jwt|key|bot|oauth|negotiate|ntlm) +(?=\S)", re.I)
+_NESTED_TOKEN = re.compile(rf"(?P<key>{JSON_STRING})\s*+:|{_JSON_VALUE}|(?P<open>[\[{{])|(?P<close>[]}}])", re.DOTALL)
+_HOLDS_THE_VALUE = re.compile(r'"(?:values?|raw|data|plain|text|new|old|current|key|code|access|refresh)"', re.I)
+
+
+def by_name(text: str) -> Iterator[Span]:
+    """Values that follow a secret's name: in JSON, code, queries, markup, headers and command lines."""
+    lowered = text.encode("ascii", "replace").lower()  # Keeps every position, which str.lower does not.
+    position = 0
+    while hint := HINT.search(lowered, position):
+        before = text[max(0, hint.start() - 100) : hint.start()]
+        start = hint.start() - _length(_NAME_START, before[::-1])
+        position = hint.start() + _length(_NAME_END, text, hint.start())
+        name = text[start:position]
+        if is_secret_name(name) and (value := _value_after(text, start, position)):
+            if value.lastgroup == "nested":
+                position = yield from _nested(text, value.start("nested"))
+            else:
+                yield _span_of(value)
+                position = value.end()
+
+
+def _length(pattern: re.Pattern[str], text: str, position: int = 0) -> int:
+    return len(match[0]) if (match := pattern.match(text, position)) else 0
+
+
+def _value_after(text: str, start: int, end: int) -> re.Match[str] | None:
+    before = text[start - 1 : start] or "\n"
+    if text[start:end].lower() == "bearer" and (token := _AFTER_BEARER.match(text, end)):
+        return token
+    if text[end : end + 1] in ('"', "'"):
+        return _AFTER_QUOTED_NAME.match(text, end)
+    if before == "<" or (before == ":" and "<" in text[max(0, start - 20) : start].rpartition("/")[2]):
+        return _AFTER_TAG.match(text, end)
+    value = _AFTER_BARE_NAME.match(text, end)
+    if value and value.lastgroup == "parameter" and before in ",({":
+        return None  # An assignment in minified script.
+    if not value and text.startswith("--", start):
+        return _AFTER_FLAG.match(text, end)
+    return value or (_AFTER_LINE_START.match(text, end) if before == "\n" else None)
+
+
+def _span_of(value: re.Match[str]) -> Span:
+    spelling = value.lastgroup or ""
+    (start, end), secret = value.span(spelling), value[spelling]
+    if scheme := _SCHEME.match(secret):
+        start, secret = start + scheme.end(), secret[scheme.end() :]
+    if spelling.startswith("json"):
+        secret = re.sub(r"(?:\\u[0-9a-fA-F]{4})+|\\[\"\\/nrtbf]", lambda escape: unescape(escape[0]), secret)
+    elif spelling == "parameter":
+        secret = unquote_plus(secret, errors="surrogateescape")
+    elif spelling in ("element", "attribute"):
+        secret = html.unescape(secret)
+    return Span(start, end if secret.strip() else start, secret)
+
+
+def _nested(text: str, start: int) -> Generator[Span, None, int]:
+    """Under a secret's name: the items of a list, and the fields that hold the value. Return the end."""
+    holds_secrets: list[bool] = []
+    for token in _NESTED_TOKEN.finditer(text, start):
+        if token["open"]:
+            holds_secrets.append(holds_secrets[-1] if holds_secrets else True)
+        elif token["close"]:
+            holds_secrets.pop()
+            if not holds_secrets:
+                return token.end()
+        elif key := token["key"]:
+            holds_secrets[-1] = bool(_HOLDS_THE_VALUE.fullmatch(key)) or is_secret_name(key[-100:])
+        elif holds_secrets[-1]:
+            yield _span_of(token)
+        else:
+            yield from _within(token)
+    return len(text)
+
+
+def _within(token: re.Match[str]) -> Iterator[Span]:
+    if token["json"] and '"' not in token["json"]:
+        offset = token.start("json")
+        yield from (Span(start + offset, end + offset, secret) for start, end, secret in by_name(token["json"]))
+
+
+_PARAMETER = re.compile(r"(?:^|(?<=[&?#]))([^&=?#]*+)=([^&]*+)")
+
+
+def in_form(text: str, start: int = 0, end: int | None = None) -> Iterator[Span]:
+    """In a query or form only `&` ends a value, whatever else it holds."""
+    for match in _PARAMETER.finditer(text, start, len(text) if end is None else end):
+        if is_secret_parameter(unquote_plus(match[1][-300:]), match[2]):
+            yield Span(*match.span(2), unquote_plus(match[2], errors="surrogateescape"))
+
+
+def in_url(url: str) -> Iterator[Span]:
+    parts = split_url(url)
+    if parts["userinfo"]:
+        yield from _user_info(parts, "userinfo")
+    for group in ("query", "fragment"):
+        if parts[group]:
+            yield from in_form(url, *parts.span(group))
+
+
+_COOKIE = re.compile(r'(?:^|;)(?:[^=;]*+=)?\s*+"?(?P<value>[^;]*[^;"\s])?')
+_SET_COOKIE = re.compile(r'^(?:[^=;\n]*+=)?[ \t]*+"?(?P<value>[^;\n]*[^;"\s])?', re.MULTILINE)
+_URL_HEADERS = frozenset({"location", "content-location", "referer", ":path", "x-original-url"})
+
+
+def in_header(name: str, value: str) -> Iterator[Span]:
+    """What a header's name says about its value."""
+    lowered = name.lower()
+    if lowered in ("cookie", "set-cookie"):
+        for cookie in (_COOKIE if lowered == "cookie" else _SET_COOKIE).finditer(value):
+            if cookie["value"]:
+                yield Span(*cookie.span("value"), cookie["value"])
+    elif lowered in _URL_HEADERS:
+        yield from in_url(value)
+    elif is_secret_name(name) or (lowered.endswith(("-key", "-session")) and _is_key_header(lowered)):
+        start = _length(_SCHEME, value)
+        yield Span(start, len(value), value[start:])
+
+
+def _is_key_header(name: str) -> bool:
+    """Vendors name the header after themselves: `X-RapidAPI-Key`. A few other keys open nothing."""
+    return not re.search(r"idempoten|websocket|cache|surrogate|public|partition|request|object|rate", name)
+
+
+def basic_password(credentials: str) -> str | None:
+    """The password inside HTTP Basic credentials."""
+    try:
+        _, colon, password = to_text(base64.b64decode(credentials, validate=True)).partition(":")
+    except ValueError:
+        return None
+    return password if colon and password.isprintable() else None

@@ -1,0 +1,73 @@
+"""Stretches of text that hold a secret, found under any layer of escapes."""
+
+import html
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
+
+LABEL = re.compile(r"<secret:[0-9a-f]{12}>")
+JSON_STRING = r'"(?:[^"\\]|\\.)*+"'
+_MAX_ESCAPE_LAYERS = 3
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    secret: str
+    """What the text between stands for, with its escapes undone."""
+
+
+type Finder = Callable[[str], Iterable[Span]]
+
+
+def find_spans(text: str, *finders: Finder, placed: Iterable[Span] = ()) -> list[Span]:
+    """Run finders under every layer of escapes. The result is in order, and never overlaps."""
+    found = [*placed, *_under_escapes(text, finders, _MAX_ESCAPE_LAYERS)]
+    if not found:
+        return found
+    found += (Span(*label.span(), label[0]) for label in LABEL.finditer(text))
+    spans, reached = [], 0
+    for span in sorted(found, key=lambda span: (span.start, -span.end)):
+        if span.end > max(reached, span.start):
+            if not LABEL.fullmatch(span.secret):  # Masking twice changes nothing.
+                spans.append(span._replace(start=max(reached, span.start)))
+            reached = span.end
+    return spans
+
+
+_ESCAPE = re.compile(
+    r"%[cdef][0-9a-f](?:%[89ab][0-9a-f]){1,3}|%[0-9a-f]{2}"
+    r"|(?-i:\\u)d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?-i:\\u)[0-9a-f]{4}|(?-i:\\[\"\\/nrtbf])"
+    r"|&(?:amp|quot|lt|gt|apos|#[0-9]{1,6}|#x[0-9a-f]{1,5});",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def unescape(escape: str) -> str:
+    if escape[0] == "%":
+        return unquote(escape, errors="surrogateescape")
+    return html.unescape(escape) if escape[0] == "&" else json.loads(f'"{escape}"')
+
+
+def _under_escapes(text: str, finders: tuple[Finder, ...], layers: int) -> Iterator[Span]:
+    for finder in finders:
+        yield from finder(text)
+    if not layers or not ("%" in text or "\\" in text or "&" in text):
+        return
+    # After each escape: the position in the unescaped text, and how many characters were saved so far.
+    positions, savings = [0], [0]
+
+    def replace(match: re.Match[str]) -> str:
+        plain = unescape(match[0])
+        savings.append(savings[-1] + len(match[0]) - len(plain))
+        positions.append(match.end() - savings[-1])
+        return plain
+
+    unescaped = _ESCAPE.sub(replace, text)
+    if len(positions) > 1:
+        for span in _under_escapes(unescaped, finders, layers - 1):
+            start, end = (place + savings[bisect_right(positions, place) - 1] for place in span[:2])
+            yield Span(start, end, span.secret)

@@ -1,0 +1,219 @@
+"""The tables. Rows never leave the store: table classes skip validation.
+
+Written for SQLite and PostgreSQL alike: times are 64-bit microseconds, text columns hold no NUL, and
+what a filter compares without case is folded before it is stored.
+"""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy.orm import registry
+from sqlmodel import Field, SQLModel
+
+METADATA = MetaData()
+
+# SQLite clusters a table by its key only if that key's type is spelled INTEGER.
+Int64 = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _number(**options: Any) -> Any:
+    return Field(sa_type=Int64, sa_column_kwargs={"autoincrement": False}, **options)
+
+
+def _text(**options: Any) -> Any:
+    return Field(sa_type=Text, **options)
+
+
+class Row(SQLModel, registry=registry(metadata=METADATA)):
+    """Has a registry of its own, so that a user's `flow` table does not collide with ours."""
+
+    metadata = METADATA
+
+
+class MetaRow(Row, table=True):
+    """One row, which every write locks first. So changes commit in the order of their numbers."""
+
+    __tablename__ = "meta"
+
+    id: int = _number(primary_key=True)
+    label_key: str = _text()
+    last_id: int = _number()
+    last_change: int = _number()
+    last_capture: int = _number()
+
+
+class CaptureRow(Row, table=True):
+    __tablename__ = "capture"
+
+    id: int = _number(primary_key=True)
+    key: str = _text(unique=True)
+    source: str = _text()
+    name: str = _text()
+    started: int = _number()
+    ended: int | None = _number()
+    machine: str = _text()
+    hostname: str = _text()
+    pid: int | None = _number()
+    heartbeat: int | None = _number()
+    dropped: int = _number()
+    dropped_frames: int = _number()
+    details: dict[str, Any] = Field(sa_type=JSON)
+
+
+class BucketRow(Row, table=True):
+    """Flows that agree in all of these columns, and how many there are.
+
+    Most filters test only these, so they are counted without touching a flow. The id is their hash.
+    """
+
+    __tablename__ = "bucket"
+
+    id: int = _number(primary_key=True)
+    flows: int = _number()
+    capture_id: int = _number()
+    source: str = _text()
+    client: str = _text()
+    host: str = _text()
+    method: str = _text()
+    endpoint: str = _text()
+    status: int = _number()
+    """0 when there is none."""
+    resource_class: str = _text()
+    media_type: str = _text()
+    rpc: str = _text()
+    tool: str = _text()
+    failed: bool
+    pending: bool
+    truncated: bool
+    mocked: bool
+    replayed: bool
+    websocket: bool
+    sse: bool
+    twin_capture_id: int = _number()
+    """The Charles capture that saw these exchanges too, or 0."""
+    hidden: bool
+    """These are Charles's views of exchanges that are counted under the tap."""
+
+
+class FlowRow(Row, table=True):
+    """What filters and summaries read of a flow. It is narrow, so that scanning it is quick."""
+
+    __tablename__ = "flow"
+    __table_args__ = (
+        Index("flow_by_key", "key", "capture_id", unique=True),
+        Index("flow_by_bucket", "bucket_id", "started"),
+        Index("flow_by_start", "started"),
+        Index("flow_by_change", "change"),
+        Index(
+            "flow_by_parent",
+            "parent_key",
+            sqlite_where=text("parent_key IS NOT NULL"),
+            postgresql_where=text("parent_key IS NOT NULL"),
+        ),
+    )
+
+    id: int = _number(primary_key=True)
+    change: int = _number()
+    capture_id: int = _number()
+    bucket_id: int = _number()
+    started: int = _number()
+    duration: int = _number()
+    """-1 when it is unknown."""
+    request_size: int = _number()
+    response_size: int = _number()
+    weight: int = _number()
+    """The bytes that loading it takes."""
+    frames: int = _number()
+    twin_id: int | None = _number()
+    key: str = _text()
+    parent_key: str | None = _text()
+    path: str = _text()
+    folded_path: str = _text()
+    folded_url: str = _text()
+
+
+class DetailRow(Row, table=True):
+    __tablename__ = "detail"
+
+    flow_id: int = _number(primary_key=True)
+    url: str = _text()
+    error: str | None = _text()
+    request_body: bytes | None = Field(sa_type=LargeBinary)
+    response_body: bytes | None = Field(sa_type=LargeBinary)
+    head: bytes = Field(sa_type=LargeBinary)
+    """The whole flow but for its bodies and frames, exactly, as MessagePack."""
+
+
+class BodyRow(Row, table=True):
+    __tablename__ = "body"
+
+    address: bytes = Field(sa_type=LargeBinary, primary_key=True)
+    """The SHA-256 of the bytes. A body that is still growing has an address of its flow's own instead."""
+    data: bytes = Field(sa_type=LargeBinary)
+    """Zstandard."""
+
+
+class FrameRow(Row, table=True):
+    __tablename__ = "frame"
+
+    flow_id: int = _number(primary_key=True)
+    position: int = _number(primary_key=True)
+    head: bytes = Field(sa_type=LargeBinary)
+    data: bytes = Field(sa_type=LargeBinary)
+    """Zstandard."""
+
+
+class SecretRow(Row, table=True):
+    """A secret that a flow of this capture carried in a header, cookie or query."""
+
+    __tablename__ = "secret"
+    __table_args__ = (Index("secret_by_change", "change"),)
+
+    digest: str = _text(primary_key=True)
+    capture_id: int = _number(primary_key=True)
+    change: int = _number()
+    value: bytes = Field(sa_type=LargeBinary)
+
+
+class MarkRow(Row, table=True):
+    __tablename__ = "mark"
+
+    folded_name: str = _text(primary_key=True)
+    name: str = _text()
+    time: int = _number()
+    details: dict[str, Any] = Field(sa_type=JSON)
+
+
+class MemoRow(Row, table=True):
+    """State that the processes of one machine share, such as the journal of changes to Charles."""
+
+    __tablename__ = "memo"
+
+    machine: str = _text(primary_key=True)
+    name: str = _text(primary_key=True)
+    value: dict[str, Any] = Field(sa_type=JSON)
+
+
+META: Table = METADATA.tables["meta"]
+CAPTURE: Table = METADATA.tables["capture"]
+BUCKET: Table = METADATA.tables["bucket"]
+FLOW: Table = METADATA.tables["flow"]
+DETAIL: Table = METADATA.tables["detail"]
+BODY: Table = METADATA.tables["body"]
+FRAME: Table = METADATA.tables["frame"]
+SECRET: Table = METADATA.tables["secret"]
+MARK: Table = METADATA.tables["mark"]
+MEMO: Table = METADATA.tables["memo"]
+
+
+def to_micros(seconds: float) -> int:
+    return round(seconds * 1_000_000)
+
+
+def to_seconds(micros: int) -> float:
+    return micros / 1_000_000
+
+
+def storable(value: str) -> str:
+    """Text that both engines accept: no NUL, and no byte that was not UTF-8."""
+    return (value if value.isascii() else value.encode("utf-8", "replace").decode()).replace("\0", "\ufffd")

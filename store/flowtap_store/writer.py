@@ -1,0 +1,216 @@
+"""One thread that saves a live capture, behind a queue bounded in bytes.
+
+- `submit` never blocks and never raises, whatever state the store is in.
+- Every finished flow is either saved or counted in `dropped`.
+- While the store is locked, full or unreachable, the queue is kept and retried.
+"""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from flowtap_store.bodies.body import Body
+from flowtap_store.captures import HEARTBEAT_SECONDS
+from flowtap_store.errors import StoreBusyError, StoreError
+from flowtap_store.flow import Flow, Source
+from flowtap_store.loading import in_batches
+from flowtap_store.parts import Message, Side
+from flowtap_store.saving import weight_of
+from flowtap_store.settings import settings
+from flowtap_store.store import Store
+
+logger = logging.getLogger(__name__)
+
+_GATHER_SECONDS = 0.1
+_RETRY_SECONDS = 0.5
+_OVERRUN_NOTE = "The recording queue was full, so its bodies and last messages were not recorded."
+
+
+@dataclass
+class _Queued:
+    flow: Flow
+    frames: list[Message]
+    weight: int
+    frames_weight: int
+
+
+class Writer:
+    def __init__(
+        self,
+        store: Store,
+        source: Source,
+        name: str,
+        details: Mapping[str, Any] | None = None,
+        *,
+        max_queue: int | None = None,
+    ) -> None:
+        self.capture_id: int | None = None
+        """Known once the store has answered."""
+        self.capture_key = uuid.uuid4().hex
+        self.dropped = 0
+        self.dropped_frames = 0
+        self._store = store
+        self._source, self._name, self._details = source, name, dict(details or {})
+        self._max_queue = max_queue or settings().max_queue
+        self._changed = threading.Condition()
+        self._queue: dict[str, _Queued] = {}
+        self._weight = 0  # Of the queue, and of what is being written.
+        self._in_flight: set[str] = set()
+        self._asked, self._done = 1, 0  # Rounds of writing. The first opens the capture.
+        self._hurry = True
+        self._give_up_at: float | None = None
+        self._problem: str | None = None
+        self._thread = threading.Thread(target=self._run, name="flowtap-writer", daemon=True)
+        self._thread.start()
+
+    def submit(self, flow: Flow, *, block: bool = False) -> None:
+        """Queue a snapshot, which replaces an earlier one. Its `frames` must be only those new since.
+
+        `block` waits for room instead of dropping, for flows that are read from a file.
+        """
+        weight = weight_of(flow)
+        with self._changed:
+            if block:
+                self._changed.wait_for(lambda: not self._weight or self._weight + weight <= self._max_queue)
+            elif self._weight + weight > self._max_queue:
+                self.dropped_frames += len(flow.frames)
+                if flow.pending or flow.key not in self._in_flight:
+                    self.dropped += not flow.pending
+                    self._wake()
+                    return
+                flow = _without_data(flow)  # It is stored already, and must not stay pending for ever.
+                weight = weight_of(flow)
+            self._enqueue(flow, weight)
+
+    def describe(self, **details: Any) -> None:
+        """Add to the capture's details."""
+        with self._changed:
+            self._details = self._details | details
+            self._wake()
+
+    def flush(self, timeout: float = 30) -> bool:
+        """Wait until all that was submitted is saved. Return whether it is."""
+        with self._changed:
+            self._hurry = True
+            self._wake()
+            self._changed.notify_all()
+            asked = self._asked
+            return self._changed.wait_for(lambda: self._done >= asked, timeout)
+
+    def close(self, timeout: float = 60) -> None:
+        """Save the queue and end the capture, waiting up to `timeout` seconds for a busy store."""
+        with self._changed:
+            self._give_up_at = time.monotonic() + timeout
+            self._changed.notify_all()
+        self._thread.join()
+        if self.dropped or self.dropped_frames:
+            logger.warning("flowtap did not record %d flows and %d messages.", self.dropped, self.dropped_frames)
+
+    def _wake(self) -> None:
+        self._asked += 1
+        if self._asked == self._done + 1:
+            self._changed.notify_all()
+
+    def _enqueue(self, flow: Flow, weight: int) -> None:
+        frames_weight = sum(len(frame.body.data) + 300 for frame in flow.frames)
+        queued = _Queued(flow, list(flow.frames), weight, frames_weight)
+        if earlier := self._queue.get(flow.key):
+            self._weight -= earlier.weight - earlier.frames_weight
+            earlier.frames += flow.frames
+            queued = _Queued(
+                flow, earlier.frames, weight + earlier.frames_weight, frames_weight + earlier.frames_weight
+            )
+        self._queue[flow.key] = queued
+        self._weight += weight
+        if flow.pending:
+            self._in_flight.add(flow.key)
+        else:
+            self._in_flight.discard(flow.key)
+        self._wake()
+
+    def _run(self) -> None:
+        closing = False
+        while not closing:
+            with self._changed:
+                self._changed.wait_for(lambda: self._asked > self._done or self._give_up_at, HEARTBEAT_SECONDS)
+                # A transaction costs far more than a flow in it, so let some gather.
+                self._changed.wait_for(lambda: self._hurry or self._give_up_at, _GATHER_SECONDS)
+                queue, self._queue, self._hurry = self._queue, {}, False
+                asked, closing = self._asked, self._give_up_at is not None
+            if not queue:
+                self._save([])
+            for batch in in_batches((queue.pop(key) for key in list(queue)), lambda queued: queued.weight):
+                self._save(
+                    [replace(item.flow, frames=tuple(item.frames)) if item.frames else item.flow for item in batch]
+                )
+                with self._changed:
+                    self._weight -= sum(item.weight for item in batch)
+                    self._changed.notify_all()
+            if closing:
+                self._save([], last=True)
+            with self._changed:
+                self._done = asked
+                self._changed.notify_all()
+
+    def _save(self, flows: list[Flow], *, last: bool = False) -> None:
+        while True:
+            try:
+                self._write(flows, last=last)
+            except StoreBusyError as error:
+                self._report(f"{error} Flows are queued meanwhile.")
+                if self._give_up_at and time.monotonic() > self._give_up_at:
+                    return self._drop(flows)
+                time.sleep(_RETRY_SECONDS)
+            except StoreError as error:
+                self._report(f"{error} Nothing is being recorded.")
+                return self._drop(flows)
+            except Exception as error:
+                self._report(f"A flow could not be recorded: {type(error).__name__}.")
+                if len(flows) <= 1:
+                    return self._drop(flows)
+                for flow in flows:  # One bad flow must not cost its neighbours.
+                    self._save([flow])
+                return None
+            else:
+                self._problem = None
+                return None
+
+    def _write(self, flows: list[Flow], *, last: bool) -> None:
+        captures = self._store.captures
+        if self.capture_id is None:
+            self.capture_id = captures.open(
+                self._source, self._name, key=self.capture_key, details=self._details, live=True
+            )
+        batch = self._store.prepare(self.capture_id, flows)
+        with self._store.database.write(wait=2) as connection:
+            batch.write(connection, append_frames=True)
+            counts = {"dropped": self.dropped, "dropped_frames": self.dropped_frames}
+            captures.beat(connection, self.capture_id, details=self._details, **counts)
+            if last:
+                captures.end_live(connection, self.capture_id)
+
+    def _drop(self, flows: list[Flow]) -> None:
+        with self._changed:
+            self.dropped += sum(not flow.pending for flow in flows)
+            self.dropped_frames += sum(len(flow.frames) for flow in flows)
+            if flows:
+                self._wake()
+
+    def _report(self, problem: str) -> None:
+        if problem != self._problem:
+            self._problem = problem
+            logger.warning("flowtap: %s", problem)
+
+
+def _without_data(flow: Flow) -> Flow:
+    def emptied[S: Side](side: S) -> S:
+        return replace(side, body=Body.unrecorded(side.body.size)) if side.body.data else side
+
+    response = flow.response and emptied(flow.response)
+    return replace(
+        flow, request=emptied(flow.request), response=response, frames=(), notes=(*flow.notes, _OVERRUN_NOTE)
+    )
