@@ -1,0 +1,33 @@
+"""flowtap: whole, small and safe answers about an app's network traffic.
+
+    import flowtap
+
+    with flowtap.open() as traffic:
+        for flow in traffic.flows("status:5xx"):
+            print(flow.url, flow["response.body"])
+
+Names load on first use, because the pytest plugin and the stdio relay must start without the heavy ones.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flowtap.api import Traffic as Traffic
+    from flowtap.api import open as open
+    from flowtap_store.errors import FlowtapError as FlowtapError
+    from flowtap_store.flow import Flow as Flow
+
+_HOMES = {
+    "Flow": "flowtap_store.flow",
+    "FlowtapError": "flowtap_store.errors",
+    "Traffic": "flowtap.api",
+    "open": "flowtap.api",
+}
+__all__ = ["Flow", "FlowtapError", "Traffic", "open"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'flowtap' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Questions about stored flows. Each takes a lens and returns plain values."""

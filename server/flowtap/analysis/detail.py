@@ -1,0 +1,35 @@
+"""One flow, with the flows that belong to it."""
+
+from dataclasses import dataclass
+
+from flowtap.analysis.lens import Lens
+from flowtap.analysis.listing import Page, read_page
+from flowtap.analysis.twins import twin_differences
+from flowtap_store.flow import Flow, Source
+from flowtap_store.queries import Order
+
+_CHILDREN_SHOWN = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detail:
+    flow: Flow
+    twin_differences: list[str]
+    """Where the other proxy's view of this exchange differs."""
+    parent: int | None
+    """The MCP call during which this request was made."""
+    children: Page | None
+    """The requests that were made during this MCP call."""
+
+
+def read_detail(lens: Lens, flow_id: int) -> Detail:
+    flow = lens.flow(flow_id)
+    children = None
+    if flow.source == Source.MCP:
+        children = read_page(lens, f"parent:{flow.id}", Order.OLDEST, _CHILDREN_SHOWN, None)
+    return Detail(
+        flow=flow,
+        twin_differences=twin_differences(flow, lens.flow(flow.twin)) if flow.twin else [],
+        parent=lens.store.id_of(flow.parent_key) if flow.parent_key else None,
+        children=children if children and children.total else None,
+    )

@@ -1,0 +1,81 @@
+"""The state of the store and of the taps that write to it."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+from flowtap.analysis.lens import Lens
+from flowtap_store.captures import Capture
+from flowtap_store.flow import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tap:
+    capture: int
+    listening: str
+    machine: str
+    flows: int
+    dropped: int
+    tunnelled: dict[str, float]
+    """Hosts that pass undecrypted for now, and for how many more seconds."""
+    rejecting: list[str]
+    """Hosts for which a client refused the tap's certificate, and none has accepted it since."""
+    refused_clients: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    store: str
+    store_size: int
+    flows: int
+    errors: int
+    pending: int
+    dropped: int
+    dropped_messages: int
+    captures: int
+    masked: bool
+    taps: list[Tap]
+    mcp_sessions: list[int]
+    """The captures of MCP sessions that are being recorded."""
+    charles: list[str] = field(default_factory=list)
+    """Charles's state, then each broken hop with its fix."""
+    mocks: list[str] = field(default_factory=list)
+
+
+def read_captures(lens: Lens) -> list[Capture]:
+    """Newest first. Names and details are masked, since they may hold a command line."""
+    captures, mask = lens.store.captures.all(), lens.mask()
+    lens.catch_up()
+    return [replace(capture, name=mask.text(capture.name), details=mask.value(capture.details)) for capture in captures]
+
+
+def read_status(lens: Lens) -> Status:
+    store = lens.store
+    captures = store.captures.all()
+    live = [capture for capture in captures if capture.live]
+    return Status(
+        store=str(store.database),
+        store_size=store.database.size(),
+        flows=store.query().count(),
+        errors=store.query("is:error").count(),
+        pending=store.query("is:pending").count(),
+        dropped=sum(capture.dropped for capture in captures),
+        dropped_messages=sum(capture.dropped_frames for capture in captures),
+        captures=len(captures),
+        masked=lens.masked,
+        taps=[_tap(capture) for capture in live if capture.source == Source.TAP],
+        mcp_sessions=[capture.id for capture in live if capture.source == Source.MCP],
+    )
+
+
+def _tap(capture: Capture) -> Tap:
+    details, now = capture.details, time.time()
+    return Tap(
+        capture=capture.id,
+        listening=", ".join(details.get("listening", [])),
+        machine=capture.machine,
+        flows=capture.flows,
+        dropped=capture.dropped,
+        tunnelled={host: until - now for host, until in details.get("tunnelled", {}).items() if until > now},
+        rejecting=list(details.get("rejecting", [])),
+        refused_clients=list(details.get("refused_clients", [])),
+    )

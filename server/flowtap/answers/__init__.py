@@ -1,0 +1,1 @@
+"""Answers as compact, inert text, for models and terminals alike."""

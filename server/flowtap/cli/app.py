@@ -1,0 +1,44 @@
+"""The commands, put together, and the one place where an error becomes a line and an exit code."""
+
+import io
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from flowtap.answers.text import one_line
+from flowtap.cli import prune, queries, serve
+from flowtap_store.errors import FlowtapError
+
+# Typer's own tracebacks would print local variables, which hold raw traffic.
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for module in (serve, queries, prune):
+    app.add_typer(module.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"flowtap {version('flowtap')}")
+        raise Exit
+
+
+@app.callback()
+def flowtap(
+    db: Annotated[str | None, Option(help="The store, for any command.", metavar="STORE")] = None,
+    _: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Record an app's network traffic, and ask questions about it."""
+    if db:
+        os.environ["FLOWTAP_DB"] = db
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")  # A Windows pipe would otherwise use the code page.
+    try:
+        app(prog_name="flowtap")
+    except FlowtapError as error:
+        sys.exit(f"flowtap: {one_line(str(error))}")

@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+import re
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flowtap import api
+from flowtap_store.errors import UsageError
+
+Db = Annotated[str | None, Option("--db", help="The store: a file or a postgresql:// URL.", metavar="STORE")]
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+Reveal = Annotated[bool, Option("--reveal", help="Show secrets raw.")]
+FilterWords = Annotated[
+    list[str] | None,
+    Argument(metavar="[FILTER]", help='Such as: host:shop status:5xx "card declined"', show_default=False),
+]
+
+TAKES_FILTER = {"ignore_unknown_options": True}
+"""Context settings that let a negated term such as -class:image through."""
+
+
+def open_traffic(db: str | None, *, reveal: bool = False) -> api.Traffic:
+    return api.open(db).masked(reveal=reveal)
+
+
+def join_filter(words: list[str] | None) -> str:
+    """A filter may come as one argument or as several. In several, the shell has taken the quotes off."""
+    words = words or []
+    if mistyped := [word for word in words if word.startswith("--")]:
+        raise UsageError(f"No such option: {mistyped[0].partition('=')[0]}. See --help.")
+    return " ".join(words if len(words) == 1 else map(_requoted, words))
+
+
+def _requoted(word: str) -> str:
+    term = re.fullmatch(r'(-?(?:[A-Za-z.]+:)?)([^":]* [^":]*)', word)
+    return f'{term[1]}"{term[2]}"' if term else word

@@ -1,0 +1,39 @@
+"""The MCP server's command."""
+
+import signal
+import sys
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Annotated
+
+from typer import Option, Typer
+
+from flowtap.cli.options import Db, open_traffic
+from flowtap_store.errors import choose
+from flowtap_store.settings import settings
+
+commands = Typer()
+
+_TOOLSETS = {"default": "flowtap.tools.default"}
+
+
+@commands.command()
+def serve(
+    http: Annotated[
+        int | None, Option(min=1, max=65535, metavar="PORT", help="Serve Streamable HTTP on 127.0.0.1, not stdio.")
+    ] = None,
+    tools: Annotated[str, Option(help=f"Which tools to offer: {', '.join(_TOOLSETS)}.")] = "default",
+    db: Db = None,
+) -> None:
+    """Run the MCP server."""
+    from flowtap.tools.toolset import ToolServer  # mcp takes most of a second to import.
+
+    module = import_module(_TOOLSETS[choose("tool set", tools, _TOOLSETS)])
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with ExitStack() as stack:
+        traffic = stack.enter_context(open_traffic(db).within(settings().search_seconds))
+        server = ToolServer(module.toolset(traffic))
+        if http:
+            server.run("streamable-http", host="127.0.0.1", port=http)  # On loopback the SDK checks Host and Origin.
+        else:
+            server.run()

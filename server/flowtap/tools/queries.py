@@ -1,0 +1,89 @@
+"""The tools that find and show flows."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from flowtap.answers.captures import render_captures, render_mark
+from flowtap.answers.flow import default_selection, render_flow, render_value
+from flowtap.answers.listing import render_page
+from flowtap.answers.status import render_status
+from flowtap.answers.summary import render_summary
+from flowtap.api import Traffic
+from flowtap.tools.arguments import Filter, FlowId, Limit, Reveal
+from flowtap.tools.toolset import ADDS, READS, tool
+
+_MOST_ROWS = 200  # More never fit into one answer.
+_FILTER_SYNTAX = (
+    'Terms are ANDed; a,b is either; -term negates; "quotes" hold spaces; ~regex. A bare word searches everything. '
+    "Keys: id capture source client host path url method status type class header body message request.header "
+    "request.body response.header response.body json(JMESPath) duration size entropy since until(mark, 30s, ISO) "
+    "rpc tool parent is(error pending truncated mocked replayed encrypted websocket sse). "
+    'E.g. host:shop method:POST status:5xx duration:>500ms -class:image "card declined"'
+)
+
+
+@tool(READS)
+def status(traffic: Traffic) -> str:
+    """Use when traffic is missing: says which sources are alive, which hop is broken and what to do next."""
+    return render_status(traffic.status())
+
+
+@tool(READS)
+def list_captures(traffic: Traffic, limit: Limit = 20) -> str:
+    """List captures (tap runs, Charles sessions, imports, MCP sessions) and marks. Use to narrow a filter to one."""
+    return render_captures(traffic.captures(), traffic.marks(), limit)
+
+
+@tool(ADDS)
+def mark(traffic: Traffic, name: str) -> str:
+    """Name this moment. Use before the user does something, then filter with since:NAME."""
+    return render_mark(traffic.mark(name))
+
+
+@tool(READS)
+def summarize_flows(
+    traffic: Traffic,
+    filter: Filter = "",
+    by: Annotated[
+        str, Field(description="endpoint host path method status class type client capture tool; several with commas")
+    ] = "endpoint",
+    sort: Literal["count", "errors", "duration", "size"] = "count",
+    limit: Limit = 20,
+) -> str:
+    """Start here. Totals and groups over all matching flows: count, errors, bytes, p50, p95, max.
+    Use to see what an app calls, what fails and what is slow."""
+    return render_summary(traffic.summarize(filter, by=by, sort=sort, limit=min(limit, _MOST_ROWS)))
+
+
+@tool(READS)
+def list_flows(
+    traffic: Traffic,
+    filter: Annotated[str, Field(description=_FILTER_SYNTAX)] = "",
+    sort: Literal["newest", "oldest", "duration", "size"] = "newest",
+    limit: Limit = 20,
+    cursor: Annotated[str | None, Field(description="From an earlier answer")] = None,
+    wait: Annotated[float, Field(ge=0, le=300, description="Seconds to wait for a match")] = 0,
+) -> str:
+    """Use to find flows or a value: the total, a line per flow, and the field path and snippet of each text match."""
+    return render_page(traffic.page(filter, sort=sort, limit=min(limit, _MOST_ROWS), cursor=cursor, wait=wait))
+
+
+@tool(READS)
+def get_flow(
+    traffic: Traffic,
+    id: FlowId,
+    select: Annotated[str | None, Field(description="Field path or JMESPath: response.body.items[0].id")] = None,
+    offset: Annotated[int, Field(ge=0, description="Character at which to continue a long value")] = 0,
+    reveal: Reveal = False,
+) -> str:
+    """Use to read one flow: both sides, with big bodies outlined, or just the value at select."""
+    traffic = traffic.masked(reveal=reveal)
+    if not select and not offset:
+        return render_flow(traffic.detail(id))
+    flow = traffic.flow(id)
+    path = select or default_selection(flow)
+    return render_value(flow[path], path, offset)
+
+
+TOOLS = [status, list_captures, mark, summarize_flows, list_flows, get_flow]

@@ -1,0 +1,99 @@
+"""Every test gets a scratch home, a store of its own, and a Charles address at which nothing listens."""
+
+import os
+import socket
+import uuid
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+from sqlalchemy import NullPool, create_engine, make_url
+
+import flowtap
+from flowtap.tools.default import toolset
+from flowtap.tools.toolset import ToolServer
+from flowtap_store.flow import Source
+from flowtap_store.settings import settings
+from tests.support.agent import connect
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+POSTGRES = os.environ.get("TEST_POSTGRES_URL")
+"""A server on which the tests may create databases. With it set, they use those instead of SQLite."""
+
+
+@pytest.fixture(scope="session")
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch, closed_port):
+    home = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.upper().startswith(("FLOWTAP_", "CHARLES_", "XDG_")) or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.setenv("CHARLES_PROXY_PORT", str(closed_port))
+    settings.cache_clear()
+    return home
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    """Set FLOWTAP_ variables, for this process and its children: `configure(secrets="raw")`."""
+
+    def set_variables(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(f"FLOWTAP_{name.upper()}", str(value))
+        settings.cache_clear()
+
+    return set_variables
+
+
+@pytest.fixture
+def db(home, configure):
+    """The store's location, which FLOWTAP_DB names too."""
+    if not POSTGRES:
+        configure(db=home / "store.db")
+        yield settings().db
+        return
+    url, name = make_url(POSTGRES), f"flowtap_{uuid.uuid4().hex}"
+    engine = create_engine(url.set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT", poolclass=NullPool)
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    configure(db=url.set(database=name).render_as_string(hide_password=False))
+    yield settings().db
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def api(db):
+    """The Python API, with raw values."""
+    with flowtap.open(db) as traffic:
+        yield traffic
+
+
+@pytest.fixture
+def store(api):
+    return api.store
+
+
+@pytest.fixture
+def save(store):
+    """Save flows into one capture, and return their ids."""
+    return lambda *flows: store.save(store.captures.open(Source.TAP, "test", key="test"), flows)
+
+
+@pytest.fixture
+def agent(api):
+    """A real MCP client on the default tools: `agent("list_flows", filter="status:500")`."""
+    with connect(ToolServer(toolset(api.masked()))) as connected:
+        yield connected
