@@ -1,0 +1,63 @@
+"""The response that a mock gives: made up, or a recorded one with fields changed."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from flowtap.analysis.editing.edits import read_edits
+from flowtap.analysis.editing.sides import edit_response
+from flowtap.analysis.lens import Lens
+from flowtap_store.bodies.body import Body
+from flowtap_store.bodies.content import Kind
+from flowtap_store.errors import RefusedError
+from flowtap_store.flow import Flow
+from flowtap_store.parts import Headers, Response
+from flowtap_store.paths import format_path
+from flowtap_store.settings import settings
+from flowtap_store.units import format_size
+
+# These described the connection on which the response was recorded. The tap frames the mock afresh.
+_PER_HOP = ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "content-length", "upgrade")
+
+
+def recorded_response(lens: Lens, flow: Flow, set: Mapping[str, Any], remove: Collection[str]) -> Response:
+    """The flow's response, uncompressed, since the next client may not accept the same encodings."""
+    response = flow.response
+    if response is None or (response.status or 0) < 200:
+        raise RefusedError(f"Flow #{flow.id} has no HTTP response to answer with. Choose another, or give a status.")
+    edits = read_edits("response", lens.mask(flow).flow().view, set, remove)
+    headers = Headers(pair for pair in response.headers.without(*_PER_HOP) if not pair[0].startswith(":"))
+    content, body = response.content, response.body
+    if content.complete and (body.decompressed or headers.get("content-encoding")):
+        headers, body = headers.without("content-encoding"), Body(content.data)
+    if response.content_type:
+        headers = headers.with_value("Content-Type", response.content_type)
+    edited = edit_response(replace(response, headers=headers, body=body), edits)
+    if edited.body.is_cut or not edited.body.is_recorded:
+        raise RefusedError(f"The response body of flow #{flow.id} was not fully recorded. Give a body instead.")
+    return edited
+
+
+def overridden(response: Response, status: int | None, headers: Mapping[str, Any], body: Any) -> Response:
+    """`body` is bytes, text, or a value to send as JSON. None keeps the response's own."""
+    fields = {format_path(("response", "headers", name)): value for name, value in headers.items()}
+    fields = {path: value for path, value in fields.items() if "content-length" not in path.lower()}
+    if status is not None:
+        fields["response.status"] = status
+    if body is not None:
+        data = body if isinstance(body, bytes) else _text(body).encode("utf-8", "replace")
+        response = replace(response, headers=response.headers.without("content-encoding"), body=Body(data))
+    response = edit_response(response, read_edits("response", {}, fields, ()))
+    if (size := len(response.body.data)) > settings().max_body:
+        limit = format_size(settings().max_body)
+        raise RefusedError(f"The mock's body has {format_size(size)}, over the limit of {limit} (FLOWTAP_MAX_BODY).")
+    if not size or response.headers.get("content-type"):
+        return response
+    types = {Kind.JSON: "application/json", Kind.TEXT: "text/plain; charset=utf-8"}
+    guess = types.get(response.content.kind, "application/octet-stream")
+    return replace(response, headers=response.headers.with_value("Content-Type", guess))
+
+
+def _text(body: Any) -> str:
+    return body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
