@@ -3,10 +3,12 @@
 import os
 import socket
 import uuid
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
+from mitmproxy.certs import CertStore
 from sqlalchemy import NullPool, create_engine, make_url
 
 import flowtap
@@ -15,6 +17,8 @@ from flowtap.tools.toolset import ToolServer
 from flowtap_store.flow import Source
 from flowtap_store.settings import settings
 from tests.support.agent import connect
+from tests.support.origin import serve_origin
+from tests.support.tap import run_tap
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -97,3 +101,33 @@ def agent(api):
     """A real MCP client on the default tools: `agent("list_flows", filter="status:500")`."""
     with connect(ToolServer(toolset(api.masked()))) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def shared_origin(tmp_path_factory):
+    with serve_origin(tmp_path_factory.mktemp("origin")) as running:
+        yield running
+
+
+@pytest.fixture
+def origin(shared_origin):
+    """A loopback origin that has received nothing yet."""
+    shared_origin.reset()
+    yield shared_origin
+    shared_origin.release.set()
+
+
+@pytest.fixture(scope="session")
+def confdir(tmp_path_factory):
+    """mitmproxy's folder, shared so that its CA is generated once."""
+    folder = tmp_path_factory.mktemp("mitmproxy")
+    CertStore.create_store(folder, "mitmproxy", 2048)
+    return folder
+
+
+@pytest.fixture
+def start_tap(db, origin, confdir):
+    """Start a real mitmdump on this test's store, with these further arguments. It stops with the test."""
+    with ExitStack() as stack:
+        defaults = {"confdir": confdir, "origin": origin}
+        yield lambda *arguments, **options: stack.enter_context(run_tap(*arguments, **defaults | options))

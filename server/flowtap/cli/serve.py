@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from flowtap.cli.options import Db, open_traffic
+from flowtap.cli.tap import tap_process
 from flowtap_store.errors import choose
 from flowtap_store.settings import settings
 
@@ -23,6 +24,8 @@ def serve(
         int | None, Option(min=1, max=65535, metavar="PORT", help="Serve Streamable HTTP on 127.0.0.1, not stdio.")
     ] = None,
     tools: Annotated[str, Option(help=f"Which tools to offer: {', '.join(_TOOLSETS)}.")] = "default",
+    tap: Annotated[bool, Option("--tap", help="Also run the tap, for as long as the server lives.")] = False,
+    tap_port: Annotated[int | None, Option(metavar="PORT", help="Where that tap listens.  [default: 8080]")] = None,
     db: Db = None,
 ) -> None:
     """Run the MCP server."""
@@ -32,6 +35,9 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack:
         traffic = stack.enter_context(open_traffic(db).within(settings().search_seconds))
+        stack.enter_context(traffic.charles.serving())
+        if tap or tap_port is not None:
+            stack.enter_context(tap_process(db, tap_port))
         server = ToolServer(module.toolset(traffic))
         if http:
             server.run("streamable-http", host="127.0.0.1", port=http)  # On loopback the SDK checks Host and Origin.

@@ -1,5 +1,6 @@
 """Schema versions. Alembic is imported only when there is something to migrate, since it loads slowly."""
 
+import logging
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
@@ -37,6 +38,7 @@ def upgrade(connection: Connection, location: str) -> None:
     from alembic import command
     from alembic.config import Config
 
+    logging.getLogger("alembic").setLevel(logging.WARNING)  # mitmdump would print its chatter.
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     command.upgrade(config, "head")
