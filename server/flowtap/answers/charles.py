@@ -1,0 +1,52 @@
+"""What Charles was told, and what it did."""
+
+from flowtap.charles.control import Outcome, Throttling
+from flowtap.charles.syncing import SELF_RECORDING, SyncReport
+from flowtap_store.units import counted
+
+
+def render_throttling(throttling: Throttling) -> str:
+    if not throttling.active:
+        return "Throttling is off (read back from Charles)."
+    setting = f"Preset: {throttling.preset}, as requested" if throttling.preset else "It uses its current settings"
+    lines = [f"Throttling is on (read back from Charles). {setting}; Charles never shows the active preset."]
+    return "\n".join([*lines, *filter(None, [throttling.remark])])
+
+
+def render_sync(report: SyncReport) -> str:
+    if report.capture is None:
+        lines = ["Synced: Charles's session is empty."]
+    else:
+        counts = f"{report.added} new, {report.updated} updated"
+        lines = [f"Synced {counted(report.entries, 'flow')} into capture:{report.capture} ({counts})."]
+    if report.unreadable:
+        lines.append(f"{counted(report.unreadable, 'request')} in the export could not be read.")
+    return "\n".join(lines + [SELF_RECORDING] * report.suspended)
+
+
+def render_started(outcome: Outcome) -> str:
+    return "Charles is recording, in a new session." if outcome.changed else "Charles was recording already."
+
+
+def render_stopped(outcome: Outcome) -> str:
+    return _after_sync(outcome, f"Charles's recording {'is stopped' if outcome.changed else 'was stopped already'}.")
+
+
+def render_cleared(outcome: Outcome) -> str:
+    return _after_sync(outcome, "Charles's session is cleared. Its flows stay in the store.")
+
+
+def render_tool(name: str, outcome: Outcome, *, enabled: bool) -> str:
+    state = "enabled" if enabled else "disabled"
+    if not outcome.changed:
+        return f"{name} was {state} already."
+    holds = enabled and name.strip().lower() == "breakpoints"
+    return f"{name} is {state} (read back from Charles)." + " Matching traffic now waits for a person." * holds
+
+
+def render_reset(lines: list[str]) -> str:
+    return "\n".join([*(lines or ["Nothing to undo: flowtap has no change in effect."]), "No recording was deleted."])
+
+
+def _after_sync(outcome: Outcome, line: str) -> str:
+    return f"{render_sync(outcome.synced)}\n{line}" if outcome.synced else line

@@ -1,0 +1,218 @@
+"""Charles, as the API offers it. Whatever puts its session out of reach stores that session first."""
+
+import logging
+import signal
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from flowtap.charles import lifecycle
+from flowtap.charles.diagnosis import diagnose
+from flowtap.charles.journal import SESSION, Change, Journal
+from flowtap.charles.presets import OFF, ON, resolve_preset
+from flowtap.charles.settings import CharlesSettings
+from flowtap.charles.syncing import PATIENCE, Syncer, SyncReport
+from flowtap.charles.undoing import Undoer
+from flowtap.charles.web import RECORDING, THROTTLING, WebInterface
+from flowtap_store.errors import FlowtapError, RefusedError, choose
+from flowtap_store.store import Store
+
+_CONFIRM = "Ask the user, then repeat with confirm=true (--confirm)."
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    address: str
+    recording: bool
+    throttling: bool
+    capture: int | None
+    """The capture that held its session at the last sync."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Throttling:
+    active: bool
+    """As read back from Charles."""
+    preset: str | None
+    """As requested, in Charles's spelling. Charles never shows which preset is active."""
+    remark: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    changed: bool
+    """False if Charles was in that state already."""
+    synced: SyncReport | None = None
+    """The sync that came first."""
+
+
+class Charles:
+    """Methods raise `CharlesError` if Charles cannot be used, and `RefusedError` rather than harm its session."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._syncer = Syncer(store)
+        self._journal = Journal(store.memos)
+        self._undoer = Undoer(self._syncer, self._journal)
+        self._owner = uuid.uuid4().hex
+
+    @property
+    def settings(self) -> CharlesSettings:
+        return CharlesSettings.load()
+
+    def state(self) -> State:
+        web = WebInterface(self.settings)
+        address = web.settings.address
+        recording, throttling = web.is_on(RECORDING), web.is_on(THROTTLING)
+        capture = self._syncer.state(address).capture
+        return State(address=address, recording=recording, throttling=throttling, capture=capture)
+
+    def diagnose(self) -> list[str]:
+        """Charles's state, then each broken hop with its fix. Never raises."""
+        try:
+            web = WebInterface(self.settings, PATIENCE)
+        except FlowtapError as error:
+            return [f"Charles: {error}"]
+        return diagnose(self._store, web, self._syncer.state(web.settings.address), self._journal.histories())
+
+    def sync(self) -> SyncReport:
+        """Store Charles's session now, even while automatic syncing is off. It never clears Charles."""
+        with self._syncer.locked():
+            return self._syncer.sync(WebInterface(self.settings))
+
+    def sync_if_due(self) -> None:
+        """Cheap enough to call before every query. Never raises: see `caveats`."""
+        self._syncer.sync_if_due()
+
+    def caveats(self) -> list[str]:
+        """Why the store may lack some of Charles's traffic."""
+        return self._syncer.caveats()
+
+    def presets(self) -> list[str]:
+        return WebInterface(self.settings).presets()
+
+    def set_throttling(self, preset: str) -> Throttling:
+        """`preset` is one of Charles's or a short name for it, `on` for the current settings, or `off`."""
+        with self._turn() as web:
+            name, remark = resolve_preset(preset, web.presets())
+            chosen = None if name in (ON, OFF) else name
+            self._switch(web, THROTTLING, on=name != OFF, preset=chosen)
+        return Throttling(active=name != OFF, preset=chosen, remark=remark)
+
+    def tools(self) -> dict[str, bool]:
+        """Charles's tools, and whether each is enabled."""
+        web = WebInterface(self.settings)
+        return {name: web.is_on(f"tools/{name}") for name in web.tools()}
+
+    def set_tool(self, name: str, *, enabled: bool) -> Outcome:
+        """`name` is spelled as in `tools`, or as in Charles's menu: `map-local` or `Map Local`."""
+        with self._turn() as web:
+            tool = choose("Charles tool", "-".join(name.replace("_", " ").split()), web.tools())
+            return Outcome(changed=self._switch(web, f"tools/{tool}", on=enabled))
+
+    def start_recording(self, *, confirm: bool = False) -> Outcome:
+        """Starting opens an empty session, so it needs `confirm` unless flowtap synced and stopped the last."""
+        with self._turn() as web:
+            if web.is_on(RECORDING):
+                return Outcome(changed=False)
+            if not (confirm or self._syncer.state(web.settings.address).sealed):
+                raise RefusedError(
+                    "Starting the recording opens an empty session, and Charles cannot export the stopped one. "
+                    f"Resuming it in Charles (Proxy > Start Recording) keeps it. {_CONFIRM}"
+                )
+            self._switch(web, RECORDING, on=True)
+            self._syncer.note(web.settings.address, sealed=False, problem=None)
+            return Outcome(changed=True)
+
+    def stop_recording(self) -> Outcome:
+        with self._turn() as web:
+            if not web.is_on(RECORDING):
+                return Outcome(changed=False)
+            synced = self._syncer.safeguard(web, "The recording was not stopped")
+            self._switch(web, RECORDING, on=False)
+            self._syncer.seal(web.settings.address)
+            return Outcome(changed=True, synced=synced)
+
+    def clear_session(self, *, confirm: bool = False) -> Outcome:
+        if not confirm:
+            raise RefusedError(f"Clearing empties the session in Charles for good; flowtap keeps a copy. {_CONFIRM}")
+        with self._turn() as web:
+            address = web.settings.address
+            synced = self._syncer.safeguard(web, "The session was not cleared")
+            self._journal.record(Change(address=address, switch=SESSION, was_on=True, is_on=True, owner=""))
+            web.clear()
+            self._syncer.note(address, capture=None)
+            return Outcome(changed=True, synced=synced)
+
+    def reset(self) -> list[str]:
+        """Undo every journalled change, and return a line for each.
+
+        Raises:
+            CharlesError: Some could not be undone. They stay in the journal for the next reset.
+        """
+        settings = self.settings
+        if not (settings.manage_lifecycle or self._journal.histories()):
+            return []
+        with self._syncer.locked():
+            return self._undoer.undo_all(settings)
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Wrap a server's life, so that its throttling ends with it. Problems are logged."""
+        with _logging_failure():
+            if (settings := self.settings).manage_lifecycle:
+                lifecycle.back_up(settings.config_path)
+        try:
+            yield
+        finally:
+            with _logging_failure(), _uninterrupted():
+                if self.settings.manage_lifecycle:
+                    self.reset()
+                elif self._has_throttled:
+                    with self._syncer.locked():
+                        self._undoer.undo_throttling_of(self._owner, self.settings)
+
+    @property
+    def _has_throttled(self) -> bool:
+        changes = (change for history in self._journal.histories().values() for change in history)
+        return any(change.owner == self._owner and change.switch == THROTTLING for change in changes)
+
+    @contextmanager
+    def _turn(self) -> Iterator[WebInterface]:
+        settings = self.settings
+        with self._syncer.locked():
+            if settings.manage_lifecycle:
+                lifecycle.back_up(settings.config_path)
+            yield WebInterface(settings)
+
+    def _switch(self, web: WebInterface, switch: str, *, on: bool, preset: str | None = None) -> bool:
+        if (was_on := web.is_on(switch)) == on and not preset:
+            return False
+        address = web.settings.address
+        self._journal.record(
+            Change(address=address, switch=switch, was_on=was_on, is_on=on, preset=preset, owner=self._owner)
+        )
+        web.turn(switch, on=on, preset=preset)
+        return True
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except FlowtapError as error:
+        logging.getLogger("flowtap").warning("%s", error)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Clients follow the end of stdin with SIGTERM, which must not cut the clean-up short."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

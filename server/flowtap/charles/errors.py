@@ -1,0 +1,30 @@
+"""Why Charles could not be used. Each message names the fix.
+
+CharlesError
+├── AbsentError              nothing listens at its address, or something else does
+├── InterfaceDisabledError   it runs, but its Web Interface is off
+├── RecordingStoppedError    it exports nothing while it does not record
+└── SilentError              it took the request and then stalled
+"""
+
+from flowtap_store.errors import FlowtapError
+
+
+class CharlesError(FlowtapError):
+    """Charles could not be reached, or did not do what was asked."""
+
+
+class AbsentError(CharlesError):
+    """No Charles is at the address."""
+
+
+class InterfaceDisabledError(CharlesError):
+    """Its Web Interface is off."""
+
+
+class RecordingStoppedError(CharlesError):
+    """Its session is out of reach, because it does not record."""
+
+
+class SilentError(CharlesError):
+    """It did not answer in time."""

@@ -1,0 +1,72 @@
+"""What flowtap changed in Charles. A change is written down before it is made, so it outlives a crash."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+
+from flowtap_store.memos import Memos
+
+SESSION = "session"
+"""The subject of a clear, which is no switch and cannot be undone."""
+
+_MEMO = "charles journal"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    address: str
+    switch: str
+    was_on: bool
+    is_on: bool
+    preset: str | None = None
+    owner: str
+    """The server or command that made it."""
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        return self.address, self.switch
+
+    def then(self, later: "Change") -> "Change":
+        """This change and the next, as one."""
+        return replace(later, was_on=self.was_on, preset=later.preset or self.preset)
+
+
+class Journal:
+    def __init__(self, memos: Memos) -> None:
+        self._memos = memos
+
+    def histories(self) -> dict[tuple[str, str], list[Change]]:
+        """The changes to each switch of each Charles, oldest first."""
+        found: dict[tuple[str, str], list[Change]] = {}
+        for saved in self._memos.read(_MEMO).get("changes", []):
+            change = Change(**saved)
+            found.setdefault(change.subject, []).append(change)
+        return found
+
+    def record(self, change: Change) -> None:
+        with self.editing(change.subject) as history:
+            if history and history[-1].is_on != change.was_on:
+                history.clear()  # The user has switched it since, and that is the state to go back to.
+            history.append(history.pop().then(change) if history and history[-1].owner == change.owner else change)
+
+    def forget(self, subject: tuple[str, str]) -> None:
+        with self.editing(subject) as history:
+            history.clear()
+
+    @contextmanager
+    def editing(self, subject: tuple[str, str]) -> Iterator[list[Change]]:
+        with self._memos.edit(_MEMO) as memo:
+            changes = [Change(**saved) for saved in memo.get("changes", [])]
+            yield (history := [change for change in changes if change.subject == subject])
+            memo["changes"] = [asdict(change) for change in (*(c for c in changes if c.subject != subject), *history)]
+
+
+def without_owner(history: list[Change], owner: str) -> tuple[list[Change], Change | None]:
+    """Take one owner's changes out. Those that others overrode merge into theirs; the last is left to undo."""
+    kept: list[Change] = []
+    own: Change | None = None
+    for change in history:
+        merged = own.then(change) if own else change
+        own = merged if change.owner == owner else None
+        kept += [] if own else [merged]
+    return kept, own

@@ -1,0 +1,62 @@
+"""With CHARLES_MANAGE_LIFECYCLE: a copy of Charles's config, to put back once Charles has quit.
+
+The config holds a licence key. It is only ever copied, and the copy is private.
+"""
+
+import hashlib
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from flowtap.charles.errors import CharlesError
+from flowtap.charles.web import WebInterface
+from flowtap_store.private_files import create_private_file
+from flowtap_store.settings import data_folder
+
+_POLL_SECONDS = 0.05
+_LAST_WRITE_SECONDS = 1
+"""Charles writes its config as it exits, which may be after it has closed its port."""
+
+
+def back_up(config: Path) -> None:
+    """A backup that a crashed run left behind is older, and so it is kept."""
+    try:
+        content = config.read_bytes()
+        with create_private_file(_backup_of(config)) as backup:
+            backup.write(content)
+    except (FileNotFoundError, FileExistsError):
+        return
+    except OSError as error:
+        raise CharlesError(f"Cannot back up {config}: {error.strerror}. Check CHARLES_CONFIG_PATH.") from None
+
+
+def quit_and_wait(web: WebInterface) -> bool:
+    """Return whether Charles is gone."""
+    with suppress(CharlesError):  # It may exit without answering.
+        web.quit()
+    deadline = time.monotonic() + web.settings.request_timeout
+    while web.is_listening():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    time.sleep(_LAST_WRITE_SECONDS)
+    return True
+
+
+def restore(config: Path, *, keep_backup: bool) -> bool:
+    """Return whether there was a backup."""
+    backup = _backup_of(config)
+    if not backup.exists():
+        return False
+    try:
+        config.write_bytes(backup.read_bytes())
+        if not keep_backup:
+            backup.unlink()
+    except OSError as error:
+        raise CharlesError(f"Cannot restore {config}: {error.strerror}. Copy {backup} over it yourself.") from None
+    return True
+
+
+def _backup_of(config: Path) -> Path:
+    origin = hashlib.sha256(bytes(config.absolute())).hexdigest()[:12]
+    return data_folder() / "backups" / f"charles-{origin}.config"

@@ -1,0 +1,182 @@
+"""Finding the exchanges that both Charles and the tap saw, without marking the traffic.
+
+The outer proxy holds an exchange for as long as the inner one does, so two views of it overlap in time. Among
+views that overlap, those that agree in the most are paired first, each at most once and in order of time.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from sqlalchemy import ColumnElement, func, select
+
+from flowtap_store.flow import Flow, Source
+from flowtap_store.loading import in_batches
+from flowtap_store.parts import Side
+from flowtap_store.store import Store
+from flowtap_store.tables import BUCKET, FLOW, to_micros
+
+_ROUNDING = 0.003
+_CLOCK_SKEW = 2
+_LONGEST_HOLD = to_micros(120)
+"""How long the outer proxy may keep a request, by throttling or a breakpoint, and still have it paired."""
+_ALTERED = re.compile(r"rewrit|mapped|map remote", re.IGNORECASE)
+_ANSWERED_LOCALLY = re.compile(r"map local|local file|blocked", re.IGNORECASE)
+
+
+def was_answered_locally(flow: Flow) -> bool:
+    """Whether Charles says that it answered in place of the next hop."""
+    return any(_ANSWERED_LOCALLY.search(note) for note in flow.notes)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Sighting:
+    """What pairing compares of a flow."""
+
+    id: int
+    start: float
+    end: float
+    method: str
+    host: str
+    target: str
+    agent: str
+    headers: int
+    sent: int
+    received: int | None
+    """None while the flow is in flight."""
+    altered: bool
+    local: bool
+
+    @classmethod
+    def of(cls, flow: Flow) -> Self:
+        request, is_tunnel = flow.request, flow.method == "CONNECT"
+
+        def body(side: Side | None) -> bytes:
+            return side.content.data if side and not is_tunnel else b""
+
+        # Proxies pass these on untouched, and they tell equal requests of different users apart.
+        own = [(name.lower(), value) for name, value in request.headers if name.lower().startswith(("x-", "auth"))]
+        return cls(
+            id=flow.id,
+            start=flow.started,
+            end=math.inf if flow.pending else flow.started + (flow.duration_ms or 0) / 1000,
+            method=flow.method,
+            host=f"{request.host}:{request.port}",
+            target=request.target,
+            agent=request.headers.get("user-agent", ""),
+            headers=hash(frozenset([*own, *request.cookies])),
+            sent=hash(body(request)),
+            received=None if flow.pending else hash((flow.status, body(flow.response))),
+            altered=any(_ALTERED.search(note) for note in flow.notes),
+            local=was_answered_locally(flow),
+        )
+
+    @property
+    def call(self) -> tuple[str, str, str]:
+        return self.method, self.host, self.target
+
+    @property
+    def is_done(self) -> bool:
+        return self.received is not None
+
+
+class _Round(NamedTuple):
+    shared: Callable[[Sighting], Hashable]
+    """What both views must agree in. A view for which it is false sits the round out."""
+    slack: float = _ROUNDING
+    admits: Callable[[Sighting], bool] = lambda charles: not charles.local
+
+
+_ROUNDS = (
+    _Round(lambda view: (view.call, view.headers, view.sent, view.received), admits=lambda _: True),
+    # One view is still in flight, or Charles rewrote a header or a body.
+    _Round(lambda view: (view.call, view.headers, view.sent)),
+    _Round(lambda view: view.is_done and (view.call, view.sent, view.received)),
+    _Round(lambda view: view.is_done and (view.call, view.received)),
+    _Round(lambda view: (view.call, view.sent)),
+    _Round(lambda view: view.is_done and view.call),
+    # The two clocks disagree.
+    _Round(lambda view: view.is_done and (view.call, view.sent, view.received), _CLOCK_SKEW),
+    # Charles rewrote the URL.
+    _Round(lambda view: view.is_done and (view.method, view.host, view.agent, view.received)),
+    _Round(lambda view: view.is_done and (view.method, view.target, view.agent, view.received)),
+    _Round(lambda view: view.is_done and view.received, admits=lambda charles: charles.altered and not charles.local),
+    _Round(lambda view: view.is_done and view.method, admits=lambda charles: charles.altered and not charles.local),
+)
+
+
+def find_pairs(tap: list[Sighting], charles: list[Sighting]) -> list[tuple[int, int]]:
+    """Return a tap id and a Charles id for each exchange that both saw."""
+    pairs: list[tuple[int, int]] = []
+    sides = [sorted(side, key=lambda view: (view.start, view.id)) for side in (tap, charles)]
+    for shared, slack, admits in _ROUNDS:
+        alike: dict[Hashable, tuple[list[Sighting], list[Sighting]]] = defaultdict(lambda: ([], []))
+        for position, side in enumerate((sides[0], filter(admits, sides[1]))):
+            for view in side:
+                if key := shared(view):
+                    alike[key][position].append(view)
+        pairs += (pair for ours, theirs in alike.values() for pair in _overlapping(ours, theirs, slack))
+        taken = {flow_id for pair in pairs for flow_id in pair}
+        sides = [[view for view in side if view.id not in taken] for side in sides]
+    return pairs
+
+
+def _overlapping(tap: list[Sighting], charles: list[Sighting], slack: float) -> Iterator[tuple[int, int]]:
+    ours, theirs = iter(tap), iter(charles)
+    one, other = next(ours, None), next(theirs, None)
+    while one and other:
+        if one.end + slack < other.start:
+            one = next(ours, None)
+        elif other.end + slack < one.start:
+            other = next(theirs, None)
+        else:
+            yield one.id, other.id
+            one, other = next(ours, None), next(theirs, None)
+
+
+class Matchmaker:
+    """Pairs stored flows. It remembers the single ones, which would otherwise be loaded again and again."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._singles: dict[tuple[int, int], Sighting] = {}
+
+    def pairs(self, changed_after: int, started_before: float) -> list[tuple[int, int]]:
+        """The pairs that have become possible since a change number."""
+        in_reach = FLOW.c.started <= to_micros(started_before) + _LONGEST_HOLD
+        with self._store.database.read() as connection:
+            span = _singles(func.min(FLOW.c.started), func.max(FLOW.c.started))
+            first, last = connection.execute(span.where(FLOW.c.change > changed_after, in_reach)).one()
+            if first is None:
+                return []
+            columns = _singles(FLOW.c.id, FLOW.c.change, FLOW.c.weight, FLOW.c.started, BUCKET.c.source)
+            nearby = columns.where(FLOW.c.started.between(first - _LONGEST_HOLD, last + _LONGEST_HOLD))
+            rows = connection.execute(nearby).all()
+        charles = [row for row in rows if row.source == Source.CHARLES]
+        tap = _near([row for row in rows if row.source != Source.CHARLES], charles)
+        charles = _near(charles, tap)
+        self._singles = dict(self._sight([*tap, *charles]))
+        views = ([view for row in side if (view := self._singles.get(row[:2]))] for side in (tap, charles))
+        return find_pairs(*views)
+
+    def _sight(self, rows: list[Any]) -> Iterator[tuple[tuple[int, int], Sighting]]:
+        yield from ((row[:2], self._singles[row[:2]]) for row in rows if row[:2] in self._singles)
+        for batch in in_batches((row for row in rows if row[:2] not in self._singles), lambda row: row.weight):
+            flows = self._store.load([row.id for row in batch], max_frames=0)
+            yield from ((row[:2], Sighting.of(flows[row.id])) for row in batch if row.id in flows)
+
+
+def _singles(*columns: ColumnElement[Any]) -> Any:
+    """Flows without a twin that may have crossed a proxy. MCP calls do so over HTTP, and not over stdio."""
+    crossed = (BUCKET.c.source != Source.FILE.value) & ~BUCKET.c.replayed
+    over_http = (BUCKET.c.source != Source.MCP.value) | FLOW.c.folded_url.startswith("http")
+    joined = select(*columns).join_from(FLOW, BUCKET, BUCKET.c.id == FLOW.c.bucket_id)
+    return joined.where(FLOW.c.twin_id.is_(None), crossed, over_http)
+
+
+def _near(rows: list[Any], others: list[Any]) -> list[Any]:
+    periods = {other.started // _LONGEST_HOLD + step for other in others for step in (-1, 0, 1)}
+    return [row for row in rows if row.started // _LONGEST_HOLD in periods]

@@ -1,0 +1,178 @@
+"""Copying Charles's session into the store, one export after another.
+
+Entries have no ids, change while they are in flight, and vanish when the session is cleared. So a flow's key
+comes from what never changes in its entry, and a ledger of the last export tells which entries changed.
+"""
+
+import hashlib
+import json
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+
+from flowtap.formats.chlsj import flow_from_entry, is_control_entry
+from flowtap_store.errors import FlowtapError
+from flowtap_store.flow import Flow, Source
+from flowtap_store.loading import in_batches
+from flowtap_store.parts import Message
+from flowtap_store.saving import weight_of
+from flowtap_store.store import Store
+from flowtap_store.tables import BUCKET, FLOW
+
+VANISHED = "Interrupted: Charles's session ended while this flow was in flight"
+
+_IDENTITY = ("clientAddress", "clientPort", "method", "host", "path", "query")
+_TICKING = ("durations", "speeds")  # They move with the clock while an entry is in flight.
+_SPANS_A_CLEAR = "prior to session being cleared"
+_BATCH = 500
+
+
+class _Entry(NamedTuple):
+    key: str
+    fingerprint: str
+    spans_a_clear: bool
+    """It was in flight when the session was cleared, and has lost what had passed until then."""
+    flow: Flow | None
+    """None if the store has it as it is."""
+
+
+@dataclass
+class Tally:
+    entries: int = 0
+    added: int = 0
+    updated: int = 0
+    unreadable: int = 0
+    control_times: list[float] = field(default_factory=list)
+    """When Charles recorded each control request that no earlier export showed. One in flight counts as now."""
+
+
+class Session:
+    """Charles's current session, as the store knows it. Use it under the lock that all syncs share."""
+
+    def __init__(self, store: Store, address: str) -> None:
+        self._store = store
+        self._address = address
+        self._memo = f"charles session {address}"
+        saved = store.memos.read(self._memo)
+        self._ledger: dict[str, str] = saved.get("ledger", {})
+        self.capture: int | None = saved.get("capture")
+        self.tally = Tally()
+
+    def absorb(self, export: Iterable[dict[str, Any]]) -> None:
+        """Store what is new or changed. If the export breaks off, what came before the break is kept."""
+        seen: dict[str, str] = {}
+        capture = None
+        try:
+            for batch in in_batches(self._read(export, seen), lambda entry: weight_of(entry.flow) if entry.flow else 0):
+                capture = self._save(batch, capture)
+                seen |= {entry.key: entry.fingerprint for entry in batch}
+        except FlowtapError:
+            self._remember(capture or self.capture, self._ledger | seen)
+            raise
+        self._interrupt(self._ledger.keys() - seen.keys())
+        self._remember(capture, seen)
+
+    def end(self) -> None:
+        """Nothing more will be seen of this session: it was stopped, or Charles is gone."""
+        self._interrupt(self._ledger.keys())
+        self._remember(None, self._ledger)
+
+    def _read(self, export: Iterable[dict[str, Any]], seen: dict[str, str]) -> Iterator[_Entry]:
+        occurrences: Counter[str] = Counter()
+        for entry in export:
+            identity = _digest([_start_of(entry), *map(entry.get, _IDENTITY)])
+            occurrences[identity] += 1
+            key = f"charles-{identity}-{occurrences[identity]}"
+            if is_control_entry(entry):
+                self._note_control(entry, key)
+                seen[key] = ""
+                continue
+            self.tally.entries += 1
+            fingerprint = _digest({name: value for name, value in entry.items() if name not in _TICKING})
+            try:
+                flow = None if self._ledger.get(key) == fingerprint else flow_from_entry(entry, key, Source.CHARLES)
+            except (FlowtapError, ValueError, TypeError, LookupError, AttributeError):
+                self.tally.unreadable += 1
+            else:
+                yield _Entry(key, fingerprint, _SPANS_A_CLEAR in str(entry.get("notes")), flow)
+
+    def _note_control(self, entry: dict[str, Any], key: str) -> None:
+        if entry.get("status") not in ("COMPLETE", "EXCEPTION"):
+            self.tally.control_times.append(time.time())
+        elif key not in self._ledger:
+            try:
+                self.tally.control_times.append(datetime.fromisoformat(_start_of(entry)).timestamp())
+            except ValueError:
+                self.tally.control_times.append(time.time())
+
+    def _save(self, batch: list[_Entry], capture: int | None) -> int | None:
+        """Known flows stay in their captures. New ones join them, unless none is known: then the session is new."""
+        changed = [entry.flow for entry in batch if entry.flow]
+        if capture and not changed:
+            return capture
+        stored = self._stored([entry.key for entry in batch])
+        settled = (stored[entry.key] for entry in batch if entry.key in stored and not entry.spans_a_clear)
+        capture = capture or next((row.capture_id for row in settled), None)
+        by_capture: dict[int, list[Flow]] = {}
+        for flow in changed:
+            if row := stored.get(flow.key):
+                lost_its_start = any(_SPANS_A_CLEAR in note for note in flow.notes)
+                whole = _with_earlier_parts(flow, self._store.get(row.id)) if lost_its_start else flow
+                by_capture.setdefault(row.capture_id, []).append(whole)
+                self.tally.updated += 1
+            else:
+                capture = capture or self._store.captures.open(Source.CHARLES, f"Charles at {self._address}")
+                by_capture.setdefault(capture, []).append(flow)
+                self.tally.added += 1
+        for capture_id, flows in by_capture.items():
+            self._store.save(capture_id, flows)
+        return capture
+
+    def _stored(self, keys: list[str], *conditions: Any) -> dict[str, Any]:
+        rows = select(FLOW.c.key, FLOW.c.id, FLOW.c.capture_id).join_from(FLOW, BUCKET, BUCKET.c.id == FLOW.c.bucket_id)
+        with self._store.database.read() as connection:
+            return {row.key: row for row in connection.execute(rows.where(FLOW.c.key.in_(keys), *conditions))}
+
+    def _interrupt(self, keys: Collection[str]) -> None:
+        for batch in in_batches(keys, len, most=_BATCH):
+            for row in self._stored(batch, BUCKET.c.pending).values():
+                self._store.save(row.capture_id, [replace(self._store.get(row.id), pending=False, error=VANISHED)])
+
+    def _remember(self, capture: int | None, ledger: dict[str, str]) -> None:
+        if self.capture and capture != self.capture:
+            self._store.captures.end(self.capture)
+        if (capture, ledger) != (self.capture, self._ledger):
+            with self._store.memos.edit(self._memo) as memo:
+                memo.update(capture=capture, ledger=ledger)
+        self.capture, self._ledger = capture, ledger
+
+
+def _start_of(entry: dict[str, Any]) -> str:
+    return str(times.get("start")) if isinstance(times := entry.get("times"), dict) else ""
+
+
+def _digest(value: Any) -> str:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=10).hexdigest()
+
+
+def _with_earlier_parts(flow: Flow, stored: Flow) -> Flow:
+    """Put back what a clear took from an entry in flight: its frames, and a body that has become shorter."""
+    request = max(flow.request, stored.request, key=lambda side: len(side.body.data))
+    responses = [side for side in (flow.response, stored.response) if side]
+    response = max(responses, key=lambda side: len(side.body.data), default=None)
+    senders = ("client", "server")
+    frames = (_joined(*([f for f in one.frames if f.sender == sender] for one in (stored, flow))) for sender in senders)
+    return replace(flow, request=request, response=response, frames=tuple(f for side in frames for f in side))
+
+
+def _joined(earlier: list[Message], later: list[Message]) -> list[Message]:
+    """`earlier` ends with the start of `later`, if a sync since the clear has joined them already."""
+    for start, frame in enumerate(earlier):
+        if later and frame == later[0] and earlier[start:] == later[: len(earlier) - start]:
+            return earlier[:start] + later
+    return earlier + later

@@ -1,0 +1,46 @@
+"""How to reach Charles, and where it keeps its files."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+from pydantic_settings import SettingsConfigDict
+
+from flowtap_store.settings import LayeredSettings
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def _usual_config_path() -> Path:
+    home = Path.home()
+    if sys.platform == "darwin":
+        return home / "Library/Preferences/com.xk72.charles.config"
+    if sys.platform != "win32":
+        return home / ".charles.config"
+    installed = Path(os.environ.get("APPDATA", home)) / "Charles/charles.config"
+    from_store = Path(os.environ.get("LOCALAPPDATA", home)).glob("Packages/XK72.Charles_*/RoamingState/charles.config")
+    return installed if installed.exists() else next(from_store, installed)
+
+
+class CharlesSettings(LayeredSettings):
+    """Loaded afresh for each operation, so that a running server follows `flowtap config set`."""
+
+    model_config = SettingsConfigDict(env_prefix="CHARLES_", env_prefix_target="all", coerce_numbers_to_str=True)
+
+    user: str = "admin"
+    """Empty sends no credentials."""
+    password: str = Field(default="123456", alias="pass", repr=False)
+    proxy_host: str = Field(default="127.0.0.1", pattern=r"^([\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)$")
+    proxy_port: int = Field(default=8888, ge=1, le=65535)
+    config_path: UserPath = Field(default_factory=_usual_config_path)
+    ca_file: UserPath | None = None
+    request_timeout: float = Field(default=10, gt=0, le=3600)
+    max_stoptime: float = Field(default=3600, gt=0)
+    manage_lifecycle: bool = False
+
+    @property
+    def address(self) -> str:
+        host = f"[{self.proxy_host}]" if ":" in self.proxy_host else self.proxy_host
+        return f"{host}:{self.proxy_port}"

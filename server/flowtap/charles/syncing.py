@@ -1,0 +1,260 @@
+"""When Charles's session is synced, and what answers must say when it could not be.
+
+Syncs and changes to Charles take turns under one lock for all processes. An automatic sync never raises, writes
+nothing unless Charles is there, and pays for a Charles that stalls only once in a while.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
+from flowtap.charles.pairing import Matchmaker
+from flowtap.charles.settings import CharlesSettings
+from flowtap.charles.web import RECORDING, WebInterface
+from flowtap_store.errors import FlowtapError, RefusedError, StoreBusyError
+from flowtap_store.private_files import make_private_folder
+from flowtap_store.settings import data_folder
+from flowtap_store.store import Store
+from flowtap_store.units import counted
+
+INTERVAL = 2
+PATIENCE = 3
+"""Seconds that a query bears a silent Charles, or waits for another's sync."""
+SELF_RECORDING = (
+    "Charles records flowtap's requests, so each export would embed all earlier ones. Automatic syncing is off. "
+    "Exclude control.charles in Proxy > Recording Settings > Exclude, then sync (control_charles, "
+    "`flowtap charles sync`)."
+)
+
+_LONGEST_SYNC = 30
+_GRUDGE, _GRUDGING_PATIENCE = 60, 0.3
+"""For a minute after Charles stalled, it must answer at once."""
+_STORE_WAIT = 0.5
+_TAP_DELAY = 150
+"""Seconds after a sync in which the tap may still store its view of an exchange."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncReport:
+    capture: int | None
+    """The capture that holds Charles's current session. None while that session is empty."""
+    entries: int
+    added: int
+    updated: int
+    unreadable: int
+    suspended: bool
+    """Charles records control requests, so automatic syncing is off."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncState:
+    """What all processes know of the Charles at one address. Times are epoch seconds."""
+
+    tried: float = 0
+    synced: float = 0
+    stalled: float = 0
+    capture: int | None = None
+    unreadable: int = 0
+    problem: str | None = None
+    """Why the last attempt failed, if answers should say so."""
+    suspended: bool = False
+    sealed: bool = False
+    """flowtap stored the whole session and then stopped the recording."""
+    paired_through: int | None = None
+    """The store's change number up to which flows are paired. None when no more twins can arrive."""
+
+
+class Syncer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._matchmaker = Matchmaker(store)
+        self._turn = threading.Lock()
+        self._next_look = 0.0
+        self._address: str | None = None
+        self._is_present = False
+        self._trouble: str | None = None
+        self._paired_through = 0
+
+    def state(self, address: str) -> SyncState:
+        return SyncState(**self._store.memos.read(f"charles sync {address}"))
+
+    def note(self, address: str, **changes: Any) -> None:
+        with self._store.memos.edit(f"charles sync {address}") as memo:
+            memo.update(asdict(replace(SyncState(**memo), **changes)))
+
+    @contextmanager
+    def locked(self, wait: float = _LONGEST_SYNC) -> Iterator[None]:
+        database = self._store.database
+        path = Path(f"{database.path}.charles.lock") if database.path else data_folder() / "charles.lock"
+        lock = FileLock(path, mode=0o600)
+        try:
+            make_private_folder(path.parent)
+            lock.acquire(wait)
+        except Timeout:
+            raise CharlesError("Another call is still syncing or controlling Charles. Try again.") from None
+        except OSError as error:
+            raise StoreBusyError(f"Cannot create {path}: {error.strerror}. Choose another store with --db.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def sync(self, web: WebInterface) -> SyncReport:
+        """Sync now, even if automatic syncing is off. The caller holds the lock."""
+        asked = time.time()
+        web.is_on(RECORDING)  # If Charles still records control requests, the export will show this one.
+        report = self._sync(web, asked)
+        self._address, self._is_present, self._trouble = web.settings.address, True, None
+        return report
+
+    def safeguard(self, web: WebInterface, refusal: str) -> SyncReport | None:
+        """Sync before the session goes out of reach. There is no report if it is stopped and stored already.
+
+        Raises:
+            RefusedError: Some of the session would be lost. The message starts with `refusal`.
+        """
+        try:
+            report = self.sync(web)
+        except FlowtapError as error:
+            if isinstance(error, RecordingStoppedError) and self.state(web.settings.address).sealed:
+                return None
+            raise RefusedError(f"{refusal}, as the sync that must come first failed. {error}") from error
+        if report.unreadable:
+            lost = counted(report.unreadable, "request")
+            raise RefusedError(f"{refusal}, as {lost} in the export could not be read. Save the session in Charles.")
+        return report
+
+    def seal(self, address: str) -> None:
+        """The recording was stopped right after a sync."""
+        self.end_session(address)
+        self.note(address, sealed=True)
+
+    def end_session(self, address: str) -> None:
+        """Nothing more can be seen of Charles's session. The caller holds the lock."""
+        from flowtap.charles.session import Session
+
+        Session(self._store, address).end()
+        self.note(address, capture=None, problem=None, sealed=False)
+
+    def sync_if_due(self) -> None:
+        with self._turn:
+            if (began := time.monotonic()) >= self._next_look:
+                rest = self._look()
+                # Looking in vain is all but free, except on Windows or over a network.
+                self._next_look = (now := time.monotonic()) + max(rest, 0 if self._is_present else 20 * (now - began))
+            if self._address:
+                with suppress(FlowtapError):
+                    self._pair_latecomers(self._address)
+
+    def caveats(self) -> list[str]:
+        reasons = [self._trouble]
+        if self._address and self._is_present:
+            state = self.state(self._address)
+            unread = state.unreadable and f"{counted(state.unreadable, 'request')} in its export could not be read."
+            reasons += [SELF_RECORDING if state.suspended else None, state.problem, unread or None]
+        return [f"Charles's data may be stale. {reason}" for reason in reasons if reason]
+
+    def _look(self) -> float:
+        """Sync if that is due. Return the seconds until it is worth looking again."""
+        self._trouble = None
+        try:
+            web = WebInterface(CharlesSettings.load())
+            state = self.state(address := web.settings.address)
+            self._is_present = web.is_listening() and not self._is_a_tap(web)
+            self._address = address if self._is_present or state.paired_through is not None else None
+            if not self._is_present and (state.capture or state.sealed):
+                with suppress(FlowtapError), self._prompt_turn():
+                    self.end_session(address)
+            elif self._is_present and _is_due(state):
+                with self._prompt_turn():
+                    if _is_due(state := self.state(address)):
+                        self._attempt(web, state)
+        except FlowtapError as error:
+            self._trouble = str(error)
+            return INTERVAL
+        return 0.2
+
+    @contextmanager
+    def _prompt_turn(self) -> Iterator[None]:
+        with self.locked(PATIENCE):
+            with self._store.database.write(_STORE_WAIT):
+                pass  # Saving would wait half a minute for a store that is locked.
+            yield
+
+    def _is_a_tap(self, web: WebInterface) -> bool:
+        """A tap on Charles's port would record every control request, with its password."""
+        listening = (at for capture in self._store.captures.live() for at in capture.details.get("listening", []))
+        return web.is_local and any(at.endswith(f":{web.settings.proxy_port}") for at in listening)
+
+    def _attempt(self, web: WebInterface, state: SyncState) -> None:
+        grudging = time.time() - state.stalled < _GRUDGE
+        try:
+            self._sync(replace(web, patience=_GRUDGING_PATIENCE if grudging else PATIENCE), None)
+        except CharlesError as error:
+            # A Charles that was never set up for flowtap, or another program on its port, is no reason to nag.
+            expected = isinstance(error, RecordingStoppedError) and state.sealed
+            unused = isinstance(error, InterfaceDisabledError | AbsentError) and not state.synced
+            stalled = time.time() if isinstance(error, SilentError) and not grudging else state.stalled
+            problem = None if expected or unused else str(error)
+            self.note(web.settings.address, tried=time.time(), stalled=stalled, problem=problem)
+
+    def _sync(self, web: WebInterface, asked: float | None) -> SyncReport:
+        """`asked` is when an explicit sync began. Control requests from before then no longer count against it."""
+        from flowtap.charles.session import Session  # Only those who use Charles pay for loading its format.
+
+        address = web.settings.address
+        state, session = self.state(address), Session(self._store, address)
+        tally = session.tally
+        paired = self._store.last_change() if state.paired_through is None else state.paired_through
+        try:
+            session.absorb(web.export(within=None if asked else _LONGEST_SYNC))
+        except FlowtapError:
+            if tally.entries or tally.control_times:
+                suspended = state.suspended or bool(tally.control_times)
+                self.note(address, synced=time.time(), capture=session.capture, suspended=suspended)
+                self.note(address, paired_through=self._pair(paired, time.time()))
+            raise
+        since = asked - 0.002 if asked and state.suspended else 0  # Charles rounds to milliseconds.
+        suspended = any(recorded >= since for recorded in tally.control_times)
+        paired = self._pair(paired, now := time.time())
+        fresh = SyncState(tried=now, synced=now, capture=session.capture, suspended=suspended, paired_through=paired)
+        self.note(address, **asdict(replace(fresh, unreadable=tally.unreadable)))
+        return SyncReport(
+            capture=session.capture,
+            entries=tally.entries,
+            added=tally.added,
+            updated=tally.updated,
+            unreadable=tally.unreadable,
+            suspended=suspended,
+        )
+
+    def _pair(self, changed_after: int, synced: float) -> int:
+        through = self._store.last_change()
+        if through > changed_after and (pairs := self._matchmaker.pairs(changed_after, synced)):
+            self._store.pair(pairs)
+        self._paired_through = through
+        return through
+
+    def _pair_latecomers(self, address: str) -> None:
+        """The tap may store its view after the sync that brought Charles's, and both must not be counted."""
+        state, through = self.state(address), self._store.last_change()
+        if state.paired_through is None or through <= (after := max(state.paired_through, self._paired_through)):
+            return
+        pairs, is_over = self._matchmaker.pairs(after, state.synced), time.time() > state.synced + _TAP_DELAY
+        if pairs or is_over:
+            with self._prompt_turn():
+                self._store.pair(pairs)
+                if is_over and self.state(address).synced == state.synced:
+                    self.note(address, paired_through=None)
+        self._paired_through = through
+
+
+def _is_due(state: SyncState) -> bool:
+    return not state.suspended and not 0 <= time.time() - state.tried < INTERVAL  # The clock may have been set back.

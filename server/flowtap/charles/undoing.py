@@ -1,0 +1,116 @@
+"""Undoing the journal's changes, and nothing else. The caller holds the lock."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from urllib.parse import urlsplit
+
+from flowtap.charles import lifecycle
+from flowtap.charles.errors import CharlesError
+from flowtap.charles.journal import SESSION, Change, Journal, without_owner
+from flowtap.charles.settings import CharlesSettings
+from flowtap.charles.syncing import Syncer
+from flowtap.charles.web import RECORDING, THROTTLING, WebInterface
+from flowtap_store.errors import FlowtapError
+
+
+class Undoer:
+    def __init__(self, syncer: Syncer, journal: Journal) -> None:
+        self._syncer = syncer
+        self._journal = journal
+
+    def undo_all(self, settings: CharlesSettings) -> list[str]:
+        """
+        Raises:
+            CharlesError: A step failed. The others were still taken, and the message lists both kinds.
+        """
+        changes = [reduce(Change.then, history) for history in self._journal.histories().values()]
+        steps: dict[str, Callable[[], list[str]]] = {
+            f"{change.switch} at {change.address}": partial(self._undo, change, settings) for change in changes
+        }
+        if settings.manage_lifecycle:
+            steps["its config"] = partial(self._quit_and_restore, WebInterface(settings))
+        done: list[str] = []
+        failed: dict[str, list[str]] = {}
+        for name, step in steps.items():
+            try:
+                done += step()
+            except FlowtapError as error:
+                failed.setdefault(str(error), []).append(name)
+        if failed:
+            reasons = [f"Not undone in Charles: {', '.join(names)}. {reason}" for reason, names in failed.items()]
+            raise CharlesError(" ".join([*reasons, "Then reset again.", *done]))
+        return done
+
+    def undo_throttling_of(self, owner: str, settings: CharlesSettings) -> None:
+        """Go back to what others had set before. If they have set something since, that stays."""
+        for subject, history in self._journal.histories().items():
+            if subject[1] != THROTTLING:
+                continue
+            kept, own = without_owner(history, owner)
+            web = _interface_at(subject[0], settings)
+            if own and web.is_on(THROTTLING) == own.is_on:
+                earlier = reduce(Change.then, kept).preset if kept and own.was_on else None
+                web.turn(THROTTLING, on=own.was_on, preset=earlier)
+            with self._journal.editing(subject) as saved:
+                saved[:] = kept
+
+    def _undo(self, change: Change, settings: CharlesSettings) -> list[str]:
+        if change.switch == SESSION:
+            lines = ["Charles's session was cleared, which cannot be undone. Its flows are still in the store."]
+        elif change.was_on == change.is_on and not change.preset:
+            lines = []
+        elif change.switch == RECORDING:
+            lines = [self._undo_recording(change, _interface_at(change.address, settings))]
+        else:
+            lines = [_undo_switch(change, _interface_at(change.address, settings))]
+        self._journal.forget(change.subject)
+        return lines
+
+    def _undo_recording(self, change: Change, web: WebInterface) -> str:
+        if web.is_on(RECORDING) == change.was_on:
+            return f"Charles's recording was {'on' if change.was_on else 'stopped'} again already."
+        if not change.was_on:
+            self._syncer.safeguard(web, "The recording was not stopped")
+            web.turn(RECORDING, on=False)
+            self._syncer.seal(change.address)
+            return "Charles's recording is stopped again, and its session is stored."
+        if not self._syncer.state(change.address).sealed:
+            return "Charles's recording stays stopped: the user has resumed and stopped it since flowtap did."
+        web.turn(RECORDING, on=True)
+        self._syncer.note(change.address, sealed=False)
+        return "Charles is recording again, in a new session. The earlier one is in the store."
+
+    def _quit_and_restore(self, web: WebInterface) -> list[str]:
+        config, lines, is_gone = web.settings.config_path, [], True
+        if web.is_listening():
+            self._syncer.safeguard(web, "Charles was not quit")
+            if is_gone := lifecycle.quit_and_wait(web):
+                self._syncer.end_session(web.settings.address)
+                lines.append("Synced Charles's session and quit Charles.")
+        if lifecycle.restore(config, keep_backup=not is_gone):
+            lines.append(f"Restored Charles's config at {config}.")
+        elif lines:
+            lines.append(f"There was no backup of {config} to restore. Check CHARLES_CONFIG_PATH.")
+        if not is_gone:
+            raise CharlesError("Charles was told to quit but still runs, and will overwrite its config. Quit it.")
+        return lines
+
+
+def _undo_switch(change: Change, web: WebInterface) -> str:
+    name, state = change.switch.removeprefix("tools/"), "on" if change.was_on else "off"
+    if web.is_on(change.switch) != change.was_on:
+        web.turn(change.switch, on=change.was_on)
+    elif not (change.was_on and change.preset):
+        return f"Charles's {name} was {state} again already."
+    if change.was_on and change.preset:
+        return (
+            "Charles's throttling is on, as it was, but the user's own preset cannot be restored: Charles never "
+            f"shows it. {change.preset} still applies; choose the old one in Proxy > Throttle Settings."
+        )
+    return f"Charles's {name} is {state} again."
+
+
+def _interface_at(address: str, settings: CharlesSettings) -> WebInterface:
+    """The settings may name another Charles by now than the one that was changed."""
+    parts = urlsplit(f"//{address}")
+    return WebInterface(settings.model_copy(update={"proxy_host": parts.hostname, "proxy_port": parts.port}))

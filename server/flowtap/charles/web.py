@@ -1,0 +1,167 @@
+"""Charles's Web Interface: plain GETs for http://control.charles/, sent to its proxy port.
+
+Charles answers 200 to nearly everything, so only a page's content tells success from failure.
+"""
+
+import html
+import re
+import socket
+import time
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import Any
+from urllib.parse import quote
+
+import ijson
+
+from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
+from flowtap.charles.settings import CharlesSettings
+from flowtap_store.units import MB
+
+RECORDING, THROTTLING = "recording", "throttling"
+
+_VERBS = {RECORDING: ("stop", "start"), THROTTLING: ("deactivate", "activate")}
+_TOOL_VERBS = ("disable", "enable")
+_IS_ON = {"recording": True, "throttling": True, "enabled": True}
+_IS_ON |= {"recording stopped": False, "throttling stopped": False, "disabled": False}
+_LOOPBACK_SECONDS = 0.1  # Windows takes two seconds to refuse a connection.
+_NETWORK_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class WebInterface:
+    """A switch is `recording`, `throttling` or `tools/NAME`: a page with a status, and a link for on and off."""
+
+    settings: CharlesSettings
+    patience: float | None = None
+    """Seconds of silence to bear, if fewer than the request timeout."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.settings.proxy_host in ("localhost", "::1") or self.settings.proxy_host.startswith("127.")
+
+    def is_listening(self) -> bool:
+        timeout = _LOOPBACK_SECONDS if self.is_local else _NETWORK_SECONDS
+        try:
+            socket.create_connection((self.settings.proxy_host, self.settings.proxy_port), timeout).close()
+        except (OSError, UnicodeError):
+            return False
+        return True
+
+    def is_on(self, switch: str) -> bool:
+        status = re.search(r"Status:\s*([^<\r\n]*)", self._page(f"/{switch}/"))
+        if not status or (is_on := _IS_ON.get(status[1].strip().lower())) is None:
+            raise self._stranger(f"shows no status at /{switch}/")
+        return is_on
+
+    def turn(self, switch: str, *, on: bool, preset: str | None = None) -> None:
+        """Set a switch, and read it back."""
+        verb = _VERBS.get(switch, _TOOL_VERBS)[on]
+        self._page(f"/{switch}/{verb}" + (f"?preset={quote(preset, safe='')}" if preset else ""))
+        if self.is_on(switch) != on:
+            raise CharlesError(f"Charles was told to {verb} {switch}, but did not. Use Charles's own menus.")
+
+    def presets(self) -> list[str]:
+        return [html.unescape(name) for name in re.findall(r'<option[^>]*value="([^"]+)"', self._page("/throttling/"))]
+
+    def tools(self) -> list[str]:
+        return re.findall(r'href="(?:/tools/)?([\w-]+)/?"', self._page("/tools/"))
+
+    def clear(self) -> None:
+        self._page("/session/clear")
+
+    def quit(self) -> None:
+        self._page("/quit")
+
+    def export(self, within: float | None = None) -> Iterator[dict[str, Any]]:
+        """Yield the session's entries as they arrive, for at most `within` seconds."""
+        with self._get("/session/export-json") as response:
+            if "html" in response.getheader("content-type", "") or response.peek(1).startswith(b"<"):
+                self._read_page(response)
+                self.is_on(RECORDING)  # Only Charles has this page.
+                raise RecordingStoppedError(
+                    "Charles's recording is stopped, so its session cannot be exported. "
+                    "Resume it in Charles (Proxy > Start Recording), which keeps the session."
+                )
+            try:
+                # The parser rescans a long string for each piece of it, so the pieces are large.
+                entries = ijson.items(_Hurried(response, within), "item", use_float=True, buf_size=4 * MB)
+                yield from (entry for entry in entries if isinstance(entry, dict))
+            except (ijson.JSONError, UnicodeError):  # The parser's message would quote traffic.
+                raise CharlesError("Charles's export broke off or is not valid JSON. Sync again.") from None
+
+    def _page(self, path: str) -> str:
+        with self._get(path) as response:
+            return self._read_page(response)
+
+    def _read_page(self, response: HTTPResponse) -> str:
+        page = response.read(MB).decode("utf-8", "replace")
+        if "Web Interface is disabled" in page:
+            raise InterfaceDisabledError(
+                "Charles's Web Interface is disabled. Enable it in Proxy > Web Interface Settings."
+            )
+        return page
+
+    @contextmanager
+    def _get(self, path: str) -> Iterator[HTTPResponse]:
+        settings = self.settings
+        timeout = min(settings.request_timeout, self.patience or settings.request_timeout)
+        login = b64encode(f"{settings.user}:{settings.password}".encode()).decode()
+        headers = {"User-Agent": "flowtap"} | ({"Authorization": f"Basic {login}"} if settings.user else {})
+        with closing(HTTPConnection(settings.proxy_host, settings.proxy_port, timeout=timeout)) as connection:
+            try:
+                connection.connect()
+            except (OSError, UnicodeError):
+                raise not_running(settings) from None
+            try:
+                connection.request("GET", f"http://control.charles{path}", headers=headers)
+                with connection.getresponse() as response:
+                    self._check_status(response.status, path)
+                    yield response
+            except TimeoutError:
+                raise SilentError(
+                    f"Charles at {settings.address} did not answer in time. Look for an open dialog or a breakpoint "
+                    "in it; for a large session, raise CHARLES_REQUEST_TIMEOUT and sync explicitly."
+                ) from None
+            except (OSError, HTTPException):
+                raise CharlesError(f"Charles at {settings.address} dropped the connection. Try again.") from None
+
+    def _check_status(self, status: int, path: str) -> None:
+        if status == 401:
+            raise CharlesError(
+                "Charles's Web Interface rejected the user or password (401). Set CHARLES_USER and CHARLES_PASS "
+                "(`flowtap config set`) to a login from Proxy > Web Interface Settings."
+            )
+        if status >= 400:
+            raise self._stranger(f"answered {status} for {path.partition('?')[0]}")
+
+    def _stranger(self, deed: str) -> AbsentError:
+        return AbsentError(
+            f"The server at {self.settings.address} {deed}. "
+            "If it is not Charles, set CHARLES_PROXY_HOST and CHARLES_PROXY_PORT."
+        )
+
+
+def not_running(settings: CharlesSettings) -> AbsentError:
+    return AbsentError(
+        f"Charles is not running at {settings.address}. Start it, or set CHARLES_PROXY_HOST and CHARLES_PROXY_PORT."
+    )
+
+
+class _Hurried:
+    """A response that times out as a whole. A socket's own timeout starts anew with every byte."""
+
+    def __init__(self, response: HTTPResponse, seconds: float | None) -> None:
+        self._response = response
+        self._deadline = seconds and time.monotonic() + seconds
+
+    def read(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size and (piece := self._response.read1(size - len(data))):
+            if self._deadline and time.monotonic() > self._deadline:
+                raise TimeoutError
+            data += piece
+        return bytes(data)

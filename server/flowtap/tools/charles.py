@@ -1,0 +1,53 @@
+"""The tools that control Charles, and the one that undoes what flowtap changed."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from flowtap.answers import charles as answers
+from flowtap.api import Traffic
+from flowtap.tools.toolset import ADDS, DESTROYS, tool
+from flowtap_store.errors import UsageError
+
+
+@tool(ADDS)
+def set_throttling(
+    traffic: Traffic,
+    preset: Annotated[str, Field(description="3G 4G 56k 256k fibre on off, or any of Charles's presets")],
+) -> str:
+    """Use to test a slow network: throttles Charles until off, a reset or this server's exit."""
+    return answers.render_throttling(traffic.charles.set_throttling(preset))
+
+
+@tool(DESTROYS)
+def control_charles(
+    traffic: Traffic,
+    action: Literal["sync", "start_recording", "stop_recording", "clear_session", "enable_tool", "disable_tool"],
+    tool: Annotated[str, Field(description="map-local, rewrite, no-caching…")] = "",
+    confirm: Annotated[bool, Field(description="The user agrees to empty Charles's session")] = False,
+) -> str:
+    """Use to operate Charles. Queries sync by themselves; stopping and clearing sync first."""
+    charles = traffic.charles
+    if tool and not action.endswith("_tool"):
+        raise UsageError(f"{action} takes no tool. Leave it out, or use enable_tool or disable_tool.")
+    match action:
+        case "sync":
+            return answers.render_sync(charles.sync())
+        case "start_recording":
+            return answers.render_started(charles.start_recording(confirm=confirm))
+        case "stop_recording":
+            return answers.render_stopped(charles.stop_recording())
+        case "clear_session":
+            return answers.render_cleared(charles.clear_session(confirm=confirm))
+        case _:
+            enabled = action == "enable_tool"
+            return answers.render_tool(tool, charles.set_tool(tool, enabled=enabled), enabled=enabled)
+
+
+@tool(DESTROYS)
+def reset_environment(traffic: Traffic) -> str:
+    """Use when done: undoes flowtap's own changes (mocks; Charles's throttling, tools, recording). Deletes no flow."""
+    return answers.render_reset(traffic.reset())
+
+
+TOOLS = [set_throttling, control_charles, reset_environment]
