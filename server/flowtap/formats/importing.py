@@ -1,0 +1,113 @@
+"""Importing a recording as a capture. A file is known by its content, so importing it again adds nothing."""
+
+import hashlib
+import io
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+from flowtap.formats.entries import Ignored, RecordingError, Skipped
+from flowtap.formats.reading import Recording, open_file, read_recording
+from flowtap_store.flow import Flow, Source
+from flowtap_store.store import Store
+
+type Progress = Callable[[int, int], None]
+
+_MOST_LISTED = 100
+_PROGRESS_STEPS = 100
+
+
+@dataclass(kw_only=True)
+class ImportReport:
+    path: Path
+    format: str
+    capture: int | None = None
+    """None if the recording holds no flows."""
+    flows: int = 0
+    added: int = 0
+    """Fewer than `flows` if the file was imported before."""
+    skipped: int = 0
+    problems: list[Skipped] = field(default_factory=list)
+    """The first of the entries that were skipped."""
+    ignored: dict[str, int] = field(default_factory=dict)
+    """How many entries of which kind were not the app's HTTP traffic."""
+    broke: str | None = None
+    """Why the file could not be read to its end."""
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.skipped and self.broke is None
+
+
+def import_file(store: Store, path: Path, progress: Progress | None = None) -> ImportReport:
+    """Import what can be read, and report the rest. `progress` is told the bytes read, and the bytes in all.
+
+    Raises:
+        NotFoundError: There is no such file.
+        RecordingError: Not one entry of it can be read. The store is unchanged.
+    """
+    path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (pathlib's raise on odd input)
+    progress = progress or (lambda done, total: None)
+    with open_file(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        recording = read_recording(file)
+        report = ImportReport(path=path, format=recording.format)
+        flows = _tallied(recording, report, _progress_of(file, size, progress))
+        if first := next(flows, None):
+            _save(store, chain([first], flows), report)
+        elif report.problems:
+            raise RecordingError(f"it is no recording, or none of its entries is readable ({report.problems[0]})")
+        elif report.broke:
+            raise RecordingError(report.broke)
+    progress(size, size)
+    return report
+
+
+def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> None:
+    with report.path.open("rb") as file:
+        key = f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+    details = {"path": str(report.path), "format": report.format, "incomplete": True}
+    report.capture = store.captures.open(Source.FILE, report.path.name, key=key, details=details)
+    before = store.captures.get(report.capture)
+    if before.details.get("flows") == before.flows:
+        for _ in flows:  # Nothing is missing, but the report is to name the file's faults again.
+            pass
+        return
+    store.save(report.capture, flows)
+    store.captures.describe(report.capture, incomplete=not report.is_whole, flows=report.flows)
+    report.added = store.captures.get(report.capture).flows - before.flows
+
+
+def _tallied(recording: Recording, report: ImportReport, advance: Callable[[], None]) -> Iterator[Flow]:
+    ignored: Counter[str] = Counter()
+    try:
+        for outcome in recording.outcomes:
+            advance()
+            match outcome:
+                case Flow():
+                    report.flows += 1
+                    yield outcome
+                case Ignored():
+                    ignored[outcome.kind] += 1
+                case Skipped():
+                    report.skipped += 1
+                    report.problems += [outcome] * (report.skipped <= _MOST_LISTED)
+    except RecordingError as error:
+        report.broke = str(error)
+    report.ignored = dict(ignored)
+
+
+def _progress_of(file: io.BufferedReader, size: int, progress: Progress) -> Callable[[], None]:
+    """Reports only ever rise, as MCP requires, and the last one is left to the caller."""
+    due = 0
+
+    def advance() -> None:
+        nonlocal due
+        if due <= (done := file.tell()) < size:
+            progress(done, size)
+            due = done + 1 + size // _PROGRESS_STEPS
+
+    return advance

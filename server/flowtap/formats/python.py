@@ -1,0 +1,58 @@
+"""A Python script that repeats requests. It needs only the standard library, and captured text is only in literals."""
+
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from flowtap.formats.outgoing import outgoing
+from flowtap_store.errors import RefusedError
+from flowtap_store.flow import Flow
+
+_PREAMBLE = '''\
+"""Repeats recorded requests, in order, and prints each status and the start of each body."""
+
+import http.client
+from urllib.parse import urlsplit
+
+
+def send(method, url, headers, body=None):
+    parts = urlsplit(url)
+    connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+    connection = connect(parts.netloc, timeout=60)
+    target = url.removeprefix(f"{parts.scheme}://{parts.netloc}")
+    has_host = any(name.lower() == "host" for name, _ in headers)
+    connection.putrequest(method, target, skip_host=has_host, skip_accept_encoding=True)
+    for name, value in headers:
+        connection.putheader(name, value.encode("utf-8", "surrogateescape"))
+    if body is not None:
+        connection.putheader("Content-Length", len(body))
+    connection.endheaders(body)
+    response = connection.getresponse()
+    content = response.read()
+    connection.close()
+    print(response.status, method, url, content[:200])
+    return response, content
+'''
+
+
+def write_python(flows: Iterable[Flow], out: BinaryIO) -> None:
+    out.write(f"{_PREAMBLE}\n".encode("ascii"))
+    for flow in flows:
+        out.write("".join(f"\n{line}" for line in _call(flow)).encode("ascii") + b"\n")
+
+
+def _call(flow: Flow) -> list[str]:
+    try:
+        request = outgoing(flow)
+    except RefusedError as refusal:
+        return [f"# {refusal}"]
+    return [
+        *(f"# {warning}" for warning in request.warnings),
+        "send(",
+        f"    {request.method!a},",
+        f"    {request.url!a},",
+        "    [",
+        *(f"        {header!a}," for header in request.headers),
+        "    ],",
+        *([] if request.body is None else [f"    {request.body!a},"]),
+        ")",
+    ]
