@@ -25,6 +25,7 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
+OUTSIDE_SETTINGS = ("FLOWTAP_", "CHARLES_", "XDG_", "CLAUDE_CONFIG_", "CODEX_HOME", "COPILOT_HOME", "GEMINI_CLI_HOME")
 POSTGRES = os.environ.get("TEST_POSTGRES_URL")
 """A server on which the tests may create databases. With it set, they use those instead of SQLite."""
 
@@ -40,7 +41,7 @@ def closed_port():
 def home(tmp_path_factory, monkeypatch, closed_port):
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.upper().startswith(("FLOWTAP_", "CHARLES_", "XDG_")) or name.upper().endswith("_PROXY"):
+        if name.upper().startswith(OUTSIDE_SETTINGS) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
     for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(name, str(home))

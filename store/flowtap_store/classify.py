@@ -110,6 +110,8 @@ def _is_random(text: str) -> bool:
 
 def endpoint_path(flow: Flow) -> str:
     """The path template, and the operation where one path serves many: `/graphql (GetCart)`."""
+    if flow.request.scheme == "mcp":  # Over stdio, the path is made of the method and the tool.
+        return flow.request.path[:300]
     path = path_template(flow.request.path)[:300]
     operation = " ".join(filter(None, (flow.rpc, flow.tool))) or _graphql_operation(flow.request)
     return f"{path} ({operation})" if operation else path
