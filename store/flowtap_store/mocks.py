@@ -126,4 +126,4 @@ def _unpacked(packed: dict[str, Any]) -> Rule:
         trailers=Headers(map(tuple, packed["response"]["trailers"])),
         body=Body(base64.b64decode(packed["response"]["body"])),
     )
-    return Rule(**packed | {"response": response, "taps": tuple(packed["taps"])})
+    return replace(Rule(**packed), response=response, taps=tuple(packed["taps"]))

@@ -38,6 +38,8 @@ class UrlGlob:
             hosts = _source(before_star + star)
             urls = _source(rest) + ("" if slash else "(?:/.*)?")
         self._hosts, self._urls = _compile(hosts), _compile(urls)
+        self.names_hosts = not self._hosts.fullmatch(b"")
+        """False where it may match any host at all."""
 
     def matches(self, scheme: str, host: str, port: int, target: str) -> bool:
         path = target.partition("?")[0]

@@ -113,10 +113,14 @@ class Mocks:
             raise NotFoundError("No mock has that url. List the mocks to see their ids.")
         return self._remove(mocks)
 
-    def reset(self) -> list[str]:
-        """Remove every rule. One line for each thing done."""
+    def clear(self) -> list[Mock]:
+        """Remove every rule."""
         mocks = self.all()
-        return [f"Removed {mock}" for mock in mocks and self._remove(mocks)]
+        return mocks and self._remove(mocks)
+
+    def reset(self) -> list[str]:
+        """Like `clear`, with one line for each thing done."""
+        return [f"Removed {mock}" for mock in self.clear()]
 
     def _one(self, id: int) -> Mock:
         if found := [mock for mock in self.all() if mock.id == id]:

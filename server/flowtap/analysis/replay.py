@@ -1,0 +1,165 @@
+"""Sending a recorded request again, with fields changed, and saying how the answer differs."""
+
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, Literal
+
+from flowtap.analysis.editing.edits import Edit, read_edits
+from flowtap.analysis.editing.sides import edit_request
+from flowtap.analysis.lending import check_still_masked, lend_secrets, with_secrets
+from flowtap.analysis.lens import Lens
+from flowtap.analysis.outgoing import check_replayable, check_whole, outgoing
+from flowtap_store.errors import FlowtapError, NotFoundError
+from flowtap_store.flow import Flow, Source
+from flowtap_store.parts import Request, to_text
+from flowtap_store.paths import Path, format_path, value_at
+from flowtap_store.secrets.spans import LABEL
+
+TIMEOUT_SECONDS = 30.0
+STREAM_SECONDS = 2.0
+"""An event stream is followed for this much longer than the recorded one lasted."""
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+_MOST_DIFFERENCES = 200
+# These differ between any two responses, or merely follow from the body and the connection.
+_INCIDENTAL_HEADERS = ("date", "age", "expires", "content-length", "transfer-encoding", "connection", "keep-alive")
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    kind: Literal["changed", "added", "removed"]
+    before: Any
+    after: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    original: Flow
+    request: Request
+    """What was sent or, in a preview, would be."""
+    flow: Flow | None
+    """The stored replay. None in a preview."""
+    edits: list[Change]
+    differences: list[Change]
+    """The first of those between the two responses: status, then body, then headers."""
+    difference_count: int
+    notes: list[str]
+
+    @property
+    def sent(self) -> bool:
+        return self.flow is not None
+
+
+def replay(lens: Lens, id: int, set: Mapping[str, Any], remove: Collection[str], *, confirm: bool = False) -> Replay:
+    recorded = lens.store.get(id)
+    lens.catch_up()
+    mask = lens.mask(recorded)
+    original = mask.flow()
+    try:
+        check_replayable(recorded)
+        edits = read_edits("request", original.view, set, remove)
+        if not any(edit.path == ("request", "body") for edit in edits):
+            check_whole(recorded)
+        secrets = lend_secrets(lens, recorded, edits)
+        request, notes = outgoing(edit_request(recorded.request, [with_secrets(edit, secrets) for edit in edits]))
+    except FlowtapError as error:
+        raise type(error)(mask.text(str(error))) from None
+    # With the old response, whose secrets the request may repeat.
+    draft = lens.mask(replace(recorded, request=request)).flow()
+    if lens.masked:
+        check_still_masked(lens.mask(replace(recorded, request=request, response=None)).flow(), edits, secrets)
+    notes += [mask.text(note) for note in _cautions(original, request, edits)]
+    flow = _send(lens, recorded, request, notes) if confirm or _is_safe(request) else None
+    differences: Iterator[Change] = iter(())
+    if flow and flow.response and original.response:
+        differences = _differences(("response",), _compared(original), _compared(flow))
+    first = list(islice(differences, _MOST_DIFFERENCES))
+    return Replay(
+        original=original,
+        request=(flow or draft).request,
+        flow=flow,
+        edits=[_applied(edit, original, draft) for edit in edits],
+        differences=first,
+        difference_count=len(first) + sum(1 for _ in differences),
+        notes=list(flow.notes[1:]) if flow else notes,
+    )
+
+
+def _is_safe(request: Request) -> bool:
+    overrides = [value for name in _METHOD_OVERRIDES for value in request.headers.get_all(name)]
+    overrides += [value for name, value in request.query if name == "_method"]
+    return all(method.upper() in _SAFE_METHODS for method in (request.method, *overrides))
+
+
+def _cautions(original: Flow, request: Request, edits: list[Edit]) -> Iterator[str]:
+    if original.mocked:
+        yield f"#{original.id} was mocked. A replay goes to the real origin."
+    if any(LABEL.search(text) for text in (request.url, to_text(request.body.data), *map("".join, request.headers))):
+        yield "The recording was masked, so labels stand where its secrets were. Set those fields to real values."
+    for edit in edits:
+        try:
+            value_at(original.view, edit.path)
+        except NotFoundError as error:
+            if edit.part == "body" or error.args[0].endswith("?"):  # It may be a typo, which must not pass unseen.
+                yield f"A field was added. {error}"
+
+
+def _send(lens: Lens, recorded: Flow, request: Request, notes: list[str]) -> Flow:
+    from flowtap.analysis.sending import send
+
+    store, day = lens.store, datetime.now(UTC).date()
+    # Opened first, so that nothing is sent if it could not be stored.
+    capture = store.captures.open(Source.TAP, f"replays of {day}", key=f"replays {store.machine} {day}")
+    stream_seconds = (recorded.duration_ms or 0) / 1000 + STREAM_SECONDS
+    flow = send(request, seconds=TIMEOUT_SECONDS, stream_seconds=stream_seconds)
+    if flow.response and request.version == "HTTP/2" != flow.request.version:
+        notes = [*notes, "Sent over HTTP/1.1, since the origin did not agree to HTTP/2."]
+    [flow_id] = store.save(capture, [replace(flow, notes=(f"Replay of #{recorded.id}.", *notes, *flow.notes))])
+    return lens.flow(flow_id)
+
+
+def _applied(edit: Edit, before: Flow, after: Flow) -> Change:
+    def at(flow: Flow) -> Any:
+        try:
+            return value_at(flow.view, edit.path)
+        except NotFoundError:
+            return _ABSENT
+
+    return _change(edit.path, at(before), _ABSENT if edit.removes else at(after))
+
+
+def _change(path: Path, before: Any, after: Any) -> Change:
+    if after is _ABSENT:
+        return Change(format_path(path), "removed", None if before is _ABSENT else before, None)
+    if before is _ABSENT:
+        return Change(format_path(path), "added", None, after)
+    return Change(format_path(path), "changed", before, after)
+
+
+def _compared(flow: Flow) -> dict[str, Any]:
+    view, content = flow.view["response"], flow.sides["response"].content
+    body = view["body"]
+    if body == content.placeholder and content.data:  # Two binary bodies of one size may still differ.
+        body = f"{body} with CRC {zlib.crc32(content.data):08x}"
+    headers = {
+        name: value for name, value in view["headers"].items() if name not in _INCIDENTAL_HEADERS and name[:1] != ":"
+    }
+    return {"status": view["status"], "body": body, "trailers": view["trailers"], "headers": headers}
+
+
+def _differences(path: Path, before: Any, after: Any) -> Iterator[Change]:
+    """A part that only one side has is one difference, however big."""
+    if isinstance(before, list) and isinstance(after, list):
+        before, after = dict(enumerate(before)), dict(enumerate(after))
+    elif not (isinstance(before, dict) and isinstance(after, dict)):
+        if before != after or isinstance(before, bool) != isinstance(after, bool):
+            yield _change(path, before, after)
+        return
+    for step in before | after:
+        yield from _differences((*path, step), before.get(step, _ABSENT), after.get(step, _ABSENT))
