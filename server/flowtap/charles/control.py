@@ -63,7 +63,7 @@ class Charles:
         return CharlesSettings.load()
 
     def state(self) -> State:
-        web = WebInterface(self.settings)
+        web = self._interface()
         address = web.settings.address
         recording, throttling = web.is_on(RECORDING), web.is_on(THROTTLING)
         capture = self._syncer.state(address).capture
@@ -72,7 +72,7 @@ class Charles:
     def diagnose(self) -> list[str]:
         """Charles's state, then each broken hop with its fix. Never raises."""
         try:
-            web = WebInterface(self.settings, PATIENCE)
+            web = WebInterface.configured(self._store, PATIENCE)
         except FlowtapError as error:
             return [f"Charles: {error}"]
         return diagnose(self._store, web, self._syncer.state(web.settings.address), self._journal.histories())
@@ -80,7 +80,7 @@ class Charles:
     def sync(self) -> SyncReport:
         """Store Charles's session now, even while automatic syncing is off. It never clears Charles."""
         with self._syncer.locked():
-            return self._syncer.sync(WebInterface(self.settings))
+            return self._syncer.sync(self._interface())
 
     def sync_if_due(self) -> None:
         """Cheap enough to call before every query. Never raises: see `caveats`."""
@@ -91,7 +91,7 @@ class Charles:
         return self._syncer.caveats()
 
     def presets(self) -> list[str]:
-        return WebInterface(self.settings).presets()
+        return self._interface().presets()
 
     def set_throttling(self, preset: str) -> Throttling:
         """`preset` is one of Charles's or a short name for it, `on` for the current settings, or `off`."""
@@ -103,7 +103,7 @@ class Charles:
 
     def tools(self) -> dict[str, bool]:
         """Charles's tools, and whether each is enabled."""
-        web = WebInterface(self.settings)
+        web = self._interface()
         return {name: web.is_on(f"tools/{name}") for name in web.tools()}
 
     def set_tool(self, name: str, *, enabled: bool) -> Outcome:
@@ -181,11 +181,14 @@ class Charles:
 
     @contextmanager
     def _turn(self) -> Iterator[WebInterface]:
-        settings = self.settings
+        web = self._interface()
         with self._syncer.locked():
-            if settings.manage_lifecycle:
-                lifecycle.back_up(settings.config_path)
-            yield WebInterface(settings)
+            if web.settings.manage_lifecycle:
+                lifecycle.back_up(web.settings.config_path)
+            yield web
+
+    def _interface(self) -> WebInterface:
+        return WebInterface.configured(self._store)
 
     def _switch(self, web: WebInterface, switch: str, *, on: bool, preset: str | None = None) -> bool:
         if (was_on := web.is_on(switch)) == on and not preset:

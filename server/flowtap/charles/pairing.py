@@ -7,7 +7,7 @@ views that overlap, those that agree in the most are paired first, each at most 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -142,29 +142,34 @@ class Matchmaker:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._singles: dict[tuple[int, int], Sighting] = {}
+        self._known: dict[tuple[int, int], Sighting] = {}
+        """By id and change number."""
 
     def pairs(self, changed_after: int, started_before: float) -> list[tuple[int, int]]:
         """The pairs that have become possible since a change number."""
-        in_reach = FLOW.c.started <= to_micros(started_before) + _LONGEST_HOLD
+        # Adding 0 keeps the planner on the few flows that changed, and off all those that started earlier.
+        changed = (FLOW.c.change > changed_after, FLOW.c.started + 0 <= to_micros(started_before) + _LONGEST_HOLD)
         with self._store.database.read() as connection:
-            span = _singles(func.min(FLOW.c.started), func.max(FLOW.c.started))
-            first, last = connection.execute(span.where(FLOW.c.change > changed_after, in_reach)).one()
+            span = _singles(func.min(FLOW.c.started + 0), func.max(FLOW.c.started + 0)).where(*changed)
+            first, last = connection.execute(span).one()
             if first is None:
                 return []
-            columns = _singles(FLOW.c.id, FLOW.c.change, FLOW.c.weight, FLOW.c.started, BUCKET.c.source)
+            columns = _singles(*FLOW.c["id", "change", "weight", "started", "path"], BUCKET.c.host)
             nearby = columns.where(FLOW.c.started.between(first - _LONGEST_HOLD, last + _LONGEST_HOLD))
-            rows = connection.execute(nearby).all()
-        charles = [row for row in rows if row.source == Source.CHARLES]
-        tap = _near([row for row in rows if row.source != Source.CHARLES], charles)
-        charles = _near(charles, tap)
-        self._singles = dict(self._sight([*tap, *charles]))
-        views = ([view for row in side if (view := self._singles.get(row[:2]))] for side in (tap, charles))
-        return find_pairs(*views)
+            at_charles = BUCKET.c.source == Source.CHARLES.value
+            charles = connection.execute(nearby.where(at_charles)).all()
+            tap = _near(connection.execute(nearby.where(~at_charles)).all(), charles) if charles else []
+        theirs = dict(self._sight(_near(charles, tap)))
+        if not any(view.altered for view in theirs.values()):
+            hosts, paths = {row.host for row in charles}, {row.path for row in charles}
+            tap = [row for row in tap if row.host in hosts or row.path in paths]
+        ours = dict(self._sight(tap))
+        self._known = ours | theirs
+        return find_pairs(list(ours.values()), list(theirs.values()))
 
     def _sight(self, rows: list[Any]) -> Iterator[tuple[tuple[int, int], Sighting]]:
-        yield from ((row[:2], self._singles[row[:2]]) for row in rows if row[:2] in self._singles)
-        for batch in in_batches((row for row in rows if row[:2] not in self._singles), lambda row: row.weight):
+        yield from ((row[:2], self._known[row[:2]]) for row in rows if row[:2] in self._known)
+        for batch in in_batches((row for row in rows if row[:2] not in self._known), lambda row: row.weight):
             flows = self._store.load([row.id for row in batch], max_frames=0)
             yield from ((row[:2], Sighting.of(flows[row.id])) for row in batch if row.id in flows)
 
@@ -177,6 +182,6 @@ def _singles(*columns: ColumnElement[Any]) -> Any:
     return joined.where(FLOW.c.twin_id.is_(None), crossed, over_http)
 
 
-def _near(rows: list[Any], others: list[Any]) -> list[Any]:
+def _near(rows: Sequence[Any], others: Sequence[Any]) -> list[Any]:
     periods = {other.started // _LONGEST_HOLD + step for other in others for step in (-1, 0, 1)}
     return [row for row in rows if row.started // _LONGEST_HOLD in periods]

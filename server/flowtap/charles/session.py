@@ -10,13 +10,14 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from flowtap.formats.chlsj import flow_from_entry, is_control_entry
-from flowtap_store.errors import FlowtapError
+from flowtap.charles.errors import CharlesError
+from flowtap.formats.chlsj import flow_from_entry, is_control_entry, is_in_flight
+from flowtap.formats.entries import EntryError
+from flowtap.formats.fields import as_fields, as_start, as_text
 from flowtap_store.flow import Flow, Source
 from flowtap_store.loading import in_batches
 from flowtap_store.parts import Message
@@ -29,12 +30,10 @@ VANISHED = "Interrupted: Charles's session ended while this flow was in flight"
 _IDENTITY = ("clientAddress", "clientPort", "method", "host", "path", "query")
 _TICKING = ("durations", "speeds")  # They move with the clock while an entry is in flight.
 _SPANS_A_CLEAR = "prior to session being cleared"
-_BATCH = 500
 
 
 class _Entry(NamedTuple):
     key: str
-    fingerprint: str
     spans_a_clear: bool
     """It was in flight when the session was cleared, and has lost what had passed until then."""
     flow: Flow | None
@@ -63,17 +62,17 @@ class Session:
         self.capture: int | None = saved.get("capture")
         self.tally = Tally()
 
-    def absorb(self, export: Iterable[dict[str, Any]]) -> None:
+    def absorb(self, export: Iterable[Any]) -> None:
         """Store what is new or changed. If the export breaks off, what came before the break is kept."""
         seen: dict[str, str] = {}
+        breaks: list[CharlesError] = []
         capture = None
-        try:
-            for batch in in_batches(self._read(export, seen), lambda entry: weight_of(entry.flow) if entry.flow else 0):
-                capture = self._save(batch, capture)
-                seen |= {entry.key: entry.fingerprint for entry in batch}
-        except FlowtapError:
+        entries = self._read(_until_it_breaks(export, breaks), seen)
+        for batch in in_batches(entries, lambda entry: weight_of(entry.flow) if entry.flow else 0):
+            capture = self._save(batch, capture)
+        if breaks:
             self._remember(capture or self.capture, self._ledger | seen)
-            raise
+            raise breaks[0]
         self._interrupt(self._ledger.keys() - seen.keys())
         self._remember(capture, seen)
 
@@ -82,32 +81,34 @@ class Session:
         self._interrupt(self._ledger.keys())
         self._remember(None, self._ledger)
 
-    def _read(self, export: Iterable[dict[str, Any]], seen: dict[str, str]) -> Iterator[_Entry]:
+    def _read(self, export: Iterable[Any], seen: dict[str, str]) -> Iterator[_Entry]:
         occurrences: Counter[str] = Counter()
-        for entry in export:
-            identity = _digest([_start_of(entry), *map(entry.get, _IDENTITY)])
+        for entry in map(as_fields, export):
+            start = as_fields(entry.get("times")).get("start")
+            identity = _digest([start, *map(entry.get, _IDENTITY)])
             occurrences[identity] += 1
             key = f"charles-{identity}-{occurrences[identity]}"
             if is_control_entry(entry):
-                self._note_control(entry, key)
+                self._note_control(entry, key, start)
                 seen[key] = ""
                 continue
-            self.tally.entries += 1
             fingerprint = _digest({name: value for name, value in entry.items() if name not in _TICKING})
             try:
                 flow = None if self._ledger.get(key) == fingerprint else flow_from_entry(entry, key, Source.CHARLES)
-            except (FlowtapError, ValueError, TypeError, LookupError, AttributeError):
+            except EntryError:
                 self.tally.unreadable += 1
-            else:
-                yield _Entry(key, fingerprint, _SPANS_A_CLEAR in str(entry.get("notes")), flow)
+                continue
+            self.tally.entries += 1
+            seen[key] = fingerprint
+            yield _Entry(key, _SPANS_A_CLEAR in as_text(entry.get("notes")), flow)
 
-    def _note_control(self, entry: dict[str, Any], key: str) -> None:
-        if entry.get("status") not in ("COMPLETE", "EXCEPTION"):
+    def _note_control(self, entry: dict[str, Any], key: str, start: object) -> None:
+        if is_in_flight(as_text(entry.get("status"))):
             self.tally.control_times.append(time.time())
         elif key not in self._ledger:
             try:
-                self.tally.control_times.append(datetime.fromisoformat(_start_of(entry)).timestamp())
-            except ValueError:
+                self.tally.control_times.append(as_start(start))
+            except EntryError:
                 self.tally.control_times.append(time.time())
 
     def _save(self, batch: list[_Entry], capture: int | None) -> int | None:
@@ -139,7 +140,7 @@ class Session:
             return {row.key: row for row in connection.execute(rows.where(FLOW.c.key.in_(keys), *conditions))}
 
     def _interrupt(self, keys: Collection[str]) -> None:
-        for batch in in_batches(keys, len, most=_BATCH):
+        for batch in in_batches(keys, len):
             for row in self._stored(batch, BUCKET.c.pending).values():
                 self._store.save(row.capture_id, [replace(self._store.get(row.id), pending=False, error=VANISHED)])
 
@@ -152,8 +153,11 @@ class Session:
         self.capture, self._ledger = capture, ledger
 
 
-def _start_of(entry: dict[str, Any]) -> str:
-    return str(times.get("start")) if isinstance(times := entry.get("times"), dict) else ""
+def _until_it_breaks(export: Iterable[Any], breaks: list[CharlesError]) -> Iterator[Any]:
+    try:
+        yield from export
+    except CharlesError as error:
+        breaks.append(error)
 
 
 def _digest(value: Any) -> str:
@@ -165,9 +169,16 @@ def _with_earlier_parts(flow: Flow, stored: Flow) -> Flow:
     request = max(flow.request, stored.request, key=lambda side: len(side.body.data))
     responses = [side for side in (flow.response, stored.response) if side]
     response = max(responses, key=lambda side: len(side.body.data), default=None)
-    senders = ("client", "server")
-    frames = (_joined(*([f for f in one.frames if f.sender == sender] for one in (stored, flow))) for sender in senders)
-    return replace(flow, request=request, response=response, frames=tuple(f for side in frames for f in side))
+    frames = [
+        frame
+        for sender in ("client", "server")  # Charles keeps a stream for each, without times.
+        for frame in _joined(_sent_by(sender, stored), _sent_by(sender, flow))
+    ]
+    return replace(flow, request=request, response=response, frames=tuple(frames))
+
+
+def _sent_by(sender: str, flow: Flow) -> list[Message]:
+    return [frame for frame in flow.frames if frame.sender == sender]
 
 
 def _joined(earlier: list[Message], later: list[Message]) -> list[Message]:

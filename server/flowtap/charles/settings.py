@@ -1,6 +1,7 @@
 """How to reach Charles, and where it keeps its files."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,12 @@ from pydantic_settings import SettingsConfigDict
 from flowtap_store.settings import LayeredSettings
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def _bare_host(host: str) -> str:
+    if not re.fullmatch(r"[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", bare := host.strip(" []").lower()):
+        raise ValueError("write a name or an address, without a scheme or a port")
+    return bare
 
 
 def _usual_config_path() -> Path:
@@ -32,7 +39,7 @@ class CharlesSettings(LayeredSettings):
     user: str = "admin"
     """Empty sends no credentials."""
     password: str = Field(default="123456", alias="pass", repr=False)
-    proxy_host: str = Field(default="127.0.0.1", pattern=r"^([\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)$")
+    proxy_host: Annotated[str, AfterValidator(_bare_host)] = "127.0.0.1"
     proxy_port: int = Field(default=8888, ge=1, le=65535)
     config_path: UserPath = Field(default_factory=_usual_config_path)
     ca_file: UserPath | None = None

@@ -4,6 +4,7 @@ Syncs and changes to Charles take turns under one lock for all processes. An aut
 nothing unless Charles is there, and pays for a Charles that stalls only once in a while.
 """
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -16,7 +17,6 @@ from filelock import FileLock, Timeout
 
 from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
 from flowtap.charles.pairing import Matchmaker
-from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.web import RECORDING, WebInterface
 from flowtap_store.errors import FlowtapError, RefusedError, StoreBusyError
 from flowtap_store.private_files import make_private_folder
@@ -37,6 +37,8 @@ _LONGEST_SYNC = 30
 _GRUDGE, _GRUDGING_PATIENCE = 60, 0.3
 """For a minute after Charles stalled, it must answer at once."""
 _STORE_WAIT = 0.5
+_LOOK_AGAIN, _THRIFT = 0.2, 20
+"""Looking for Charles in vain is all but free, except on Windows or over a network. It gets 1/20 of the time."""
 _TAP_DELAY = 150
 """Seconds after a sync in which the tap may still store its view of an exchange."""
 
@@ -69,6 +71,13 @@ class SyncState:
     """flowtap stored the whole session and then stopped the recording."""
     paired_through: int | None = None
     """The store's change number up to which flows are paired. None when no more twins can arrive."""
+
+    @property
+    def due_in(self) -> float:
+        if self.suspended:
+            return math.inf
+        age = time.time() - self.tried  # Negative if the clock was set back.
+        return INTERVAL - age if 0 <= age < INTERVAL else 0
 
 
 class Syncer:
@@ -145,10 +154,9 @@ class Syncer:
 
     def sync_if_due(self) -> None:
         with self._turn:
-            if (began := time.monotonic()) >= self._next_look:
+            if time.monotonic() >= self._next_look:
                 rest = self._look()
-                # Looking in vain is all but free, except on Windows or over a network.
-                self._next_look = (now := time.monotonic()) + max(rest, 0 if self._is_present else 20 * (now - began))
+                self._next_look = time.monotonic() + rest
             if self._address:
                 with suppress(FlowtapError):
                     self._pair_latecomers(self._address)
@@ -163,23 +171,26 @@ class Syncer:
 
     def _look(self) -> float:
         """Sync if that is due. Return the seconds until it is worth looking again."""
-        self._trouble = None
+        self._trouble, self._is_present = None, False
         try:
-            web = WebInterface(CharlesSettings.load())
-            state = self.state(address := web.settings.address)
-            self._is_present = web.is_listening() and not self._is_a_tap(web)
+            web = WebInterface.configured(self._store)
+            state, began = self.state(address := web.settings.address), time.monotonic()
+            self._is_present = web.is_listening()
             self._address = address if self._is_present or state.paired_through is not None else None
-            if not self._is_present and (state.capture or state.sealed):
-                with suppress(FlowtapError), self._prompt_turn():
-                    self.end_session(address)
-            elif self._is_present and _is_due(state):
+            if not self._is_present:
+                rest = max(_LOOK_AGAIN, _THRIFT * (time.monotonic() - began))
+                if state.capture or state.sealed:
+                    with suppress(FlowtapError), self._prompt_turn():
+                        self.end_session(address)
+                return rest
+            if not state.due_in:
                 with self._prompt_turn():
-                    if _is_due(state := self.state(address)):
+                    if not (state := self.state(address)).due_in:
                         self._attempt(web, state)
+            return min(self.state(address).due_in, INTERVAL)
         except FlowtapError as error:
-            self._trouble = str(error)
+            self._trouble = None if isinstance(error, AbsentError) else str(error)
             return INTERVAL
-        return 0.2
 
     @contextmanager
     def _prompt_turn(self) -> Iterator[None]:
@@ -187,11 +198,6 @@ class Syncer:
             with self._store.database.write(_STORE_WAIT):
                 pass  # Saving would wait half a minute for a store that is locked.
             yield
-
-    def _is_a_tap(self, web: WebInterface) -> bool:
-        """A tap on Charles's port would record every control request, with its password."""
-        listening = (at for capture in self._store.captures.live() for at in capture.details.get("listening", []))
-        return web.is_local and any(at.endswith(f":{web.settings.proxy_port}") for at in listening)
 
     def _attempt(self, web: WebInterface, state: SyncState) -> None:
         grudging = time.time() - state.stalled < _GRUDGE
@@ -215,11 +221,11 @@ class Syncer:
         paired = self._store.last_change() if state.paired_through is None else state.paired_through
         try:
             session.absorb(web.export(within=None if asked else _LONGEST_SYNC))
-        except FlowtapError:
+        except CharlesError:
             if tally.entries or tally.control_times:
                 suspended = state.suspended or bool(tally.control_times)
-                self.note(address, synced=time.time(), capture=session.capture, suspended=suspended)
-                self.note(address, paired_through=self._pair(paired, time.time()))
+                progress = {"synced": (now := time.time()), "paired_through": self._pair(paired, now)}
+                self.note(address, capture=session.capture, suspended=suspended, sealed=False, **progress)
             raise
         since = asked - 0.002 if asked and state.suspended else 0  # Charles rounds to milliseconds.
         suspended = any(recorded >= since for recorded in tally.control_times)
@@ -254,7 +260,3 @@ class Syncer:
                 if is_over and self.state(address).synced == state.synced:
                     self.note(address, paired_through=None)
         self._paired_through = through
-
-
-def _is_due(state: SyncState) -> bool:
-    return not state.suspended and not 0 <= time.time() - state.tried < INTERVAL  # The clock may have been set back.

@@ -4,6 +4,7 @@ Charles answers 200 to nearly everything, so only a page's content tells success
 """
 
 import html
+import io
 import re
 import socket
 import time
@@ -12,13 +13,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException, HTTPResponse
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
-
-import ijson
 
 from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
 from flowtap.charles.settings import CharlesSettings
+from flowtap_store.store import Store
 from flowtap_store.units import MB
 
 RECORDING, THROTTLING = "recording", "throttling"
@@ -38,6 +38,19 @@ class WebInterface:
     settings: CharlesSettings
     patience: float | None = None
     """Seconds of silence to bear, if fewer than the request timeout."""
+
+    @classmethod
+    def configured(cls, store: Store, patience: float | None = None) -> Self:
+        """
+        Raises:
+            AbsentError: A tap has Charles's port. It would record each control request, with its password.
+        """
+        web = cls(settings := CharlesSettings.load(), patience)
+        own = (capture for capture in store.captures.live() if capture.machine == store.machine)
+        taken = (address for capture in own for address in capture.details.get("listening", []))
+        if web.is_local and any(address.endswith(f":{settings.proxy_port}") for address in taken):
+            raise AbsentError(f"Charles is not running at {settings.address}: the tap listens there.")
+        return web
 
     @property
     def is_local(self) -> bool:
@@ -76,8 +89,11 @@ class WebInterface:
     def quit(self) -> None:
         self._page("/quit")
 
-    def export(self, within: float | None = None) -> Iterator[dict[str, Any]]:
+    def export(self, within: float | None = None) -> Iterator[Any]:
         """Yield the session's entries as they arrive, for at most `within` seconds."""
+        from flowtap.formats.entries import RecordingError
+        from flowtap.formats.json_stream import array_items
+
         with self._get("/session/export-json") as response:
             if "html" in response.getheader("content-type", "") or response.peek(1).startswith(b"<"):
                 self._read_page(response)
@@ -87,11 +103,9 @@ class WebInterface:
                     "Resume it in Charles (Proxy > Start Recording), which keeps the session."
                 )
             try:
-                # The parser rescans a long string for each piece of it, so the pieces are large.
-                entries = ijson.items(_Hurried(response, within), "item", use_float=True, buf_size=4 * MB)
-                yield from (entry for entry in entries if isinstance(entry, dict))
-            except (ijson.JSONError, UnicodeError):  # The parser's message would quote traffic.
-                raise CharlesError("Charles's export broke off or is not valid JSON. Sync again.") from None
+                yield from (entry for _, entry in array_items(io.BufferedReader(_Hurried(response, within))))
+            except RecordingError as error:
+                raise CharlesError(f"Charles's export broke off: {error}. Sync again.") from None
 
     def _page(self, path: str) -> str:
         with self._get(path) as response:
@@ -151,17 +165,19 @@ def not_running(settings: CharlesSettings) -> AbsentError:
     )
 
 
-class _Hurried:
+class _Hurried(io.RawIOBase):
     """A response that times out as a whole. A socket's own timeout starts anew with every byte."""
 
     def __init__(self, response: HTTPResponse, seconds: float | None) -> None:
         self._response = response
         self._deadline = seconds and time.monotonic() + seconds
 
-    def read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size and (piece := self._response.read1(size - len(data))):
-            if self._deadline and time.monotonic() > self._deadline:
-                raise TimeoutError
-            data += piece
-        return bytes(data)
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._deadline and time.monotonic() > self._deadline:
+            raise TimeoutError
+        piece = self._response.read1(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)

@@ -62,8 +62,8 @@ def reset(name: Annotated[str | None, Argument(help=_NAME)] = None) -> None:
         _say_effect(forget_setting(find_setting(name)))
 
 
-@config.command()
-def test(db: Db = None, as_json: Json = False) -> None:
+@config.command("test")
+def check(db: Db = None, as_json: Json = False) -> None:
     """Check that the settings open the store and reach Charles. It changes nothing in Charles."""
     with open_traffic(db) as traffic:
         state, store = traffic.charles.state(), str(traffic.store.database)

@@ -1,0 +1,26 @@
+import pytest
+
+import flowtap
+from flowtap.charles import syncing
+from tests.support.charles import run_charles
+
+
+@pytest.fixture
+def charles(tmp_path, monkeypatch):
+    with run_charles(tmp_path, monkeypatch) as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def always_due(monkeypatch):
+    """Every query syncs, so that no test waits out the interval."""
+    monkeypatch.setattr(syncing, "INTERVAL", 0)
+    monkeypatch.setattr(syncing, "_LOOK_AGAIN", 0)
+    monkeypatch.setattr(syncing, "_THRIFT", 0)
+
+
+@pytest.fixture
+def other(db):
+    """The same store, as another process has it."""
+    with flowtap.open(db) as traffic:
+        yield traffic

@@ -1,0 +1,221 @@
+import json
+
+import pytest
+
+from flowtap.charles import lifecycle
+from flowtap.charles.errors import CharlesError
+from flowtap_store.errors import RefusedError
+from flowtap_store.settings import data_folder
+from tests.support.charles import entry
+from tests.support.processes import run_flowtap
+
+CONFIG = "<configuration><key>licence-4711</key></configuration>"
+
+
+@pytest.mark.parametrize(
+    ("asked", "preset"),
+    [
+        ("3g", "3G"),
+        ("56K", "56 kbps Modem"),
+        ("256k", "256 kbps ISDN/DSL"),
+        ("Fibre", "100 Mbps Fibre"),
+        ("100mbps", "100 Mbps Fibre"),
+        (" 16 mbps  adsl2+", "16 Mbps ADSL2+"),
+    ],
+)
+def test_a_preset_reaches_charles_in_its_own_spelling(charles, api, asked, preset):
+    assert api.charles.set_throttling(asked).preset == preset
+    assert (charles.throttling, charles.preset) == (True, preset)
+
+
+def test_throttling_says_what_was_read_back_and_what_was_only_requested(charles, agent):
+    assert agent("set_throttling", preset="5g") == (
+        "Throttling is on (read back from Charles). Preset: 100 Mbps Fibre, as requested; Charles never shows the "
+        "active preset.\nCharles has no 5G preset, so 100 Mbps Fibre stands in for it."
+    )
+    assert agent("set_throttling", preset="OFF") == "Throttling is off (read back from Charles)."
+    assert "current settings" in agent("set_throttling", preset="on")
+    assert (charles.throttling, charles.preset) == (True, "100 Mbps Fibre")
+
+
+def test_unknown_names_never_reach_charles(charles, agent):
+    assert "Did you mean 'fibre'?" in agent.error("set_throttling", preset="fiber")
+    assert "Choose from: breakpoints" in agent.error("control_charles", action="enable_tool", tool="../quit")
+    assert "Choose from: breakpoints" in agent.error("control_charles", action="enable_tool")
+    assert charles.calls == ["/throttling/", "/tools/", "/tools/"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"login": ("admin", "other")}, "CHARLES_PASS"), ({"interface_enabled": False}, "Web Interface is disabled")],
+)
+def test_a_broken_interface_is_an_error_and_shows_in_status(charles, agent, change, cause):
+    vars(charles).update(change)
+
+    assert cause in agent.error("set_throttling", preset="3G")
+    assert cause in agent("status")
+    assert agent("reset_environment").startswith("Nothing to undo")
+
+
+def test_anonymous_access_works(charles, api):
+    charles.login = None
+
+    assert api.charles.set_throttling("4G").active
+
+
+def test_clearing_needs_confirm_and_syncs_first(charles, agent, api):
+    charles.add(entry())
+    assert "confirm=true" in agent.error("control_charles", action="clear_session")
+    assert charles.calls == []
+
+    assert "Synced 1 flow" in agent("control_charles", action="clear_session", confirm=True)
+
+    assert (charles.session, api.count()) == ([], 1)
+    assert "cannot be undone" in agent("reset_environment")
+
+
+@pytest.mark.parametrize("action", ["stop_recording", "clear_session"])
+def test_a_session_that_cannot_be_synced_stays_in_reach(charles, agent, action):
+    charles.add(entry())
+    charles.fault = "die"
+
+    assert "sync that must come first failed" in agent.error("control_charles", action=action, confirm=True)
+    assert (charles.recording, len(charles.session)) == (True, 1)
+
+
+def test_a_recording_that_the_user_stopped_is_not_cleared_and_starts_only_with_confirm(charles, agent):
+    charles.add(entry())
+    charles.recording = False
+    assert "recording is stopped" in agent("status")
+    assert "recording is stopped" in agent.error("control_charles", action="clear_session", confirm=True)
+    assert "empty session" in agent.error("control_charles", action="start_recording")
+    assert len(charles.session) == 1
+
+    agent("control_charles", action="start_recording", confirm=True)
+    charles.add(entry("https://a.test/later"))
+
+    assert "stopped again" in agent("reset_environment")
+    assert not charles.recording
+    assert "/later" in agent("list_flows")
+
+
+def test_a_recording_that_flowtap_stopped_starts_freely(charles, api, other):
+    charles.add(entry())
+    api.charles.stop_recording()
+    assert (other.count(), other.caveats()) == (1, [])
+
+    assert other.charles.start_recording().changed
+    assert api.reset() == []
+
+
+def test_a_recording_that_the_user_resumed_and_stopped_is_theirs_again(charles, api, always_due):
+    api.charles.stop_recording()
+    charles.recording = True
+    api.count()
+    charles.add(entry())
+    charles.recording = False
+
+    with pytest.raises(RefusedError):
+        api.charles.start_recording()
+    assert "stays stopped" in api.reset()[0]
+    assert len(charles.session) == 1
+
+
+def test_reset_undoes_exactly_the_journal_from_any_process(charles, api, other):
+    charles.add(entry())
+    charles.tools.update({"rewrite": True, "map-remote": True})
+    before = dict(charles.tools)
+    for preset in ("3G", "4G"):
+        api.charles.set_throttling(preset)
+    for name, enabled in (("Map Local", True), ("rewrite", False), ("map_remote", True)):
+        api.charles.set_tool(name, enabled=enabled)
+    api.charles.stop_recording()
+    charles.tools["no-caching"] = True
+    assert "Changed by flowtap: throttling, map-local, rewrite, recording" in other.status().charles[-1]
+
+    assert other.reset() == [
+        "Charles's throttling is off again.",
+        "Charles's map-local is off again.",
+        "Charles's rewrite is on again.",
+        "Charles is recording again, in a new session. The earlier one is in the store.",
+    ]
+    assert (charles.throttling, charles.recording, charles.tools) == (False, True, before | {"no-caching": True})
+    assert (other.count(), other.reset()) == (1, [])
+    assert "/quit" not in charles.calls
+
+
+def test_reset_says_when_the_user_s_preset_is_lost(charles, api):
+    charles.throttling, charles.preset = True, "2 Mbps ADSL"
+    api.charles.set_throttling("off")
+    assert api.reset() == ["Charles's throttling is on again."]
+    assert (charles.throttling, charles.preset) == (True, "2 Mbps ADSL")
+
+    api.charles.set_throttling("3G")
+    assert "cannot be restored" in api.reset()[0]
+    assert charles.throttling
+
+
+def test_a_reset_that_fails_is_an_error_and_can_be_repeated(charles, agent):
+    agent("set_throttling", preset="3G")
+    charles.interface_enabled = False
+    assert "Not undone in Charles: throttling" in agent.error("reset_environment")
+
+    charles.interface_enabled = True
+    agent("reset_environment")
+    assert not charles.throttling
+
+
+def test_a_server_undoes_only_its_own_throttling(charles, api, other):
+    other.charles.set_throttling("3G")
+    with api.charles.serving():
+        api.charles.set_throttling("56k")
+        api.charles.set_tool("rewrite", enabled=True)
+
+    assert (charles.throttling, charles.preset, charles.tools["rewrite"]) == (True, "3G", True)
+
+
+def test_throttling_ends_with_the_last_of_two_servers(charles, api, other):
+    with other.charles.serving():
+        with api.charles.serving():
+            api.charles.set_throttling("3G")
+            other.charles.set_throttling("4G")
+        assert (charles.throttling, charles.preset) == (True, "4G")
+
+    assert (charles.throttling, api.reset()) == (False, [])
+
+
+@pytest.fixture
+def managed(charles, monkeypatch):
+    monkeypatch.setenv("CHARLES_MANAGE_LIFECYCLE", "true")
+    monkeypatch.setattr(lifecycle, "_LAST_WRITE_SECONDS", 0)
+    charles.config_file.write_text(CONFIG, encoding="utf-8")
+    charles.add(entry())
+    return charles
+
+
+def test_a_managed_charles_is_synced_quit_and_restored_on_exit(managed, api):
+    with api.charles.serving():
+        managed.config_file.write_text("changed", encoding="utf-8")
+
+    assert managed.calls[-2:] == ["/session/export-json", "/quit"]
+    assert (managed.config_file.read_text(encoding="utf-8"), api.count()) == (CONFIG, 1)
+    assert list((data_folder() / "backups").iterdir()) == []
+
+
+def test_a_managed_charles_is_not_quit_unless_it_was_synced(managed, api):
+    api.charles.set_throttling("3G")
+    managed.fault = "die"
+    with pytest.raises(CharlesError, match="Charles was not quit"):
+        api.reset()
+    assert "/quit" not in managed.calls
+
+    managed.fault = None
+    assert "licence" not in "".join(api.reset())
+    assert managed.config_file.read_text(encoding="utf-8") == CONFIG
+
+
+def test_throttling_from_the_command_line_lasts_until_a_reset(charles, db):
+    answer = run_flowtap("charles", "throttle", "2", "mbps", "adsl", "--json").stdout
+    assert (json.loads(answer), charles.throttling) == ({"active": True, "preset": "2 Mbps ADSL", "remark": None}, True)
+
+    assert run_flowtap("charles", "reset").stdout == "Charles's throttling is off again.\nNo recording was deleted.\n"
