@@ -1,0 +1,99 @@
+"""Which request fields were copied from an earlier response, and from which."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from flowtap.analysis.columns import Column
+from flowtap.analysis.fields import Field, Parts, read_fields, request_parts, response_parts
+from flowtap.analysis.groups import Call, Endpoint, calls_until, load
+from flowtap.analysis.lens import Coverage, Lens
+from flowtap.analysis.shapes import looks_random
+
+MOST_EARLIER_FLOWS = 20_000
+_MAY_HAND_OUT_VALUES = "class:api,document,other"
+_ITEMS_READ = 2000
+_SCHEME = re.compile(r"[A-Za-z-]{3,20} (?=\S+\Z)")
+_WORD = re.compile(r"[\w.~+/%-]{8,}+=*+(?!\w)|[\w.~+/%-]{8,}+", re.ASCII)
+
+
+class Source(NamedTuple):
+    endpoint: Endpoint
+    field: Field
+    flow: int
+    """The first of the flows that handed a value out."""
+    copies: int
+    """How many of the field's values, counting repeats, came from there."""
+    scheme: str
+    """What the client puts in front, such as `Bearer `."""
+
+
+class _Sighting(NamedTuple):
+    endpoint: Endpoint
+    field: Field
+    flow: int
+
+
+def find_sources(lens: Lens, columns: list[Column], last: Call) -> tuple[dict[Field, Source], Coverage | None]:
+    """A value is a copy only if a response had it before any request did. Otherwise the server merely echoed it."""
+    wanted = {text for column in columns for cell in column.scalars if (text := _telltale(cell.value))}
+    if not wanted:
+        return {}, None
+    earlier = calls_until(lens, _MAY_HAND_OUT_VALUES, last, MOST_EARLIER_FLOWS)
+    first: dict[str, _Sighting | None] = {}
+    read = 0
+    for flow in load(lens, earlier.calls):  # Newest first, so that the oldest sighting stays.
+        read += 1
+        if received := dict(reversed(list(_texts(response_parts(flow), wanted)))):
+            first |= {text: _Sighting(Endpoint.of(flow), field, flow.id) for text, field in received.items()}
+        first |= {text: None for text, _ in _texts(request_parts(flow), wanted)}
+    sources = {column.field: source for column in columns if (source := _source(column, first))}
+    candidates = earlier.coverage.candidates if earlier.coverage else len(earlier.calls)
+    return sources, Coverage(read, candidates) if read < candidates else None
+
+
+def _telltale(value: Any) -> str | None:
+    """The part of a value that is too particular to turn up in a response by chance."""
+    if type(value) is int:
+        return str(value) if 1000 <= value < 10**30 else None
+    if not isinstance(value, str):
+        return None
+    text = value.removeprefix(_scheme(value))
+    is_particular = looks_random(text) or (len(text) >= 4 and any(map(str.isdigit, text))) or len(text) >= 12
+    return text if is_particular else None
+
+
+def _scheme(value: Any) -> str:
+    found = _SCHEME.match(value) if isinstance(value, str) else None
+    return found[0] if found and len(value) - found.end() >= 8 else ""
+
+
+def _texts(parts: Parts, wanted: set[str]) -> Iterator[tuple[str, Field]]:
+    """Values also hide in longer ones: a cursor in a link, a token in a page or a redirect."""
+    for field, found in read_fields(parts, _ITEMS_READ)[0].items():
+        if field[1:] == ("headers", "content-type"):
+            continue
+        for _, value in found:
+            if type(value) in (str, int):
+                yield from ((text, field) for text in _pieces(str(value)) if text in wanted)
+
+
+def _pieces(text: str) -> Iterable[str]:
+    if len(text) <= 8 or text.isalnum():
+        return (text,)
+    words = _WORD.findall(text)
+    return (text, *words, *map(unquote, words), *text.split("/")[-2:], text.rpartition(" ")[2])
+
+
+def _source(column: Column, first: dict[str, _Sighting | None]) -> Source | None:
+    found = [(sighting, cell) for _, cell in column.series if (sighting := first.get(_telltale(cell.value) or ""))]
+    if not found or len(found) < len(column.series) / 2:
+        return None
+    [((endpoint, field), copies)] = Counter(sighting[:2] for sighting, _ in found).most_common(1)
+    # Numbers and dates meet by chance, but then all over the place.
+    if copies < len(column.series) / 2 and not column.is_random:
+        return None
+    sighting, cell = next(pair for pair in found if pair[0][:2] == (endpoint, field))
+    return Source(endpoint, field, sighting.flow, copies, _scheme(cell.value))

@@ -1,0 +1,58 @@
+"""The one way from an analysis of raw flows into its result: each piece is masked as its own flow masks it."""
+
+from functools import lru_cache
+from typing import Any
+
+from flowtap.analysis.fields import Field, Spot, format_field, value_in
+from flowtap.analysis.lens import Lens
+from flowtap_store.errors import NotFoundError
+from flowtap_store.flow import Flow
+from flowtap_store.paths import Path, as_text
+from flowtap_store.secrets.masking import Mask
+
+_REMEMBERED_FLOWS = 8
+_WORDS_OF_OUR_OWN = frozenset({"true", "false", "null", "absent", "empty", "negative"})
+
+
+class Quoter:
+    """Make it after reading the flows, so that it knows their secrets."""
+
+    def __init__(self, lens: Lens) -> None:
+        lens.catch_up()
+
+        @lru_cache(_REMEMBERED_FLOWS)
+        def mask(flow_id: int) -> Mask:
+            return lens.mask(lens.store.get(flow_id))
+
+        @lru_cache(_REMEMBERED_FLOWS)
+        def masked_flow(flow_id: int) -> Flow:
+            return mask(flow_id).flow()
+
+        self._mask, self._masked_flow = mask, masked_flow
+
+    def text(self, flow_id: int, text: str) -> str:
+        return self._mask(flow_id).text(text)
+
+    def field(self, flow_id: int, field: Field) -> str:
+        return format_field(self._path(flow_id, field))
+
+    def value(self, spot: Spot) -> Any:
+        """It is read from the masked flow, since a short password is secret only by its place."""
+        try:
+            return value_in(self._masked_flow(spot.flow), self._path(*spot))
+        except NotFoundError:  # Masking took the value's parent.
+            return "[masked]"
+
+    def literal(self, spot: Spot) -> str:
+        return literal(self.value(spot))
+
+    def _path(self, flow_id: int, path: Path) -> Path:
+        return tuple(self.text(flow_id, step) if isinstance(step, str) else step for step in path)
+
+
+def literal(value: Any, room: int = 60) -> str:
+    """A value as JSON, so that `"5"` is not `5`. A single word needs no quotes."""
+    if isinstance(value, str) and len(value) <= room and value.isalpha() and value not in _WORDS_OF_OUR_OWN:
+        return value
+    text = as_text([value[: room + 1]])[1:-1] if isinstance(value, str) else as_text(value)
+    return text if len(text) <= room else f"{text[: room - 1]}…"

@@ -1,0 +1,130 @@
+"""A description: the endpoint and its signature, a line for each request field, then the schemas."""
+
+from collections import defaultdict
+from itertools import islice
+
+from flowtap.analysis.describe import Description
+from flowtap.analysis.describe.behaviours import Behaviour, RequestField
+from flowtap.analysis.schemas import JsonSchema
+from flowtap.answers.findings import BRIEF, outcome_counts, size_of
+from flowtap.answers.text import coverage_line, fitting, listed, one_line
+from flowtap_store.paths import format_path
+from flowtap_store.units import counted
+
+_FEW_FLOWS = 5
+_SCHEMAS_SHOWN = 4
+_SHORT_TYPES = {"string": "str", "integer": "int", "number": "num", "boolean": "bool"}
+# Depth, and properties of an object: from generous to bare.
+_DETAIL = ((12, 300), (5, 30), (4, 20), (3, 14), (2, 12), (1, 20), (1, 10), (1, 4), (0, 0))
+_PLAIN = (Behaviour.CONSTANT, Behaviour.SEEN_ONCE, Behaviour.VARIES, Behaviour.ENUM)
+
+
+def render_description(description: Description, room: int = BRIEF) -> str:
+    head, closing = _head(description), _limits(description)
+    room -= size_of(head) + size_of(closing)
+    least = size_of(_schemas(description, room // 4))
+    fields = _fields(description, room - least)
+    return "\n".join([*head, *fields, *_schemas(description, room - size_of(fields)), *closing])
+
+
+def _head(description: Description) -> list[str]:
+    flows = f"{counted(description.count, 'flow')} ({outcome_counts(description.outcomes)})"
+    lines = [f"{one_line(description.endpoint, 120)}: {flows}, e.g. #{description.example}.{_verdict(description)}"]
+    if description.read < _FEW_FLOWS:
+        lines.append(f"Too few samples to judge behaviour well: {description.read}. Record more calls, and a retry.")
+    return lines
+
+
+def _verdict(description: Description) -> str:
+    for behaviour in (Behaviour.SIGNATURE, Behaviour.POSSIBLE_SIGNATURE):
+        paths = [field.path for field in description.fields if field.behaviour == behaviour]
+        if len(paths) > 1:
+            return f" Signature candidates tie: {listed(paths, 3)}."
+        if paths:
+            return f" {behaviour.capitalize()}: {one_line(paths[0], 120)}."
+    return ""
+
+
+def _fields(description: Description, room: int) -> list[str]:
+    """Short of room, the plainest kinds of field give up their own lines first."""
+    fields, read = description.fields, description.read
+    for merged in range(len(_PLAIN) + 1):
+        own = [_field(field, read) for field in fields if field.behaviour not in _PLAIN[:merged]]
+        lines = own + [line for behaviour in _PLAIN[:merged][::-1] for line in _together(fields, behaviour)]
+        if size_of(lines) <= room and len(fields) == description.field_count:
+            return lines
+    lines = fitting((_field(field, read) for field in fields), room - 100)
+    hidden = counted(description.field_count - len(lines), "plainer field")
+    return [*lines, f"Not shown: {hidden}. See get_flow {description.example}, or `flowtap describe`."]
+
+
+def _field(field: RequestField, read: int) -> str:
+    presence = f"; only in {field.count} of {read}" * (field.count < read)
+    separator = " " if field.behaviour in (Behaviour.COPIED, Behaviour.CONSTANT) else ", "
+    return f"{one_line(field.path, 120)}: {field.behaviour}{separator}{one_line(field.evidence, 220)}{presence}"
+
+
+def _together(fields: list[RequestField], behaviour: Behaviour) -> list[str]:
+    names = defaultdict(list)
+    for field in fields:
+        if field.behaviour == behaviour:
+            _, part, name = (*field.path.split(".", 2), "")[:3]
+            names[part].append(one_line(name or "itself", 60))
+    return [f"In request.{one_line(part, 60)}, {behaviour}: {', '.join(found)}" for part, found in names.items()]
+
+
+def _schemas(description: Description, room: int) -> list[str]:
+    """Each gets an equal share of the room, and passes on what it does not need."""
+    schemas = list(islice(description.schemas.items(), max(_SCHEMAS_SHOWN, room // 500)))
+    if hidden := len(description.schemas) - len(schemas):
+        room -= 70
+    lines: dict[str, str] = {}
+    for label, schema in sorted(schemas, key=lambda pair: len(str(pair[1]))):
+        share = room // (len(schemas) - len(lines)) - 1
+        title = one_line(label.removesuffix(" application/json").capitalize(), 70)
+        sketches = (one_line(f"{title}: {_sketch(schema, *detail)}") for detail in _DETAIL)
+        lines[label] = next((sketch for sketch in sketches if len(sketch) <= share), one_line(title, max(share, 2)))
+        room -= len(lines[label]) + 1
+    more = [f"Not shown: {counted(hidden, 'rarer schema')}; export_flows as openapi has all."] * bool(hidden)
+    return [lines[label] for label, _ in schemas] + more
+
+
+def _sketch(schema: JsonSchema, depth: int, most: int) -> str:
+    """Like a TypeScript type: `{id:int,note?:str|null,items:[{…}]}`."""
+    types = schema.get("type", [])
+    sketches = []
+    for name in [types] if isinstance(types, str) else types:
+        if name == "object":
+            sketches.append(f"{{{_properties(schema, depth, most)}}}")
+        elif name == "array":
+            sketches.append(f"[{_sketch(schema['items'], depth, most)}]")
+        else:
+            sketches.append((name == "string" and schema.get("format")) or _SHORT_TYPES.get(name, name))
+    return "|".join(sketches)
+
+
+def _properties(schema: JsonSchema, depth: int, most: int) -> str:
+    required = set(schema.get("required", []))
+    named = [
+        (one_line(format_path((name,)), 60) + "?" * (name not in required), child)
+        for name, child in schema.get("properties", {}).items()
+    ]
+    named += [("*", schema["additionalProperties"])] if "additionalProperties" in schema else []
+    shown = [f"{name}:{_sketch(child, depth - 1, most)}" for name, child in named[: most if depth else 0]]
+    return ",".join(shown + ["…"] * (len(shown) < len(named)))
+
+
+def _limits(description: Description) -> list[str]:
+    lines = []
+    if count := description.other_endpoint_count:
+        others = [f"{one_line(name, 70)} ×{flows}" for name, flows in islice(description.other_endpoints.items(), 2)]
+        lines.append(f"Also matched, not described: {counted(count, 'endpoint')}, such as {', '.join(others)}.")
+    if description.read < description.count:
+        lines.append(f"Based on the newest {description.read} of its {description.count} flows.")
+    if description.partly_read:
+        lines.append(f"{counted(description.partly_read, 'request')} had bodies that were read only in part.")
+    if searched := description.source_coverage:
+        lines.append(f"Copied values were sought in the latest {searched.searched} of {searched.candidates} flows.")
+    if description.coverage:
+        lines.append(coverage_line(description.coverage))
+    return lines

@@ -1,0 +1,35 @@
+"""What the answers of an investigation share: a small size, and sections that take turns to fill it."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+BRIEF = 1900
+"""Under 2,000 characters, with room for a caveat."""
+_OUTCOMES_SHOWN = 4
+
+
+def size_of(lines: Sequence[str]) -> int:
+    return sum(len(line) + 1 for line in lines)
+
+
+def taking_turns(sections: Sequence[Sequence[str]], room: int, shares: Sequence[int] = ()) -> list[list[str]]:
+    """The first lines of each section that fit together. A section's share is how many lines it takes a turn."""
+    turns = [
+        (position // (shares[number] if shares else 1), number, line)
+        for number, section in enumerate(sections)
+        for position, line in enumerate(section)
+    ]
+    kept: list[list[str]] = [[] for _ in sections]
+    full = set()
+    for _, number, line in sorted(turns, key=lambda turn: turn[:2]):
+        if number in full or len(line) >= room:
+            full.add(number)
+        else:
+            kept[number].append(line)
+            room -= len(line) + 1
+    return kept
+
+
+def outcome_counts(outcomes: dict[str, int]) -> str:
+    shown = [f"{outcome}×{count}" for outcome, count in islice(outcomes.items(), _OUTCOMES_SHOWN)]
+    return " ".join(shown + ["…"] * (len(outcomes) > _OUTCOMES_SHOWN))

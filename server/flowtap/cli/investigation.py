@@ -1,0 +1,59 @@
+"""The commands that answer why a call fails, where a value came from, and how to call an endpoint."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from typer import Argument, Typer
+
+from flowtap.answers.compare import render_comparison
+from flowtap.answers.describe import render_description
+from flowtap.answers.trace import render_trace
+from flowtap.api import Traffic
+from flowtap.cli.options import TAKES_FILTER, Db, FilterWords, Json, Reveal, join_filter, open_traffic
+from flowtap.cli.output import print_json, say, warn_of_caveats
+
+_ROOM = 100_000
+"""A terminal scrolls, so it gets the lines that a tool leaves out."""
+
+commands = Typer()
+
+
+@commands.command(context_settings=TAKES_FILTER)
+def compare(
+    a: Annotated[str, Argument(help="A flow's id, or a filter in quotes.")],
+    b: Annotated[str, Argument(help="The flow or flows to compare with.")],
+    reveal: Reveal = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Rank the fields that separate two flows or groups. Example: flowtap compare "path:/pay is:error" path:/pay"""
+    with open_traffic(db, reveal=reveal) as traffic:
+        _show(traffic, traffic.compare(join_filter([a]), join_filter([b])), render_comparison, as_json=as_json)
+
+
+@commands.command(context_settings=TAKES_FILTER)
+def trace(
+    value: Annotated[str, Argument(help="A value, or a secret's label.")],
+    filter: FilterWords = None,
+    reveal: Reveal = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Say where a value first appeared and where it is used. Example: flowtap trace ord_81f2"""
+    with open_traffic(db, reveal=reveal) as traffic:
+        _show(traffic, traffic.trace(value, join_filter(filter)), render_trace, as_json=as_json)
+
+
+@commands.command(context_settings=TAKES_FILTER)
+def describe(filter: FilterWords = None, reveal: Reveal = False, db: Db = None, as_json: Json = False) -> None:
+    """Show an endpoint's schemas, and how each request field behaves. Example: flowtap describe path:/pay"""
+    with open_traffic(db, reveal=reveal) as traffic:
+        _show(traffic, traffic.describe(join_filter(filter)), render_description, as_json=as_json)
+
+
+def _show[Result](traffic: Traffic, result: Result, render: Callable[[Result, int], str], *, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say(render(result, _ROOM))
+    warn_of_caveats(traffic)
