@@ -247,7 +247,7 @@ def _side(side: Side, first_line: str) -> Fields:
 def _written_body(side: Side, charset: str | None) -> Fields:
     decoded = bodies.decoded_data(side)
     text = decoded and bodies.exact_text(decoded, side.content_type)
-    body = {"text": text, "charset": charset or "utf-8"} if text else _b64(decoded or side.body.data)
+    body: Fields = {"text": text, "charset": charset or "utf-8"} if text else _b64(decoded or side.body.data)
     if bodies.content_encoding(side.headers):
         body["decoded"] = decoded is not None
     return body | {"cut": True} if side.body.is_cut else body

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from shlex import quote
 from typing import BinaryIO
 
-from flowtap.formats.outgoing import Outgoing, outgoing
+from flowtap.formats.repeating import Repeat, repeat_of
 from flowtap_store.errors import RefusedError
 from flowtap_store.flow import Flow
 from flowtap_store.parts import to_bytes, to_text
@@ -22,7 +22,7 @@ def write_curl(flows: Iterable[Flow], out: BinaryIO) -> None:
 def curl_command(flow: Flow) -> str:
     """A command that repeats the request or, if none can, a comment that says why."""
     try:
-        request = outgoing(flow)
+        request = repeat_of(flow)
     except RefusedError as refusal:
         return f"# {refusal}"
     lines, pipe = [" ".join(["curl", *_flags(request), quote(request.url)])], ""
@@ -37,7 +37,7 @@ def curl_command(flow: Flow) -> str:
     return "".join(f"# {warning}\n" for warning in request.warnings) + pipe + " \\\n  ".join(lines)
 
 
-def _flags(request: Outgoing) -> list[str]:
+def _flags(request: Repeat) -> list[str]:
     flags = []
     if request.method == "HEAD" and request.body is None:
         flags.append("--head")
@@ -52,7 +52,7 @@ def _flags(request: Outgoing) -> list[str]:
     return flags
 
 
-def _headers(request: Outgoing) -> list[str]:
+def _headers(request: Repeat) -> list[str]:
     """To curl, `Name;` is an empty header and `Name:` takes back one that it would add."""
     added = ["Accept", "User-Agent"]
     if request.body is not None:

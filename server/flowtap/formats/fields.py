@@ -9,9 +9,11 @@ from typing import Any
 
 from flowtap.formats.entries import EntryError
 from flowtap_store.flow import Phase
-from flowtap_store.parts import Headers
+from flowtap_store.parts import Headers, to_bytes
 
 type Fields = dict[str, Any]
+
+PHASES: dict[Phase, str] = {phase: phase for phase in ("blocked", "dns", "connect", "ssl", "send", "wait", "receive")}
 
 _LARGEST = 2**48
 _YEAR_IN_MS = 365 * 86400 * 1000
@@ -112,9 +114,14 @@ def as_headers(value: object) -> Headers:
     return Headers(pairs)
 
 
+def as_phases(value: object, names: Mapping[Phase, str] = PHASES) -> dict[Phase, float]:
+    written = as_fields(value)
+    return {phase: ms for phase, name in names.items() if (ms := as_milliseconds(written.get(name))) is not None}
+
+
 def as_timings(written: Fields, names: Mapping[Phase, str], total: float | None) -> dict[Phase, float]:
     """Most tools count `ssl` into `connect`, as HAR asks. Firefox and mitmproxy do not, which the total shows."""
-    timings = {phase: ms for phase, name in names.items() if (ms := as_milliseconds(written.get(name))) is not None}
+    timings = as_phases(written, names)
     ssl = timings.get("ssl", 0)
     if 0 < ssl <= timings.get("connect", 0) and (total is None or abs(sum(timings.values()) - total) > 0.01):
         timings["connect"] = round(timings["connect"] - ssl, 6)
@@ -129,3 +136,8 @@ def with_ssl_in_connect(timings: Mapping[Phase, float]) -> Mapping[Phase, float]
 
 def named_values(pairs: Headers | list[tuple[str, str]]) -> list[dict[str, str]]:
     return [{"name": name, "value": value} for name, value in pairs]
+
+
+def valid_unicode(text: str) -> str:
+    """For a reader that cannot take bytes which were not UTF-8."""
+    return to_bytes(text).decode("utf-8", "replace")

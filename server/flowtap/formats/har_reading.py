@@ -10,6 +10,7 @@ from flowtap.formats import bodies, websocket
 from flowtap.formats.chlsj import CONTROL_REQUEST, UNEXPLAINED_FAILURE, is_in_flight
 from flowtap.formats.entries import EntryError, Ignored, Outcome, convert
 from flowtap.formats.fields import (
+    PHASES,
     Fields,
     as_bytes,
     as_count,
@@ -18,6 +19,7 @@ from flowtap.formats.fields import (
     as_headers,
     as_list,
     as_milliseconds,
+    as_phases,
     as_start,
     as_status,
     as_text,
@@ -30,8 +32,6 @@ from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Flow, Phase, Source
 from flowtap_store.parts import Headers, Message, Request, Response, split_content_type, to_bytes
 from flowtap_store.units import MB
-
-PHASES: dict[Phase, str] = {phase: phase for phase in ("blocked", "dns", "connect", "ssl", "send", "wait", "receive")}
 
 _BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x1f\x80-\x9f]")
@@ -82,7 +82,7 @@ def _cause(error: object) -> str:
 
 def _timings(written: Fields, total: float | None, own: Fields) -> dict[Phase, float]:
     if "timings" in own:
-        return as_timings(as_fields(own["timings"]), PHASES, None)
+        return as_phases(own["timings"])
     return as_timings(written, PHASES, total)
 
 

@@ -13,12 +13,11 @@ from importlib.metadata import version
 from typing import BinaryIO
 
 from flowtap.formats import bodies, websocket
-from flowtap.formats.fields import Fields, named_values, with_ssl_in_connect
-from flowtap.formats.har_reading import PHASES
+from flowtap.formats.fields import PHASES, Fields, named_values, valid_unicode, with_ssl_in_connect
 from flowtap.formats.json_stream import write_items
 from flowtap.formats.urls import percent_encoded
 from flowtap_store.flow import Flow
-from flowtap_store.parts import Headers, Message, Request, Response, Side, split_url, to_bytes, to_text
+from flowtap_store.parts import Headers, Message, Request, Response, Side, split_url, to_text
 
 _REQUIRED_PHASES = ("send", "wait", "receive")
 _COMMON_ENCODINGS = ("identity", "gzip", "deflate", "br", "zstd")
@@ -57,7 +56,7 @@ def _entry(flow: Flow) -> Fields:
             _resourceType="websocket" if flow.is_websocket else None,
             _webSocketMessages=[_message(frame) for frame in flow.frames],
         ),
-        "_flowtap": own | _given(rpc=flow.rpc, tool=flow.tool) | {"timings": dict(known)},
+        "_flowtap": own | _given(rpc=flow.rpc, tool=flow.tool) | {"timings": dict(flow.timings)},
     }
 
 
@@ -96,7 +95,7 @@ def _response(response: Response) -> Fields:
 
 def _side(side: Request | Response) -> Fields:
     portable = Headers(
-        (_valid_unicode(name), _valid_unicode(value))
+        (valid_unicode(name), valid_unicode(value))
         for name, value in side.headers
         if name.lower() != "content-encoding" or _has_common_encoding(side)
     )
@@ -113,10 +112,6 @@ def _side(side: Request | Response) -> Fields:
 
 def _has_common_encoding(side: Side) -> bool:
     return ",".join(side.headers.get_all("content-encoding")).lower() in _COMMON_ENCODINGS
-
-
-def _valid_unicode(text: str) -> str:
-    return to_bytes(text).decode("utf-8", "replace")
 
 
 def _posted(request: Request) -> Fields:

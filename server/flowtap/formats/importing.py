@@ -59,7 +59,7 @@ def import_file(store: Store, path: Path, progress: Progress | None = None) -> I
         if first := next(flows, None):
             _save(store, chain([first], flows), report)
         elif report.problems:
-            raise RecordingError(f"it is no recording, or none of its entries is readable ({report.problems[0]})")
+            raise RecordingError(f"no entry of it is readable as {report.format} ({report.problems[0]})")
         elif report.broke:
             raise RecordingError(report.broke)
     progress(size, size)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from flowtap.formats.outgoing import outgoing
+from flowtap.formats.repeating import repeat_of
 from flowtap_store.errors import RefusedError
 from flowtap_store.flow import Flow
 
@@ -42,7 +42,7 @@ def write_python(flows: Iterable[Flow], out: BinaryIO) -> None:
 
 def _call(flow: Flow) -> list[str]:
     try:
-        request = outgoing(flow)
+        request = repeat_of(flow)
     except RefusedError as refusal:
         return [f"# {refusal}"]
     return [

@@ -8,6 +8,7 @@ from collections.abc import Buffer, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from flowtap.formats.chls import read_chls
 from flowtap.formats.chlsj import read_chlsj
@@ -75,7 +76,7 @@ def open_file(path: Path) -> Iterator[io.BufferedReader]:
             raise NotFoundError(f"There is no file {path}. Check the path; a relative one starts at {Path.cwd()}.")
         if not path.is_file():
             raise RecordingError("it is not a regular file. Give the path of the recording itself")
-        with io.BufferedReader(io.FileIO(path), _BUFFER) as file:
+        with path.open("rb") as file:
             yield file
     except RecordingError as error:
         raise RecordingError(f"Cannot read {path}: {error}.") from None
@@ -88,7 +89,7 @@ def read_recording(file: io.BufferedReader) -> Recording:
     Raises:
         RecordingError: It is in no known format.
     """
-    stream = io.BufferedReader(_Inflating(file), _BUFFER) if _COMPRESSED.match(file.peek()) else file
+    stream = _inflated(file) if _COMPRESSED.match(file.peek()) else file
     if not (head := stream.peek()):
         raise RecordingError("it is empty")
     first_character = head.decode(json.detect_encoding(head), "replace").lstrip()[:1]
@@ -104,6 +105,11 @@ def _outcomes(read: Reader, stream: io.BufferedReader) -> Iterator[Outcome]:
         yield from read(stream)
     except UnicodeError:
         raise RecordingError("its text is cut short or damaged") from None
+
+
+def _inflated(file: io.BufferedReader) -> io.BufferedReader:
+    raw: Any = _Inflating(file)
+    return io.BufferedReader(raw, _BUFFER)
 
 
 class _Inflating(io.RawIOBase):

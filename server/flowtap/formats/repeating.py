@@ -3,22 +3,22 @@
 import re
 from dataclasses import dataclass
 
+from flowtap.analysis.editing.pairs import TOKEN
 from flowtap.formats.urls import percent_encoded
 from flowtap_store.errors import RefusedError
 from flowtap_store.flow import Flow
 from flowtap_store.parts import Headers, Request, to_text
+from flowtap_store.secrets.spans import LABEL
 from flowtap_store.units import format_size
 
 _SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _LINE_BREAKS = re.compile(r"[\r\n\0]+")
-_LABEL = re.compile(r"<secret:[0-9a-f]+>")
 # The sender frames the body itself, and what was meant for a proxy is not for the origin.
 _NOT_REPEATED = ("content-length", "transfer-encoding", "proxy-connection", "proxy-authorization")
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class Repeat:
     method: str
     url: str
     """Printable ASCII."""
@@ -29,13 +29,13 @@ class Outgoing:
     """How it differs from what was sent. They hold no captured text, so they are safe in a comment."""
 
 
-def outgoing(flow: Flow) -> Outgoing:
+def repeat_of(flow: Flow) -> Repeat:
     """
     Raises:
         RefusedError: It is not an HTTP request that can be repeated. The message holds no captured text.
     """
     request = flow.request
-    if request.scheme not in _SCHEMES or not request.host or not _TOKEN.fullmatch(request.method):
+    if request.scheme not in _SCHEMES or not request.host or not TOKEN.fullmatch(request.method):
         raise RefusedError(f"Flow {flow.id} is left out: it is not an HTTP request.")
     if request.method == "CONNECT":
         raise RefusedError(f"Flow {flow.id} is left out: it is a tunnel, not a request.")
@@ -43,11 +43,11 @@ def outgoing(flow: Flow) -> Outgoing:
     headers, data = _headers(request), request.body.data
     has_body = data or request.headers.get("content-length") is not None or request.method in ("POST", "PUT", "PATCH")
     warnings = _warnings(request, [url, to_text(data), *(value for _, value in headers)])
-    return Outgoing(request.method, url, headers, data if has_body else None, warnings)
+    return Repeat(request.method, url, headers, data if has_body else None, warnings)
 
 
 def _headers(request: Request) -> Headers:
-    sendable = (pair for pair in request.headers.without(*_NOT_REPEATED) if _TOKEN.fullmatch(pair[0]))
+    sendable = (pair for pair in request.headers.without(*_NOT_REPEATED) if TOKEN.fullmatch(pair[0]))
     headers = Headers((name, _LINE_BREAKS.sub(" ", value).strip(" \t")) for name, value in sendable)
     if headers.get("host", "").lower() == request.authority:
         headers = headers.without("host")
@@ -66,8 +66,8 @@ def _warnings(request: Request, texts: list[str]) -> list[str]:
         warnings.append("The body was not recorded, so it is missing here.")
     if body.is_cut:
         warnings.append(f"Only {format_size(len(body.data))} of the body's {format_size(body.size)} were recorded.")
-    if any(not _TOKEN.fullmatch(name.removeprefix(":")) for name, _ in request.headers):
+    if any(not TOKEN.fullmatch(name.removeprefix(":")) for name, _ in request.headers):
         warnings.append("A header with an invalid name is left out.")
-    if body.fields is not None or any(map(_LABEL.search, texts)):
+    if body.fields is not None or any(map(LABEL.search, texts)):
         warnings.append("Secrets are masked. Put in their values, or export with reveal.")
     return warnings

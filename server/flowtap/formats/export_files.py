@@ -1,0 +1,46 @@
+"""Export files. They are private to the user, and appear whole or not at all."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from flowtap_store.errors import RefusedError, UsageError
+from flowtap_store.private_files import create_private_file
+from flowtap_store.settings import settings
+
+
+def new_export_path(suffix: str) -> Path:
+    name = f"flows-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}{suffix}"
+    return settings().exports.expanduser().absolute() / name
+
+
+@contextmanager
+def export_file(path: Path, *, overwrite: bool = False) -> Iterator[BinaryIO]:
+    """Open a file to export into. If the export fails, what was at `path` stays as it was.
+
+    Raises:
+        RefusedError: The path is taken.
+        UsageError: It cannot be written.
+    """
+    try:
+        is_taken = path.is_symlink() or path.exists()
+        if is_taken and not path.is_file():
+            raise RefusedError(f"{path} is not a regular file. Name a new file.")
+        if is_taken and not overwrite:
+            raise RefusedError(f"{path} exists. Choose another name, or add --force to replace it.")
+        target = path.resolve()
+        draft = target.with_name(f".flowtap-{uuid.uuid4().hex}") if is_taken else target
+        out = create_private_file(draft)
+        try:
+            with out:
+                yield out
+            if is_taken:
+                draft.replace(target)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
