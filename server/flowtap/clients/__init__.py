@@ -1,0 +1,1 @@
+"""Editing the config files of MCP clients, so that they start flowtap."""

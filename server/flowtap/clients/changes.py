@@ -1,0 +1,47 @@
+"""Making an edit, and reporting it."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tomlkit.exceptions import TOMLKitError
+
+from flowtap.clients.config_file import ConfigFile
+from flowtap.clients.syntax import Keys
+from flowtap_store.errors import RefusedError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    server: str
+    place: str
+    changed: bool
+    backup: Path | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    outcomes: list[Outcome]
+    problems: list[str] = field(default_factory=list)
+    """Why other files were left alone."""
+
+
+def edited(file: ConfigFile, keys: Keys, entry: dict[str, Any], edit: Callable[[str], str]) -> ConfigFile:
+    """Apply an edit that should leave `entry` at `keys`, and check that it did that and nothing else.
+
+    Raises:
+        RefusedError: The result would not mean what was intended.
+    """
+    intended = table = deepcopy(file.values)
+    for key in keys[:-1]:
+        table = table.setdefault(key, {})
+    table[keys[-1]] = entry
+    try:
+        result = file.with_text(edit(file.text))
+        if result.values == intended:
+            return result
+    except (TOMLKitError, RefusedError, ValueError):
+        pass
+    raise RefusedError(f"{file.path} cannot be edited without harm, so it was left alone. Edit {keys[-1]!r} by hand.")

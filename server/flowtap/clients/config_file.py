@@ -1,0 +1,112 @@
+"""A client's config file: read whole, edited as text, and replaced in one step."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from flowtap.clients.backups import back_up
+from flowtap.clients.json_syntax import JsonSyntax
+from flowtap.clients.syntax import Syntax
+from flowtap.clients.toml_syntax import TomlSyntax
+from flowtap_store.errors import RefusedError
+from flowtap_store.private_files import make_private_folder
+
+
+@dataclass(frozen=True, repr=False)
+class ConfigFile:
+    path: Path
+    content: bytes | None
+    """None if there is no such file yet."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls(path, path.read_bytes())
+        except FileNotFoundError:
+            return cls(path, None)
+        except OSError as error:
+            raise RefusedError(f"Cannot read {path}: {error.strerror}. Name a config file that you may read.") from None
+
+    @property
+    def is_toml(self) -> bool:
+        return self.path.suffix.lower() == ".toml"
+
+    @property
+    def syntax(self) -> Syntax:
+        return TomlSyntax() if self.is_toml else JsonSyntax()
+
+    @cached_property
+    def text(self) -> str:
+        """Without a BOM, and with plain line feeds if every line ends in CRLF."""
+        try:
+            text = (self.content or b"").decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise RefusedError(f"{self.path} is not UTF-8, so it was left alone. Save it as UTF-8.") from None
+        return text.replace(self._newline, "\n") if text.strip() or self.is_toml else "{}\n"
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """
+        Raises:
+            RefusedError: The file does not parse.
+        """
+        try:
+            values = self.syntax.read(self.text)
+        except (ValueError, RecursionError) as error:
+            problem = str(error)
+        else:
+            if isinstance(values, dict):
+                return values
+            problem = "it is not an object"
+        raise RefusedError(f"{self.path} does not parse ({problem}), so it was left alone. Mend it, and try again.")
+
+    @cached_property
+    def _newline(self) -> str:
+        content = self.content or b""
+        return "\r\n" if 0 < content.count(b"\r\n") == content.count(b"\n") else "\n"
+
+    def with_text(self, text: str) -> Self:
+        """Never with a BOM: Claude Desktop drops every server of a file that has one."""
+        return type(self)(self.path, text.replace("\n", self._newline).encode("utf-8"))
+
+    def replace_with(self, edited: "ConfigFile") -> Path | None:
+        """Back the file up and replace it. Return the backup, unless the file is new.
+
+        Raises:
+            RefusedError: It cannot be written, or has changed since it was read.
+        """
+        target = Path(os.path.realpath(self.path))  # A link into a dotfiles repository stays a link.
+        if self.content is not None and not os.access(target, os.W_OK):
+            raise RefusedError(f"{self.path} is read-only, so it was left alone. Make it writable, and try again.")
+        try:
+            backup = None if self.content is None else back_up(self.path, self.content)
+            self._swap(target, edited.content or b"")
+        except OSError as error:
+            raise RefusedError(f"{self.path} was left alone: {error}. Check the permissions and free space.") from None
+        return backup
+
+    def _swap(self, target: Path, content: bytes) -> None:
+        make_private_folder(target.parent)
+        with tempfile.NamedTemporaryFile(dir=target.parent, prefix=".flowtap-", delete_on_close=False) as draft:
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+            draft.close()
+            if self.content is not None:
+                _copy_access(target, Path(draft.name))
+            if self.load(self.path) != self:
+                raise RefusedError(f"{self.path} changed meanwhile, so it was left alone. Quit its client, and retry.")
+            Path(draft.name).replace(target)
+
+
+def _copy_access(original: Path, copy: Path) -> None:
+    shutil.copymode(original, copy)
+    if hasattr(os, "chown"):
+        status = original.stat()
+        with suppress(PermissionError):  # Only root may give a file away.
+            os.chown(copy, status.st_uid, status.st_gid)

@@ -1,0 +1,48 @@
+"""The command lines with which a client starts flowtap. Clients have their own PATH and folder, so all is absolute."""
+
+import shutil
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Self
+
+from sqlalchemy import make_url
+
+from flowtap_store.database import Database
+from flowtap_store.settings import settings
+
+_AS_MODULE = ["-P", "-m", "flowtap"]
+_PASSWORD_PARAMETERS = ("password", "sslpassword")
+
+
+@dataclass(frozen=True)
+class Launcher:
+    program: list[str]
+    store: str
+    lacks_password: bool
+    """The store's URL had one. It is left out, since other users can read a command line."""
+
+    @classmethod
+    def for_store(cls, db: str | None) -> Self:
+        script = shutil.which("flowtap", path=sysconfig.get_path("scripts"))
+        program, location = [script] if script else [sys.executable, *_AS_MODULE], db or settings().db
+        if path := Database(location).path:
+            return cls(program, str(path), lacks_password=False)
+        url = make_url(location)
+        public = url._replace(password=None).difference_update_query(_PASSWORD_PARAMETERS)
+        return cls(program, public.render_as_string(), lacks_password=public != url)
+
+    def serving(self) -> list[str]:
+        return [*self.program, "serve", "--db", self.store]
+
+    def recording(self, name: str) -> list[str]:
+        """The server's own command line goes after this."""
+        return [*self.program, "run", "--db", self.store, "--name", name, "--"]
+
+
+def recorder_length(words: list[str]) -> int:
+    """How many words of a command line are a `flowtap run … --` in front of a server. 0 if there is none."""
+    is_script = PureWindowsPath(words[0]).stem.lower() == "flowtap" and words[1:2] == ["run"]
+    is_module = words[1 : len(_AS_MODULE) + 2] == [*_AS_MODULE, "run"]
+    return words.index("--") + 1 if (is_script or is_module) and "--" in words[:-1] else 0
