@@ -177,7 +177,7 @@ class _Proxy(Handler):
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = serve  # noqa: N815
 
-    def do_CONNECT(self):
+    def do_CONNECT(self):  # noqa: N802
         self.close_connection = True
         recorded = self._entry(f"https://{self.path}", b"")
         if not self.charles.ssl_proxying:

@@ -19,9 +19,8 @@ REAL = os.environ.get("TEST_CHARLES_URL")
 def control(request, api, monkeypatch):
     if REAL:
         url = urlsplit(REAL)
-        for name, value in dict(
-            USER=url.username, PASS=url.password, PROXY_HOST=url.hostname, PROXY_PORT=url.port
-        ).items():
+        parts = {"USER": url.username, "PASS": url.password, "PROXY_HOST": url.hostname, "PROXY_PORT": url.port}
+        for name, value in parts.items():
             monkeypatch.setenv(f"CHARLES_{name}", str(value))
     else:
         request.getfixturevalue("charles")
