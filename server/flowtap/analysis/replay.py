@@ -67,11 +67,16 @@ def replay(lens: Lens, id: int, set: Mapping[str, Any], remove: Collection[str],
         if not any(edit.path == ("request", "body") for edit in edits):
             check_whole(recorded)
         secrets = lend_secrets(lens, recorded, edits)
-        request, notes = outgoing(edit_request(recorded.request, [with_secrets(edit, secrets) for edit in edits]))
+        resolved = [with_secrets(edit, secrets) for edit in edits]
+        request, notes = outgoing(edit_request(recorded.request, resolved))
     except FlowtapError as error:
         raise type(error)(mask.text(str(error))) from None
-    # With the old response, whose secrets the request may repeat.
-    draft = lens.mask(replace(recorded, request=request)).flow()
+
+    def shown(request: Request) -> Flow:
+        return lens.mask(replace(recorded, request=request)).flow()  # It may repeat the old response's secrets.
+
+    # Removals move the items of lists, so the new values are read without them.
+    updated = shown(edit_request(recorded.request, [edit for edit in resolved if not edit.removes]))
     if lens.masked:
         check_still_masked(lens.mask(replace(recorded, request=request, response=None)).flow(), edits, secrets)
     notes += [mask.text(note) for note in _cautions(original, request, edits)]
@@ -82,9 +87,9 @@ def replay(lens: Lens, id: int, set: Mapping[str, Any], remove: Collection[str],
     first = list(islice(differences, _MOST_DIFFERENCES))
     return Replay(
         original=original,
-        request=(flow or draft).request,
+        request=(flow or shown(request)).request,
         flow=flow,
-        edits=[_applied(edit, original, draft) for edit in edits],
+        edits=[_applied(edit, original, updated) for edit in edits],
         differences=first,
         difference_count=len(first) + sum(1 for _ in differences),
         notes=list(flow.notes[1:]) if flow else notes,

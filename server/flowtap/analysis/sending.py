@@ -28,6 +28,7 @@ from flowtap_store.settings import settings
 
 _READ_SIZE = 65536
 _MAX_HEAD = 2**20
+_RECEIVE_WINDOW = 2**24
 
 type _Piece = Response | bytes | Headers
 """What arrives: the head of the response, then parts of its body, then its trailers."""
@@ -186,6 +187,8 @@ class _Exchange:
         peer.send_headers(stream, _fields(http2_headers(request)), end_stream=not (unsent or request.trailers))
         if request.trailers and not unsent:
             peer.send_headers(stream, _fields(request.trailers), end_stream=True)
+        for window in (None, stream):  # The default of 64 KB would cost a round trip for each.
+            peer.increment_flow_control_window(_RECEIVE_WINDOW, window)
         while True:
             while unsent and (room := min(peer.local_flow_control_window(stream), peer.max_outbound_frame_size)) > 0:
                 chunk, unsent = bytes(unsent[:room]), unsent[room:]

@@ -9,7 +9,7 @@ from flowtap.analysis.replay import Change, Replay
 from flowtap.answers.flow import body_title
 from flowtap.answers.outline import outline
 from flowtap.answers.text import fitting, listed, one_line
-from flowtap_store.bodies.content import Content, Kind
+from flowtap_store.bodies.content import TEXT_KINDS, Content, Kind
 from flowtap_store.flow import Flow
 from flowtap_store.paths import as_text
 from flowtap_store.units import counted, format_duration
@@ -19,6 +19,7 @@ _VALUE = 70
 _EDITS_ROOM = 360
 _NOTES_ROOM = 330
 _BODY_ROOM = 500
+_KEPT_AFTER_BODY = 450
 
 
 def render_replay(replay: Replay, confirm: str = "confirm=true") -> str:
@@ -35,7 +36,7 @@ def render_replay(replay: Replay, confirm: str = "confirm=true") -> str:
                 f"{called} (#{original.id}, which got {_outcome(original)})",
                 *edits,
                 f"request.headers: {one_line(listed([name for name, _ in request.headers], 20) or 'none', 300)}",
-                *_body("request.body", request.content, ""),
+                *_body("request.body", request.content, _BODY_ROOM),
                 *notes,
             ]
         )
@@ -47,7 +48,8 @@ def render_replay(replay: Replay, confirm: str = "confirm=true") -> str:
         *notes,
     ]
     if flow.response:
-        lines += _body("response.body", flow.response.content, f"; get_flow id={flow.id} has it all")
+        room = min(_BODY_ROOM, ROOM - len("\n".join(lines)) - _KEPT_AFTER_BODY)
+        lines += _body("response.body", flow.response.content, room, f"; get_flow id={flow.id} has it all")
     if flow.response and original.response:
         lines += _differences(replay, flow, ROOM - len("\n".join(lines)))
     return "\n".join(lines)
@@ -79,15 +81,16 @@ def _some(lines: list[str], room: int, noun: str) -> list[str]:
     return kept + [f"  [{counted(len(lines) - len(kept), f'more {noun}')}]"] * (len(kept) < len(lines))
 
 
-def _body(path: str, content: Content, way_on: str) -> list[str]:
+def _body(path: str, content: Content, room: int, way_on: str = "") -> list[str]:
     if content.kind == Kind.EMPTY:
         return [f"{path}: empty"]
     title, value = body_title(path, content), content.value
-    text = one_line(as_text(value), _BODY_ROOM + 1)
-    if len(text) <= _BODY_ROOM:
+    shows_spelling = path == "request.body" and content.kind in TEXT_KINDS  # A preview shows what would be sent.
+    text = one_line(content.text if shows_spelling else as_text(value), room + 1)
+    if len(text) <= room:
         return [f"{title}: {text}"]
-    shown = outline(value, _BODY_ROOM) if isinstance(value, dict | list) else text
-    return [f"{title}: {one_line(shown, _BODY_ROOM)} [shortened{way_on}]"]
+    shown = outline(value, room) if isinstance(value, dict | list) else text
+    return [f"{title}: {one_line(shown, room)} [shortened{way_on}]"]
 
 
 def _differences(replay: Replay, flow: Flow, room: int) -> list[str]:

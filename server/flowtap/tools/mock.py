@@ -18,7 +18,7 @@ _Text = Annotated[str, BeforeValidator(as_text)]
 @tool(ADDS)
 def mock(
     traffic: Traffic,
-    action: Literal["add", "list", "remove"],
+    action: Literal["add", "list", "remove"] = "add",
     url: Annotated[str | None, Field(description="Glob: https://api.shop.test/cart* or */cart")] = None,
     method: str | None = None,
     status: int | None = None,
