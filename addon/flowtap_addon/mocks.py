@@ -19,9 +19,9 @@ from mitmproxy.proxy.layer import NextLayer
 from mitmproxy.proxy.layers.http import HTTPMode
 
 from flowtap_addon.answering import claim
+from flowtap_addon.serving import to_mitmproxy
 from flowtap_store.errors import StoreError
 from flowtap_store.mocks import HITS, Rule, RuleBook
-from flowtap_store.parts import Headers, Response, to_bytes
 from flowtap_store.store import Store
 from flowtap_store.url_globs import UrlGlob
 from flowtap_store.writer import Writer
@@ -57,13 +57,24 @@ class Mocks:
         self._chosen: dict[str, Rule] = {}  # By flow, from `requestheaders` to `request`.
         self._decrypted: set[str] = set()  # Clients whose tunnels a rule wants, though the options ignore them.
         self._writer: Writer | None = None
+        self._book: RuleBook | None = None
+        self._revision: str | None = None
+        self._loading = threading.Lock()
         self._reporting = threading.Lock()
 
     def start(self, store: Store, writer: Writer) -> None:
-        self._writer = writer
+        self._book, self._writer = RuleBook(store), writer
         ctx.master.addons.add(_ClientTlsFirst(self))
-        arguments = (RuleBook(store), writer, ctx.master)
-        threading.Thread(target=self._poll, args=arguments, name="flowtap-mocks", daemon=True).start()
+        threading.Thread(target=self._poll, args=(writer, ctx.master), name="flowtap-mocks", daemon=True).start()
+
+    def refresh(self) -> None:
+        """Load the rules now, if they have changed. It reads the store, so never call it on the event loop."""
+        if not (self._book and self._writer and (own := self._writer.capture_id)):
+            return
+        with self._loading:
+            if (revision := self._book.revision()) != self._revision:
+                self._load([rule for rule, taps in self._book.standing() if any(tap.id == own for tap in taps)])
+                self._revision = revision
 
     def covers(self, host: str, port: int) -> bool:
         """Whether a rule may answer for this host, which must then not be tunnelled."""
@@ -112,7 +123,7 @@ class Mocks:
         if rule.drop and flow.killable:
             flow.kill()
         elif rule.response:
-            flow.response = _response(rule.response, flow.request)
+            flow.response = to_mitmproxy(rule.response, flow.request)
 
     def error(self, flow: http.HTTPFlow) -> None:
         self._chosen.pop(flow.id, None)
@@ -120,14 +131,11 @@ class Mocks:
     def _usable(self) -> list[_Loaded]:
         return [loaded for loaded in self._loaded if not loaded.is_used_up]
 
-    def _poll(self, book: RuleBook, writer: Writer, proxy: master.Master) -> None:
-        loaded_revision = None
+    def _poll(self, writer: Writer, proxy: master.Master) -> None:
         writer.flush(timeout=1)  # It opens the capture, by which rules name this tap.
         while not proxy.should_exit.is_set():
             try:
-                if writer.capture_id and (revision := book.revision()) != loaded_revision:
-                    self._load([rule for rule, taps in book.standing() if writer.capture_id in (t.id for t in taps)])
-                    loaded_revision = revision
+                self.refresh()
             except StoreError as error:  # The writer reports it. The rules that are loaded stay in force.
                 logger.debug("flowtap: %s", error)
             time.sleep(_POLL_SECONDS)
@@ -154,21 +162,3 @@ class _ClientTlsFirst:
         server = data.context.server
         if server.address and not server.connected and self._mocks.covers(*server.address[:2]):
             data.establish_server_tls_first = False
-
-
-def _response(mocked: Response, request: http.Request) -> http.Response:
-    assert mocked.status, "a rule's response always has a status"
-    response = http.Response.make(mocked.status)
-    response.headers = _fields(mocked.headers)
-    response.raw_content = b""
-    if mocked.status not in (204, 304):
-        response.headers["Content-Length"] = str(len(mocked.body.data))
-        response.raw_content = b"" if request.method == "HEAD" else mocked.body.data
-    if mocked.trailers and request.is_http2:  # mitmproxy cannot send them over HTTP/1.
-        response.trailers = _fields(mocked.trailers)
-    response.timestamp_end = None  # mitmproxy sets it on sending, and the recorder takes it for the end.
-    return response
-
-
-def _fields(headers: Headers) -> http.Headers:
-    return http.Headers((to_bytes(name), to_bytes(value)) for name, value in headers)

@@ -12,28 +12,21 @@ from flowtap_store.bodies.body import Body
 from flowtap_store.bodies.content import Kind
 from flowtap_store.errors import RefusedError
 from flowtap_store.flow import Flow
-from flowtap_store.parts import Headers, Response
+from flowtap_store.parts import Response
 from flowtap_store.paths import format_path
 from flowtap_store.settings import settings
 from flowtap_store.units import format_size
 
-# These described the connection on which the response was recorded. The tap frames the mock afresh.
-_PER_HOP = ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "content-length", "upgrade")
-
 
 def recorded_response(lens: Lens, flow: Flow, set: Mapping[str, Any], remove: Collection[str]) -> Response:
     """The flow's response, uncompressed, since the next client may not accept the same encodings."""
+    from flowtap_addon.serving import servable  # It loads mitmproxy, which no other command should wait for.
+
     response = flow.response
     if response is None or (response.status or 0) < 200:
         raise RefusedError(f"Flow #{flow.id} has no HTTP response to answer with. Choose another, or give a status.")
     edits = read_edits("response", lens.mask(flow).flow().view, set, remove)
-    headers = Headers(pair for pair in response.headers.without(*_PER_HOP) if not pair[0].startswith(":"))
-    content, body = response.content, response.body
-    if content.complete and (body.decompressed or headers.get("content-encoding")):
-        headers, body = headers.without("content-encoding"), Body(content.data)
-    if response.content_type:
-        headers = headers.with_value("Content-Type", response.content_type)
-    edited = edit_response(replace(response, headers=headers, body=body), edits)
+    edited = edit_response(servable(response), edits)
     if edited.body.is_cut or not edited.body.is_recorded:
         raise RefusedError(f"The response body of flow #{flow.id} was not fully recorded. Give a body instead.")
     return edited
