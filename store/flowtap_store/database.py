@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, select, text
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from flowtap_store import migrations
 from flowtap_store.errors import StoreBusyError, StoreError, UsageError
 from flowtap_store.private_files import create_private_file
-from flowtap_store.tables import META
+from flowtap_store.tables import META, METADATA
 
 _LOCK_WAIT_SECONDS = 30
 _MIGRATION_LOCK = 0x666C6F77  # Any number that all of flowtap's processes agree on.
@@ -82,12 +82,14 @@ class Database:
         """The bytes that it takes on disk."""
         with self.read() as connection:
             if not self.path:
-                return int(connection.execute(text("SELECT pg_database_size(current_database())")).scalar_one())
+                sizes = select(*(func.pg_total_relation_size(name) for name in METADATA.tables))
+                return sum(connection.execute(sizes).one())
             return sum(file.stat().st_size for file in (self.path, Path(f"{self.path}-wal")) if file.exists())
 
     def compact(self) -> None:
         """Give the space of deleted rows back to the disk."""
-        statements = ["VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"] if self.path else ["VACUUM FULL"]
+        tables = ", ".join(METADATA.tables)
+        statements = ["VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"] if self.path else [f"VACUUM FULL {tables}"]
         with self._translated_errors(), self.open().connect() as connection:
             if not self.path:
                 connection.execution_options(isolation_level="AUTOCOMMIT")

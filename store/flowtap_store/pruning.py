@@ -35,7 +35,7 @@ def plan_pruning(
     doomed = _oldest_beyond(database, max_size) if max_size is not None else {}
     with database.read() as connection:
         for condition in conditions:
-            doomed.update(connection.execute(select(FLOW.c.id, FLOW.c.capture_id).where(condition)).tuples().all())
+            doomed.update(connection.execute(select(FLOW.c.id, FLOW.c.capture_id).where(condition)).all())
     return PrunePlan(sorted(doomed), sorted({*captures, *doomed.values()}))
 
 
@@ -66,7 +66,7 @@ def _oldest_beyond(database: Database, max_size: int) -> dict[int, int]:
 
 
 _ROW_BYTES = 500
-_EMPTY_STORE_BYTES = 128 * 1024
+_EMPTY_STORE_BYTES = 256 * 1024
 
 
 def prune(database: Database, plan: PrunePlan) -> None:

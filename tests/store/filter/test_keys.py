@@ -1,0 +1,159 @@
+import gzip
+import random
+import time
+
+import brotli
+import msgpack
+import pytest
+
+from flowtap_store.bodies.body import Body
+from flowtap_store.errors import FlowtapError
+from flowtap_store.flow import Source
+from flowtap_store.parts import Message, MessageKind
+from tests.support.flows import make_flow
+
+GBK = {"Content-Type": "text/html; charset=gbk", "Content-Encoding": "gzip, br"}
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+
+
+def corpus():
+    frame = Message(sender="client", kind=MessageKind.TEXT, body=Body(b"subscribe prices"))
+    return {
+        "cart": make_flow(
+            "https://api.shop.test/cart?q=tea+pot",
+            headers={"X-Version": "7"},
+            reply={"city": "Köln", "total": 0, "ok": True},
+            client="10.0.0.1",
+        ),
+        "pay": make_flow(
+            "https://api.shop.test/Pay",
+            "POST",
+            502,
+            headers=FORM,
+            body="city=Z%C3%BCrich",
+            reply={"error": "Card declined", "total": 250},
+            duration_ms=900,
+            client="10.0.0.12",
+        ),
+        "page": make_flow(
+            "http://www.shop.test:8000/%C3%9Cber_100%25",
+            status=404,
+            reply_headers=GBK,
+            reply=brotli.compress(gzip.compress("支付成功".encode("gbk"))),
+            started=time.time() - 7200,
+        ),
+        "logo": make_flow(
+            "https://cdn.test/logo.png",
+            reply_headers={"Content-Type": "image/png"},
+            reply=Body.capped(bytes(2**21), 100),
+            mocked=True,
+        ),
+        "socket": make_flow("wss://live.test/", status=101, frames=(frame,), pending=True, duration_ms=None),
+        "down": make_flow("https://down.test/\0", status=None, error="Connection refused", source=Source.FILE),
+        "sealed": make_flow(
+            "https://vault.test/",
+            "PUT",
+            body=random.Random(1).randbytes(4000),
+            reply=msgpack.packb({"n": 314159}),
+            reply_headers={"Content-Type": "application/msgpack"},
+            replayed=True,
+        ),
+    }
+
+
+CASES = {
+    "": "cart pay page logo socket down sealed",
+    "id:1,3": "cart page",
+    "id:>5": "down sealed",
+    "id:2..3": "pay page",
+    "capture:1 source:FILE": "down",
+    "capture:test -source:tap": "down",
+    "client:10.0.0.1": "cart",
+    "-client:10.0.0.1,10.0.0.12": "page logo socket down sealed",
+    "host:SHOP": "cart pay page",
+    "host:test:8000": "page",
+    r"host:~^www.*\.test$": "page",
+    "host:cdn,~^live": "logo socket",
+    "path:pay": "pay",
+    "path:über": "page",
+    "path:_": "page",
+    "path:tea": "",
+    "url:tea": "cart",
+    "method:post,put": "pay sealed",
+    "method:P": "",
+    "status:4xx,5XX": "pay page",
+    "status:<200": "socket",
+    "-status:200": "pay page socket down",
+    "type:json": "cart pay",
+    "class:image": "logo",
+    'header:"x-version: 7"': "cart",
+    "response.header:x-version": "",
+    "request.header:~^x-version:.[0-9]$": "cart",
+    "body:KÖLN": "cart",
+    "request.body:zürich": "pay",
+    "response.body:zürich": "",
+    'body:"\\"ok\\": true"': "cart",
+    "付": "page",
+    "314159": "sealed",
+    '"tea pot"': "cart",
+    '"card declined"': "pay",
+    '-"card declined" host:api': "cart",
+    "refused": "down",
+    "https://cdn.test/logo.png": "logo",
+    "message:prices": "socket",
+    "body:~(a*)*b$(x+x+)+y": "",
+    "json:response.body.total": "cart pay",
+    "json:response.body.total>`100`": "pay",
+    "json:length(response.body.error)": "pay",
+    "json:request.headers.x-version=='7'": "cart",
+    "duration:>500ms": "pay",
+    "duration:<1s host:live": "",
+    "size:>1MB": "logo",
+    "entropy:>7.5": "sealed",
+    "until:1h": "page",
+    "-since:2020-01-01T00:00:00Z": "",
+    "is:error": "pay page down",
+    "is:pending is:websocket": "socket",
+    "is:truncated is:mocked": "logo",
+    "is:replayed": "sealed",
+    "is:encrypted,pending": "socket sealed",
+    '"\'; DROP TABLE flow; --"': "",
+}
+
+
+def test_every_key_selects_the_right_flows(api, save):
+    flows = corpus()
+    names = dict(zip(save(*flows.values()), flows, strict=True))
+    found = {text: " ".join(names[id] for id in sorted(flow.id for flow in api.flows(text))) for text in CASES}
+    assert found == CASES
+    assert {text: api.count(text) for text in CASES} == {text: len(CASES[text].split()) for text in CASES}
+
+
+def test_marks_split_time(api, save):
+    save(make_flow("https://a.test/before"))
+    moment = api.mark("Log In").time
+    save(make_flow("https://a.test/after", started=moment + 1))
+    assert [flow.request.path for flow in api.flows('since:"log in"')] == ["/after"]
+    assert [flow.request.path for flow in api.flows('until:"log in"')] == ["/before"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("stauts:500", "Did you mean 'status'"),
+        ("is:eror", "Did you mean 'error'"),
+        ("class:img", "Choose from: api, document"),
+        ("status:bad", "Write 404, 5xx"),
+        ("duration:500ms", "Say which side"),
+        ("size:>lots", "not a size"),
+        ("since:logn", "Did you mean 'login'"),
+        ("capture:9", "no capture 9"),
+        ("body:~(?=a)", "regex in the filter is invalid"),
+        ("json:a>1", "numbers in `backticks`"),
+        ("<secret:000000000000>", "No secret in this store"),
+    ],
+)
+def test_mistakes_come_with_a_suggestion(api, text, message):
+    api.mark("login")
+    with pytest.raises(FlowtapError, match=message):
+        api.count(text)

@@ -1,0 +1,151 @@
+import base64
+import gzip
+import json
+from urllib.parse import quote_plus
+
+import msgpack
+import pytest
+
+import flowtap
+from flowtap_store.bodies.body import Body
+from flowtap_store.secrets.masking import Mask
+from flowtap_store.secrets.spans import LABEL
+from tests.support.flows import make_flow
+from tests.support.origin import grpc_frame
+
+JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
+PEM = "-----BEGIN RSA PRIVATE KEY-----\nMIIBOgIBAAJB\nAKj34GkxFhD9\n-----END RSA PRIVATE KEY-----"
+
+
+@pytest.fixture
+def masked(store):
+    return lambda flow: Mask(store.vault, flow).flow()
+
+
+def starred(text):
+    return LABEL.sub("*", text)
+
+
+TEXTS = {
+    '{"password": "a", "user": "ada"}': '{"password": "*", "user": "ada"}',
+    '{"newPassword":"a\\"b","pin":1234}': '{"newPassword":"*","pin":"*"}',
+    '{"access_tokens":["a","b"]}': '{"access_tokens":["*","*"]}',
+    '{"token":{"value":"c","ttl":5}}': '{"token":{"value":"*","ttl":5}}',
+    '[{"name":"password","value":"a"}]': '[{"name":"password","value":"*"}]',
+    '{"inner":"{\\"token\\":\\"abc\\"}"}': '{"inner":"{\\"token\\":\\"*\\"}"}',
+    '{"next":"https:\\/\\/a.test\\/?token=a\\/b\\u0026x=1"}': '{"next":"https:\\/\\/a.test\\/?token=*\\u0026x=1"}',
+    '{"otp":"12345678","echo":912345678}': '{"otp":"*","echo":"*"}',
+    '{"token":"cut sho': '{"token":"*',
+    json.dumps({"a": JWT, "b": PEM, "c": "AKIAIOSFODNN7EXAMPLE"}): '{"a": "*", "b": "*", "c": "*"}',
+    'mutation { login(password: "a") }': 'mutation { login(password: "*") }',
+    "{'api_key': 'a'}": "{'api_key': '*'}",
+    "<wsse:Password Type='x'>a</wsse:Password>": "<wsse:Password Type='x'>*</wsse:Password>",
+    '<input name="csrf_token" type="hidden" value="a">': '<input name="csrf_token" type="hidden" value="*">',
+    "GET /\nAuthorization: Bearer abc\n": "GET /\nAuthorization: Bearer *\n",
+    "rejected Bearer abcdef1234567.": "rejected Bearer *",
+    "run --api-key abc --db postgres://u:p@h/d GH_TOKEN=x": "run --api-key * --db postgres://*:*@h/d GH_TOKEN=*",
+}
+READABLE = [
+    '{"max_tokens":4096,"token_type":"Bearer","usage":{"input_tokens":7},"tokens":12,"has_password":true}',
+    '{"session_id":"0123456789abcdef0123","nonce":"0123456789abcdef","signature":"0123456789abcdef0123"}',
+    '{"label":"Enter your password:","author":"Ada","shipping":"fast","key":"colour","password":null}',
+    '{"properties":{"password":{"type":"string"}},"progressToken":3}',
+]
+
+
+def test_secrets_in_text_are_found_by_place_and_shape(masked):
+    assert {text: starred(masked(make_flow(reply=text)).response.content.text) for text in TEXTS} == TEXTS
+
+
+def test_counters_ids_nonces_and_signatures_stay_readable(masked):
+    headers = {
+        "X-RateLimit-Tokens-Left": "90",
+        "Idempotency-Key": "0123456789abcdef",
+        "X-Signature": "0123456789abcdef",
+        "Access-Control-Allow-Credentials": "true",
+        "WWW-Authenticate": 'Bearer realm="shop"',
+    }
+    for text in READABLE:
+        flow = make_flow("https://a.test/?key=colour&code=404&max_tokens=5", reply_headers=headers, reply=text)
+        assert masked(flow) == flow
+
+
+def test_secrets_in_the_head_are_masked(masked):
+    flow = make_flow(
+        "https://ada:pw@a.test/?q=1&access_token=it's#id_token=b",
+        headers={"Authorization": "Basic YTpi", "X-RapidAPI-Key": "k", "Cookie": 'a=1; b="2"; empty='},
+        reply_headers={"Set-Cookie": "s=3; Path=/", "Location": "/cb?code=0123456789abcdef&state=1"},
+    )
+    shown = masked(flow)
+    assert starred(shown.url) == "https://*:*@a.test/?q=1&access_token=*#id_token=*"
+    assert [starred(value) for side in shown.sides.values() for _, value in side.headers] == [
+        *("Basic *", "*", 'a=*; b="*"; empty='),
+        *("s=*; Path=/", "/cb?code=*&state=1"),
+    ]
+    assert masked(shown) == shown
+
+
+def test_a_secret_has_one_label_in_every_spelling(masked):
+    secret = "pä ss/w=rd&1"
+    echoes = [secret, quote_plus(secret), base64.b64encode(secret.encode()).decode()]
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    shown = masked(make_flow(headers=form, body=f"password={quote_plus(secret)}", reply=echoes))
+    assert LABEL.fullmatch(shown["request.body.password"])
+    assert shown["response.body"] == [shown["request.body.password"]] * 3
+
+
+def test_a_basic_password_is_masked_where_it_is_echoed(masked):
+    credentials = base64.b64encode(b"ada:correct horse").decode()
+    shown = masked(make_flow(headers={"Authorization": f"Basic {credentials}"}, reply="bad: correct horse"))
+    assert starred(shown["response.body"]) == "bad: *"
+
+
+@pytest.mark.parametrize(
+    ("data", "content_type"),
+    [
+        (gzip.compress(b'{"a":"hunter2hunter2"}'), "application/json"),
+        ('{"a":"hunter2hunter2"}'.encode("utf-16"), "application/json; charset=utf-16"),
+        (msgpack.packb({"a": "hunter2hunter2", "pin": "hunter2"}), "application/msgpack"),
+        (grpc_frame(b"\x0a\x0ehunter2hunter2"), "application/grpc"),
+        (
+            b'--x\r\nContent-Disposition: form-data; name="pwd"\r\n\r\nhunter2\r\n--x--',
+            "multipart/form-data; boundary=x",
+        ),
+    ],
+)
+def test_other_formats_stay_valid_without_their_secrets(masked, data, content_type):
+    shown = masked(
+        make_flow(headers={"X-Api-Key": "hunter2hunter2"}, reply=data, reply_headers={"Content-Type": content_type})
+    )
+    content = shown.response.content
+    assert "hunter2" not in json.dumps(shown.view) + content.text
+    assert LABEL.search(json.dumps(content.value))
+    assert content.problem is None
+
+
+def test_a_body_that_cannot_be_searched_is_withheld(masked):
+    shown = masked(make_flow(reply=b"\x00\x01\x02", reply_headers={"Content-Encoding": "dcb"}))
+    assert shown.response.body == Body(state="unrecorded", wire_size=3, fields=shown["response.body"])
+    assert "unknown encoding dcb" in shown["response.body"]
+
+
+@pytest.mark.parametrize("others", [0, 100])
+def test_a_long_carried_secret_is_masked_in_every_flow(api, save, others):
+    save(*(make_flow(headers={"Cookie": f"s=another-session-{n:04}"}) for n in range(others)))
+    [early] = save(make_flow(reply={"long": "0123456789abcdef", "short": "0123456789"}))
+    assert api.masked().flow(early)["response.body.long"] == "0123456789abcdef"
+    [late] = save(make_flow(headers={"Cookie": "a=0123456789abcdef; b=0123456789"}))
+    label = api.masked().flow(late)["request.cookies.a"]
+    assert api.masked().flow(early)["response.body"] == {"long": label, "short": "0123456789"}
+
+
+def test_a_label_stands_for_its_value_in_another_process_but_not_another_store(api, save, db, tmp_path):
+    flow = make_flow(headers={"X-Api-Key": "in a header"}, body={"password": "in a body"})
+    [flow_id, _] = save(flow, make_flow())
+    shown = api.masked().flow(flow_id)
+    for path in ("request.headers.x-api-key", "request.body.password"):
+        with flowtap.open(db) as later:
+            assert [found.id for found in later.flows(shown[path])] == [flow_id]
+            assert later.count(f"json:{path}=='{shown[path]}'") == 1
+    with flowtap.open(tmp_path / "other.db") as other:
+        assert Mask(other.store.vault, flow).flow()["request.body.password"] != shown["request.body.password"]
