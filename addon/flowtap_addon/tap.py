@@ -53,7 +53,8 @@ class Tap:
         self._store, self._source, self._capture_name = store, source, name
         self._owns_writer, self._announce = writer is None, announce
         self._interpret = interpret or HttpCalls()
-        self._responders: list[Responder] = [Mocks(), *responders]
+        self.mocks = Mocks()
+        self._responders: list[Responder] = [self.mocks, *responders]
         self._tunnels = Tunnels(source, self._submit, self._describe, self._is_mocked)
         self._recorder = Recorder(source, self._submit, self._tunnels.first_request)
         self.addons = [Gate(self._describe), *self._responders, self._tunnels, self._recorder]
@@ -106,6 +107,7 @@ class Tap:
         if keeps_whole_flows():
             ctx.options.store_streamed_bodies = True
         logging.getLogger("mitmproxy.proxy.server").addFilter(_is_not_about_streaming)
+        logging.getLogger("asyncio").addFilter(_is_not_a_cancellation)
         for responder in self._responders:
             responder.start(self._store, self.writer)
 
@@ -162,6 +164,11 @@ def _upstream() -> str | None:
 def _is_not_about_streaming(record: logging.LogRecord) -> bool:
     """mitmproxy logs a line for each streamed body, and we stream them all."""
     return not str(record.msg).startswith("Streaming re")
+
+
+def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
+    """Python 3.12.1 logs a traceback for each connection that is open when the proxy stops."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _stop_on_hangup() -> None:

@@ -3,17 +3,23 @@
 import os
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
 from itertools import islice
-from typing import Self
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from flowtap.analysis.detail import Detail, read_detail
 from flowtap.analysis.lens import Lens
 from flowtap.analysis.listing import Page, Row, all_rows, read_page
+from flowtap.analysis.mocking import Mocks
+from flowtap.analysis.sessions import Session, find_session, read_sessions
 from flowtap.analysis.status import Status, read_captures, read_status
 from flowtap.analysis.summary import Summary, summarize
+from flowtap.charles.control import Charles
 from flowtap_store.captures import Capture
 from flowtap_store.errors import RefusedError, UsageError, choose
 from flowtap_store.flow import Flow
@@ -24,12 +30,32 @@ from flowtap_store.settings import settings
 from flowtap_store.store import Store
 from flowtap_store.units import counted
 
+if TYPE_CHECKING:
+    from flowtap.analysis.compare import Comparison
+    from flowtap.analysis.describe import Description
+    from flowtap.analysis.replay import Replay
+    from flowtap.analysis.trace import Trace
+    from flowtap.formats.importing import ImportReport
+
 _POLL_SECONDS = 0.05
 
 
 def open(db: str | os.PathLike[str] | None = None) -> "Traffic":
     """Open a store: a file, a `postgresql://` URL or, by default, the one that the tap writes to."""
-    return Traffic(Store(db))
+    return Traffic(Store(db), sync_charles=True)
+
+
+def open_recording(path: str | os.PathLike[str]) -> "Traffic":
+    """Open a recording in any format that can be imported. It is read into a store that `close` deletes."""
+    folder = TemporaryDirectory(prefix="flowtap-")
+    traffic = Traffic(Store(Path(folder.name) / "recording.db"))
+    traffic._cleanup.enter_context(folder)
+    try:
+        traffic.import_file(path)
+    except BaseException:
+        traffic.close()
+        raise
+    return traffic
 
 
 class Traffic:
@@ -38,10 +64,13 @@ class Traffic:
     Every method raises `FlowtapError` with a message that names the cause and the next step.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, sync_charles: bool = False) -> None:
         self.store = store
+        self.charles = Charles(store)
+        self._sync_charles = sync_charles
         self._lens = Lens(store)
         self._closed = threading.Event()
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +81,7 @@ class Traffic:
     def close(self) -> None:
         self._closed.set()
         self.store.close()
+        self._cleanup.close()
 
     def masked(self, *, reveal: bool = False) -> Self:
         """The same traffic with labels for credentials, unless `reveal` or FLOWTAP_SECRETS says otherwise."""
@@ -71,12 +101,15 @@ class Traffic:
     def _fresh(self) -> Lens:
         """Bring the store up to date, so that no query needs a set-up call."""
         self.store.captures.end_abandoned()
+        if self._sync_charles:
+            self.charles.sync_if_due()
         return self._lens
 
     def caveats(self) -> list[str]:
         """What any answer may be missing."""
         dropped = self.store.captures.dropped()
-        return [f"{counted(dropped, 'flow')} passed unrecorded; see status."] if dropped else []
+        drops = [f"{counted(dropped, 'flow')} passed unrecorded; see status."] if dropped else []
+        return drops + (self.charles.caveats() if self._sync_charles else [])
 
     def flows(self, filter: str = "", *, sort: str = "oldest", limit: int | None = None) -> list[Flow]:
         """The flows that match, whole. `sort` is `oldest`, `newest`, `duration` or `size`."""
@@ -121,6 +154,14 @@ class Traffic:
         """Newest first."""
         return read_captures(self._fresh())
 
+    def sessions(self) -> list[Session]:
+        """The captures that hold MCP traffic, newest first."""
+        return read_sessions(self._fresh())
+
+    def session(self, name: str) -> Session:
+        """An MCP session by its id, or the newest with this name, or `latest`."""
+        return find_session(self.sessions(), name)
+
     def marks(self) -> list[Mark]:
         """Newest first."""
         return self.store.marks.all()
@@ -130,7 +171,58 @@ class Traffic:
         return self.store.marks.set(name)
 
     def status(self) -> Status:
-        return read_status(self._fresh())
+        lens = self._fresh()
+        charles = self.charles.diagnose() if self._sync_charles else []
+        return replace(read_status(lens), charles=charles, mocks=[str(rule) for rule in self.mocks.rules()])
+
+    def import_file(
+        self, path: str | os.PathLike[str], progress: Callable[[int, int], None] | None = None
+    ) -> "ImportReport":
+        """Import a recording as a new capture. `progress` is told the bytes read, and the bytes in all."""
+        from flowtap.formats.importing import import_file
+
+        return import_file(self.store, Path(path), progress)
+
+    def export(self, filter: str, format: str, out: BinaryIO) -> int:
+        """Write the matches as `har`, `chlsj`, `mitm`, `curl`, `python` or `openapi`. Return how many there were."""
+        from flowtap.formats.exporting import export_flows
+
+        return export_flows(self.iter_flows(filter), format, out)
+
+    def compare(self, a: str, b: str) -> "Comparison":
+        """The fields that separate the flows of two filters, the most telling first."""
+        from flowtap.analysis.compare import compare
+
+        return compare(self._fresh(), a, b)
+
+    def trace(self, value: str, filter: str = "") -> "Trace":
+        """Where a value, or the secret behind a label, first appeared and where it is used."""
+        from flowtap.analysis.trace import trace
+
+        return trace(self._fresh(), value, filter)
+
+    def describe(self, filter: str) -> "Description":
+        """An endpoint's schemas, and how each request field behaves."""
+        from flowtap.analysis.describe import describe
+
+        return describe(self._fresh(), filter)
+
+    def replay(
+        self, id: int, *, set: Mapping[str, Any] | None = None, remove: Collection[str] = (), confirm: bool = False
+    ) -> "Replay":
+        """Send a request again, to its own origin, with fields changed. Unsafe methods need `confirm`."""
+        from flowtap.analysis.replay import replay
+
+        return replay(self._fresh(), id, set or {}, remove, confirm=confirm)
+
+    @property
+    def mocks(self) -> Mocks:
+        """The rules by which a running tap answers in place of the origin."""
+        return Mocks(self._lens)
+
+    def reset(self) -> list[str]:
+        """Undo what flowtap changed: mocks, and Charles's settings. Return a line for each. No recording is deleted."""
+        return [*self.mocks.reset(), *self.charles.reset()]
 
     def plan_pruning(
         self, *, older_than: float | None = None, max_size: int | None = None, captures: Collection[int] = ()

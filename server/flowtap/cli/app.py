@@ -9,12 +9,30 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from flowtap.answers.text import one_line
-from flowtap.cli import prune, queries, serve
+from flowtap.cli import (
+    charles,
+    clients,
+    config,
+    investigation,
+    mock,
+    prune,
+    queries,
+    recordings,
+    replay,
+    run,
+    serve,
+    sessions,
+    tap,
+    ui,
+)
 from flowtap_store.errors import FlowtapError
 
 # Typer's own tracebacks would print local variables, which hold raw traffic.
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (serve, queries, prune):
+for module in (
+    *(tap, serve, queries, recordings, investigation, replay, mock, charles, config, prune),
+    *(run, sessions, clients, ui),
+):
     app.add_typer(module.commands)
 
 
@@ -34,7 +52,7 @@ def flowtap(
         os.environ["FLOWTAP_DB"] = db
 
 
-def run() -> None:
+def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # A Windows pipe would otherwise use the code page.

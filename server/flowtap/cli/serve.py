@@ -1,7 +1,7 @@
 """The MCP server's command."""
 
+import os
 import signal
-import sys
 from contextlib import ExitStack
 from importlib import import_module
 from typing import Annotated
@@ -32,8 +32,8 @@ def serve(
     from flowtap.tools.toolset import ToolServer  # mcp takes most of a second to import.
 
     module = import_module(_TOOLSETS[choose("tool set", tools, _TOOLSETS)])
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack:
+        _unwind_on_signals(stack)
         traffic = stack.enter_context(open_traffic(db).within(settings().search_seconds))
         stack.enter_context(traffic.charles.serving())
         if tap or tap_port is not None:
@@ -43,3 +43,14 @@ def serve(
             server.run("streamable-http", host="127.0.0.1", port=http)  # On loopback the SDK checks Host and Origin.
         else:
             server.run()
+
+
+def _unwind_on_signals(stack: ExitStack) -> None:
+    def stop(*_: object) -> None:
+        try:
+            stack.close()
+        finally:
+            os._exit(0)  # An ordinary exit would wait for the SDK's thread that reads stdin.
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)

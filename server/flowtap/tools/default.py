@@ -2,7 +2,7 @@
 
 from flowtap.answers.text import MAX_ANSWER, ROOM, fitting, head_of, one_line
 from flowtap.api import Traffic
-from flowtap.tools import queries
+from flowtap.tools import charles, investigation, mock, queries, recordings, replay
 from flowtap.tools.toolset import READS, Tool, Toolset
 
 INSTRUCTIONS = """\
@@ -23,4 +23,5 @@ def toolset(traffic: Traffic) -> Toolset:
         cut = ["[Cut at the size limit. Ask for less.]"] * (taken < len(answer))
         return "\n".join([shown, *cut, *fitting(caveats, MAX_ANSWER - ROOM - 100)])
 
-    return Toolset(INSTRUCTIONS, [*queries.TOOLS], traffic, finish)
+    modules = (queries, recordings, investigation, replay, mock, charles)
+    return Toolset(INSTRUCTIONS, [tool for module in modules for tool in module.TOOLS], traffic, finish)
