@@ -1,0 +1,77 @@
+"""Send a shop app's traffic through the real tap, then ask the real MCP server why checkout fails.
+
+It uses a scratch store and free loopback ports, and needs neither Charles nor a network.
+"""
+
+import asyncio
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import mcp
+from shop.app import use_shop
+from shop.server import running_shop
+
+FLOWTAP = [sys.executable, "-m", "flowtap"]
+
+
+@contextmanager
+def running_tap(folder: Path) -> Iterator[str]:
+    """Record into `folder`/demo.db, and give the proxy's URL."""
+    options = ["--port", "0", "--db", str(folder / "demo.db"), "--set", f"confdir={folder}", "--until-stdin-closes"]
+    with subprocess.Popen([*FLOWTAP, "tap", *options], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tap:
+        announcement = tap.stderr.readline()
+        if not (address := re.search(r"listening on (\S+);", announcement)):
+            sys.exit(f"The tap did not start: {announcement}")
+        yield f"http://{address[1]}"
+        tap.communicate()
+
+
+async def investigate(server: mcp.StdioServerParameters) -> None:
+    async with mcp.Client(server) as client:
+
+        async def ask(question: str, tool: str, **arguments: Any) -> str:
+            result = await client.call_tool(tool, arguments)
+            answer = result.content[0].text
+            call = " ".join(f"{name}={json.dumps(value)}" for name, value in arguments.items())
+            print(f"\n# {question}\n> {tool} {call}".rstrip(), answer, sep="\n")
+            if result.is_error:
+                raise RuntimeError(answer)
+            return answer
+
+        await ask("What does the app do, and what goes wrong?", "summarize_flows", sort="errors")
+        failures = await ask("Which calls failed?", "list_flows", filter="is:error")
+        failed = int(re.search(r"#(\d+)", failures)[1])
+        await ask("What did one of them look like?", "get_flow", id=failed)
+        await ask(
+            "Why does checkout fail?", "compare_flows", a="path:checkout status:500", b="path:checkout status:200"
+        )
+        fix = {"request.body.shipping.address.country": "GB"}
+        await ask("Would this fix it?", "replay_flow", id=failed, set=fix, confirm=True)
+        await ask("Where in the catalog is this promo code?", "list_flows", filter="WINTER-40")
+        token = await ask("Which token was sent?", "get_flow", id=failed, select="request.headers.authorization")
+        await ask("Where did it come from?", "trace_value", value=token.removeprefix("Bearer "))
+        await ask("Which field signs a cart request?", "describe_endpoint", filter="path:/cart/items")
+
+
+def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8")
+    with TemporaryDirectory() as folder, running_shop() as shop, socket.socket() as no_charles:
+        with running_tap(Path(folder)) as proxy:
+            use_shop(shop, proxy)
+        no_charles.bind(("127.0.0.1", 0))  # So that a Charles which you may have running stays out of this.
+        environment = os.environ | {"CHARLES_PROXY_PORT": str(no_charles.getsockname()[1])}
+        arguments = [*FLOWTAP[1:], "serve", "--db", str(Path(folder, "demo.db"))]
+        asyncio.run(investigate(mcp.StdioServerParameters(command=FLOWTAP[0], args=arguments, env=environment)))
+
+
+if __name__ == "__main__":
+    main()
