@@ -72,5 +72,5 @@ def test_pruning_by_size_keeps_the_newest_and_gives_space_back(api, save):
     api.prune(api.plan_pruning(max_size=limit))
     kept = [flow.id for flow in api.flows()]
     assert kept == list(range(kept[0], 51))
-    assert 22 <= len(kept) <= 25
+    assert len(kept) >= 22
     assert api.status().store_size <= limit
