@@ -6,12 +6,20 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option, Typer
 
+from flowtap.analysis.lens import Lens
 from flowtap.cli.options import Db
+from flowtap.cli.output import warn
+from flowtap_store.errors import UsageError
+from flowtap_store.settings import settings
 from flowtap_store.store import Store
+from flowtap_store.units import counted
+
+if TYPE_CHECKING:
+    from flowtap_addon.playback import Playback
 
 commands = Typer()
 
@@ -25,6 +33,13 @@ def tap(
     ] = None,
     via_charles: Annotated[bool, Option("--via-charles", help="Send the traffic on through Charles.")] = False,
     charles_ca: Annotated[Path | None, Option(help="Charles's root certificate, for --via-charles.")] = None,
+    playback: Annotated[
+        Path | None, Option(metavar="FILE", help="Answer from this recording, and connect to nothing.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="FIELD", help="For --playback: a field that may vary, as request.query.ts.")
+    ] = None,
+    match_body: Annotated[bool, Option("--match-body", help="For --playback: bodies must be as recorded.")] = False,
     db: Db = None,
     until_stdin_closes: Annotated[bool, Option("--until-stdin-closes", hidden=True)] = False,
 ) -> None:
@@ -40,9 +55,31 @@ def tap(
         arguments += ["--listen-host", "127.0.0.1"]
     if port is not None:
         arguments += ["--listen-port", str(port)]
+    if playback and via_charles:
+        raise UsageError("--playback sends nothing on, to Charles or elsewhere. Leave out --via-charles.")
+    if not playback and (ignore or match_body):
+        raise UsageError("--ignore and --match-body are for --playback FILE. To leave hosts alone, use --ignore-hosts.")
     if via_charles:
         arguments += via_charles_arguments(charles_ca)
-    run_tap(Tap(store=Store(db) if db else None), arguments + context.args, until_stdin_closes=until_stdin_closes)
+    if playback:
+        store = Store(db)
+        addon = Tap(_playback(playback, ignore or [], match_body, store), store=store)
+    else:
+        addon = Tap(store=Store(db) if db else None)
+    run_tap(addon, arguments + context.args, until_stdin_closes=until_stdin_closes)
+
+
+def _playback(file: Path, ignore: list[str], match_body: bool, store: Store) -> "Playback":
+    from flowtap.answers.playback import learn_secrets, render_miss
+    from flowtap.formats.reading import read_flows
+    from flowtap_addon.matching import Matcher
+    from flowtap_addon.playback import Playback
+
+    matcher = Matcher(read_flows(file), ignore=ignore, match_body=match_body)
+    lens = Lens(store, masked=settings().secrets != "raw")
+    learn_secrets(matcher.flows, lens)
+    warn(f"Playing back {counted(len(matcher.flows), 'request')} from {file}. Nothing reaches the network.")
+    return Playback(matcher, lambda miss: print(render_miss(miss, lens), file=sys.stderr, flush=True))
 
 
 @contextmanager

@@ -14,17 +14,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from flowtap.formats.exporting import export_flows
+from flowtap.formats.exporting import FORMATS, export_flows
 from flowtap.formats.reading import read_flows
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
 from flowtap_store.flow import Flow
+from flowtap_store.parts import DEFAULT_PORTS
 from flowtap_store.secrets.discovery import flow_secrets
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.vault import WIDESPREAD_LENGTH, Vault
 from flowtap_store.store import Store
 
 _OWNER = "Recorded by "
-_FORMATS = {".har": "har", ".chlsj": "chlsj", ".mitm": "mitm"}
+_FORMATS = {FORMATS[name].suffix: name for name in ("har", "chlsj", "mitm")}
 
 
 class _NumberingVault(Vault):
@@ -86,7 +87,8 @@ def _owner(flow: Flow) -> str:
 def _is_from_origin(flow: Flow) -> bool:
     """The test's mocks will answer again by themselves."""
     was_only_delayed = any(note.startswith("Delayed by mock") for note in flow.notes)
-    return flow.method != "CONNECT" and (was_only_delayed or not flow.mocked)
+    is_http = flow.request.scheme in DEFAULT_PORTS and flow.method != "CONNECT"
+    return is_http and (was_only_delayed or not flow.mocked)
 
 
 def _masked(flows: list[Flow], store: Store) -> list[Flow]:

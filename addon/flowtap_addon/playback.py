@@ -1,0 +1,118 @@
+"""Answering every request from a recording. While it has a matcher, the tap opens no connection of its own."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from mitmproxy import connection, ctx, http, tls
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData
+
+from flowtap_addon.answering import claim
+from flowtap_addon.conversion import convert_flow, origin_of
+from flowtap_addon.matching import Match, Matcher, Miss
+from flowtap_addon.serving import servable, to_mitmproxy
+from flowtap_store.bodies.body import Body
+from flowtap_store.flow import Flow, Source
+from flowtap_store.parts import Headers, Request, Response
+from flowtap_store.store import Store
+from flowtap_store.units import counted
+from flowtap_store.writer import Writer
+
+
+class Playback:
+    """A responder. Another thread may replace `matcher` at any time; without one, requests go to their origin."""
+
+    def __init__(self, matcher: Matcher | None, report: Callable[[Miss], None]) -> None:
+        self.matcher = matcher
+        self._report = report
+        self._claimed: dict[str, Matcher] = {}  # By flow, so that a slow request takes nothing from the next matcher.
+
+    def start(self, store: Store, writer: Writer) -> None:
+        ctx.options.connection_strategy = "lazy"  # Otherwise mitmproxy dials the origin at each CONNECT.
+
+    def covers(self, host: str, port: int) -> bool:
+        return True
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if flow.live and (matcher := self.matcher):
+            self._claimed[flow.id] = matcher
+            claim(flow)
+
+    def request(self, flow: http.HTTPFlow) -> None:
+        matcher = self._claimed.pop(flow.id, None)
+        if not matcher or flow.response or flow.error:  # A mock came first.
+            return
+        sent = convert_flow(flow, Source.TAP)
+        found = matcher.take(sent)
+        if isinstance(found, Match) and (problem := _why_unplayable(found.flow)):
+            found = Miss(sent, problem)
+        if isinstance(found, Match):
+            _play(found, flow)
+        else:
+            flow.comment = f"This request {found.problem}."
+            flow.response = to_mitmproxy(_refusal(flow.comment), flow.request)
+            if matcher is self.matcher:
+                self._report(found)
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        self._claimed.pop(flow.id, None)
+
+    def server_connect(self, data: ServerConnectionHookData) -> None:
+        """Whatever is not HTTP, or is ignored by mitmdump's options, would be relayed."""
+        if self.matcher:
+            data.server.error = "flowtap is playing a recording back, and connects to nothing."
+            self._report(_tunnel_miss(data.server, "opens a tunnel, which cannot be played back"))
+
+    def tls_failed_client(self, data: tls.TlsData) -> None:
+        if self.matcher and data.conn.error != "connection closed early":
+            self._report(_tunnel_miss(data.context.server, "failed: the client does not trust the tap's CA"))
+
+
+def _play(match: Match, flow: http.HTTPFlow) -> None:
+    recorded = match.flow
+    inexact = f", from a request whose body differs in {counted(len(match.differences), 'field')}"
+    flow.comment = f"Played back{inexact if match.differences else ''}."
+    if recorded.response and not _broke_off(recorded):
+        response = recorded.response
+        if not response.content.complete and _needs_no_body(recorded):
+            response = replace(response, body=Body(), headers=response.headers.without("content-encoding"))
+        flow.response = to_mitmproxy(servable(response), flow.request)
+    elif flow.killable:
+        flow.comment += " The recorded request failed too."
+        flow.kill()
+
+
+def _broke_off(recorded: Flow) -> bool:
+    """A client that hangs up on an event stream, or after the last byte, leaves an error on a good response."""
+    response = recorded.response
+    if response is None or not response.status:
+        return True
+    is_whole = response.headers.get("content-length") == str(response.body.size)
+    return recorded.error is not None and not (recorded.is_sse or is_whole)
+
+
+def _needs_no_body(recorded: Flow) -> bool:
+    """Browsers keep no body of a redirect or a preflight."""
+    return recorded.method in ("HEAD", "OPTIONS") or recorded.status == 204 or 300 <= (recorded.status or 0) < 400
+
+
+def _why_unplayable(recorded: Flow) -> str | None:
+    if recorded.is_websocket or recorded.status == 101:
+        return "opens a WebSocket, which cannot be played back"
+    if not recorded.response or _broke_off(recorded) or _needs_no_body(recorded):
+        return None
+    body = recorded.response.body
+    if body.is_cut or not body.is_recorded:
+        return f"is in the recording, but {'with only a part of' if body.is_cut else 'without'} its response body"
+    return None
+
+
+def _refusal(reason: str) -> Response:
+    headers = Headers([("Content-Type", "text/plain; charset=utf-8")])
+    return Response(status=502, headers=headers, body=Body(f"flowtap: {reason}\n".encode()))
+
+
+def _tunnel_miss(server: connection.Server, problem: str) -> Miss:
+    host, port, *_ = server.address or ("unknown", 443)
+    request = Request(method="CONNECT", url=origin_of("https", host, port))
+    return Miss(Flow(key=server.id, source=Source.TAP, started=time.time(), request=request), problem)

@@ -1,0 +1,114 @@
+"""One test under the tap: its environment, its recording, and what becomes of both when it ends."""
+
+import hashlib
+import os
+import urllib.request
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pytest
+
+from flowtap.testing.proxy import Proxy
+from flowtap.testing.traffic import ScopedStore, TestTraffic
+from flowtap_store.errors import FlowtapError, UsageError
+
+_CA_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_USAGE = 'Write the marker like @pytest.mark.recording("checkout.har", ignore=["request.query.ts"], match_body=True).'
+_ADVICE = "Record again with `pytest --flowtap-record`, or list the fields that vary in the marker's ignore=[...]."
+
+
+@dataclass(frozen=True)
+class Marker:
+    path: Path
+    test: str
+    ignore: list[str]
+    match_body: bool
+
+    @classmethod
+    def read(cls, item: pytest.Item, mark: pytest.Mark) -> Self:
+        def parse(path: str | os.PathLike[str], *, ignore: Iterable[str] = (), match_body: bool = False) -> Self:
+            ignored = [ignore] if isinstance(ignore, str) else list(map(str, ignore))
+            return cls(item.path.parent / path, _name_of(item), ignored, bool(match_body))
+
+        try:
+            return parse(*mark.args, **mark.kwargs)
+        except TypeError:
+            raise UsageError(_USAGE) from None
+
+
+class Scene:
+    def __init__(self, item: pytest.Item, proxy: Proxy, store: ScopedStore, *, records: bool) -> None:
+        self.traffic = TestTraffic(proxy, store)
+        self.reports: list[pytest.TestReport] = []
+        self.problem: str | None = None
+        """Why the test cannot run."""
+        self.marker: Marker | None = None
+        self._proxy, self._records = proxy, records
+        self._patch = pytest.MonkeyPatch()
+        if mark := item.get_closest_marker("recording"):
+            try:
+                self.marker = marker = Marker.read(item, mark)
+                if not records:
+                    options = {"ignore": marker.ignore, "match_body": marker.match_body}
+                    proxy.call("play", path=str(marker.path), test=marker.test, **options)
+            except FlowtapError as error:
+                self.problem = str(error)
+                proxy.call("stay_offline")
+        self.point_at_tap()
+
+    @property
+    def passed(self) -> bool:
+        """Subtests have reports of their own, which may fail while the last one passes."""
+        was_called = any(report.when == "call" for report in self.reports)
+        return was_called and all(report.passed for report in self.reports)
+
+    def point_at_tap(self) -> None:
+        """Set the variables. The tap takes over the authorities that they named, to verify origins with."""
+        named = [Path(os.environ[name]).absolute() for name in _CA_BUNDLES if name in os.environ]
+        if bundles := [file for file in named if file != self.traffic.ca_file and file.is_file()]:
+            self._proxy.call("trust", ca_file=str(bundles[0]))
+        if changed := {name: value for name, value in self.traffic.environment.items() if os.getenv(name) != value}:
+            for name, value in changed.items():
+                self._patch.setenv(name, value)
+            self._patch.setattr(urllib.request, "_opener", None)  # urlopen's keeps the proxy and CA that it first saw.
+
+    def take_misses(self) -> str | None:
+        """The requests that the recording could not answer, since the last call."""
+        if not (self.marker and not self._records and (misses := self._proxy.call("take_misses"))):
+            return None
+        return "\n".join([*misses, f"The recording is {self.marker.path}.", _ADVICE])
+
+    def account(self) -> str:
+        """What the report of a failure shows."""
+        try:
+            return "\n".join(filter(None, [self.take_misses(), self.traffic.listing()]))
+        except FlowtapError as error:  # Raised from a report's hook, it would end the whole run.
+            return str(error)
+
+    def end(self) -> None:
+        """After a playback the tap stays offline, for the sake of threads that the test left running.
+
+        Raises:
+            FlowtapError: A request went unanswered during teardown, or the recording cannot be written.
+        """
+        self._patch.undo()
+        self.traffic.drop_mocks()
+        if not self.marker:
+            return
+        if not self._records:
+            misses = self.take_misses()
+            self._proxy.call("stay_offline")
+            if misses and self.passed:
+                raise FlowtapError(misses)
+        elif self.passed:
+            self._proxy.call("record", path=str(self.marker.path), test=self.marker.test)
+
+
+def _name_of(item: pytest.Item) -> str:
+    """Like the node id, but the same from any root folder, and without parameters, which may be credentials."""
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    name, _, parameters = item.name.partition("[")
+    digest = f"[{hashlib.sha256(ascii(parameters).encode()).hexdigest()[:6]}]" if parameters else ""
+    return "::".join([item.path.name, *classes, name + digest])

@@ -1,0 +1,82 @@
+"""What the `traffic` fixture gives a test: the analysis API over that test's flows."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from flowtap.analysis.lens import Lens
+from flowtap.analysis.listing import read_page
+from flowtap.analysis.mocking import Mock, Mocks
+from flowtap.answers.listing import row_line
+from flowtap.api import Traffic
+from flowtap.testing.proxy import Proxy
+from flowtap_addon.environment import proxy_environment
+from flowtap_store.captures import Capture
+from flowtap_store.errors import RefusedError
+from flowtap_store.queries import Order, Query
+from flowtap_store.store import Store
+from flowtap_store.units import counted
+
+_MOST_ROWS = 40
+
+
+class ScopedStore(Store):
+    """One store serves the whole run, since opening one takes longer than a test may. Queries skip earlier tests."""
+
+    last_earlier_id = 0
+
+    def query(self, filter: str = "", order: Order = Order.NEWEST) -> Query:
+        return super().query(f"id:>{self.last_earlier_id} {filter}", order)
+
+
+class _PromptMocks(Mocks):
+    """Tells the tap of each change, instead of waiting for it to look."""
+
+    def __init__(self, lens: Lens, proxy: Proxy) -> None:
+        super().__init__(lens)
+        self._proxy = proxy
+
+    def _await_taps(self, has_caught_up: Callable[[Capture], bool]) -> None:
+        self._proxy.call("load_mocks")
+
+
+class TestTraffic(Traffic):
+    """The flows of one test, raw. Every query first waits until the store holds all that has passed."""
+
+    __test__ = False  # A test module may import it for an annotation.
+
+    def __init__(self, proxy: Proxy, store: ScopedStore) -> None:
+        super().__init__(store)
+        begun = proxy.call("begin")
+        store.last_earlier_id = begun["last_earlier_id"]
+        self._proxy = proxy
+        self.proxy_url = f"http://127.0.0.1:{begun['port']}"
+        self.ca_file = Path(begun["ca_file"])
+        self.environment = proxy_environment(begun["port"], self.ca_file)
+        """The variables that are set for the test, for a subprocess that is given an environment of its own."""
+
+    def _fresh(self) -> Lens:
+        self._proxy.call("flush")
+        return self._lens
+
+    @property
+    def mocks(self) -> Mocks:
+        return _PromptMocks(self._fresh(), self._proxy)
+
+    def mock(self, url: str | None = None, **rule: Any) -> Mock:
+        """Add a rule until the test ends. It beats the recording. The arguments are those of `mocks.add`."""
+        return _PromptMocks(self._lens, self._proxy).add(url, **rule)
+
+    def drop_mocks(self) -> None:
+        _PromptMocks(self._lens, self._proxy).reset()
+
+    def replay(self, *_: Any, **__: Any) -> NoReturn:
+        raise RefusedError("replay goes past the tap, to the real origin. In a test, send the request with a client.")
+
+    def listing(self) -> str:
+        """A line for each flow, masked whatever the settings say, since test logs are kept and shared."""
+        page = read_page(Lens(self._fresh().store, masked=True), "", Order.NEWEST, _MOST_ROWS, None)
+        if not page.total:
+            return "No request came through the tap. A client made before the test began does not know of it."
+        cut = f"; the last {len(page.rows)}" if page.total > len(page.rows) else ""
+        return "\n".join([f"{counted(page.total, 'flow')}{cut}:", *map(row_line, reversed(page.rows))])

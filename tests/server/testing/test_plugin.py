@@ -1,0 +1,267 @@
+"""The plugin, in projects of its users. Each run starts a tap, so a run holds many tests."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from flowtap.formats.exporting import export_flows
+from flowtap.formats.reading import read_flows
+from tests.support.flows import make_flow
+
+pytest_plugins = ["pytester"]
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "pytest"
+TOKEN, PASSWORD = "tok-4f9a1c77e2b04d5f8a31", "correct-horse"
+PRELUDE = """
+import asyncio, http.client, json, logging, os, socket, subprocess, sys, time, urllib.parse, urllib.request
+import httpx2, pytest
+HTTP, HTTPS, TOKEN, PASSWORD = {!r}, {!r}, {!r}, {!r}
+"""
+
+
+@pytest.fixture
+def project(pytester, origin, monkeypatch):
+    """Write a test file, and return a function that runs it and gives each test's worst report."""
+    monkeypatch.setenv("SSL_CERT_FILE", str(origin.ca_file))
+
+    def run(*arguments):
+        reports = pytester.inline_run("-W", "error", "--strict-markers", *arguments).getreports(
+            "pytest_runtest_logreport"
+        )
+        worst = sorted(reports, key=lambda report: (report.failed, report.when == "call"))
+        return {report.nodeid.partition("::")[2]: report for report in worst}
+
+    def write(source):
+        prelude = PRELUDE.format(origin.http, origin.https, TOKEN, PASSWORD)
+        (pytester.mkdir("app") / "test_app.py").write_text(prelude + source, encoding="utf-8")
+        return run
+
+    return write
+
+
+def failures(reports):
+    assert reports
+    return {
+        name: f"{report.longreprtext}\n{dict(report.sections)}" for name, report in reports.items() if report.failed
+    }
+
+
+def test_unused_it_loads_and_changes_nothing(pytester, home):
+    pytester.makepyfile(server="OWN = True", store="OWN = True")
+    pytester.makepyfile("""
+        import os, sys, pytest, server, store
+
+        @pytest.fixture
+        def traffic():
+            return "the project's own"
+
+        def test_it(traffic, request):
+            assert server.OWN and store.OWN and traffic == "the project's own"
+            assert request.fixturenames == ["traffic", "request"]
+            assert "HTTP_PROXY" not in os.environ
+            ours = [name for name in sys.modules if name.startswith(("flowtap", "mitmproxy", "sqlalchemy", "pydantic"))]
+            assert sorted(ours) == ["flowtap", "flowtap.pytest_plugin"]
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+    assert not list(home.iterdir())
+
+
+def test_observing(project, pytester, home):
+    run = project("""
+BEFORE, PROXIES = dict(os.environ), set()
+
+@pytest.fixture(scope="module")
+def kept():
+    connections = {}
+    yield connections
+    for connection in connections.values():
+        connection.close()
+
+@pytest.fixture
+def app():
+    with httpx2.Client() as client:
+        yield client
+
+def test_urlopen_caches_its_opener():
+    urllib.request.urlopen(f"{HTTP}/unseen").close()
+
+@pytest.mark.parametrize("number", range(3))
+def test_sees_exactly_its_own_flows(app, traffic, number):
+    app.post(f"{HTTPS}/echo", json={"n": number, "password": PASSWORD})
+    urllib.request.urlopen(f"{HTTPS}/bytes/9").close()
+    posted, fetched = traffic.flows()
+    assert posted["request.body"] == {"n": number, "password": PASSWORD}
+    assert (fetched.status, traffic.summarize().total.count, traffic.count("-method:POST")) == (200, 2, 1)
+    PROXIES.add(traffic.proxy_url)
+    assert PROXIES == {os.environ["https_proxy"]}
+
+def test_a_subprocess(traffic):
+    subprocess.run([sys.executable, "-c", f"import urllib.request as r; r.urlopen('{HTTPS}/child').read()"], check=True)
+    assert traffic.count("path:child status:200") == 1
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+@pytest.mark.anyio
+async def test_async(traffic):
+    async with httpx2.AsyncClient() as client:
+        await asyncio.gather(*(client.get(f"{HTTP}/{number}") for number in range(5)))
+    assert traffic.count("status:200") == 5
+
+def test_leaves_things_behind(traffic, kept):
+    traffic.mock("*/thing", status=418, body={"mocked": True})
+    kept["client"] = httpx2.Client()
+    assert kept["client"].get(f"{HTTPS}/thing").json() == {"mocked": True}
+    proxy = urllib.parse.urlsplit(traffic.proxy_url)
+    kept["idle"] = http.client.HTTPConnection(proxy.hostname, proxy.port)
+    kept["idle"].set_tunnel(HTTP.removeprefix("http://"))
+    kept["idle"].connect()
+    kept["stream"] = kept["client"].send(kept["client"].build_request("GET", f"{HTTP}/events"), stream=True)
+
+def test_inherits_none_of_them(traffic, kept):
+    kept["idle"].close()
+    kept["stream"].close()
+    assert kept["client"].get(f"{HTTPS}/thing").status_code == 200
+    assert [flow.url for flow in traffic.flows()] == [f"{HTTPS}/thing"]
+
+@pytest.fixture
+def no_proxies(monkeypatch):
+    for name in ("HTTP_PROXY", "http_proxy"):
+        monkeypatch.delenv(name)
+
+def test_shares_nothing_with_the_tap(traffic, no_proxies, caplog, monkeypatch):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    urllib.request.urlopen(f"{HTTP}/frozen").close()
+    monkeypatch.setattr(socket, "socket", None)
+    assert traffic.count("path:frozen") == 1
+    assert not caplog.records
+
+def test_the_environment_is_restored():
+    assert os.environ | {"PYTEST_CURRENT_TEST": ""} == BEFORE | {"PYTEST_CURRENT_TEST": ""}
+    assert not urllib.request.getproxies_environment()
+""")
+    assert failures(run()) == {}
+    assert not list(home.iterdir())
+    assert not list(pytester.path.rglob("*mitmproxy*"))
+
+
+def test_playing_back(project, pytester, origin, configure):
+    configure(secrets="raw")
+    run = project("""
+pytestmark = pytest.mark.recording("shop.har")
+
+@pytest.mark.parametrize("again", range(2))
+def test_the_marker_alone(again):
+    assert [httpx2.get(f"{HTTPS}/job").text for _ in range(3)] == ["queued", "done", "done"]
+
+def test_a_mock_comes_first(traffic):
+    traffic.mock("*/job", status=503, times=1)
+    assert [httpx2.get(f"{HTTPS}/job").text for _ in range(2)] == ["", "queued"]
+
+def test_swallowed():
+    httpx2.get(f"{HTTPS}/items?page=2&api_key={TOKEN}")
+
+def test_raised():
+    httpx2.get(f"{HTTPS}/items?page=3").raise_for_status()
+
+@pytest.mark.recording("shop.har", match_body=True, ignore="request.body.ts")
+def test_another_body():
+    httpx2.post(f"{HTTPS}/checkout", json={"country": "UK", "ts": 2})
+
+@pytest.fixture
+def logs_out():
+    yield
+    httpx2.post(f"{HTTPS}/logout")
+
+def test_teardown(logs_out):
+    pass
+
+@pytest.mark.recording("nowhere.har")
+def test_missing():
+    httpx2.get(f"{HTTPS}/job")
+
+@pytest.mark.recording("shop.har", ignored=["ts"])
+def test_mistyped():
+    pass
+
+def test_fails_by_itself(traffic):
+    traffic.mock("*/me*", status=200)
+    httpx2.get(f"{HTTPS}/me?token={TOKEN}")
+    assert not traffic.flows()
+""")
+    flows = [
+        make_flow(f"{origin.https}/job", reply="queued", started=1),
+        make_flow(f"{origin.https}/job", reply="done", started=2),
+        make_flow(f"{origin.https}/items?page=1&api_key={TOKEN}"),
+        make_flow(f"{origin.https}/checkout", "POST", body={"country": "GB", "ts": 1}),
+    ]
+    with (pytester.path / "app" / "shop.har").open("wb") as file:
+        export_flows(flows, "har", file)
+
+    reports = run()
+    failed = failures(reports)
+    expected = {
+        "test_swallowed": 'request.query.page: recorded "1", sent "2"',
+        "test_raised": f"Nearest recorded request: GET {origin.https}/items?page=1&api_key=<secret:",
+        "test_another_body": 'request.body.country: recorded "GB", sent "UK"',
+        "test_teardown": "/logout is not in the recording",
+        "test_missing": "nowhere.har. Make it with `pytest --flowtap-record`",
+        "test_mistyped": "Write the marker like",
+        "test_fails_by_itself": "/me?token=<secret:",
+    }
+    assert failed.keys() == expected.keys()
+    for name, text in expected.items():
+        assert text in failed[name]
+        assert TOKEN not in failed[name]
+        assert reports[name].when == ("teardown" if name == "test_teardown" else "call")
+    assert origin.received == []
+
+
+def test_recording_and_playing_back(project, pytester, origin, configure, monkeypatch):
+    configure(secrets="raw")
+    origin.routes["/login"] = lambda handler: handler.reply({"access_token": TOKEN})
+    origin.routes["/whoami"] = lambda handler: handler.reply({"name": handler.headers["X-Name"]})
+    run = project("""
+pytestmark = pytest.mark.recording("recordings/shop.har")
+
+def test_login(traffic):
+    traffic.mock("*/gzip", status=503, times=1)
+    traffic.mock("*/login", delay=0.001)
+    token = httpx2.post(f"{HTTPS}/login", json={"password": PASSWORD}).json()["access_token"]
+    assert httpx2.get(f"{HTTPS}/share/{token}", params={"password": PASSWORD}).status_code == 200
+    assert httpx2.get(f"{HTTP}/gzip").status_code == 503
+    assert httpx2.get(f"{HTTP}/gzip").json() == {"note": "支付成功"}
+    assert "BREAK" not in os.environ
+
+@pytest.mark.parametrize("name", ["ada", "mary"])
+def test_sharing_a_file(name):
+    assert httpx2.get(f"{HTTP}/whoami", headers={"X-Name": name}).json() == {"name": name}
+""")
+    file = pytester.path / "app" / "recordings" / "shop.har"
+
+    def entries():
+        return json.loads(file.read_text(encoding="utf-8"))["log"]["entries"]
+
+    assert failures(run("--flowtap-record")) == {}
+    first = entries()
+    assert [flow.status for flow in read_flows(file)] == [200] * 5
+    assert not [secret for secret in (TOKEN, PASSWORD) if secret in json.dumps(first)]
+
+    with monkeypatch.context() as patch:
+        patch.setenv("BREAK", "1")
+        assert failures(run("--flowtap-record", "-k", "not mary")).keys() == {"test_login"}
+    assert entries()[:3] == first[:3]
+    assert [entry in first for entry in entries()].count(False) == 1
+
+    origin.reset()
+    assert failures(run()) == {}
+    assert origin.received == []
+
+
+def test_the_example_passes_under_xdist(pytester):
+    shutil.copytree(EXAMPLE, pytester.path / "example")
+    pytester.runpytest_subprocess("-n", "2").assert_outcomes(passed=2)
