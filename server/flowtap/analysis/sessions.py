@@ -1,0 +1,80 @@
+"""MCP sessions: the captures that hold MCP traffic."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from flowtap.analysis.lens import Lens
+from flowtap.analysis.status import read_captures
+from flowtap_addon.mcp.pairing import Method
+from flowtap_store.errors import NotFoundError
+from flowtap_store.flow import Source
+from flowtap_store.tables import BUCKET
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    id: int
+    """Its capture's id."""
+    name: str
+    started: float
+    ended: float | None
+    live: bool
+    transport: str
+    """`stdio` or `http`."""
+    command: str | None
+    url: str | None
+    server: str | None
+    """What the server calls itself."""
+    client: str | None
+    protocol: str | None
+    exit_code: int | None
+    calls: int
+    """Requests in either direction. Notifications and stray lines are not calls."""
+    errors: int
+    dropped: int
+
+
+def read_sessions(lens: Lens) -> list[Session]:
+    """Newest first. A run of the ordinary tap is one too, if MCP calls crossed it."""
+    calls, errors = Counter[int](), Counter[int]()
+    counts = select(*BUCKET.c["capture_id", "rpc", "method", "failed", "flows"])
+    with lens.store.database.read() as connection:
+        for capture_id, rpc, method, failed, flows in connection.execute(counts.where(BUCKET.c.source == Source.MCP)):
+            calls[capture_id] += flows if rpc and not rpc.startswith("notifications/") else 0
+            errors[capture_id] += flows if failed and (rpc or method == Method.REPLY) else 0
+    return [
+        Session(
+            id=capture.id,
+            name=capture.name,
+            started=capture.started,
+            ended=capture.ended,
+            live=capture.live,
+            transport="stdio" if "command" in capture.details else "http",
+            command=capture.details.get("command", "").replace("\n", " ") or None,
+            url=capture.details.get("url"),
+            server=capture.details.get("server"),
+            client=capture.details.get("client"),
+            protocol=capture.details.get("protocol"),
+            exit_code=capture.details.get("exit_code"),
+            calls=calls[capture.id],
+            errors=errors[capture.id],
+            dropped=capture.dropped,
+        )
+        for capture in read_captures(lens)
+        if capture.source == Source.MCP or capture.id in calls
+    ]
+
+
+def find_session(sessions: list[Session], name: str) -> Session:
+    """
+    Raises:
+        NotFoundError: `name` is neither an id, nor a session's name, nor `latest`.
+    """
+    wanted = name.strip().lower()
+    by_id = [session for session in sessions if str(session.id) == wanted.removeprefix("#")]
+    by_name = [session for session in sessions if session.name.lower() == wanted]
+    if found := by_id or by_name or (sessions if wanted == "latest" else []):
+        return found[0]
+    raise NotFoundError(f"There is no MCP session {name[:80]!r}. Run `flowtap sessions` to see their ids.")
