@@ -112,7 +112,7 @@ def forget_setting(setting: Setting) -> Shown:
     document = _read()
     if keys := setting.keys_in(document):
         for key in keys:
-            del document[setting.group.table()][key]  # type: ignore[union-attr]
+            del document[setting.group.table()][key]
         _write(document)
     return setting.show(document)
 

@@ -15,10 +15,11 @@ from flowtap.charles.presets import OFF, ON, resolve_preset
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import PATIENCE, Syncer, SyncReport
 from flowtap.charles.undoing import Undoer
-from flowtap.charles.web import RECORDING, THROTTLING, WebInterface
+from flowtap.charles.web import RECORDING, THROTTLING, TOOLS, WebInterface
 from flowtap_store.errors import FlowtapError, RefusedError, choose
 from flowtap_store.store import Store
 
+_LOG = logging.getLogger("flowtap")
 _CONFIRM = "Ask the user, then repeat with confirm=true (--confirm)."
 
 
@@ -70,12 +71,12 @@ class Charles:
         return State(address=address, recording=recording, throttling=throttling, capture=capture)
 
     def diagnose(self) -> list[str]:
-        """Charles's state, then each broken hop with its fix. Never raises."""
+        """Charles's state, then each broken hop with its fix."""
         try:
             web = WebInterface.configured(self._store, PATIENCE)
         except FlowtapError as error:
             return [f"Charles: {error}"]
-        return diagnose(self._store, web, self._syncer.state(web.settings.address), self._journal.histories())
+        return diagnose(self._store, web, self._syncer, self._journal)
 
     def sync(self) -> SyncReport:
         """Store Charles's session now, even while automatic syncing is off. It never clears Charles."""
@@ -104,12 +105,12 @@ class Charles:
     def tools(self) -> dict[str, bool]:
         """Charles's tools, and whether each is enabled."""
         web = self._interface()
-        return {name: web.is_on(f"tools/{name}") for name in web.tools()}
+        return {name: web.is_on(f"tools/{name}") for name in TOOLS}
 
     def set_tool(self, name: str, *, enabled: bool) -> Outcome:
         """`name` is spelled as in `tools`, or as in Charles's menu: `map-local` or `Map Local`."""
+        tool = choose("Charles tool", "-".join(name.replace("_", " ").split()), TOOLS)
         with self._turn() as web:
-            tool = choose("Charles tool", "-".join(name.replace("_", " ").split()), web.tools())
             return Outcome(changed=self._switch(web, f"tools/{tool}", on=enabled))
 
     def start_recording(self, *, confirm: bool = False) -> Outcome:
@@ -160,7 +161,7 @@ class Charles:
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        """Wrap a server's life, so that its throttling ends with it. Problems are logged."""
+        """Wrap a server's life, so that its throttling ends with it. What was undone, or could not be, is logged."""
         with _logging_failure():
             if (settings := self.settings).manage_lifecycle:
                 lifecycle.back_up(settings.config_path)
@@ -168,16 +169,17 @@ class Charles:
             yield
         finally:
             with _logging_failure(), _uninterrupted():
-                if self.settings.manage_lifecycle:
-                    self.reset()
-                elif self._has_throttled:
-                    with self._syncer.locked():
-                        self._undoer.undo_throttling_of(self._owner, self.settings)
+                for line in self._leave():
+                    _LOG.warning("%s", line)
 
-    @property
-    def _has_throttled(self) -> bool:
+    def _leave(self) -> list[str]:
+        if self.settings.manage_lifecycle:
+            return self.reset()
         changes = (change for history in self._journal.histories().values() for change in history)
-        return any(change.owner == self._owner and change.switch == THROTTLING for change in changes)
+        if not any(change.owner == self._owner and change.switch == THROTTLING for change in changes):
+            return []
+        with self._syncer.locked():
+            return self._undoer.undo_throttling_of(self._owner, self.settings)
 
     @contextmanager
     def _turn(self) -> Iterator[WebInterface]:
@@ -206,7 +208,7 @@ def _logging_failure() -> Iterator[None]:
     try:
         yield
     except FlowtapError as error:
-        logging.getLogger("flowtap").warning("%s", error)
+        _LOG.warning("%s", error)
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from dataclasses import replace
 from sqlalchemy import select
 
 from flowtap.charles.errors import CharlesError
-from flowtap.charles.journal import SESSION, Change
+from flowtap.charles.journal import Journal
 from flowtap.charles.pairing import was_answered_locally
-from flowtap.charles.syncing import SELF_RECORDING, SyncState
+from flowtap.charles.syncing import SELF_RECORDING, Syncer, SyncState
 from flowtap.charles.web import RECORDING, THROTTLING, WebInterface, not_running
 from flowtap_store.captures import Capture
 from flowtap_store.flow import Flow, Source
@@ -31,10 +31,9 @@ _UNVERIFIED = re.compile(r"certificate verify failed", re.IGNORECASE)
 _REFUSED = re.compile(r"connection refused|external proxy", re.IGNORECASE)
 
 
-def diagnose(
-    store: Store, web: WebInterface, state: SyncState, changes: dict[tuple[str, str], list[Change]]
-) -> list[str]:
+def diagnose(store: Store, web: WebInterface, syncer: Syncer, journal: Journal) -> list[str]:
     """The first line is Charles's state. The others are indented."""
+    state = syncer.state(web.settings.address)
     taps = [tap for tap in store.captures.live() if tap.source == Source.TAP and tap.machine == store.machine]
     port = f":{web.settings.proxy_port}"
     in_front = [tap for tap in taps if str(tap.details.get("upstream")).rstrip("/").endswith(port)]
@@ -47,16 +46,16 @@ def diagnose(
         findings += _rejections(recent)
         if in_front:
             findings += _distrust(_recent(store, in_front[0].id))
-        else:
-            findings += _bypasses(recent, taps[0]) if taps else _dead_ends(recent)
-    if changed := [switch.removeprefix("tools/") for (_, switch), history in changes.items() if _lasts(history)]:
+        elif not taps:
+            findings += _dead_ends(recent)
+        elif _bypasses(recent, taps[0]):
+            # The tap's view of the latest exchanges may not be stored yet.
+            time.sleep(min(max(0, state.synced + _TAP_WRITE_SECONDS - time.time()), _TAP_WRITE_SECONDS))
+            syncer.sync_if_due()
+            findings += _bypasses(_recent(store, state.capture), store.captures.get(taps[0].id))
+    if changed := [change.switch.removeprefix("tools/") for change in journal.net_changes() if change.lasts]:
         findings.append(f"Changed by flowtap: {', '.join(changed)}. Undo with reset_environment.")
     return [summary, *(f"  {finding}" for finding in findings)]
-
-
-def _lasts(history: list[Change]) -> bool:
-    differs = history[0].was_on != history[-1].is_on or (history[0].was_on and any(step.preset for step in history))
-    return history[0].switch != SESSION and differs
 
 
 def _interface(web: WebInterface, state: SyncState) -> tuple[str, list[str]]:
@@ -128,17 +127,11 @@ def _dead_ends(recent: list[Flow]) -> list[str]:
 
 
 def _bypasses(recent: list[Flow], tap: Capture) -> list[str]:
-    settled = time.time() - _TAP_WRITE_SECONDS
-
     def bypassed(flow: Flow) -> bool:
+        if flow.twin or was_answered_locally(flow) or _mentions(_CLIENT_REJECTS)(flow):
+            return False
         # The tap decrypts what Charles only tunnels, and then has requests in place of that tunnel.
-        expected = not was_answered_locally(flow) and not _mentions(_CLIENT_REJECTS)(flow)
-        if not tap.flows:
-            return expected and flow.started < settled
-        ended = flow.started + (flow.duration_ms or 0) / 1000
-        return (
-            expected and not flow.twin and flow.method != "CONNECT" and flow.started > tap.started and ended < settled
-        )
+        return not tap.flows or (flow.method != "CONNECT" and flow.started > tap.started)
 
     if not (hosts := _hosts(recent, bypassed)):
         return []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
 
 from flowtap_store.memos import Memos
 
@@ -26,6 +27,11 @@ class Change:
     def subject(self) -> tuple[str, str]:
         return self.address, self.switch
 
+    @property
+    def lasts(self) -> bool:
+        """Whether it leaves anything to undo."""
+        return self.was_on != self.is_on or (self.was_on and self.preset is not None)
+
     def then(self, later: "Change") -> "Change":
         """This change and the next, as one."""
         return replace(later, was_on=self.was_on, preset=later.preset or self.preset)
@@ -42,6 +48,10 @@ class Journal:
             change = Change(**saved)
             found.setdefault(change.subject, []).append(change)
         return found
+
+    def net_changes(self) -> list[Change]:
+        """Each switch's changes, as one."""
+        return [reduce(Change.then, history) for history in self.histories().values()]
 
     def record(self, change: Change) -> None:
         with self.editing(change.subject) as history:

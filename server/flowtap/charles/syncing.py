@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
 from flowtap.charles.pairing import Matchmaker
+from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.web import RECORDING, WebInterface
 from flowtap_store.errors import FlowtapError, RefusedError, StoreBusyError
 from flowtap_store.private_files import make_private_folder
@@ -26,14 +27,14 @@ from flowtap_store.units import counted
 
 INTERVAL = 2
 PATIENCE = 3
-"""Seconds that a query bears a silent Charles, or waits for another's sync."""
+"""Seconds that a query bears a silent Charles, or waits for another's sync. It bears a slow one ten times as long."""
 SELF_RECORDING = (
     "Charles records flowtap's requests, so each export would embed all earlier ones. Automatic syncing is off. "
     "Exclude control.charles in Proxy > Recording Settings > Exclude, then sync (control_charles, "
     "`flowtap charles sync`)."
 )
 
-_LONGEST_SYNC = 30
+_LOCK_WAIT = 30
 _GRUDGE, _GRUDGING_PATIENCE = 60, 0.3
 """For a minute after Charles stalled, it must answer at once."""
 _STORE_WAIT = 0.5
@@ -85,9 +86,9 @@ class Syncer:
         self._store = store
         self._matchmaker = Matchmaker(store)
         self._turn = threading.Lock()
-        self._next_look = 0.0
+        self._next_look = self._next_try = 0.0
         self._address: str | None = None
-        self._is_present = False
+        self._is_absent = False
         self._trouble: str | None = None
         self._paired_through = 0
 
@@ -99,7 +100,7 @@ class Syncer:
             memo.update(asdict(replace(SyncState(**memo), **changes)))
 
     @contextmanager
-    def locked(self, wait: float = _LONGEST_SYNC) -> Iterator[None]:
+    def locked(self, wait: float = _LOCK_WAIT) -> Iterator[None]:
         database = self._store.database
         path = Path(f"{database.path}.charles.lock") if database.path else data_folder() / "charles.lock"
         lock = FileLock(path, mode=0o600)
@@ -120,7 +121,7 @@ class Syncer:
         asked = time.time()
         web.is_on(RECORDING)  # If Charles still records control requests, the export will show this one.
         report = self._sync(web, asked)
-        self._address, self._is_present, self._trouble = web.settings.address, True, None
+        self._address, self._is_absent, self._trouble = web.settings.address, False, None
         return report
 
     def safeguard(self, web: WebInterface, refusal: str) -> SyncReport | None:
@@ -131,6 +132,9 @@ class Syncer:
         """
         try:
             report = self.sync(web)
+            if report.added and not report.suspended:
+                rest = self.sync(web)  # What came while that was being stored.
+                report = replace(rest, added=report.added + rest.added, updated=report.updated + rest.updated)
         except FlowtapError as error:
             if isinstance(error, RecordingStoppedError) and self.state(web.settings.address).sealed:
                 return None
@@ -154,43 +158,42 @@ class Syncer:
 
     def sync_if_due(self) -> None:
         with self._turn:
-            if time.monotonic() >= self._next_look:
-                rest = self._look()
-                self._next_look = time.monotonic() + rest
-            if self._address:
-                with suppress(FlowtapError):
+            if time.monotonic() < self._next_try:
+                return
+            try:
+                if time.monotonic() >= self._next_look:
+                    self._look()
+                if self._address:
                     self._pair_latecomers(self._address)
+                self._trouble = None
+            except FlowtapError as error:  # A wrong setting, or a store that cannot be written to.
+                self._trouble, self._next_try = str(error), time.monotonic() + INTERVAL
 
     def caveats(self) -> list[str]:
-        reasons = [self._trouble]
-        if self._address and self._is_present:
-            state = self.state(self._address)
-            unread = state.unreadable and f"{counted(state.unreadable, 'request')} in its export could not be read."
-            reasons += [SELF_RECORDING if state.suspended else None, state.problem, unread or None]
+        if self._is_absent:
+            return []
+        state = self.state(self._address) if self._address else SyncState()
+        unread = f"{counted(state.unreadable, 'request')} in its export could not be read." * bool(state.unreadable)
+        reasons = (SELF_RECORDING * state.suspended, self._trouble or state.problem, unread)
         return [f"Charles's data may be stale. {reason}" for reason in reasons if reason]
 
-    def _look(self) -> float:
-        """Sync if that is due. Return the seconds until it is worth looking again."""
-        self._trouble, self._is_present = None, False
-        try:
-            web = WebInterface.configured(self._store)
-            state, began = self.state(address := web.settings.address), time.monotonic()
-            self._is_present = web.is_listening()
-            self._address = address if self._is_present or state.paired_through is not None else None
-            if not self._is_present:
-                rest = max(_LOOK_AGAIN, _THRIFT * (time.monotonic() - began))
-                if state.capture or state.sealed:
-                    with suppress(FlowtapError), self._prompt_turn():
-                        self.end_session(address)
-                return rest
+    def _look(self) -> None:
+        web = WebInterface(CharlesSettings.load())
+        state, began = self.state(address := web.settings.address), time.monotonic()
+        self._is_absent = not web.is_listening() or web.is_a_tap(self._store)
+        self._address = None if self._is_absent and state.paired_through is None else address
+        if self._is_absent:
+            rest = max(_LOOK_AGAIN, _THRIFT * (time.monotonic() - began))
+            if state.capture or state.sealed:
+                with self._prompt_turn():
+                    self.end_session(address)
+        else:
             if not state.due_in:
                 with self._prompt_turn():
                     if not (state := self.state(address)).due_in:
                         self._attempt(web, state)
-            return min(self.state(address).due_in, INTERVAL)
-        except FlowtapError as error:
-            self._trouble = None if isinstance(error, AbsentError) else str(error)
-            return INTERVAL
+            rest = min(self.state(address).due_in, INTERVAL)
+        self._next_look = time.monotonic() + rest
 
     @contextmanager
     def _prompt_turn(self) -> Iterator[None]:
@@ -220,7 +223,7 @@ class Syncer:
         tally = session.tally
         paired = self._store.last_change() if state.paired_through is None else state.paired_through
         try:
-            session.absorb(web.export(within=None if asked else _LONGEST_SYNC))
+            session.absorb(web.export(within=web.patience and 10 * web.patience))
         except CharlesError:
             if tally.entries or tally.control_times:
                 suspended = state.suspended or bool(tally.control_times)

@@ -23,7 +23,7 @@ class Undoer:
         Raises:
             CharlesError: A step failed. The others were still taken, and the message lists both kinds.
         """
-        changes = [reduce(Change.then, history) for history in self._journal.histories().values()]
+        changes = self._journal.net_changes()
         steps: dict[str, Callable[[], list[str]]] = {
             f"{change.switch} at {change.address}": partial(self._undo, change, settings) for change in changes
         }
@@ -41,28 +41,33 @@ class Undoer:
             raise CharlesError(" ".join([*reasons, "Then reset again.", *done]))
         return done
 
-    def undo_throttling_of(self, owner: str, settings: CharlesSettings) -> None:
+    def undo_throttling_of(self, owner: str, settings: CharlesSettings) -> list[str]:
         """Go back to what others had set before. If they have set something since, that stays."""
-        for subject, history in self._journal.histories().items():
-            if subject[1] != THROTTLING:
+        lines = []
+        for (address, switch), history in self._journal.histories().items():
+            if switch != THROTTLING:
                 continue
             kept, own = without_owner(history, owner)
-            web = _interface_at(subject[0], settings)
-            if own and web.is_on(THROTTLING) == own.is_on:
-                earlier = reduce(Change.then, kept).preset if kept and own.was_on else None
-                web.turn(THROTTLING, on=own.was_on, preset=earlier)
-            with self._journal.editing(subject) as saved:
+            web = _interface_at(address, settings)
+            if own and own.was_on and kept and (earlier := reduce(Change.then, kept).preset):
+                if web.is_on(THROTTLING) == own.is_on:
+                    web.turn(THROTTLING, on=True, preset=earlier)
+                    lines.append(f"Charles's throttling is back at {earlier}.")
+            elif own:
+                lines += _undo_switch(own, web)
+            with self._journal.editing((address, switch)) as saved:
                 saved[:] = kept
+        return lines
 
     def _undo(self, change: Change, settings: CharlesSettings) -> list[str]:
         if change.switch == SESSION:
             lines = ["Charles's session was cleared, which cannot be undone. Its flows are still in the store."]
-        elif change.was_on == change.is_on and not change.preset:
+        elif not change.lasts:
             lines = []
         elif change.switch == RECORDING:
             lines = [self._undo_recording(change, _interface_at(change.address, settings))]
         else:
-            lines = [_undo_switch(change, _interface_at(change.address, settings))]
+            lines = _undo_switch(change, _interface_at(change.address, settings))
         self._journal.forget(change.subject)
         return lines
 
@@ -96,18 +101,21 @@ class Undoer:
         return lines
 
 
-def _undo_switch(change: Change, web: WebInterface) -> str:
-    name, state = change.switch.removeprefix("tools/"), "on" if change.was_on else "off"
-    if web.is_on(change.switch) != change.was_on:
+def _undo_switch(change: Change, web: WebInterface) -> list[str]:
+    if not change.lasts:
+        return []
+    name = THROTTLING if change.switch == THROTTLING else f"{change.switch.removeprefix('tools/')} tool"
+    state = "on" if change.was_on else "off"
+    if web.is_on(change.switch) != change.is_on:
+        return [f"Charles's {name} is not as flowtap set it, so it is left alone."]
+    if change.is_on != change.was_on:
         web.turn(change.switch, on=change.was_on)
-    elif not (change.was_on and change.preset):
-        return f"Charles's {name} was {state} again already."
     if change.was_on and change.preset:
-        return (
+        return [
             "Charles's throttling is on, as it was, but the user's own preset cannot be restored: Charles never "
             f"shows it. {change.preset} still applies; choose the old one in Proxy > Throttle Settings."
-        )
-    return f"Charles's {name} is {state} again."
+        ]
+    return [f"Charles's {name} is {state} again."]
 
 
 def _interface_at(address: str, settings: CharlesSettings) -> WebInterface:

@@ -22,11 +22,16 @@ from flowtap_store.store import Store
 from flowtap_store.units import MB
 
 RECORDING, THROTTLING = "recording", "throttling"
+TOOLS = (
+    *("allow-list", "auto-save", "block-cookies", "block-list", "breakpoints", "client-process", "dns-spoofing"),
+    *("map-local", "map-remote", "no-caching", "rewrite"),
+)
 
 _VERBS = {RECORDING: ("stop", "start"), THROTTLING: ("deactivate", "activate")}
 _TOOL_VERBS = ("disable", "enable")
 _IS_ON = {"recording": True, "throttling": True, "enabled": True}
 _IS_ON |= {"recording stopped": False, "throttling stopped": False, "disabled": False}
+_OPTION = re.compile(r'<option(?:[^>]*value="([^"]*)"|[^>]*>([^<]*))')
 _LOOPBACK_SECONDS = 0.1  # Windows takes two seconds to refuse a connection.
 _NETWORK_SECONDS = 1
 
@@ -45,12 +50,15 @@ class WebInterface:
         Raises:
             AbsentError: A tap has Charles's port. It would record each control request, with its password.
         """
-        web = cls(settings := CharlesSettings.load(), patience)
+        web = cls(CharlesSettings.load(), patience)
+        if web.is_a_tap(store):
+            raise AbsentError(f"Charles is not running at {web.settings.address}: the tap listens there.")
+        return web
+
+    def is_a_tap(self, store: Store) -> bool:
         own = (capture for capture in store.captures.live() if capture.machine == store.machine)
         taken = (address for capture in own for address in capture.details.get("listening", []))
-        if web.is_local and any(address.endswith(f":{settings.proxy_port}") for address in taken):
-            raise AbsentError(f"Charles is not running at {settings.address}: the tap listens there.")
-        return web
+        return self.is_local and any(address.endswith(f":{self.settings.proxy_port}") for address in taken)
 
     @property
     def is_local(self) -> bool:
@@ -78,10 +86,8 @@ class WebInterface:
             raise CharlesError(f"Charles was told to {verb} {switch}, but did not. Use Charles's own menus.")
 
     def presets(self) -> list[str]:
-        return [html.unescape(name) for name in re.findall(r'<option[^>]*value="([^"]+)"', self._page("/throttling/"))]
-
-    def tools(self) -> list[str]:
-        return re.findall(r'href="(?:/tools/)?([\w-]+)/?"', self._page("/tools/"))
+        options = _OPTION.findall(self._page(f"/{THROTTLING}/"))
+        return [html.unescape(value or label).strip() for value, label in options if value or label]
 
     def clear(self) -> None:
         self._page("/session/clear")

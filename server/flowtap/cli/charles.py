@@ -113,7 +113,7 @@ def disable_tool(name: ToolName, db: Db = None, as_json: Json = False) -> None:
 
 @charles.command()
 def reset(db: Db = None, as_json: Json = False) -> None:
-    """Undo what flowtap changed in Charles, and remove its mocks. No recording is deleted."""
+    """Undo flowtap's changes to Charles, and its mocks. No recording is deleted."""
     with open_traffic(db) as traffic:
         lines = traffic.reset()
     _answer(lines, answers.render_reset(lines), as_json=as_json)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Typer, prompt
+from typer import Argument, Option, Typer, prompt
 
 from flowtap.cli.options import Db, Json, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn
@@ -17,10 +17,12 @@ commands = Typer()
 commands.add_typer(config, name="config")
 
 _NAME = "Such as port, charles.pass or FLOWTAP_DB."
+UnusedDb = Annotated[str | None, Option("--db", hidden=True)]
+"""Scripts may pass it to every command."""
 
 
 @config.command()
-def show(as_json: Json = False) -> None:
+def show(_: UnusedDb = None, as_json: Json = False) -> None:
     """Show each setting and where it comes from. Passwords are never shown."""
     from flowtap.charles.configuring import show_settings
 
@@ -38,6 +40,7 @@ def show(as_json: Json = False) -> None:
 def set_setting(
     name: Annotated[str, Argument(help=_NAME)],
     value: Annotated[str | None, Argument(help="Leave it out to be asked, which keeps it out of the history.")] = None,
+    _: UnusedDb = None,
 ) -> None:
     """Save one setting. Example: flowtap config set port 8889"""
     from flowtap.charles.configuring import find_setting, save_setting
@@ -51,7 +54,7 @@ def set_setting(
 
 
 @config.command()
-def reset(name: Annotated[str | None, Argument(help=_NAME)] = None) -> None:
+def reset(name: Annotated[str | None, Argument(help=_NAME)] = None, _: UnusedDb = None) -> None:
     """Take one setting out of the file or, without a name, delete the file."""
     from flowtap.charles.configuring import find_setting, forget_setting, forget_settings
 

@@ -40,9 +40,9 @@ def test_throttling_says_what_was_read_back_and_what_was_only_requested(charles,
 
 def test_unknown_names_never_reach_charles(charles, agent):
     assert "Did you mean 'fibre'?" in agent.error("set_throttling", preset="fiber")
-    assert "Choose from: breakpoints" in agent.error("control_charles", action="enable_tool", tool="../quit")
-    assert "Choose from: breakpoints" in agent.error("control_charles", action="enable_tool")
-    assert charles.calls == ["/throttling/", "/tools/", "/tools/"]
+    assert "Choose from: allow-list" in agent.error("control_charles", action="enable_tool", tool="../quit")
+    assert "Choose from: allow-list" in agent.error("control_charles", action="enable_tool")
+    assert charles.calls == ["/throttling/"]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,14 @@ def test_clearing_needs_confirm_and_syncs_first(charles, agent, api):
 
     assert (charles.session, api.count()) == ([], 1)
     assert "cannot be undone" in agent("reset_environment")
+
+
+def test_what_arrives_during_the_sync_before_a_clear_is_stored_too(charles, api, monkeypatch):
+    arrivals, save = [entry()], api.store.save
+    monkeypatch.setattr(api.store, "save", lambda *flows: (arrivals and charles.add(arrivals.pop()), save(*flows)))
+    charles.add(entry())
+
+    assert api.charles.clear_session(confirm=True).synced.added == 2
 
 
 @pytest.mark.parametrize("action", ["stop_recording", "clear_session"])
@@ -135,8 +143,8 @@ def test_reset_undoes_exactly_the_journal_from_any_process(charles, api, other):
 
     assert other.reset() == [
         "Charles's throttling is off again.",
-        "Charles's map-local is off again.",
-        "Charles's rewrite is on again.",
+        "Charles's map-local tool is off again.",
+        "Charles's rewrite tool is on again.",
         "Charles is recording again, in a new session. The earlier one is in the store.",
     ]
     assert (charles.throttling, charles.recording, charles.tools) == (False, True, before | {"no-caching": True})

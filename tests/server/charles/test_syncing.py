@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from flowtap.charles import syncing
@@ -29,6 +31,16 @@ def test_all_processes_share_one_interval(charles, api, other, monkeypatch):
 
     assert [traffic.count() for traffic in (api, other, api)] == [1, 1, 1]
     assert charles.exports == 1
+
+
+def test_a_query_waits_for_the_sync_that_another_has_begun(charles, api, other, monkeypatch):
+    monkeypatch.setattr(syncing, "INTERVAL", 3600)
+    monkeypatch.setattr(syncing, "PATIENCE", 60)
+    charles.add(*(entry() for _ in range(100)))
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda traffic: traffic.count(), [api, other, api, other])) == [100] * 4
+    assert (charles.exports, len(api.captures())) == (1, 1)
 
 
 def test_wait_sees_an_entry_that_comes_later(charles, api, always_due):
