@@ -1,0 +1,205 @@
+"""The terminal UI: a live table of flows beside the selected one."""
+
+import asyncio
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import ClassVar
+
+import pyperclip
+from rich.text import Text
+from textual import work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.widgets import Footer, Static
+
+from flowtap.answers.captures import render_mark
+from flowtap.answers.text import one_line, printable
+from flowtap.api import Traffic
+from flowtap.formats.curl import curl_command
+from flowtap.formats.repeating import repeat_of
+from flowtap.tui.dialogs import Help, Prompt
+from flowtap.tui.inspector import Inspector, SheetView
+from flowtap.tui.table import FlowTable
+from flowtap_store.errors import FlowtapError, UsageError
+from flowtap_store.secrets.spans import LABEL
+from flowtap_store.units import counted
+
+_SEARCH_SECONDS = 1.0
+"""A search goes on in steps of this length, so that its first matches show early and a new filter can replace it."""
+
+
+def run_ui(traffic: Traffic, *, filter: str = "", follow: bool = False) -> None:
+    """Browse until the user quits. Secrets are masked, whether or not `traffic` is.
+
+    Raises:
+        FlowtapError: There is no terminal, the store cannot be read, or the filter is wrong.
+    """
+    traffic.within(0.001).page(filter, limit=0)  # So that the error is a plain line.
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("The UI needs a terminal. In a script or a pipe, use `flowtap flows --follow`.")
+    app = Browser(traffic, filter=filter, follow=follow)
+    app.run()
+    if app.return_code:
+        sys.exit(app.return_code)
+
+
+class Browser(App[None]):
+    TITLE = "flowtap"
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = "FlowTable, Input, VerticalScroll"
+    HORIZONTAL_BREAKPOINTS: ClassVar[list[tuple[int, str]] | None] = [(0, "-narrow"), (130, "-wide")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left,h", "turn_tab(-1)", show=False),
+        Binding("right,l", "turn_tab(1)", show=False),
+        Binding("enter", "zoom", "Open"),
+        Binding("escape", "unzoom", show=False),
+        Binding("plus", "show_more", show=False),
+        Binding("slash", "filter", "Filter"),
+        Binding("f", "follow", "Follow"),
+        Binding("m", "mark", "Mark"),
+        Binding("r", "reveal", "Reveal"),
+        Binding("c", "copy_curl", "Curl"),
+        Binding("question_mark", "help", "Help"),
+        Binding("q,ctrl+c", "quit", "Quit"),
+    ]
+
+    def __init__(self, traffic: Traffic, *, filter: str = "", follow: bool = False) -> None:
+        super().__init__()
+        self.animation_level = "none"
+        self._traffic = traffic.masked()
+        self._table = FlowTable(self._traffic.within(_SEARCH_SECONDS), filter, follow=follow)
+        self._inspector = Inspector(self._traffic)
+        self._state, self._notice = Static(id="state"), Static(id="notice")
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether something is still being read for the screen."""
+        return self._table.is_opening or not self._inspector.is_showing(self._table.selected)
+
+    def compose(self) -> ComposeResult:
+        yield self._state
+        yield self._notice
+        yield Container(self._table, self._inspector, id="panes")
+        yield Footer()
+
+    def on_flow_table_changed(self) -> None:
+        self._inspector.inspect(self._table.selected)
+        self._show_state()
+
+    def on_flow_table_rejected(self, event: FlowTable.Rejected) -> None:
+        self._ask_for_filter(event.filter, problem=one_line(event.reason))
+
+    def action_turn_tab(self, step: int) -> None:
+        self._inspector.turn_tab(step)
+
+    def action_zoom(self) -> None:
+        if self.screen.has_class("-zoomed"):
+            self.action_unzoom()
+        elif self._table.selected:
+            if self._table.following:  # The next flow would replace the one being read.
+                self._table.toggle_following()
+            self.screen.add_class("-zoomed")
+            self.query_one(SheetView).focus()
+
+    def action_unzoom(self) -> None:
+        self.screen.remove_class("-zoomed")
+        self._table.focus()
+
+    def action_show_more(self) -> None:
+        self._inspector.show_more()
+
+    def action_filter(self) -> None:
+        self.action_unzoom()
+        self._ask_for_filter(self._table.filter)
+
+    def action_follow(self) -> None:
+        self._table.toggle_following()
+
+    def action_mark(self) -> None:
+        self.push_screen(Prompt("Mark", f"mark-{datetime.now().astimezone():%H%M%S}"), self._mark)
+
+    def action_reveal(self) -> None:
+        with self._errors_shown():
+            self._traffic.masked(reveal=True)  # Refused while secrets are locked.
+            self._inspector.toggle_revealing()
+            self._show_state()
+
+    def action_copy_curl(self) -> None:
+        if row := self._table.selected:
+            self._copy_curl(row.id, reveal=self._inspector.is_revealing)
+
+    def action_help(self) -> None:
+        self.push_screen(Help())
+
+    def _ask_for_filter(self, filter: str, problem: str = "") -> None:
+        def apply(typed: str | None) -> None:
+            if typed is not None:
+                self._table.apply_filter(typed)
+
+        self.push_screen(Prompt("Filter", filter, problem=problem), apply)
+
+    @work
+    async def _mark_as(self, name: str) -> None:
+        with self._errors_shown():
+            self.notify(render_mark(await asyncio.to_thread(self._traffic.mark, name)), markup=False)
+
+    def _mark(self, name: str | None) -> None:
+        if name:
+            self._mark_as(name)
+
+    @work
+    async def _copy_curl(self, flow_id: int, *, reveal: bool) -> None:
+        with self._errors_shown():
+            command = await asyncio.to_thread(_curl, self._traffic.masked(reveal=reveal), flow_id)
+            self.copy_to_clipboard(command)  # Through the terminal, which works over SSH but not in macOS Terminal.
+            with suppress(pyperclip.PyperclipException):
+                await asyncio.to_thread(pyperclip.copy, command)
+            hint = " Its secrets are masked; press r first to include them." if LABEL.search(command) else ""
+            self.notify(f"Copied #{flow_id} as curl.{hint}")
+
+    @contextmanager
+    def _errors_shown(self) -> Iterator[None]:
+        try:
+            yield
+        except FlowtapError as error:
+            self.notify(one_line(str(error)), severity="error", markup=False)
+
+    def _show_state(self) -> None:
+        table, window = self._table, self._table.window
+        states = [
+            (_extent(table), "bold"),
+            ("following" * table.following, "green"),
+            ("secrets revealed" * self._inspector.is_revealing, "bold red"),
+            (one_line(table.filter), "cyan"),
+        ]
+        self._state.update(Text(" · ").join(Text(*state) for state in states if state[0]))
+        notices = [table.problem] if table.problem else window.caveats if window else []
+        if window and not window.stored:
+            notices = [*notices, "Nothing is recorded yet. Start `flowtap tap` or `flowtap run`, or import a file."]
+        self._notice.update(Text(one_line(" ".join(notices))))
+        self._notice.display = bool(notices)
+
+    def _fatal_error(self) -> None:
+        # Textual's own report prints local variables, which hold raw traffic.
+        self.panic(Text(printable(traceback.format_exc())))
+
+
+def _curl(traffic: Traffic, flow_id: int) -> str:
+    flow = traffic.flow(flow_id)
+    repeat_of(flow)  # It refuses what no command can repeat, such as an MCP call.
+    return curl_command(flow)
+
+
+def _extent(table: FlowTable) -> str:
+    window = table.window
+    if window is None or table.is_opening:
+        return "Loading…"
+    total = counted(window.total, "flow")
+    if not window.is_counted:
+        return f"At least {total}; " + ("searching…" if table.is_reading_on else "scroll to search on")
+    return f"{window.passed + table.index + 1} of {total}" if window.rows else total

@@ -1,0 +1,64 @@
+"""The help, and the line on which the user types."""
+
+from typing import ClassVar
+
+from rich.table import Table
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Input, Label, Static
+
+from flowtap_store.filter.keys import KEYS
+
+_KEYS = {
+    "↑ ↓ j k": "Select a flow; PgUp and PgDn move by a page",
+    "Home End g G": "Go to the oldest or the newest flow",
+    "← →": "Overview, request, response, messages",
+    "Enter": "Give the flow the whole screen; Esc goes back",
+    "Tab": "Move between the table and the flow",
+    "+": "Show more of a long body or stream",
+    "/": "Filter; an empty filter shows all",
+    "f": "Follow the newest flow",
+    "m": "Mark this moment, for since:NAME",
+    "r": "Reveal the secrets of this flow",
+    "c": "Copy the request as curl, masked unless revealed",
+    "q": "Quit",
+}
+
+
+class Help(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q,enter", "dismiss")]
+
+    def compose(self) -> ComposeResult:
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style="bold cyan", no_wrap=True)
+        for keys, effect in _KEYS.items():
+            table.add_row(keys, effect)
+        table.add_row()
+        table.add_row("A filter", 'host:shop status:5xx -class:image "card declined"')
+        table.add_row("Its keys", " ".join(KEYS))
+        with VerticalScroll() as box:
+            box.border_title = "Help"
+            yield Static(table)
+
+
+class Prompt(ModalScreen[str]):
+    """Gives what was typed, or None after Esc."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss")]
+
+    def __init__(self, label: str, value: str, *, problem: str = "") -> None:
+        super().__init__()
+        self._label, self._value, self._problem = label, value, problem
+
+    def compose(self) -> ComposeResult:
+        if self._problem:
+            yield Static(Text(self._problem), classes="problem")
+        with Horizontal():
+            yield Label(self._label)
+            yield Input(self._value, compact=True, select_on_focus=not self._problem)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip())

@@ -1,0 +1,33 @@
+"""A picture of the UI, taken without a terminal."""
+
+import asyncio
+from collections.abc import Iterable
+
+from textual.pilot import Pilot
+
+from flowtap.api import Traffic
+from flowtap.tui.app import Browser
+
+
+def screenshot(
+    traffic: Traffic, *, filter: str = "", keys: Iterable[str] = (), size: tuple[int, int] = (140, 30)
+) -> str:
+    """The screen as SVG, after pressing `keys`, such as `up` or `right`. `size` is in columns and lines."""
+
+    async def take() -> str:
+        app = Browser(traffic, filter=filter)
+        async with app.run_test(size=size) as pilot:
+            await _settle(app, pilot)
+            for key in keys:
+                await pilot.press(key)
+                await _settle(app, pilot)
+            return app.export_screenshot()
+
+    return asyncio.run(take())
+
+
+async def _settle(app: Browser, pilot: Pilot[None]) -> None:
+    await pilot.pause()
+    while app.is_busy:
+        await pilot.pause(0.02)
+    await pilot.pause()
