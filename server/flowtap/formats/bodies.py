@@ -26,6 +26,8 @@ def has_no_body(method: str, status: int | None) -> bool:
 
 def encode_text(text: str, content_type: str) -> bytes:
     """The bytes that read as `text` under this content type."""
+    if not text:
+        return b""  # Not even UTF-16's byte-order mark.
     try:
         return text.encode(codec_for(split_content_type(content_type)[1]), "surrogateescape")
     except UnicodeError:

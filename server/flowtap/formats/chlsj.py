@@ -241,6 +241,8 @@ def _side(side: Side, first_line: str) -> Fields:
         "contentEncoding": side.headers.get("content-encoding"),
         "header": {"firstLine": first_line.rstrip(), "headers": named_values(side.headers)},
     }
+    if not (side.body.is_recorded or side.body.size):  # No size is there to show that something is missing.
+        return fields | {"body": {"cut": True}}
     return fields | {"body": _written_body(side, charset)} if side.body.data else fields
 
 

@@ -72,9 +72,8 @@ def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> None:
     details = {"path": str(report.path), "format": report.format, "incomplete": True}
     report.capture = store.captures.open(Source.FILE, report.path.name, key=key, details=details)
     before = store.captures.get(report.capture)
-    if before.details.get("flows") == before.flows:
-        for _ in flows:  # Nothing is missing, but the report is to name the file's faults again.
-            pass
+    if not before.details["incomplete"] and before.details.get("flows") == before.flows:  # None was pruned since.
+        report.flows = before.flows
         return
     store.save(report.capture, flows)
     store.captures.describe(report.capture, incomplete=not report.is_whole, flows=report.flows)

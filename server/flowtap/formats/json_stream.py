@@ -150,13 +150,15 @@ class _Window:
             except ValueError:
                 raise EntryError("it holds a number with thousands of digits") from None
             else:
-                if end < len(self._text):  # A number at the window's edge may go on.
+                if end < len(self._text) - _LONGEST_TOKEN:  # A number at the window's edge may go on.
                     self._at = end
+                    if end > 2 * _WINDOW:  # Do not hold a large entry twice while it is converted.
+                        self._text, self._dropped, self._at = self._text[end:], self.offset, 0
                     return value
             if (held := len(self._text) - self._at) >= entry_limit():
                 raise too_large()
             try:
-                self._slide(min(2 * held, entry_limit() - held))
+                self._slide(min(held, entry_limit() - held))
             except EOFError:
                 return self._last_value()
 
