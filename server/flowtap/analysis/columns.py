@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from flowtap.analysis.fields import EACH, Field, Parts, Spot, read_fields
-from flowtap.analysis.shapes import Time, json_type, looks_random, number_in, rises, time_in
+from flowtap.analysis.shapes import Time, are_random_digits, json_type, looks_random, number_in, rises, time_in
 from flowtap_store.flow import Flow
 
 _DAY = 86_400
@@ -63,7 +63,7 @@ class Column:
 
     @cached_property
     def is_random(self) -> bool:
-        return self.mostly(looks_random, 0.5)
+        return self.mostly(looks_random, 0.5) or are_random_digits([cell.value for cell in self.scalars[:_GLIMPSE]])
 
     @cached_property
     def times(self) -> list[tuple[int, Time]]:

@@ -42,7 +42,8 @@ def format_field(field: Field) -> str:
     if INSIDE in field:
         outer, inner = field[: field.index(INSIDE)], field[field.index(INSIDE) + 1 :]
         return f"{format_field(outer)} ({inner[0] if outer == URL_PATH else f'JSON at {format_field(inner)}'})"
-    return "".join("[*]" if step == EACH else f".{format_path((step,))}" for step in field).removeprefix(".")
+    steps = ("[*]" if step == EACH else "." * isinstance(step, str) + format_path((step,)) for step in field)
+    return "".join(steps).removeprefix(".")
 
 
 def request_parts(flow: Flow) -> Parts:
@@ -76,6 +77,11 @@ def _segments(path: str, *, ids_only: bool = False) -> dict[str, str]:
     return {f"segment {number}": text for number, (text, merged) in pairs if text != merged or not ids_only}
 
 
+def _may_embed(path: Path) -> bool:
+    """A cookie or a header is masked whole, names and all."""
+    return INSIDE not in path and path[1:2] not in (("cookies",), ("headers",))
+
+
 def _embedded(text: str) -> Any:
     try:
         return json.loads(text) if text.startswith(('{"', "[{", "{\n", "{ ")) else None
@@ -92,7 +98,7 @@ def read_fields(parts: Parts, most_items: int) -> tuple[dict[Field, list[tuple[P
         if not waiting:
             break
         field, path, value = waiting.popleft()
-        if isinstance(value, str) and INSIDE not in path and (inner := _embedded(value)):
+        if isinstance(value, str) and _may_embed(path) and (inner := _embedded(value)):
             found.setdefault(field, []).append((path, inner if isinstance(inner, dict) else {}))
             field, path, value = (*field, INSIDE), (*path, INSIDE), inner
         else:

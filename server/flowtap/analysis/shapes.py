@@ -2,7 +2,6 @@
 
 import base64
 import json
-import math
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -14,6 +13,8 @@ UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 ISO_TIME = re.compile(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}[T ][0-9]{2}:?[0-9]{2}[0-9:.,Z+-]{0,22}")
 
 _NUMBER = re.compile(r"-?[0-9]{1,19}(\.[0-9]{1,18})?")
+_LONG_NUMBER = re.compile(r"-?(?:0\.)?([0-9]{6,40})")
+_TRACE_CONTEXT = re.compile(r"[0-9a-f]{32}-[0-9a-f]{16}\b")  # As W3C and B3 tracing join their two ids.
 _HTTP_DATE = re.compile(r"[A-Z][a-z]{2}, [0-9]{2} [A-Z][a-z]{2} [0-9]{4} [0-9:]{8} GMT")
 _EPOCH_UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 _PLAUSIBLE_EPOCHS = (1_300_000_000, 2_500_000_000)  # From 2011 to 2049.
@@ -94,15 +95,22 @@ def looks_random(value: Any) -> bool:
     return any(len(_SAME_CLASS.findall(run)) >= max(3, len(run) / 4) for run in runs)
 
 
+def are_random_digits(values: Sequence[Any]) -> bool:
+    """Long, and spread as no price, phone number or coordinate is."""
+    digits = [found[1] for value in values if (found := _LONG_NUMBER.fullmatch(str(value)))]
+    is_spread = len({text[0] for text in digits}) >= min(5, len(digits) // 2)
+    return len(digits) >= max(5, 0.8 * len(values)) and is_spread
+
+
 def blob_in(value: Any) -> Blob | None:
     """The longest hex or base64 in a value, which may have more around it: `t=17,v1=5257a8…`."""
-    if not isinstance(value, str) or not looks_random(value) or UUID.fullmatch(value) or _JWT.search(value):
+    if not looks_random(value) or UUID.fullmatch(value) or _JWT.search(value) or _TRACE_CONTEXT.search(value[:60]):
         return None
     if digits := max(_HEX_RUN.findall(value), key=len, default=""):
         return Blob("hex", len(digits) // 2, digits)
     letters = max(_BASE64_RUN.findall(value), key=len, default="")
     is_base64 = len(letters) % 4 != 1 and letters.lower() != letters != letters.upper()
-    return Blob("base64", math.floor(len(letters) * 3 / 4), letters) if is_base64 else None
+    return Blob("base64", len(letters) * 3 // 4, letters) if is_base64 else None
 
 
 def rises(numbers: Sequence[float]) -> bool:

@@ -47,8 +47,8 @@ def _difference(difference: Difference) -> str:
         (more, here), (less, there) = sorted(sides, key=lambda side: -side[0].count / side[0].total)
         instead = one_line(", ".join(difference.instead), 110)
         told = f"{one_line(more.state, 130)} in {_share(more, here)} but {_share(less, there)}"
-        told += f" ({there} has {instead})" * bool(instead)
-    if difference.endpoint_wide:
+        told += f" ({there} {'otherwise ' * bool(less.count)}has {instead})" * bool(instead)
+    if difference.endpoint_wide and difference.in_request:
         like_a, like_b = difference.endpoint_wide
         subject = "so" if difference.a.state == difference.b.state else f"{one_line(like_a.state, 24)}"
         told += f"; endpoint-wide, {subject} in {_share(like_a, 'ending like A')}, {_share(like_b, 'like B')}"
@@ -84,11 +84,13 @@ def _scope(comparison: Comparison) -> list[str]:
     if comparison.overlap:
         parts.append(f"The {counted(comparison.overlap, 'flow')} in both count only in the smaller group.")
     endpoints, shared = comparison.endpoints, comparison.shared_endpoints
+    is_all = comparison.comparable == (comparison.a.count, comparison.b.count)
+    which = "" if is_all else "{} A and {} B ".format(*comparison.comparable)
     if len(endpoints) == 1:
-        parts.append(f"Compared within {one_line(endpoints[0], 110)}.")
+        parts.append(f"Compared {which}within {one_line(endpoints[0], 110)}.")
     elif endpoints:
         some = f"{len(endpoints)} of the " * (len(endpoints) < shared)
-        parts.append(f"Compared within each of {some}{shared} shared endpoints.")
+        parts.append(f"Compared {which}within each of {some}{shared} shared endpoints.")
     else:
         parts.append("They share no endpoint.")
     if comparison.differences:

@@ -46,14 +46,14 @@ def _verdict(description: Description) -> str:
 
 
 def _fields(description: Description, room: int) -> list[str]:
-    """Short of room, the plainest kinds of field give up their own lines first."""
+    """Short of room, the plainest fields give up their own lines first."""
     fields, read = description.fields, description.read
-    for merged in range(len(_PLAIN) + 1):
-        own = [_field(field, read) for field in fields if field.behaviour not in _PLAIN[:merged]]
-        lines = own + [line for behaviour in _PLAIN[:merged][::-1] for line in _together(fields, behaviour)]
+    own = [_field(field, read) for field in fields]
+    for kept in range(len(fields), sum(field.behaviour not in _PLAIN for field in fields) - 1, -1):
+        lines = own[:kept] + _together(fields[kept:])
         if size_of(lines) <= room and len(fields) == description.field_count:
             return lines
-    lines = fitting((_field(field, read) for field in fields), room - 100)
+    lines = fitting(own, room - 100)
     hidden = counted(description.field_count - len(lines), "plainer field")
     return [*lines, f"Not shown: {hidden}. See get_flow {description.example}, or `flowtap describe`."]
 
@@ -64,13 +64,12 @@ def _field(field: RequestField, read: int) -> str:
     return f"{one_line(field.path, 120)}: {field.behaviour}{separator}{one_line(field.evidence, 220)}{presence}"
 
 
-def _together(fields: list[RequestField], behaviour: Behaviour) -> list[str]:
+def _together(fields: list[RequestField]) -> list[str]:
     names = defaultdict(list)
     for field in fields:
-        if field.behaviour == behaviour:
-            _, part, name = (*field.path.split(".", 2), "")[:3]
-            names[part].append(one_line(name or "itself", 60))
-    return [f"In request.{one_line(part, 60)}, {behaviour}: {', '.join(found)}" for part, found in names.items()]
+        _, part, name = (*field.path.split(".", 2), "")[:3]
+        names[f"Also {field.behaviour}, in request.{one_line(part, 60)}"].append(one_line(name or "itself", 60))
+    return [f"{title}: {', '.join(found)}" for title, found in names.items()]
 
 
 def _schemas(description: Description, room: int) -> list[str]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import islice
 
 BRIEF = 1900
-"""Under 2,000 characters, with room for a caveat."""
 _OUTCOMES_SHOWN = 4
 
 

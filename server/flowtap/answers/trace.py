@@ -48,7 +48,7 @@ def _expiry(jwt: Jwt | None) -> list[str]:
 def _total(trace: Trace) -> str:
     if not trace.uses:
         return "It appears nowhere else."
-    return f"In {counted(trace.flows, 'flow')} altogether:"
+    return f"In {counted(trace.flows, 'flow')} altogether, sent in {trace.sent}:"
 
 
 def _places(uses: list[Use]) -> list[str]:
@@ -58,7 +58,7 @@ def _places(uses: list[Use]) -> list[str]:
         by_place[f"{'Sent' if use.sent else 'Received'} in {_place(use)}"].append(use)
     lines = []
     for place, found in by_place.items():
-        calls = [_use(use) for use in found]
+        calls = [_use(use) for use in sorted(found, key=lambda use: -use.count)]
         lines += [f"{place}: {calls[0]}"] if len(calls) == 1 else [f"{place}:", *(f"  {call}" for call in calls)]
     return lines
 

@@ -26,6 +26,7 @@ _ORDINARY_HEADER = re.compile(
     r":.*|accept(-.*)?|sec-.*|proxy-.*|content-(type|length|encoding)|authorization|cookie|host|connection|user-agent"
     r"|origin|referer|pragma|cache-control|priority|te|dnt|upgrade(-.*)?|keep-alive|transfer-encoding|expect"
 )
+_PLURAL = re.compile(r"(?:(?<=ss|ch|sh)|(?<=x))es$|(?<![su])s$")
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -154,7 +155,7 @@ def _templated(path: str) -> tuple[str, dict[str, str]]:
             segments.append(quote(segment, safe="%!$&'()*+,;=:@", errors="replace"))
             continue
         noun = segments[-1] if segments and segments[-1].replace("-", "").replace("_", "").isalpha() else ""
-        name = _unused(_camel_case(f"{re.sub(r'(?<!s)s$', '', re.sub(r'ies$', 'y', noun))} id"), parameters)
+        name = _unused(_camel_case(f"{_PLURAL.sub('', re.sub(r'ies$', 'y', noun))} id"), parameters)
         extension = merged.removeprefix(ID_PLACEHOLDER)
         parameters[name] = unquote(segment).removesuffix(extension)
         segments.append(f"{{{name}}}{extension}")
@@ -163,7 +164,7 @@ def _templated(path: str) -> tuple[str, dict[str, str]]:
 
 def _camel_case(text: str) -> str:
     first, *rest = re.findall(r"[A-Za-z0-9]+", text)
-    return first + "".join(word[0].upper() + word[1:] for word in rest)
+    return "".join([first, *(word[0].upper() + word[1:] for word in rest)])
 
 
 def _unused(name: str, taken: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from flowtap.analysis.columns import Cell, Column
 from flowtap.analysis.shapes import jwt_expiry, number_in, rises
 
+A_TIME = "a time in"
 _CLOCK_SKEW = 300
 _MOST_ALTERNATIVES = 4
 
@@ -167,7 +168,7 @@ def _traits(column: Column) -> Iterator[Clue]:
     if column.numbers and min(column.numbers) < 0:
         having["negative"] = {flow for flow, cell in column.series if (number_in(cell.value) or 0) < 0}
     for flow, time in column.times:
-        having[f"a time in {time.form}"].add(flow)
+        having[f"{A_TIME} {time.form}"].add(flow)
         if column.clock_offset is not None and abs(time.epoch - column.started[flow]) > _CLOCK_SKEW:
             having["over 5 minutes off the clock"].add(flow)
     # What every value has says only that the field is there.
@@ -215,7 +216,7 @@ def measure(kind: Kind, cell: Cell) -> float | None:
 
 
 def _bounds(column: Column, split: Split, wide: Split) -> Iterator[Clue]:
-    if column.clock_offset is not None:
+    if column.clock_offset is not None or column.field == ("response", "status"):
         return
     for kind in (Kind.ITEMS, Kind.NUMBER if column.numbers else Kind.LENGTH):
         sized = [(size, cell) for cell in column.cells.values() if (size := measure(kind, cell)) is not None]

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from flowtap.analysis.columns import Cell
-from flowtap.analysis.compare.clues import BOUNDS, Finding, Kind, measure, type_words
+from flowtap.analysis.compare.clues import A_TIME, BOUNDS, Finding, Kind, measure, type_words
 from flowtap.analysis.fields import Spot
 from flowtap.analysis.quoting import Quoter, literal
 
@@ -39,7 +39,7 @@ class Difference:
 
     @property
     def in_request(self) -> bool:
-        return self.path.startswith(("request", "client"))
+        return self.path.startswith("request")
 
 
 def put_into_words(findings: list[Finding], in_a: set[int], endpoints: tuple[str, ...], quoter: Quoter) -> Difference:
@@ -60,7 +60,7 @@ def put_into_words(findings: list[Finding], in_a: set[int], endpoints: tuple[str
         path=quoter.field(next(iter(first.column.cells.values())).spot.flow, first.column.field),
         a=shares[a],
         b=shares[b],
-        instead=tuple(instead),
+        instead=tuple(state for state in instead if state != "present"),
         endpoint_wide=(wide[a], wide[b]) if first.wide != first.split and len(findings) == 1 else None,
         endpoints=endpoints,
         example=min(first.clue.flows & first.split.own),
@@ -120,13 +120,17 @@ def _instead(findings: list[Finding], quoter: Quoter) -> dict[str, int]:
             states[_typed(cells, words, quoter)] = sum(len(one.split.other & holders) for one in findings)
     elif clue.kind == Kind.ABSENT and len({cell.value for cell, _ in others}) > 1:
         states = {"present": present}
+    elif clue.kind == Kind.TRAIT and clue.words.startswith(A_TIME):
+        rest = first.split.other - clue.flows
+        states = Counter(f"{A_TIME} {time.form}" for flow, time in first.column.times if flow in rest)
     elif not (clue.kind == Kind.TRAIT and first.column.is_random):
         states = _commonest_values(others, quoter)
-    return states | ({"absent": absent} if absent else {})
+    return {**states, **({"absent": absent} if absent else {})}
 
 
 def _commonest_values(others: list[tuple[Cell, int]], quoter: Quoter) -> dict[str, int]:
-    counts, cells = Counter[object](), {}
+    counts = Counter[tuple[str, object]]()
+    cells: dict[tuple[str, object], Cell] = {}
     for cell, count in others:
         key = (cell.type, cell.value if cell.is_scalar else None)
         counts[key] += count

@@ -14,6 +14,7 @@ from flowtap.analysis.shapes import UUID, blob_in, jwt_claims, number_in, rises
 from flowtap_store.bodies.entropy import is_encoded_ciphertext
 from flowtap_store.units import counted, format_size
 
+_MOST_CANDIDATES = 30
 _MOST_CHOICES = 12
 _CHOICES_SHOWN = 5
 _CIPHER_BLOCK = 16
@@ -53,7 +54,7 @@ def judge_fields(
 ) -> list[RequestField]:
     """The first `most`, in the order of `Behaviour`. `ciphertext` are the flows whose whole body looks encrypted."""
     candidates = [column for column in columns if column.field not in sources and may_be_signature(column)]
-    verdicts = judge_signatures(candidates, columns)
+    verdicts = judge_signatures(candidates[:_MOST_CANDIDATES], columns)
     signatures = {verdict.column: _signature(verdict, verdicts) for verdict in verdicts}
     fields = []
     for column in list(dict.fromkeys([*signatures, *columns]))[:most]:
@@ -66,13 +67,18 @@ def judge_fields(
         )
         path = quoter.field(column.scalars[0].spot.flow, column.field)
         fields.append(RequestField(path=path, behaviour=behaviour, evidence=evidence, count=len(column.flows)))
-    return sorted(fields, key=lambda field: list(Behaviour).index(field.behaviour))
+    return sorted(fields, key=_order)
+
+
+def _order(field: RequestField) -> tuple[int, bool]:
+    is_boilerplate = field.behaviour == Behaviour.CONSTANT and field.path.startswith(("request.head", "request.cook"))
+    return list(Behaviour).index(field.behaviour), is_boilerplate
 
 
 def _signature(verdict: Verdict, ranked: list[Verdict]) -> _Judgement:
     best, column = ranked[0], verdict.column
     if not verdict.strength:
-        return (Behaviour.RANDOM if column.novelty > 0.5 else Behaviour.VARIES), verdict.evidence
+        return (Behaviour.RANDOM, _randomness(column)) if column.novelty > 0.9 else (Behaviour.VARIES, verdict.evidence)
     if verdict.strength == best.strength:
         is_likely = verdict.is_convincing and len(column.flows) > 2
         return (Behaviour.SIGNATURE if is_likely else Behaviour.POSSIBLE_SIGNATURE), verdict.evidence
@@ -144,7 +150,7 @@ def _by_spread(column: Column, quoter: Quoter) -> _Judgement:
     cells, seen = column.scalars, len(column.series)
     if seen == 1:
         return Behaviour.SEEN_ONCE, quoter.literal(cells[0].spot)
-    if column.novelty > 0.5 and (column.is_random or _are_random_digits(column)):
+    if column.novelty > 0.5 and column.is_random:
         return Behaviour.RANDOM, _randomness(column)
     if len(cells) <= _MOST_CHOICES and seen >= 2 * len(cells) and not column.is_random:
         choices = [f"{literal(quoter.value(cell.spot), 30)} ×{len(cell.flows)}" for cell in cells[:_CHOICES_SHOWN]]
@@ -155,13 +161,6 @@ def _by_spread(column: Column, quoter: Quoter) -> _Judgement:
         low, high = (quoter.value(ordered[end].spot) for end in (0, -1))
         return Behaviour.VARIES, f"{len(cells)} values, {low} to {high}"
     return Behaviour.VARIES, f"{counted(len(cells), 'value')}, e.g. {literal(quoter.value(cells[0].spot), 40)}"
-
-
-def _are_random_digits(column: Column) -> bool:
-    """Long, and spread as no price, phone number or coordinate is."""
-    digits = [re.sub(r"^-?(0\.)?", "", str(cell.value)) for cell in column.scalars]
-    are_long = all(text.isdecimal() and len(text) >= 5 for text in digits) and max(map(len, digits)) >= 6
-    return are_long and len(digits) >= 5 and len({text[0] for text in digits}) >= min(5, len(digits) // 2)
 
 
 def _randomness(column: Column) -> str:

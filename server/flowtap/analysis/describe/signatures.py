@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from flowtap.analysis.columns import Column, commonest
-from flowtap.analysis.fields import EACH, INSIDE, Field
+from flowtap.analysis.fields import EACH, INSIDE
 from flowtap.analysis.shapes import Blob, blob_in, rises
 from flowtap_store.units import counted
 
@@ -47,21 +47,54 @@ def digest_in(column: Column) -> Blob | None:
 
 def judge_signatures(candidates: list[Column], columns: list[Column]) -> list[Verdict]:
     """The likeliest first. `columns` are all the request's fields."""
-    varying = {column.field: _by_flow(column) for column in columns if _varies(column)}
-    plain = [column for column in columns if column.field in varying and not _is_bookkeeping(column)]
-    payload = [column.field for column in plain if column.field[1] not in ("headers", "cookies")]
-    verdicts = [_judge(candidate, varying, payload) for candidate in candidates]
-    return sorted(verdicts, key=lambda verdict: -verdict.strength)
+    varying = {column: _by_flow(column) for column in columns if _varies(column)}
+    return sorted((_judge(candidate, varying) for candidate in candidates), key=lambda verdict: -verdict.strength)
+
+
+def _judge(column: Column, varying: dict[Column, _Values]) -> Verdict:
+    digest, flows, own = digest_in(column), column.flows, _by_flow(column)
+    assert digest, "only digest-sized fields are candidates"
+    by_size = 1 if digest.size == _ALSO_USUAL_FOR_IDS else 3
+    others = {other: values for other, values in varying.items() if other is not column}
+    distinct = _distinct(flows, own)
+    repeats, is_seldom_new = len(flows) - distinct, distinct < len(flows) / 2
+
+    def verdict(behaviour: str, strength: int) -> Verdict:
+        looks = f"{digest.size} bytes in {digest.alphabet} ({DIGESTS[digest.size]} size)"
+        return Verdict(column, f"{looks}; {behaviour}", strength)
+
+    # It can sign only the fields that never changed without it.
+    covered = {other: values for other, values in others.items() if _distinct(flows, own, values) == distinct}
+    payload = [other for other, values in others.items() if _is_payload(other) and _distinct(flows, values) > 1]
+    missed = [other for other in payload if other not in covered]
+    if len(missed) > len(payload) / 2 or (is_seldom_new and (missed or not payload)):
+        return verdict("stays the same while other fields change", 0)
+    if repeats and not missed and _distinct(flows, *covered.values()) == distinct:
+        # An account's id also goes with one other field: the account's name.
+        proof = 1 if is_seldom_new and len(payload) == 1 else 3
+        counts = f"{distinct} values, {counted(repeats, 'repeat')}"
+        return verdict(f"changes when and only when other fields do ({counts})", by_size + proof)
+    # It might sign a nonce. But beside no timestamp, and of an id's size, it is far likelier one itself.
+    needs_no_nonce = by_size == 1 and not any(other.clock_offset is not None for other in others)
+    causes = [values for other, values in covered.items() if not (needs_no_nonce and _is_nonce(other))]
+    if _distinct(flows, *causes) < distinct:
+        return verdict("changes when nothing else does", 0)
+    return verdict("changes with most other fields" if repeats else "new each time; no repeat proves it", by_size)
+
+
+def _is_nonce(column: Column) -> bool:
+    return column.is_random and column.novelty > 0.5
+
+
+def _is_payload(column: Column) -> bool:
+    """A client may well leave the rest unsigned, or renew it when it retries."""
+    is_counter = column.novelty == 1 and rises(column.numbers)
+    is_renewed = column.clock_offset is not None or _is_nonce(column) or is_counter
+    return column.field[1] not in ("headers", "cookies") and not is_renewed
 
 
 def _varies(column: Column) -> bool:
     return bool(column.scalars) and (len(column.scalars) > 1 or len(column.flows) < len(column.started))
-
-
-def _is_bookkeeping(column: Column) -> bool:
-    """A client may well leave these unsigned, or renew them when it retries."""
-    is_fresh = column.novelty > 0.5 and (column.is_random or rises(column.numbers))
-    return column.clock_offset is not None or (is_fresh and (column.is_random or column.novelty == 1))
 
 
 def _by_flow(column: Column) -> _Values:
@@ -74,32 +107,6 @@ def _by_flow(column: Column) -> _Values:
 
 def _distinct(flows: set[int], *fields: _Values) -> int:
     return len({tuple(values.get(flow) for values in fields) for flow in flows})
-
-
-def _judge(column: Column, varying: dict[Field, _Values], payload: list[Field]) -> Verdict:
-    digest, flows, own = digest_in(column), column.flows, _by_flow(column)
-    assert digest, "only digest-sized fields are candidates"
-    looks = f"{digest.size} bytes in {digest.alphabet} ({DIGESTS[digest.size]} size)"
-    by_size = 1 if digest.size == _ALSO_USUAL_FOR_IDS else 2
-    others = {field: values for field, values in varying.items() if field != column.field}
-    distinct = _distinct(flows, own)
-    repeats = len(flows) - distinct
-
-    # It can sign only the fields that never changed without it.
-    covered = {field: values for field, values in others.items() if _distinct(flows, own, values) == distinct}
-    changing = [field for field in payload if field in others and _distinct(flows, others[field]) > 1]
-    missed = [field for field in changing if field not in covered]
-    if missed and (len(missed) > len(changing) / 2 or distinct < len(flows) / 2):
-        return Verdict(column, f"{looks}, but stays the same while other fields change", 0)
-    if _distinct(flows, *covered.values()) < distinct:
-        return Verdict(column, f"{looks}, but changes when nothing else does", 0)
-    if repeats and not missed and (changing or distinct >= len(flows) / 2):
-        proof = f"changes when and only when other fields do ({distinct} values, {counted(repeats, 'repeat')})"
-        return Verdict(column, f"{looks}; {proof}", by_size + 2)
-    if distinct < len(flows) / 2:
-        return Verdict(column, f"{looks}, but is kept for many requests", 0)
-    unproven = "changes with most other fields" if repeats else "new in every request; no repeated request proves it"
-    return Verdict(column, f"{looks}; {unproven}", by_size)
 
 
 def may_be_signature(column: Column) -> bool:

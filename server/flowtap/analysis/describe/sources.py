@@ -89,11 +89,11 @@ def _pieces(text: str) -> Iterable[str]:
 
 def _source(column: Column, first: dict[str, _Sighting | None]) -> Source | None:
     found = [(sighting, cell) for _, cell in column.series if (sighting := first.get(_telltale(cell.value) or ""))]
-    if not found or len(found) < len(column.series) / 2:
+    if not found:
         return None
     [((endpoint, field), copies)] = Counter(sighting[:2] for sighting, _ in found).most_common(1)
     # Numbers and dates meet by chance, but then all over the place.
-    if copies < len(column.series) / 2 and not column.is_random:
+    if copies < len(column.series) * (0.1 if column.is_random else 0.5):
         return None
     sighting, cell = next(pair for pair in found if pair[0][:2] == (endpoint, field))
     return Source(endpoint, field, sighting.flow, copies, _scheme(cell.value))

@@ -1,0 +1,144 @@
+"""Both groups' flows at one endpoint, read into a table and searched for what separates them."""
+
+import math
+import random
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from flowtap.analysis.columns import Column, Table
+from flowtap.analysis.compare.clues import Finding, Kind, Split, always_varies, best_finding
+from flowtap.analysis.compare.endpoints import Activity, failure_rate_differs
+from flowtap.analysis.fields import URL_PATH, Field, request_parts, response_parts
+from flowtap.analysis.groups import Call, Endpoint, calls_of, load
+from flowtap.analysis.lens import Lens
+
+REQUEST_ITEMS, RESPONSE_ITEMS = 2000, 50
+_BLAME = 0.05
+_FEW = 10
+"""A smaller group cannot show by itself what is usual for its endpoint."""
+_NEIGHBOURS = 100
+
+
+@dataclass
+class Pairing:
+    """The flows of both groups at one endpoint, and what was found there."""
+
+    endpoint: Endpoint | None
+    a: list[Call]
+    b: list[Call]
+    read: set[int] = field(default_factory=set)
+    partly_read: set[int] = field(default_factory=set)
+    findings: list[Finding] = field(default_factory=list)
+    always_vary: list[Column] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.ends_differently = failure_rate_differs(self.a, self.b)
+
+
+def examine(lens: Lens, pairing: Pairing, room: int, *, drop_trends: bool) -> None:
+    like_a, like_b, unlike = _neighbours(lens, pairing)
+    table = Table(room)
+    for flow in load(lens, _in_turns(pairing.a, pairing.b, like_a, like_b, unlike)):
+        line = {("request", name): flow.view["request"][name] for name in ("method", "host", "version")}
+        whole_path = {} if pairing.endpoint else {URL_PATH: flow.request.path}
+        table.add(flow, request_parts(flow) | line | whole_path, REQUEST_ITEMS)
+        table.add(flow, response_parts(flow) | {("server_address",): flow.server_address}, RESPONSE_ITEMS)
+        if not all(side.content.complete for side in flow.sides.values()):
+            table.cut.add(flow.id)
+        if table.is_full:
+            break
+    a, b, more_a, more_b = (
+        {call.id for call in calls} & table.started.keys() for calls in (pairing.a, pairing.b, like_a, like_b)
+    )
+    split, wide = Split(a, b), Split(a | more_a, b | more_b)
+    if Activity.of(pairing.b).error_rate > Activity.of(pairing.a).error_rate:
+        split, wide = split.reversed(), wide.reversed()
+    pairing.read, pairing.partly_read = a | b, table.cut & (a | b)
+    pairing.findings = _findings(table, split, wide, drop_trends=drop_trends)
+    telling = {finding.column for finding in pairing.findings}
+    rest = (column for column in table.columns.values() if column not in telling and column.flows & pairing.read)
+    pairing.always_vary = [column for column in rest if always_varies(column) or column.novelty == 1]
+
+
+def _neighbours(lens: Lens, pairing: Pairing) -> tuple[list[Call], list[Call], list[Call]]:
+    """The endpoint's other flows: those that ended like A, like B, and like neither or both."""
+    if not pairing.endpoint or min(len(pairing.a), len(pairing.b)) >= _FEW:
+        return [], [], []
+    taken = {call.id for call in (*pairing.a, *pairing.b)}
+    others = [call for call in calls_of(lens, pairing.endpoint, 100 * _NEIGHBOURS).calls if call.id not in taken]
+    ends_a, ends_b = ({call.outcome for call in calls} for calls in (pairing.a, pairing.b))
+    if ends_a & ends_b:
+        return [], [], others[:_NEIGHBOURS]
+    like_a, like_b, unlike = (
+        [call for call in others if call.outcome in ends][:_NEIGHBOURS]
+        for ends in (ends_a, ends_b, {call.outcome for call in others} - ends_a - ends_b)
+    )
+    return like_a, like_b, unlike
+
+
+def _in_turns(*groups: list[Call]) -> Iterator[Call]:
+    """Wherever the reading stops, it has a fair sample of each group, and the same one every time."""
+    shuffled = (random.Random(0).sample(calls, len(calls)) for calls in groups)
+    return (call for turn in zip_longest(*shuffled) for call in turn if call)
+
+
+def _findings(table: Table, split: Split, wide: Split, *, drop_trends: bool) -> list[Finding]:
+    found: dict[Field, Finding] = {}
+    complaints = _complaints(table, split)
+    for name, column in table.columns.items():
+        parents = (found.get(name[:depth]) for depth in range(1, len(name)))
+        if any(parent and _explains_children(parent) for parent in parents):
+            continue
+        # A body that was not recorded, or a response that never came, lacks no field.
+        known = table.columns[name[:2]].flows if name[:2] in table.columns and name[:1] != name[:2] else None
+        near, far = (split, wide) if known is None else (split.within(known), wide.within(known))
+        if near.own and near.other and (finding := best_finding(column, near, far)):
+            is_blamed = len(word := str(name[-1]).lower()) > 2 and word in complaints
+            found[name] = replace(finding, score=finding.score + _BLAME * is_blamed)
+    solid = [finding for finding in found.values() if not finding.is_only_a_trend]
+    is_explained = drop_trends or any(not is_outcome(finding.column.field) for finding in solid)
+    trends = [one for one in found.values() if one.is_only_a_trend and not is_outcome(one.column.field)]
+    return solid if is_explained else solid + trends
+
+
+def _complaints(table: Table, split: Split) -> set[str]:
+    """The words in the responses that only one group got. A field that the server names wins a tie."""
+    columns = (column for name, column in table.columns.items() if name[:2] in (("response", "body"), ("error",)))
+    cells = (cell for column in columns for cell in column.scalars[:20] if cell.type == "string")
+    texts = (cell.value[:2000] for cell in cells if split.other.isdisjoint(cell.flows) and cell.flows[0] in split.own)
+    return {word for text in texts for word in re.findall(r"[\w-]+", text.lower())}
+
+
+def _explains_children(finding: Finding) -> bool:
+    return (
+        finding.clue.kind in (Kind.ABSENT, Kind.TYPE, Kind.TRAIT) and finding.split.separation(finding.clue.flows) > 0.9
+    )
+
+
+def is_outcome(name: Field) -> bool:
+    return name[0] != "request"
+
+
+def rank_findings(pairings: list[Pairing]) -> list[list[tuple[Pairing, Finding]]]:
+    """A clue that holds at several endpoints, such as a missing header, is one difference."""
+    merged: dict[Hashable, list[tuple[Pairing, Finding]]] = defaultdict(list)
+    for pairing in pairings:
+        in_a = {call.id for call in pairing.a}
+        for finding in pairing.findings:
+            clue = finding.clue
+            values = tuple((cell.type, cell.value) for cell in clue.cells)
+            merged[finding.column.field, finding.split.own <= in_a, clue.kind, clue.words, values].append(
+                (pairing, finding)
+            )
+
+    def rank(found: list[tuple[Pairing, Finding]]) -> tuple[bool, float]:
+        evidence = sum(-math.log(max(one.wide.chance(one.clue.flows), 1e-9)) for _, one in found)
+        matters = any(pairing.ends_differently for pairing, _ in found)
+        name = found[0][1].column.field
+        score = max(one.score for _, one in found) + min(evidence, 20) / 100 + matters
+        return is_outcome(name), -score - (name in (("response", "status"), ("error",)))
+
+    return sorted(merged.values(), key=rank)

@@ -1,0 +1,125 @@
+import base64
+import json
+from urllib.parse import quote
+
+import pytest
+
+from flowtap_store.bodies.body import Body
+from flowtap_store.parts import Message, MessageKind
+from tests.support.apps import DAWN, App
+
+
+@pytest.fixture
+def app():
+    return App("https://bank.test")
+
+
+@pytest.fixture
+def ask(agent):
+    def lines(value, **arguments):
+        answer = agent("trace_value", value=value, **arguments)
+        assert len(answer) < 2000
+        return answer.splitlines()
+
+    return lines
+
+
+def test_a_token_is_followed_from_its_login_past_its_expiry(app, save, ask, store):
+    token = app.jwt(sub="ada@example.test", exp=DAWN + 5)
+    bearer = {"Authorization": f"Bearer {token}"}
+    save(app.post("/login", {"user": "ada"}, reply={"data": {"access": token}}))
+    save(*(app.call(f"/accounts/{n}", status=200 if n < 3 else 401, headers=bearer) for n in range(5)))
+    save(app.call("/cards", headers={"Cookie": f"theme=dark; t={token}"}))
+    assert ask(store.vault.label(token)) == [
+        "First seen in #1 POST bank.test/login at response.body.data.access, 2026-09-21T14:13:21.000Z.",
+        "A JWT that expired at 2026-09-21T14:13:25Z; 3 uses after expiry (401×2 200×1), the first in #5.",
+        "In 7 flows altogether, sent in 6:",
+        "Sent in request.headers.authorization: 5× GET bank.test/accounts/{id} #2…#6, 2 failed",
+        "Sent in request.cookies.t: 1× GET bank.test/cards #7",
+    ]
+
+
+def test_a_pasted_header_value_leads_to_the_bare_token(app, save, api):
+    save(
+        app.post("/login", {}, reply={"t": "tok-12345"}), app.call("/me", headers={"Authorization": "Bearer tok-12345"})
+    )
+    assert api.trace("Bearer tok-12345").origin.flow == 1
+
+
+def test_every_encoding_and_place(app, save, api):
+    value = 'Köln/"7" a+b=c'
+    frame = Message(sender="client", kind=MessageKind.TEXT, body=Body(json.dumps({"q": [value]}).encode()))
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    stream = {"Content-Type": "text/event-stream"}
+    save(
+        app.call("/a", reply=f"<p>{value}</p>"),
+        app.call(f"/b?next={quote(value, safe='')}"),
+        app.call(f"/c/{quote(value, safe='')}"),
+        app.post("/d", {"inner": json.dumps({"v": value})}),
+        app.post("/e", f"v={quote(value, safe='')}", headers=form),
+        *(
+            app.call("/f", headers={"X-State": base64.b64encode(f"{'x' * n}{value}!".encode()).decode()})
+            for n in range(3)
+        ),
+        app.call("/g", status=101, frames=(frame,)),
+        app.call("/h", reply=f"data: {value}\n\n", reply_headers=stream),
+        app.call("/other"),
+    )
+    found = api.trace(value)
+    assert (found.origin.flow, found.origin.path, found.flows) == (1, "response.body", 10)
+    assert {(use.path, use.encoding, use.count, use.sent) for use in found.uses} == {
+        ("request.query.next", "URL-encoded", 1, True),
+        ("request.path", "URL-encoded", 1, True),
+        ("request.body.inner", "JSON-escaped", 1, True),
+        ("request.body.v", "URL-encoded", 1, True),
+        ('request.headers."x-state"', "base64", 3, True),
+        ("messages[*].data.q[*]", "JSON-escaped", 1, True),
+        ("messages[*].data", None, 1, False),
+    }
+    assert all(api.flow(use.first)[use.path] for use in found.uses)
+
+
+def test_a_number_is_not_found_inside_a_longer_one(app, save, ask):
+    save(app.call("/a", reply={"id": 148213}), app.call("/b", reply={"rows": [{"id": 5}, {"id": 4821}]}))
+    save(app.call("/loans/4821"))
+    lines = ask(4821)
+    assert lines[0].startswith("First seen in #2 GET bank.test/b at response.body.rows[1].id")
+    assert lines[-1] == "Left out: 1 flow where it is only part of a longer word or number."
+    assert ask("14821")[-1] == "It is only ever part of a longer word or number."
+
+
+def test_a_value_that_the_client_made_up(app, save, ask):
+    save(app.post("/pay", {"ref": "r-77aa"}, reply={"ref": "r-77aa"}))
+    assert ask("r-77aa")[0].endswith("The client sent it before any response had it.")
+
+
+def test_a_long_open_socket_is_not_the_origin_of_what_it_sent_later(app, save, api):
+    frame = Message(sender="client", kind=MessageKind.TEXT, body=Body(b"join room-551"), time=DAWN + 9)
+    save(app.call("/ws", status=101, frames=(frame,)), app.call("/rooms", reply={"id": "room-551"}))
+    assert api.trace("room-551").origin.flow == 2
+
+
+def test_a_traced_secret_is_masked_where_it_is_a_key_or_a_segment(app, save, ask, store):
+    secret = "plum-tree-house"
+    save(app.post("/login", {"password": secret}), app.call(f"/check/{secret}", reply={"seen": {secret: True}}))
+    answer = "\n".join(ask(label := store.vault.label(secret)))
+    assert f'response.body.seen."{label}"' in answer
+    assert secret not in answer
+
+
+def test_many_places_fit_and_the_rest_is_counted(app, save, ask):
+    save(*(app.call(f"/{'section/' * 5}{chr(97 + n % 26) * (n // 26 + 1)}?v=needle") for n in range(150)))
+    save(App("https://ads.test").call("/pixel?v=needle", started=app.now + 1))
+    lines = ask("needle")
+    assert lines[-1].startswith("Not shown: 1")
+    assert "  1× GET ads.test/pixel #151" in lines
+    assert "In 2 flows altogether, sent in 2:" in ask("needle", filter="id:1,2")
+
+
+def test_misses_and_mistakes(app, save, ask, agent, api):
+    save(app.call("/a", reply=Body.unrecorded(5)), app.call("/b"))
+    assert ask("nothing")[0].startswith("Not found in 2 flows")
+    assert ask("nothing")[1] == "1 flow had a body that was not recorded in full."
+    assert api.within(1e-9).trace("nothing").coverage.searched == 1
+    assert "Give a value" in agent.error("trace_value", value=" ")
+    assert "No secret in this store" in agent.error("trace_value", value="<secret:000000000000>")
