@@ -63,7 +63,7 @@ async def converse(server, mode):
 def check_conversation(api, mode):
     """What `converse` must leave in the store, over any transport."""
     [hung, sunny, failed] = api.flows("source:mcp tool:hang,forecast")
-    assert hung.error.startswith(("Cancelled by the client", "No answer: the client disconnected"))
+    assert hung.error.startswith(("Cancelled by the client", "No answer: the client disconnected")), hung.error
     assert (sunny["request.body.params.arguments.city"], sunny.error, sunny.client) == ("Köln", None, "test-agent")
     assert sunny.duration_ms > 0
     assert api.count('tool:forecast "Sunny in Köln"') == 1

@@ -30,7 +30,7 @@ _OLD_STREAM = re.compile(rb"(?::[^\n]*+\s++)*+event: ?endpoint\s")
 """How the stream of the 2024 transport begins. All replies come on it, and each POST gets a 202."""
 _GLANCE = 512
 _MOST_SESSIONS = 1000
-_MOST_UNANSWERED = 200
+_MOST_UNSETTLED = 200
 
 
 @dataclass
@@ -59,7 +59,7 @@ class HttpCalls:
         self._describe = describe
         self._sessions: OrderedDict[tuple[str | None, ...], _Session] = OrderedDict()
         self._exchanges: dict[str, _Exchange] = {}
-        self._unanswered: OrderedDict[str, _Exchange] = OrderedDict()  # They have ended, but a reply may yet come.
+        self._unsettled: OrderedDict[str, _Exchange] = OrderedDict()  # Ended, but a reply or cancellation may follow.
 
     def __call__(self, flow: Flow) -> Iterable[Flow]:
         """Gets each snapshot that the tap takes, on the event loop, and returns the flows to save in its place."""
@@ -153,18 +153,22 @@ class HttpCalls:
             for key in (flow.key, *exchange.batch):
                 changed += conversation.give_up(key, _why_unanswered(flow), _end_of(flow))
         exchange.call = next((call for call in changed if call.key == flow.key), exchange.call)
-        if exchange.call and exchange.call.method == Method.CALL and not exchange.call.response:
-            self._unanswered[flow.key] = exchange
-            if len(self._unanswered) > _MOST_UNANSWERED:
-                self._unanswered.popitem(last=False)
+        if (
+            exchange.call
+            and exchange.call.method == Method.CALL
+            and (exchange.call.error or not exchange.call.response)
+        ):
+            self._unsettled[flow.key] = exchange
+            if len(self._unsettled) > _MOST_UNSETTLED:
+                self._unsettled.popitem(last=False)
         return changed
 
     def _in_its_exchange(self, call: Flow) -> Flow:
         """A call that was ended from another exchange. A reply that came there is added as its last message."""
-        if not (exchange := self._exchanges.get(call.key) or self._unanswered.pop(call.key, None)):
+        if not (exchange := self._exchanges.get(call.key) or self._unsettled.get(call.key)):
             return call
-        exchange.call = call
-        if not call.response:
+        was_answered, exchange.call = exchange.call and exchange.call.response, call
+        if was_answered or not call.response:
             return _merged(exchange)
         reply = Message(sender="server", kind=MessageKind.EVENT, body=call.response.body, time=_end_of(call))
         return replace(_merged(exchange), frames=(reply,))

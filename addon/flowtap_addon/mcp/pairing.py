@@ -22,7 +22,7 @@ LISTEN = "subscriptions/listen"
 """It stays open for as long as the client is interested, so to end without a reply is no failure."""
 
 MAX_OPEN = 10_000
-MAX_GIVEN_UP = 100
+MAX_FAILED = 100
 _META = "io.modelcontextprotocol/"
 
 
@@ -61,7 +61,7 @@ class Conversation:
         """The `client`, `server` and `protocol`, as far as the frames have named them."""
         self._origin = f"mcp://{server}"
         self._open: OrderedDict[str, _Call] = OrderedDict()
-        self._given_up: OrderedDict[str, _Call] = OrderedDict()
+        self._failed: OrderedDict[str, _Call] = OrderedDict()
         self._waiting: dict[_Address, list[str]] = {}  # The keys of open calls, oldest first.
 
     def hear(self, sender: Sender, frame: Frame, time: float, key: str | None = None) -> list[Flow]:
@@ -78,20 +78,22 @@ class Conversation:
 
     def cancel(self, sender: Sender, frame: Frame, time: float) -> list[Flow]:
         """End the call that a cancellation names, unless that could be any of several."""
-        keys = self._waiting.get(_address(sender, frame.get("params", "requestId")), [])
+        address = _address(sender, frame.get("params", "requestId"))
         reason = frame.text("params", "reason")
         error = shortened(f"Cancelled by the {sender}" + (f": {reason}" if reason else ""))
-        return self.give_up(keys[0], error, time) if len(keys) == 1 else []
+        if keys := self._waiting.get(address):
+            return self.give_up(keys[0], error, time) if len(keys) == 1 else []
+        # Over HTTP, we may have heard how the server ended the call before we hear why.
+        hit = [call for call in self._failed.values() if call.address == address and _was_open(call.flow, time)]
+        return [self._remember(hit[0], replace(hit[0].flow, error=error))] if len(hit) == 1 else []
 
     def give_up(self, key: str, error: str | None, time: float) -> list[Flow]:
         """End a call that is still open."""
         if not (call := self._close(key)):
             return []
-        flow = replace(_ended(call.flow, time), error=None if call.flow.rpc == LISTEN else error)
-        self._given_up[key] = replace(call, flow=flow)
-        if len(self._given_up) > MAX_GIVEN_UP:
-            self._given_up.popitem(last=False)
-        return [flow]
+        return [
+            self._remember(call, replace(_ended(call.flow, time), error=None if call.flow.rpc == LISTEN else error))
+        ]
 
     def end(self, why: str, time: float) -> list[Flow]:
         return [flow for key in list(self._open) for flow in self.give_up(key, f"No answer: {why}", time)]
@@ -148,16 +150,23 @@ class Conversation:
                 del self._waiting[call.address]
         return call
 
+    def _remember(self, call: _Call, flow: Flow) -> Flow:
+        self._failed[flow.key] = replace(call, flow=flow)
+        if len(self._failed) > MAX_FAILED:
+            self._failed.popitem(last=False)
+        return flow
+
     def _answer(self, sender: Sender, frame: Frame, time: float, key: str | None) -> Flow:
         address = _address("server" if sender == "client" else "client", frame.get("id"))
-        given_up = (key for key, call in self._given_up.items() if call.address == address)
+        given_up = (key for key, call in self._failed.items() if call.address == address and not call.flow.response)
         key = key or next(iter(self._waiting.get(address) or given_up), "")
-        if not (call := self._close(key) or self._given_up.pop(key, None)):
+        if not (call := self._close(key) or self._failed.pop(key, None)):
             return self._stray(Method.REPLY, sender, frame, time, f"A reply from the {sender} to no known request.")
         flow = replace(_ended(call.flow, time), response=Response(status=None, body=frame.body))
         if frame.get("result", "resultType") == "input_required":
             flow = replace(flow, notes=(*flow.notes, "The server needs input; the client's retry is another call."))
-        return replace(flow, error=flow.error if is_cancellation(flow.error) else frame.failure)
+        flow = replace(flow, error=flow.error if is_cancellation(flow.error) else frame.failure)
+        return self._remember(call, flow) if flow.error else flow
 
 
 def is_cancellation(error: str | None) -> bool:
@@ -166,6 +175,10 @@ def is_cancellation(error: str | None) -> bool:
 
 def _address(sender: Sender, id: Any) -> _Address:
     return sender, repr(int(id) if isinstance(id, float) and id.is_integer() else id)
+
+
+def _was_open(flow: Flow, time: float) -> bool:
+    return 0 <= time - flow.started <= (flow.duration_ms or 0) / 1000
 
 
 def _ended(flow: Flow, time: float) -> Flow:

@@ -39,7 +39,7 @@ if sys.platform == "win32":
     import win32job
 
     APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
-    _jobs = {}
+    _jobs: dict[int, int] = {}
 
     def start_tree(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
         program = shutil.which(command[0]) or command[0]  # `npx` is npx.cmd, which CreateProcess would not find.

@@ -106,6 +106,13 @@ def test_a_cancellation_ends_a_call_in_another_exchange(step):
     assert (call.method, call.error, call.pending) == ("POST", "Cancelled by the client", False)
 
 
+@pytest.mark.parametrize("events", [[], [refusal(4, 0, "Stopped")]])
+def test_a_cancellation_explains_a_call_that_was_seen_to_end_first(events):
+    ended = stream(tool_call(4, "slow"), *events, headers=SESSION, started=1, duration_ms=2000)
+    call, _ = interpret(ended, post(notification("cancelled", requestId=4), status=202, headers=SESSION, started=2))
+    assert (call.error, call.response, call.frames) == ("Cancelled by the client", ended.response, ())
+
+
 def test_a_reply_may_come_on_a_resumed_stream():
     broken = stream(tool_call(4, "slow"), headers=SESSION)
     call, _ = interpret(broken, make_flow(URL, headers=SESSION, reply_headers=SSE, reply=sse(reply(4, done=True))))
