@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from flowtap.formats import bodies, websocket
-from flowtap.formats.entries import EntryError, Ignored, Outcome, convert
+from flowtap.formats.entries import EntryError, Ignored, Outcome, convert_each
 from flowtap.formats.fields import (
     Fields,
     as_bytes,
@@ -43,7 +43,7 @@ _DURATIONS: dict[Phase, str] = {
 
 
 def read_chlsj(file: io.BufferedReader) -> Iterator[Outcome]:
-    return (convert(position, entry, flow_unless_control) for position, entry in array_items(file))
+    return convert_each(array_items(file), flow_unless_control)
 
 
 def write_chlsj(flows: Iterable[Flow], out: BinaryIO) -> None:
@@ -97,7 +97,7 @@ def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
 def _exchange(entry: Fields) -> tuple[Request, Response | None, tuple[Message, ...]]:
     sent, received = as_fields(entry.get("request")), as_fields(entry.get("response"))
     sent_headers, received_headers = _headers(sent), _headers(received)
-    method, version = as_text(entry.get("method")), as_version(entry.get("protocolVersion"))
+    method, version = as_text(entry.get("method")).strip(), as_version(entry.get("protocolVersion"))
     status = as_status(received.get("status"))
     frames: tuple[Message, ...] = ()
     if entry.get("webSocket") is True or websocket.is_upgrade(status, received_headers):

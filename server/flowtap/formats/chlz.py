@@ -13,11 +13,10 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from flowtap.formats.chlsj import flow_unless_control
 from flowtap.formats.entries import (
-    NO_RECORDING,
     EntryError,
     Outcome,
     RecordingError,
-    convert,
+    convert_each,
     entry_limit,
     too_deep,
     too_large,
@@ -44,11 +43,11 @@ def read_chlz(file: io.BufferedReader) -> Iterator[Outcome]:
             if member := _MEMBER.fullmatch(info.filename):
                 entries[int(member["number"])][member["role"]] = info
         if archive.infolist() and not any("meta" in members for members in entries.values()):
-            raise RecordingError(NO_RECORDING)
+            raise RecordingError("it is a zip, but no Charles session. If it holds a recording, unpack it first")
         if is_cut and entries and not _has_its_bodies(session, entries[last := next(reversed(entries))]):
             del entries[last]
-        for position, number in enumerate(sorted(entries), 1):
-            yield convert(position, session.entry(entries[number]), flow_unless_control)
+        ordered = (session.entry(entries[number]) for number in sorted(entries))
+        yield from convert_each(enumerate(ordered, 1), flow_unless_control)
     if is_cut:
         raise RecordingError(f"it is cut short after entry {len(entries)}, at byte {file.seek(0, io.SEEK_END)}")
 

@@ -3,8 +3,10 @@
 No cause ever quotes the file, which may hold credentials or be no recording at all.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 
 from flowtap_store.errors import FlowtapError
 from flowtap_store.flow import Flow, Source
@@ -52,6 +54,13 @@ def convert[Entry](
         return to_flow(entry, str(position), Source.FILE)
     except EntryError as error:
         return Skipped(position, str(error))
+
+
+def convert_each[Entry](
+    numbered: Iterable[tuple[int, Entry | EntryError]], to_flow: Callable[[Entry, str, Source], Flow | Ignored]
+) -> Iterator[Outcome]:
+    """Unlike a loop, this lets go of one entry before the next is read, which matters when they are large."""
+    return starmap(partial(convert, to_flow=to_flow), numbered)
 
 
 def entry_limit() -> int:

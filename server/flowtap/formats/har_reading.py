@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from flowtap.formats import bodies, websocket
 from flowtap.formats.chlsj import CONTROL_REQUEST, UNEXPLAINED_FAILURE, is_in_flight
-from flowtap.formats.entries import EntryError, Ignored, Outcome, convert
+from flowtap.formats.entries import EntryError, Ignored, Outcome, convert_each
 from flowtap.formats.fields import (
     PHASES,
     Fields,
@@ -39,7 +39,7 @@ _FIREFOX_BODY_LIMIT = MB
 
 
 def read_har(file: io.BufferedReader) -> Iterator[Outcome]:
-    return (convert(position, entry, _flow) for position, entry in array_items(file, "log", "entries"))
+    return convert_each(array_items(file, "log", "entries"), _flow)
 
 
 def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
@@ -91,7 +91,7 @@ def _headers(side: Fields) -> Headers:
 
 
 def _request(sent: Fields) -> Request:
-    method, url = as_text(sent.get("method")), sent.get("_url") or sent.get("url")
+    method, url = as_text(sent.get("method")).strip(), sent.get("_url") or sent.get("url")
     if not url or not isinstance(url, str):
         raise EntryError("its request has no URL")
     headers = _headers(sent)

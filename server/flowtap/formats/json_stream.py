@@ -1,7 +1,7 @@
 """JSON files of any size, read and written one entry at a time.
 
-The standard decoder runs over a sliding window. ijson would give up the whole file at one lone surrogate, which
-browsers and mitmproxy do write, and could not step over a damaged entry.
+The standard decoder runs over a sliding window. Unlike a parser of events, it accepts the lone surrogates that
+browsers and mitmproxy write, and can start again after a damaged entry.
 """
 
 import codecs
@@ -153,12 +153,12 @@ class _Window:
                 if end < len(self._text) - _LONGEST_TOKEN:  # A number at the window's edge may go on.
                     self._at = end
                     if end > 2 * _WINDOW:  # Do not hold a large entry twice while it is converted.
-                        self._text, self._dropped, self._at = self._text[end:], self.offset, 0
+                        self._keep_rest()
                     return value
             if (held := len(self._text) - self._at) >= entry_limit():
                 raise too_large()
             try:
-                self._slide(min(held, entry_limit() - held))
+                self._slide(min(held // 2, entry_limit() - held))
             except EOFError:
                 return self._last_value()
 
@@ -182,4 +182,8 @@ class _Window:
     def _slide(self, wanted: int = 0) -> None:
         if not (more := self._source.read(max(wanted, _WINDOW))):
             raise EOFError
-        self._text, self._dropped, self._at = self._text[self._at :] + more, self.offset, 0
+        self._keep_rest()
+        self._text += more
+
+    def _keep_rest(self) -> None:
+        self._text, self._dropped, self._at = self._text[self._at :], self.offset, 0
