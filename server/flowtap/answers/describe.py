@@ -123,7 +123,7 @@ def _limits(description: Description) -> list[str]:
     if description.partly_read:
         lines.append(f"{counted(description.partly_read, 'request')} had bodies that were read only in part.")
     if searched := description.source_coverage:
-        lines.append(f"Copied values were sought in the latest {searched.searched} of {searched.candidates} flows.")
+        lines.append(f"Copied values were sought in only {searched.searched} of {searched.candidates} earlier flows.")
     if description.coverage:
         lines.append(coverage_line(description.coverage))
     return lines

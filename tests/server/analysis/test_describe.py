@@ -127,7 +127,7 @@ def test_signatures_in_any_place_and_alphabet(app, save, api, spell, digest, pla
 
 def test_candidates_that_behave_alike_tie(app, save, ask):
     save(*(app.post("/a", {"x": number, "p": app.hex(32), "q": sign(number).hex()}) for number in range(9)))
-    assert ask("path:/a")[0].endswith("Signature candidates tie: request.body.p, request.body.q.")
+    assert ask("path:/a")[0].endswith("Signature candidates tie: request.body.q, request.body.p.")
 
 
 @pytest.mark.parametrize("digest", ["md5", "sha256"])

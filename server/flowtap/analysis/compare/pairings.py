@@ -17,6 +17,8 @@ from flowtap.analysis.lens import Lens
 
 REQUEST_ITEMS, RESPONSE_ITEMS = 2000, 50
 _BLAME = 0.05
+# The outcome heads the responses, and whoever compares two hosts knows that they differ.
+_PRECEDENCE: dict[Field, float] = {("response", "status"): 1, ("error",): 1, ("request", "host"): -0.5}
 _FEW = 10
 """A smaller group cannot show by itself what is usual for its endpoint."""
 _NEIGHBOURS = 100
@@ -139,6 +141,6 @@ def rank_findings(pairings: list[Pairing]) -> list[list[tuple[Pairing, Finding]]
         matters = any(pairing.ends_differently for pairing, _ in found)
         name = found[0][1].column.field
         score = max(one.score for _, one in found) + min(evidence, 20) / 100 + matters
-        return is_outcome(name), -score - (name in (("response", "status"), ("error",)))
+        return is_outcome(name), -score - _PRECEDENCE.get(name, 0)
 
     return sorted(merged.values(), key=rank)

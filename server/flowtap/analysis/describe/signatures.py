@@ -48,7 +48,9 @@ def digest_in(column: Column) -> Blob | None:
 def judge_signatures(candidates: list[Column], columns: list[Column]) -> list[Verdict]:
     """The likeliest first. `columns` are all the request's fields."""
     varying = {column: _by_flow(column) for column in columns if _varies(column)}
-    return sorted((_judge(candidate, varying) for candidate in candidates), key=lambda verdict: -verdict.strength)
+    # In a tie the later field leads, since a signature is made after what it signs.
+    verdicts = (_judge(candidate, varying) for candidate in reversed(candidates))
+    return sorted(verdicts, key=lambda verdict: -verdict.strength)
 
 
 def _judge(column: Column, varying: dict[Column, _Values]) -> Verdict:

@@ -11,12 +11,15 @@ from flowtap.analysis.fields import Field, Parts, read_fields, request_parts, re
 from flowtap.analysis.groups import Call, Endpoint, calls_until, load
 from flowtap.analysis.lens import Coverage, Lens
 from flowtap.analysis.shapes import looks_random
+from flowtap_store.parts import Message, Side
+from flowtap_store.secrets.discovery import scannable_text
 
 MOST_EARLIER_FLOWS = 20_000
 _MAY_HAND_OUT_VALUES = "class:api,document,other"
 _ITEMS_READ = 2000
 _SCHEME = re.compile(r"[A-Za-z-]{3,20} (?=\S+\Z)")
-_WORD = re.compile(r"[\w.~+/%-]{8,}+=*+(?!\w)|[\w.~+/%-]{8,}+", re.ASCII)
+_RUN = re.compile(r"\\u....|\\.|%..|([A-Za-z0-9]+)")  # Letters and digits, which no encoder escapes.
+_WORD = re.compile(r"[\w.~+/%-]{8,}+(?:=++(?!\w))?", re.ASCII)
 
 
 class Source(NamedTuple):
@@ -38,20 +41,51 @@ class _Sighting(NamedTuple):
 
 def find_sources(lens: Lens, columns: list[Column], last: Call) -> tuple[dict[Field, Source], Coverage | None]:
     """A value is a copy only if a response had it before any request did. Otherwise the server merely echoed it."""
-    wanted = {text for column in columns for cell in column.scalars if (text := _telltale(cell.value))}
-    if not wanted:
-        return {}, None
+    unseen = _Unseen({text for column in columns for cell in column.scalars if (text := _telltale(cell.value))})
     earlier = calls_until(lens, _MAY_HAND_OUT_VALUES, last, MOST_EARLIER_FLOWS)
-    first: dict[str, _Sighting | None] = {}
+    first: dict[str, _Sighting] = {}
     read = 0
-    for flow in load(lens, earlier.calls):  # Newest first, so that the oldest sighting stays.
+    for flow in load(lens, reversed(earlier.calls)):
+        if not unseen.texts:
+            read = len(earlier.calls)
+            break
         read += 1
-        if received := dict(reversed(list(_texts(response_parts(flow), wanted)))):
-            first |= {text: _Sighting(Endpoint.of(flow), field, flow.id) for text, field in received.items()}
-        first |= {text: None for text, _ in _texts(request_parts(flow), wanted)}
+        if unseen.may_be_in(flow.url, flow.request):
+            unseen.take(request_parts(flow))
+        if flow.response and unseen.may_be_in("", flow.response, *flow.frames):
+            taken = unseen.take(response_parts(flow))
+            first |= {text: _Sighting(Endpoint.of(flow), field, flow.id) for text, field in taken.items()}
     sources = {column.field: source for column in columns if (source := _source(column, first))}
     candidates = earlier.coverage.candidates if earlier.coverage else len(earlier.calls)
     return sources, Coverage(read, candidates) if read < candidates else None
+
+
+class _Unseen:
+    """The values that no flow has had so far. Most flows have none of them, and need not be parsed."""
+
+    def __init__(self, texts: set[str]) -> None:
+        self.texts = texts
+        self._anchors = Counter(map(_anchor, texts))
+
+    def may_be_in(self, url: str, side: Side, *frames: Message) -> bool:
+        contents = [side.content, *(frame.content for frame in frames)]
+        texts = [url, *(value for _, value in side.headers), *map(scannable_text, contents)]
+        return "" in self._anchors or not self._anchors.keys().isdisjoint(_RUN.findall("\n".join(texts)))
+
+    def take(self, parts: Parts) -> dict[str, Field]:
+        found: dict[str, Field] = {}
+        for text, field in _texts(parts, self.texts):
+            found.setdefault(text, field)
+        self.texts -= found.keys()
+        for anchor in map(_anchor, found):
+            self._anchors[anchor] -= 1
+            if not self._anchors[anchor]:
+                del self._anchors[anchor]
+        return found
+
+
+def _anchor(text: str) -> str:
+    return max(_RUN.findall(text), key=len, default="")
 
 
 def _telltale(value: Any) -> str | None:
@@ -87,7 +121,7 @@ def _pieces(text: str) -> Iterable[str]:
     return (text, *words, *map(unquote, words), *text.split("/")[-2:], text.rpartition(" ")[2])
 
 
-def _source(column: Column, first: dict[str, _Sighting | None]) -> Source | None:
+def _source(column: Column, first: dict[str, _Sighting]) -> Source | None:
     found = [(sighting, cell) for _, cell in column.series if (sighting := first.get(_telltale(cell.value) or ""))]
     if not found:
         return None

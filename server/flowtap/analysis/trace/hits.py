@@ -42,7 +42,7 @@ class Needle:
         return any(anchor in text for anchor in self._anchors)
 
     def spans(self, text: str) -> list[Span]:
-        return find_spans(text, self._find) if self.may_be_in(text) else []
+        return find_spans(text, self._find, ascii_only=self.value.isascii()) if self.may_be_in(text) else []
 
     def _find(self, text: str) -> Iterator[Span]:
         for spelling in (*self._plain, *self._base64):
