@@ -83,12 +83,15 @@ def _play(match: Match, flow: http.HTTPFlow) -> None:
 
 
 def _broke_off(recorded: Flow) -> bool:
-    """A client that hangs up on an event stream, or after the last byte, leaves an error on a good response."""
+    """A client that hangs up on a stream, or after the last byte, leaves an error on a good response."""
     response = recorded.response
     if response is None or not response.status:
         return True
-    is_whole = response.headers.get("content-length") == str(response.body.size)
-    return recorded.error is not None and not (recorded.is_sse or is_whole)
+    if not (recorded.error or recorded.pending) or recorded.is_sse:
+        return False
+    if length := response.headers.get("content-length"):
+        return length != str(response.body.size)
+    return recorded.error not in (None, "Client disconnected.")
 
 
 def _needs_no_body(recorded: Flow) -> bool:

@@ -6,6 +6,7 @@ recording it again replaces only those.
 
 import hashlib
 import io
+import re
 import tempfile
 import uuid
 from dataclasses import replace
@@ -18,13 +19,14 @@ from flowtap.formats.exporting import FORMATS, export_flows
 from flowtap.formats.reading import read_flows
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
 from flowtap_store.flow import Flow
-from flowtap_store.parts import DEFAULT_PORTS
+from flowtap_store.parts import DEFAULT_PORTS, Response
 from flowtap_store.secrets.discovery import flow_secrets
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.vault import WIDESPREAD_LENGTH, Vault
 from flowtap_store.store import Store
 
 _OWNER = "Recorded by "
+_ORIGIN_FAILED = re.compile("Connection refused|DNS lookup failed|Bad origin certificate|server closed")
 _FORMATS = {FORMATS[name].suffix: name for name in ("har", "chlsj", "mitm")}
 
 
@@ -62,7 +64,7 @@ def save_flows(path: Path, test: str, store: Store, filter: str) -> int:
     if not (format := _FORMATS.get(path.suffix.lower())):
         raise UsageError(f"Cannot record into {path.name}. End the name with one of {', '.join(_FORMATS)}.")
     flows = _masked([flow for flow in store.flows(filter) if _is_from_origin(flow)], store)
-    own = [replace(flow, notes=(_OWNER + test,)) for flow in flows]
+    own = [replace(_as_the_client_saw_it(flow), notes=(_OWNER + test,)) for flow in flows]
     name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
     try:
         with FileLock(Path(tempfile.gettempdir()) / f"flowtap-{name}.lock"):  # For xdist's other workers.
@@ -89,6 +91,13 @@ def _is_from_origin(flow: Flow) -> bool:
     was_only_delayed = any(note.startswith("Delayed by mock") for note in flow.notes)
     is_http = flow.request.scheme in DEFAULT_PORTS and flow.method != "CONNECT"
     return is_http and (was_only_delayed or not flow.mocked)
+
+
+def _as_the_client_saw_it(flow: Flow) -> Flow:
+    """When the origin fails to answer, mitmproxy does so with a 502, which the flow does not hold."""
+    if flow.response or not _ORIGIN_FAILED.match(flow.error or ""):
+        return flow
+    return replace(flow, response=Response(status=502, reason="Bad Gateway"), error=None)
 
 
 def _masked(flows: list[Flow], store: Store) -> list[Flow]:

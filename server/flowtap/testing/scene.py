@@ -6,7 +6,6 @@ import urllib.request
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import pytest
 
@@ -26,11 +25,11 @@ class Marker:
     ignore: list[str]
     match_body: bool
 
-    @classmethod
-    def read(cls, item: pytest.Item, mark: pytest.Mark) -> Self:
-        def parse(path: str | os.PathLike[str], *, ignore: Iterable[str] = (), match_body: bool = False) -> Self:
+    @staticmethod
+    def read(item: pytest.Item, mark: pytest.Mark) -> "Marker":
+        def parse(path: str | os.PathLike[str], *, ignore: Iterable[str] = (), match_body: bool = False) -> Marker:
             ignored = [ignore] if isinstance(ignore, str) else list(map(str, ignore))
-            return cls(item.path.parent / path, _name_of(item), ignored, bool(match_body))
+            return Marker(item.path.parent / path, _name_of(item), ignored, bool(match_body))
 
         try:
             return parse(*mark.args, **mark.kwargs)
@@ -47,6 +46,7 @@ class Scene:
         self.marker: Marker | None = None
         self._proxy, self._records = proxy, records
         self._patch = pytest.MonkeyPatch()
+        self._trusted: str | None = None
         if mark := item.get_closest_marker("recording"):
             try:
                 self.marker = marker = Marker.read(item, mark)
@@ -67,8 +67,9 @@ class Scene:
     def point_at_tap(self) -> None:
         """Set the variables. The tap takes over the authorities that they named, to verify origins with."""
         named = [Path(os.environ[name]).absolute() for name in _CA_BUNDLES if name in os.environ]
-        if bundles := [file for file in named if file != self.traffic.ca_file and file.is_file()]:
-            self._proxy.call("trust", ca_file=str(bundles[0]))
+        bundles = (str(file) for file in named if file != self.traffic.ca_file and file.is_file())
+        self._trusted = next(bundles, self._trusted)
+        self._proxy.call("trust", ca_file=self._trusted)
         if changed := {name: value for name, value in self.traffic.environment.items() if os.getenv(name) != value}:
             for name, value in changed.items():
                 self._patch.setenv(name, value)
@@ -94,7 +95,7 @@ class Scene:
             FlowtapError: A request went unanswered during teardown, or the recording cannot be written.
         """
         self._patch.undo()
-        self.traffic.drop_mocks()
+        self._proxy.call("drop_mocks")
         if not self.marker:
             return
         if not self._records:

@@ -67,9 +67,6 @@ class TestTraffic(Traffic):
         """Add a rule until the test ends. It beats the recording. The arguments are those of `mocks.add`."""
         return _PromptMocks(self._lens, self._proxy).add(url, **rule)
 
-    def drop_mocks(self) -> None:
-        _PromptMocks(self._lens, self._proxy).reset()
-
     def replay(self, *_: Any, **__: Any) -> NoReturn:
         raise RefusedError("replay goes past the tap, to the real origin. In a test, send the request with a client.")
 

@@ -21,6 +21,7 @@ from flowtap_addon.playback import Playback
 from flowtap_addon.tap import Tap
 from flowtap_store.errors import FlowtapError
 from flowtap_store.flow import Flow
+from flowtap_store.mocks import RuleBook
 from flowtap_store.store import Store
 from flowtap_store.tables import META
 from flowtap_store.units import counted
@@ -34,6 +35,7 @@ class Worker:
         self._misses: list[Miss] = []
         self._playback = Playback(None, self._misses.append)
         self._calls = HttpCalls()
+        self._trusted: str | None = None
         self._began = 0.0
         self._last_earlier_id = 0
         tap = Tap(self._playback, store=self._store, name="pytest", interpret=self._unless_earlier, announce=False)
@@ -43,7 +45,6 @@ class Worker:
         """Start a test, which is observed until `play` is called."""
         self._playback.matcher = None
         self._began = time.time()
-        self.trust(None)
         self.flush()
         self._misses.clear()
         with self._store.database.read() as connection:
@@ -59,7 +60,9 @@ class Worker:
 
     def trust(self, ca_file: str | None) -> None:
         """Verify origins against this file, or else against the public authorities."""
-        ctx.master.event_loop.call_soon_threadsafe(setattr, ctx.options, "ssl_verify_upstream_trusted_ca", ca_file)
+        if ca_file != self._trusted:  # Setting an option reconfigures every addon, which takes milliseconds.
+            self._trusted = ca_file
+            ctx.master.event_loop.call_soon_threadsafe(setattr, ctx.options, "ssl_verify_upstream_trusted_ca", ca_file)
 
     def flush(self) -> None:
         self.proxy.flush()
@@ -67,6 +70,12 @@ class Worker:
     def load_mocks(self) -> None:
         self.proxy.tap.mocks.refresh()
         self.flush()
+
+    def drop_mocks(self) -> None:
+        book = RuleBook(self._store)
+        if ids := [rule.id for rule, _ in book.standing()]:
+            book.remove(ids)
+            self.proxy.tap.mocks.refresh()
 
     def take_misses(self) -> list[str]:
         """The requests that went unanswered since the last call, masked whatever the settings say."""

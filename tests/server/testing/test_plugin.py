@@ -19,19 +19,28 @@ import asyncio, http.client, json, logging, os, socket, subprocess, sys, time, u
 import httpx2, pytest
 HTTP, HTTPS, TOKEN, PASSWORD = {!r}, {!r}, {!r}, {!r}
 """
+REPORTER = """
+import json
+
+def pytest_runtest_logreport(report):
+    if report.failed:
+        with open("failures.jsonl", "a", encoding="utf-8") as log:
+            print(json.dumps([report.head_line, f"{report.when}: {report.longreprtext} {report.sections}"]), file=log)
+"""
 
 
 @pytest.fixture
 def project(pytester, origin, monkeypatch):
-    """Write a test file, and return a function that runs it and gives each test's worst report."""
+    """Write a test file, and return a function that runs it and gives the report of each test that failed."""
     monkeypatch.setenv("SSL_CERT_FILE", str(origin.ca_file))
 
+    pytester.makeconftest(REPORTER)
+
     def run(*arguments):
-        reports = pytester.inline_run("-W", "error", "--strict-markers", *arguments).getreports(
-            "pytest_runtest_logreport"
-        )
-        worst = sorted(reports, key=lambda report: (report.failed, report.when == "call"))
-        return {report.nodeid.partition("::")[2]: report for report in worst}
+        # An inline run would unload the modules that it imported, from under the tests that follow.
+        (log := pytester.path / "failures.jsonl").write_bytes(b"")
+        assert pytester.runpytest_subprocess("-W", "error", "--strict-markers", *arguments).parseoutcomes()["passed"]
+        return dict(map(json.loads, log.read_text(encoding="utf-8").splitlines()))
 
     def write(source):
         prelude = PRELUDE.format(origin.http, origin.https, TOKEN, PASSWORD)
@@ -39,13 +48,6 @@ def project(pytester, origin, monkeypatch):
         return run
 
     return write
-
-
-def failures(reports):
-    assert reports
-    return {
-        name: f"{report.longreprtext}\n{dict(report.sections)}" for name, report in reports.items() if report.failed
-    }
 
 
 def test_unused_it_loads_and_changes_nothing(pytester, home):
@@ -144,7 +146,7 @@ def test_the_environment_is_restored():
     assert os.environ | {"PYTEST_CURRENT_TEST": ""} == BEFORE | {"PYTEST_CURRENT_TEST": ""}
     assert not urllib.request.getproxies_environment()
 """)
-    assert failures(run()) == {}
+    assert run() == {}
     assert not list(home.iterdir())
     assert not list(pytester.path.rglob("*mitmproxy*"))
 
@@ -202,8 +204,7 @@ def test_fails_by_itself(traffic):
     with (pytester.path / "app" / "shop.har").open("wb") as file:
         export_flows(flows, "har", file)
 
-    reports = run()
-    failed = failures(reports)
+    failed = run()
     expected = {
         "test_swallowed": 'request.query.page: recorded "1", sent "2"',
         "test_raised": f"Nearest recorded request: GET {origin.https}/items?page=1&api_key=<secret:",
@@ -217,14 +218,21 @@ def test_fails_by_itself(traffic):
     for name, text in expected.items():
         assert text in failed[name]
         assert TOKEN not in failed[name]
-        assert reports[name].when == ("teardown" if name == "test_teardown" else "call")
+        assert failed[name].startswith("teardown" if name == "test_teardown" else "call")
     assert origin.received == []
 
 
-def test_recording_and_playing_back(project, pytester, origin, configure, monkeypatch):
+def test_recording_and_playing_back(project, pytester, origin, configure):
     configure(secrets="raw")
     origin.routes["/login"] = lambda handler: handler.reply({"access_token": TOKEN})
     origin.routes["/whoami"] = lambda handler: handler.reply({"name": handler.headers["X-Name"]})
+    origin.routes["/silent"] = lambda handler: setattr(handler, "close_connection", True)
+
+    def endless_lines(handler):
+        handler.begin(200, [("Transfer-Encoding", "chunked")])
+        handler.chunk(b"first\n")
+
+    origin.routes["/lines"] = endless_lines
     run = project("""
 pytestmark = pytest.mark.recording("recordings/shop.har")
 
@@ -235,30 +243,31 @@ def test_login(traffic):
     assert httpx2.get(f"{HTTPS}/share/{token}", params={"password": PASSWORD}).status_code == 200
     assert httpx2.get(f"{HTTP}/gzip").status_code == 503
     assert httpx2.get(f"{HTTP}/gzip").json() == {"note": "支付成功"}
-    assert "BREAK" not in os.environ
+
+@pytest.mark.recording("good.har")
+def test_failing():
+    assert httpx2.get(f"{HTTP}/status/500").is_success
+
+def test_odd_origins():
+    with httpx2.stream("GET", f"{HTTP}/lines") as response:
+        assert next(response.iter_lines()) == "first"
+    assert httpx2.get(f"{HTTP}/silent").status_code == 502
 
 @pytest.mark.parametrize("name", ["ada", "mary"])
 def test_sharing_a_file(name):
     assert httpx2.get(f"{HTTP}/whoami", headers={"X-Name": name}).json() == {"name": name}
 """)
-    file = pytester.path / "app" / "recordings" / "shop.har"
+    file, good = pytester.path / "app" / "recordings" / "shop.har", pytester.path / "app" / "good.har"
+    with good.open("wb") as out:
+        export_flows([make_flow(f"{origin.http}/status/500", status=200)], "har", out)
 
-    def entries():
-        return json.loads(file.read_text(encoding="utf-8"))["log"]["entries"]
-
-    assert failures(run("--flowtap-record")) == {}
-    first = entries()
-    assert [flow.status for flow in read_flows(file)] == [200] * 5
-    assert not [secret for secret in (TOKEN, PASSWORD) if secret in json.dumps(first)]
-
-    with monkeypatch.context() as patch:
-        patch.setenv("BREAK", "1")
-        assert failures(run("--flowtap-record", "-k", "not mary")).keys() == {"test_login"}
-    assert entries()[:3] == first[:3]
-    assert [entry in first for entry in entries()].count(False) == 1
+    assert run("--flowtap-record").keys() == {"test_failing"}
+    assert [flow.status for flow in read_flows(good)] == [200]
+    assert [flow.status for flow in read_flows(file)] == [200, 200, 200, 200, 502, 200, 200]
+    assert not [secret for secret in (TOKEN, PASSWORD) if secret in file.read_text(encoding="utf-8")]
 
     origin.reset()
-    assert failures(run()) == {}
+    assert run() == {}
     assert origin.received == []
 
 

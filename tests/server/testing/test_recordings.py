@@ -15,8 +15,8 @@ def login(token):
 @pytest.mark.parametrize("name", ["a.har", "a.chlsj", "a.MITM"])
 def test_each_test_gets_its_own_flows_back(store, save, tmp_path, name):
     save(make_flow(status=201), make_flow(status=202))
-    save_flows(tmp_path / name, "one", store, "status:201")
-    save_flows(tmp_path / name, "two", store, "status:202")
+    for test, filter in [("one", ""), ("two", "status:202"), ("one", "status:201")]:
+        save_flows(tmp_path / name, test, store, filter)
 
     statuses = {test: [flow.status for flow in flows_for(tmp_path / name, test)] for test in ("one", "two", "new")}
     assert statuses == {"one": [201], "two": [202], "new": [201, 202]}
