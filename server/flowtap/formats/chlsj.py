@@ -14,6 +14,7 @@ from flowtap.formats.fields import (
     as_fields,
     as_headers,
     as_milliseconds,
+    as_side,
     as_start,
     as_status,
     as_text,
@@ -95,7 +96,7 @@ def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
 
 
 def _exchange(entry: Fields) -> tuple[Request, Response | None, tuple[Message, ...]]:
-    sent, received = as_fields(entry.get("request")), as_fields(entry.get("response"))
+    sent, received = as_side(entry, "request"), as_side(entry, "response")
     sent_headers, received_headers = _headers(sent), _headers(received)
     method, version = as_text(entry.get("method")).strip(), as_version(entry.get("protocolVersion"))
     status = as_status(received.get("status"))

@@ -27,6 +27,13 @@ def as_fields(value: object) -> Fields:
     return value if isinstance(value, dict) else {}
 
 
+def as_side(entry: Fields, name: str) -> Fields:
+    """An entry's request or response. It may be absent, but something else in its place is damage."""
+    if entry.get(name) and not isinstance(entry[name], dict):
+        raise EntryError(f"its {name} is not an object")
+    return as_fields(entry.get(name))
+
+
 def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
@@ -103,6 +110,8 @@ def _version(written: str) -> str | None:
 
 def as_headers(value: object) -> Headers:
     """From objects with a name and a value, from pairs, or from one object."""
+    if value and not isinstance(value, dict | list):
+        raise EntryError("its headers are not a list")
     pairs = []
     for header in value.items() if isinstance(value, dict) else as_list(value):
         if isinstance(header, dict):

@@ -20,6 +20,7 @@ from flowtap.formats.fields import (
     as_list,
     as_milliseconds,
     as_phases,
+    as_side,
     as_start,
     as_status,
     as_text,
@@ -45,7 +46,7 @@ def read_har(file: io.BufferedReader) -> Iterator[Outcome]:
 def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
     if not isinstance(entry, dict) or not isinstance(entry.get("request"), dict):
         raise EntryError("it has no request")
-    request, received = _request(entry["request"]), as_fields(entry.get("response"))
+    request, received = _request(entry["request"]), as_side(entry, "response")
     if request.host == CHARLES_CONTROL_HOST:
         return CONTROL_REQUEST
     state, own = as_text(received.get("_charlesStatus")), as_fields(entry.get("_flowtap"))

@@ -14,6 +14,9 @@ from flowtap.formats import json_stream
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.reading import read_flows
 from flowtap_store.errors import FlowtapError, NotFoundError
+from flowtap_store.flow import Source
+from flowtap_store.store import Store
+from tests.support.flows import make_flow
 from tests.support.recordings import INVENTED, har, har_entry
 
 SHOP = ["shop.chlsj", "shop.chlsx", "shop.chlz"]
@@ -54,6 +57,23 @@ def test_importing_again_completes_an_interrupted_import(api, write):
     assert api.captures()[0].details["incomplete"]
     assert api.import_file(path).added == 1100 - kept
     assert [(capture.flows, capture.details["incomplete"]) for capture in api.captures()] == [(1100, False)]
+
+
+def test_others_can_write_between_the_batches_of_an_import(api, db, write):
+    def record(done, total):
+        if 0 < api.count("source:file") < 1100:
+            other.save(other.captures.open(Source.TAP, "tap", key="tap"), [make_flow()])
+
+    with Store(db) as other:
+        assert api.import_file(write(har(*[har_entry(comment="x" * 3000)] * 1100)), record).added == 1100
+    assert api.count("source:tap") > 0
+
+
+def test_a_damaged_part_is_reported_and_not_dropped(api, write):
+    report = api.import_file(
+        write(har(har_entry() | {"response": "?"}, har_entry(request={"headers": 7}), har_entry()))
+    )
+    assert [one.cause for one in report.problems] == ["its response is not an object", "its headers are not a list"]
 
 
 def test_progress_rises_to_the_size_of_the_file(api, write):
