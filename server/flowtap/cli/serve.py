@@ -15,7 +15,11 @@ from flowtap_store.settings import settings
 
 commands = Typer()
 
-_TOOLSETS = {"default": "flowtap.tools.default"}
+_TOOLSETS = {
+    "default": "flowtap.tools.default",
+    "charles-mcp": "flowtap.tools.charles_mcp",
+    "pi-charles": "flowtap.tools.pi_charles",
+}
 
 
 @commands.command()
