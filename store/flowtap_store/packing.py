@@ -10,7 +10,7 @@ from flowtap_store.parts import EMPTY_BODY, NO_HEADERS, Headers, Message, Messag
 
 _FLOW_FIELDS = (
     *("key", "started", "duration_ms", "timings", "error", "pending", "client", "client_port"),
-    *("server_address", "notes", "mocked", "replayed", "rpc", "tool", "parent_key"),
+    *("server_address", "notes", "mocked", "replayed", "lost_parts", "rpc", "tool", "parent_key"),
 )
 
 
@@ -65,6 +65,13 @@ def _side(fields: dict[str, Any], data: bytes) -> dict[str, Any]:
     return fields
 
 
+def _restored[Frozen](kind: type[Frozen], fields: dict[str, Any]) -> Frozen:
+    """Skip the constructor, as pickle does: a frozen dataclass's is slow enough to dominate a search."""
+    restored = object.__new__(kind)
+    restored.__dict__.update(fields)
+    return restored
+
+
 def pack_head(flow: Flow) -> bytes:
     request, response = flow.request, flow.response
     head = _given({name: getattr(flow, name) for name in _FLOW_FIELDS})
@@ -78,10 +85,10 @@ def pack_head(flow: Flow) -> bytes:
 def unpack_flow(packed: bytes, request_data: bytes, response_data: bytes, **stored: Any) -> Flow:
     head = _unpack(packed)
     head["source"] = Source(head["source"])
-    head["request"] = Request(**_side(head["request"], request_data))
+    head["request"] = _restored(Request, _side(head["request"], request_data))
     if "response" in head:
-        head["response"] = Response(**_side(head["response"], response_data))
-    return Flow(**head, **stored)
+        head["response"] = _restored(Response, _side(head["response"], response_data))
+    return _restored(Flow, {"timings": {}} | head | stored)
 
 
 def pack_frame(frame: Message) -> bytes:

@@ -1,13 +1,15 @@
 """Running a compiled filter. Every read is short, and a scan holds only one batch of flows at a time."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
+from itertools import batched
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, Text, cast, func, select, tuple_
 
+from flowtap_store.buckets import Bucket, read_buckets
 from flowtap_store.database import Database
 from flowtap_store.filter.keys import Selection
 from flowtap_store.flow import Flow
@@ -52,6 +54,17 @@ class Entry(NamedTuple):
     @property
     def position(self) -> Position:
         return Position(self.rank, self.id)
+
+
+class Tally(NamedTuple):
+    bucket: Bucket
+    path: str
+    request_size: int
+    response_size: int
+    durations: list[int]
+    """One for each flow: microseconds, or -1."""
+    slowest: tuple[int, int]
+    """A duration and an id."""
 
 
 _RANKS: dict[Order, ColumnElement[int]] = {
@@ -102,6 +115,22 @@ class Query:
                 return
             after, page = Position(rows[-1].rank, rows[-1].id), min(page * 10, _LARGEST_PAGE)
 
+    def tallies(self, *, by_path: bool, among: Sequence[int] | None = None) -> Iterator[Tally]:
+        """Add up the flows that pass the SQL part, or those `among` some ids. A bucket may come more than once."""
+        pairs = func.aggregate_strings(cast(FLOW.c.duration, Text) + " " + cast(FLOW.c.id, Text), " ")
+        groups = [FLOW.c.bucket_id, FLOW.c.path] if by_path else [FLOW.c.bucket_id]
+        sums = select(func.sum(FLOW.c.request_size), func.sum(FLOW.c.response_size), pairs, *groups).group_by(*groups)
+        chunks = [] if among is None else [sums.where(FLOW.c.id.in_(ids)) for ids in batched(among, 10_000)]
+        with self.database.read() as connection:
+            buckets = read_buckets(connection, *self.selection.on_bucket)
+            statements = [self._filtered(sums, None, is_dense=False)] if among is None else chunks
+            rows: list[Any] = [row for statement in statements for row in connection.execute(statement)]
+        for sent, received, durations_and_ids, bucket_id, *path in rows:
+            if bucket := buckets.get(bucket_id):
+                numbers = list(map(int, durations_and_ids.split()))
+                slowest = max(zip(numbers[::2], numbers[1::2], strict=True))
+                yield Tally(bucket, "".join(path), int(sent), int(received), numbers[::2], slowest)
+
     def scan(self, after: Position | None = None, seconds: float | None = None) -> "Scan":
         return Scan(self, after, seconds)
 
@@ -129,6 +158,8 @@ class Scan:
         self.position = after
         """Of the last flow examined."""
         self.timed_out = False
+        self.unsearched: list[int] = []
+        """Flows that did not match, but whose bodies were not all there to be searched."""
         self._query = query
         self._seconds = seconds
 
@@ -148,3 +179,5 @@ class Scan:
                 flow = flows.pop(entry.id, None)
                 if flow and all(test(flow) for test in tests):
                     yield entry, flow
+                elif flow and any(search.is_blind_to(flow) for search in self._query.selection.searches):
+                    self.unsearched.append(flow.id)

@@ -56,7 +56,7 @@ class CaptureRow(Row, table=True):
     pid: int | None = _number()
     heartbeat: int | None = _number()
     dropped: int = _number()
-    dropped_frames: int = _number()
+    dropped_parts: int = _number()
     details: dict[str, Any] = Field(sa_type=JSON)
 
 
@@ -101,7 +101,7 @@ class FlowRow(Row, table=True):
     __tablename__ = "flow"
     __table_args__ = (
         Index("flow_by_key", "key", "capture_id", unique=True),
-        Index("flow_by_bucket", "bucket_id", "started"),
+        Index("flow_by_bucket", "bucket_id", "started", "id", "duration", "request_size", "response_size"),
         Index("flow_by_start", "started"),
         Index("flow_by_change", "change"),
         Index(

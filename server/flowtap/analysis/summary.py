@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import batched
 
 from flowtap.analysis.lens import Coverage, Lens
-from flowtap_store.buckets import Bucket, read_buckets
+from flowtap_store.buckets import Bucket
 from flowtap_store.errors import choose
-from flowtap_store.queries import Entry, Order
+from flowtap_store.queries import Tally
 
 GROUPINGS: dict[str, Callable[[Bucket, str], str]] = {
     "endpoint": lambda bucket, _: f"{bucket.method} {bucket.host}{bucket.endpoint}",
@@ -53,50 +53,8 @@ class Summary:
     group_count: int
     """Including those beyond the limit."""
     coverage: Coverage | None
-
-
-@dataclass
-class _Tally:
-    count: int = 0
-    errors: int = 0
-    pending: int = 0
-    request_size: int = 0
-    response_size: int = 0
-    durations: list[int] = field(default_factory=list)
-    example: tuple[bool, int, int] = (False, -1, 0)
-
-    def add(self, entry: Entry) -> None:
-        self.count += 1
-        self.request_size += entry.request_size
-        self.response_size += entry.response_size
-        self.durations.append(entry.duration)
-        if entry.duration >= self.example[1]:
-            self.example = (False, entry.duration, entry.id)
-
-    def merge(self, other: "_Tally", bucket: Bucket) -> None:
-        self.count += other.count
-        self.errors += other.count * bucket.failed
-        self.pending += other.count * bucket.pending
-        self.request_size += other.request_size
-        self.response_size += other.response_size
-        self.durations += other.durations
-        self.example = max(self.example, (bucket.failed, *other.example[1:]))
-
-    def group(self, key: tuple[str, ...]) -> Group:
-        known = sorted(duration for duration in self.durations if duration >= 0)
-        p50, p95, most = (percentile(known, share) / 1000 if known else None for share in (0.5, 0.95, 1))
-        return Group(
-            key=key,
-            count=self.count,
-            errors=self.errors,
-            pending=self.pending,
-            size=self.request_size + self.response_size,
-            response_size=self.response_size,
-            p50_ms=p50,
-            p95_ms=p95,
-            max_ms=most,
-            example=self.example[2] or None,
-        )
+    unsearched: list[int]
+    """Flows that might match in a part that was cut, not recorded or not decompressed."""
 
 
 SORTS: dict[str, Callable[[Group], tuple[float, ...]]] = {
@@ -115,39 +73,46 @@ def percentile(ordered: list[int], share: float) -> int:
 def summarize(lens: Lens, filter: str, by: str, sort: str, limit: int | None) -> Summary:
     names = tuple(dict.fromkeys(choose("grouping", name, GROUPINGS) for name in (by or "endpoint").split(",")))
     sort = choose("sort", sort, SORTS)
-    entries = lens.entries(lens.store.query(filter, Order.NEWEST))
-    total, statuses = _Tally(), Counter[int]()
-    tallies: dict[tuple[str, ...], _Tally] = defaultdict(_Tally)
-    for bucket, path, tally in _tally_buckets(lens, entries, by_path="path" in names):
-        tallies[tuple(GROUPINGS[name](bucket, path) for name in names)].merge(tally, bucket)
-        total.merge(tally, bucket)
-        if bucket.status:
-            statuses[bucket.status] += tally.count
-    groups = sorted((tallies[key].group(key) for key in sorted(tallies)), key=SORTS[sort], reverse=True)
+    query = lens.store.query(filter)
+    entries = lens.entries(query)
+    tallies = list(
+        query.tallies(by_path="path" in names, among=[entry.id for entry in entries] if entries.scan else None)
+    )
+    statuses = Counter[int]()
+    grouped: dict[tuple[str, ...], list[Tally]] = defaultdict(list)
+    for tally in tallies:
+        grouped[tuple(GROUPINGS[name](tally.bucket, tally.path) for name in names)].append(tally)
+        statuses[tally.bucket.status] += len(tally.durations)
+    del statuses[0]
+    groups = sorted((_group(key, grouped[key]) for key in sorted(grouped)), key=SORTS[sort], reverse=True)
     return Summary(
         by=names,
         sort=sort,
-        total=total.group(()),
+        total=_group((), tallies),
         statuses=dict(sorted(statuses.items())),
         groups=_masked(lens, groups[:limit]) if lens.masked and _SHOW_CAPTURED_TEXT & {*names} else groups[:limit],
         group_count=len(groups),
         coverage=entries.coverage,
+        unsearched=entries.scan.unsearched if entries.scan else [],
     )
 
 
-def _tally_buckets(lens: Lens, entries: Iterable[Entry], *, by_path: bool) -> list[tuple[Bucket, str, _Tally]]:
-    def current_buckets() -> dict[int, Bucket]:
-        with lens.store.database.read() as connection:
-            return read_buckets(connection)
-
-    # A tap may empty a bucket or start one meanwhile, so they are read again when one is missing.
-    buckets = current_buckets()
-    tallies: dict[tuple[int, str], _Tally] = defaultdict(_Tally)
-    for entry in entries:
-        if entry.bucket_id not in buckets:
-            buckets |= current_buckets()
-        tallies[entry.bucket_id, entry.path if by_path else ""].add(entry)
-    return [(buckets[bucket], path, tally) for (bucket, path), tally in tallies.items() if bucket in buckets]
+def _group(key: tuple[str, ...], tallies: list[Tally]) -> Group:
+    known = sorted(duration for tally in tallies for duration in tally.durations if duration >= 0)
+    p50, p95, most = (percentile(known, share) / 1000 if known else None for share in (0.5, 0.95, 1))
+    example = max(tallies, key=lambda tally: (tally.bucket.failed, tally.slowest), default=None)
+    return Group(
+        key=key,
+        count=sum(len(tally.durations) for tally in tallies),
+        errors=sum(len(tally.durations) for tally in tallies if tally.bucket.failed),
+        pending=sum(len(tally.durations) for tally in tallies if tally.bucket.pending),
+        size=sum(tally.request_size + tally.response_size for tally in tallies),
+        response_size=sum(tally.response_size for tally in tallies),
+        p50_ms=p50,
+        p95_ms=p95,
+        max_ms=most,
+        example=example.slowest[1] if example else None,
+    )
 
 
 def _masked(lens: Lens, groups: list[Group]) -> list[Group]:

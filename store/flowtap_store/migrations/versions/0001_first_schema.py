@@ -31,7 +31,7 @@ def upgrade() -> None:
     op.bulk_insert(meta, [{"id": 1, "label_key": secrets.token_hex(32), **counters}])
     op.create_table(
         "capture",
-        *_columns(_INT64, "id started ended? pid? heartbeat? dropped dropped_frames"),
+        *_columns(_INT64, "id started ended? pid? heartbeat? dropped dropped_parts"),
         *_columns(sa.Text, "key source name machine hostname"),
         *_columns(sa.JSON, "details"),
         sa.PrimaryKeyConstraint("id"),
@@ -52,7 +52,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("flow_by_key", "flow", ["key", "capture_id"], unique=True)
-    op.create_index("flow_by_bucket", "flow", ["bucket_id", "started"])
+    op.create_index(
+        "flow_by_bucket", "flow", ["bucket_id", "started", "id", "duration", "request_size", "response_size"]
+    )
     op.create_index("flow_by_start", "flow", ["started"])
     op.create_index("flow_by_change", "flow", ["change"])
     has_parent = sa.text("parent_key IS NOT NULL")
