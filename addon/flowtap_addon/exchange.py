@@ -51,7 +51,7 @@ class Exchange:
         self._due = time.monotonic() + kept / _RESAVED_BYTES_PER_SECOND
         if self.answered_locally:
             overrides["mocked"] = True
-        response_body = flow.response and _body(flow.response, self.response_copy)
+        response_body = _body(flow.response, self.response_copy) if flow.response else None
         converted = convert_flow(
             flow, source, request_body=self._request_body(), response_body=response_body, frames=frames, **overrides
         )

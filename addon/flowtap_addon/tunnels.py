@@ -116,7 +116,7 @@ class Tunnels:
 
     def _record(self, connect: http.HTTPFlow, **fields: Any) -> None:
         took = (time.time() - connect.request.timestamp_start) * 1000
-        defaults = {"request_body": EMPTY_BODY, "pending": False, "duration_ms": took, "timings": {}}
+        defaults: dict[str, Any] = {"request_body": EMPTY_BODY, "pending": False, "duration_ms": took, "timings": {}}
         self._submit(convert_flow(connect, self._source, **defaults | fields))
 
     def _report_hosts(self) -> None:

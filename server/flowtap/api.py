@@ -51,7 +51,8 @@ def open_recording(path: str | os.PathLike[str]) -> "Traffic":
     traffic = Traffic(Store(Path(folder.name) / "recording.db"))
     traffic._cleanup.enter_context(folder)
     try:
-        traffic.import_file(path)
+        if not (report := traffic.import_file(path)).is_whole:
+            raise UsageError(f"{path} is damaged: {report.broke or report.problems[0]}. Import it to get the rest.")
     except BaseException:
         traffic.close()
         raise

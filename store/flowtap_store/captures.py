@@ -39,7 +39,8 @@ class Capture:
     errors: int
     dropped: int
     """Flows that passed but were not recorded."""
-    dropped_frames: int
+    dropped_parts: int
+    """Messages and bodies that passed but were not recorded."""
     details: Mapping[str, Any]
     """Whatever its recorder wants known, such as where it listens."""
 
@@ -69,7 +70,7 @@ class Captures:
                 return known
             [capture_id], now = take_numbers(connection, "last_capture", 1), to_micros(time.time())
             row = insert(CAPTURE).values(id=capture_id, key=key, source=source.value, name=storable(name))
-            row = row.values(started=now, dropped=0, dropped_frames=0, details=dict(details or {}))
+            row = row.values(started=now, dropped=0, dropped_parts=0, details=dict(details or {}))
             row = row.values(machine=self._machine, hostname=socket.gethostname())
             connection.execute(row.values(pid=os.getpid(), heartbeat=now) if live else row)
             return capture_id
@@ -168,6 +169,6 @@ def _capture(row: Row[Any], flows: int, errors: int) -> Capture:
         flows=int(flows),
         errors=int(errors),
         dropped=row.dropped,
-        dropped_frames=row.dropped_frames,
+        dropped_parts=row.dropped_parts,
         details=row.details,
     )

@@ -51,6 +51,8 @@ class Flow:
     notes: tuple[str, ...] = ()
     mocked: bool = False
     replayed: bool = False
+    lost_parts: int = 0
+    """Frames and bodies that passed while the recording queue was full."""
     rpc: str | None = None
     tool: str | None = None
     parent_key: str | None = None
@@ -96,9 +98,9 @@ class Flow:
 
     @property
     def truncated(self) -> bool:
-        """Whether a body or a frame was cut at the recording limit."""
+        """Whether a body or a frame was cut at the recording limit, or lost to a full queue."""
         bodies = [side.body for side in self.sides.values()] + [frame.body for frame in self.frames]
-        return any(body.is_cut for body in bodies)
+        return self.lost_parts > 0 or any(body.is_cut for body in bodies)
 
     @property
     def is_websocket(self) -> bool:

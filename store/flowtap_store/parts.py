@@ -15,7 +15,7 @@ DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 # RFC 3986, appendix B. Unlike urlsplit it accepts any text and strips nothing.
 _URL = re.compile(
     r"(?:(?P<scheme>[^:/?#]+):)?"
-    r"(?://(?:(?P<userinfo>[^/?#]*)@)?(?P<host>\[[^]/?#]*]|[^:/?#]*)(?::(?P<port>[^/?#]*))?)?"
+    r"(?://(?:(?P<userinfo>[^/?#]*)@)?(?P<host>\[[^]/?#]*]|(?:<secret:\w++>|[^:/?#])*+)(?::(?P<port>[^/?#]*))?)?"
     r"(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?:#(?P<fragment>.*))?",
     re.DOTALL,
 )

@@ -20,8 +20,9 @@ type Path = tuple[str | int, ...]
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _STEP = re.compile(r'\.(?P<name>[\w$:-]+)|\.(?P<quoted>"(?:[^"\\]|\\.)*+")|\[(?P<index>-?[0-9]{1,12})]')
-_LITERAL_OR_HYPHENATED = re.compile(
+_LEFT_BARE = re.compile(
     r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`[^`]*+`|(?<=\.)(?P<name>\w++(?:-\w++)+)"""
+    r"|(?<=[=<>])\s*+(?P<literal>-?[0-9]++(?:\.[0-9]++)?|true|false|null)\b"
 )
 
 
@@ -78,18 +79,19 @@ def _offer(value: Any, wanted: str | int) -> str:
 
 
 def compile_expression(text: str) -> ParsedResult:
-    """Compile JMESPath, quoting what a plain path may leave bare."""
-    if (path := parse_path(text)) is not None:
-        source = format_path(path)
-    else:
-        source = _LITERAL_OR_HYPHENATED.sub(lambda match: _key(match[0]) if match["name"] else match[0], text)
+    """Compile JMESPath, quoting what people leave bare: hyphenated names, and what a comparison compares with."""
+
+    def quoted(match: re.Match[str]) -> str:
+        return _key(match["name"]) if match["name"] else f"`{match['literal']}`" if match["literal"] else match[0]
+
+    path = parse_path(text)
+    source = _LEFT_BARE.sub(quoted, text) if path is None else format_path(path)
     try:
         return jmespath.compile(source)
     except (JMESPathError, RecursionError):
-        # JMESPath's own message repeats the expression, in which a label may have become its secret.
         raise UsageError(
             "That is not a field path or valid JMESPath. Write it like response.body.items[0].id; "
-            "in a comparison, put text in 'single quotes' and numbers in `backticks`."
+            "in a comparison, put text in 'single quotes'."
         ) from None
 
 

@@ -9,6 +9,7 @@ import logging
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +28,6 @@ logger = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
-_OVERRUN_NOTE = "The recording queue was full, so its bodies and last messages were not recorded."
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Writer:
         """Known once the store has answered."""
         self.capture_key = uuid.uuid4().hex
         self.dropped = 0
-        self.dropped_frames = 0
+        self.dropped_parts = 0
         self._store = store
         self._source, self._name, self._details = source, name, dict(details or {})
         self._max_queue = max_queue or settings().max_queue
@@ -60,6 +60,7 @@ class Writer:
         self._queue: dict[str, _Queued] = {}
         self._weight = 0  # Of the queue, and of what is being written.
         self._in_flight: set[str] = set()
+        self._lost_parts: Counter[str] = Counter()
         self._asked, self._done = 1, 0  # Rounds of writing. The first opens the capture.
         self._hurry = True
         self._give_up_at: float | None = None
@@ -77,13 +78,12 @@ class Writer:
             if block:
                 self._changed.wait_for(lambda: not self._weight or self._weight + weight <= self._max_queue)
             elif self._weight + weight > self._max_queue:
-                self.dropped_frames += len(flow.frames)
-                if flow.pending or flow.key not in self._in_flight:
-                    self.dropped += not flow.pending
-                    self._wake()
+                if not (remains := self._overrun(flow)):
                     return
-                flow = _without_data(flow)  # It is stored already, and must not stay pending for ever.
-                weight = weight_of(flow)
+                flow, weight = remains, weight_of(remains)
+            if lost := self._lost_parts[flow.key]:
+                note = f"{lost} of its messages and bodies passed unrecorded, as the recording queue was full."
+                flow = replace(flow, lost_parts=lost, notes=(*flow.notes, note))
             self._enqueue(flow, weight)
 
     def describe(self, **details: Any) -> None:
@@ -107,13 +107,28 @@ class Writer:
             self._give_up_at = time.monotonic() + timeout
             self._changed.notify_all()
         self._thread.join()
-        if self.dropped or self.dropped_frames:
-            logger.warning("flowtap did not record %d flows and %d messages.", self.dropped, self.dropped_frames)
+        if self.dropped or self.dropped_parts:
+            logger.warning(
+                "flowtap did not record %d flows and %d messages or bodies.", self.dropped, self.dropped_parts
+            )
 
     def _wake(self) -> None:
         self._asked += 1
         if self._asked == self._done + 1:
             self._changed.notify_all()
+
+    def _overrun(self, flow: Flow) -> Flow | None:
+        """Count what a full queue costs. A flow that is stored as pending still gets its end, without its bodies."""
+        self._wake()
+        if not flow.pending and flow.key not in self._in_flight:
+            self.dropped += 1
+            self.dropped_parts += len(flow.frames)
+            del self._lost_parts[flow.key]
+            return None
+        bodies = 0 if flow.pending else sum(bool(side.body.data) for side in flow.sides.values())
+        self.dropped_parts += len(flow.frames) + bodies
+        self._lost_parts[flow.key] += len(flow.frames) + bodies
+        return None if flow.pending else _without_data(flow)
 
     def _enqueue(self, flow: Flow, weight: int) -> None:
         frames_weight = sum(len(frame.body.data) + 300 for frame in flow.frames)
@@ -130,6 +145,7 @@ class Writer:
             self._in_flight.add(flow.key)
         else:
             self._in_flight.discard(flow.key)
+            del self._lost_parts[flow.key]
         self._wake()
 
     def _run(self) -> None:
@@ -188,7 +204,7 @@ class Writer:
         batch = self._store.prepare(self.capture_id, flows)
         with self._store.database.write(wait=2) as connection:
             batch.write(connection, append_frames=True)
-            counts = {"dropped": self.dropped, "dropped_frames": self.dropped_frames}
+            counts = {"dropped": self.dropped, "dropped_parts": self.dropped_parts}
             captures.beat(connection, self.capture_id, details=self._details, **counts)
             if last:
                 captures.end_live(connection, self.capture_id)
@@ -196,7 +212,7 @@ class Writer:
     def _drop(self, flows: list[Flow]) -> None:
         with self._changed:
             self.dropped += sum(not flow.pending for flow in flows)
-            self.dropped_frames += sum(len(flow.frames) for flow in flows)
+            self.dropped_parts += sum(len(flow.frames) for flow in flows)
             if flows:
                 self._wake()
 
@@ -211,6 +227,4 @@ def _without_data(flow: Flow) -> Flow:
         return replace(side, body=Body.unrecorded(side.body.size)) if side.body.data else side
 
     response = flow.response and emptied(flow.response)
-    return replace(
-        flow, request=emptied(flow.request), response=response, frames=(), notes=(*flow.notes, _OVERRUN_NOTE)
-    )
+    return replace(flow, request=emptied(flow.request), response=response, frames=())

@@ -57,3 +57,12 @@ def test_closing_ends_the_capture(api, writer):
     assert [capture.live for capture in api.captures()] == [True]
     writer.close()
     assert [(capture.live, capture.errors) for capture in api.captures()] == [(False, 1)]
+
+
+def test_a_flow_that_lost_frames_says_so(api, writer):
+    writer.submit(make_flow(key="socket", pending=True, frames=frames("a")))
+    writer.submit(make_flow(key="socket", pending=True, frames=frames("b" * 200_000)))
+    writer.submit(make_flow(key="socket", frames=frames("c")))
+    writer.flush()
+    [flow] = api.flows("is:truncated")
+    assert (flow["messages[*].data"], flow.lost_parts, api.status().dropped_parts) == (["a", "c"], 1, 1)

@@ -56,6 +56,8 @@ class Page:
     changes: str
     """The cursor to the flows that arrive or change from now on."""
     coverage: Coverage | None
+    unsearched: list[int]
+    """Flows that might match in a part that was cut, not recorded or not decompressed."""
 
 
 def read_page(lens: Lens, filter: str, order: Order, limit: int, cursor_text: str | None) -> Page:
@@ -67,11 +69,13 @@ def read_page(lens: Lens, filter: str, order: Order, limit: int, cursor_text: st
         query = query.changed_between(cursor.after, through)
 
     coverage = resume = None
+    unsearched: list[int] = []
     if query.needs_scan:
         scan = query.scan(cursor.position, lens.seconds)
         matching = (entry for entry, _ in scan)
         entries = list(islice(matching, limit))
         remaining = len(entries) + sum(1 for _ in matching)
+        unsearched = scan.unsearched
         if scan.timed_out:
             coverage, resume = Coverage(scan.examined, query.count(cursor.position)), scan.position
     else:
@@ -93,6 +97,7 @@ def read_page(lens: Lens, filter: str, order: Order, limit: int, cursor_text: st
         more=resume and continuing(resume, len(entries)),
         changes=Cursor(through).format(),
         coverage=coverage,
+        unsearched=unsearched,
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from flowtap_store.errors import NotFoundError
-from flowtap_store.filter.search import Hit, TextSearch
+from flowtap_store.filter.search import Hit, TextSearch, unescape_unicode
 from flowtap_store.flow import Flow
 from flowtap_store.paths import as_text, format_path, value_at
 from flowtap_store.secrets.masking import Mask
@@ -41,6 +41,8 @@ def _match(hit: Hit, search: TextSearch, shown: Flow, mask: Mask) -> Match:
         text = shown.contents[path].text if hit.in_source else as_text(value_at(shown.view, path))
     except (NotFoundError, KeyError):  # Masking took the field's parent.
         return Match(format_path(path), "[masked]")
+    if not search.pattern.locate(text):
+        text = unescape_unicode(text)
     label = LABEL.search(text)
     start, end = search.pattern.locate(text) or (label.span() if label else (0, 0))
     start, end = max(0, start - _CONTEXT), min(end, start + _LONGEST_MATCH) + _CONTEXT

@@ -30,7 +30,7 @@ class Status:
     errors: int
     pending: int
     dropped: int
-    dropped_messages: int
+    dropped_parts: int
     captures: int
     masked: bool
     taps: list[Tap]
@@ -59,7 +59,7 @@ def read_status(lens: Lens) -> Status:
         errors=store.query("is:error").count(),
         pending=store.query("is:pending").count(),
         dropped=sum(capture.dropped for capture in captures),
-        dropped_messages=sum(capture.dropped_frames for capture in captures),
+        dropped_parts=sum(capture.dropped_parts for capture in captures),
         captures=len(captures),
         masked=lens.masked,
         taps=[_tap(capture) for capture in live if capture.source == Source.TAP],

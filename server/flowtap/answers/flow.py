@@ -1,5 +1,7 @@
 """One flow. Its sections share the room fairly, so that no giant cookie or body pushes another out."""
 
+import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +15,13 @@ from flowtap_store.errors import UsageError
 from flowtap_store.flow import Flow
 from flowtap_store.parts import Headers, Message
 from flowtap_store.paths import as_text, format_path
+from flowtap_store.secrets.spans import JSON_STRING
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
 type _Section = Callable[[int], str]
 """Takes the room that it may use."""
 
+_STRING_OR_PADDING = re.compile(rf"({JSON_STRING})|\s++(?![\[{{])|(?<=[:,\[])\s++", re.DOTALL)
 _HINT_ROOM = 160
 _HEADER_VALUE = 300
 _MESSAGE = 300
@@ -129,7 +133,8 @@ def _body(path: str, content: Content, *, title_only: bool) -> _Section:
     if content.kind == Kind.EMPTY or title_only:
         return lambda _: f"{title}: {'see messages' if title_only else 'empty'}"
     value = content.value
-    text = as_text(value)
+    is_small_json = content.kind == Kind.JSON and not isinstance(value, str) and len(content.data) < 10 * ROOM
+    text = _compact(content.text) if is_small_json else as_text(value)
 
     def render(room: int) -> str:
         if len(text) < room and len(whole := f"{title}\n{printable(text)}") <= room:
@@ -141,6 +146,13 @@ def _body(path: str, content: Content, *, title_only: bool) -> _Section:
         return f"{title}\n{shown}\n[{taken} of {len(text)} characters; select {path} with offset={taken}]"
 
     return render
+
+
+def _compact(source: str) -> str:
+    """JSON without its padding and escapes. Unlike a parsed value, it keeps `19.90` and repeated keys."""
+    return _STRING_OR_PADDING.sub(
+        lambda token: json.dumps(json.loads(token[1], strict=False), ensure_ascii=False) if token[1] else "", source
+    )
 
 
 def message_line(index: int, message: Message, room: int | None = _MESSAGE) -> str:

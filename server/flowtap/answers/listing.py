@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from flowtap.analysis.listing import Page, Row
-from flowtap.answers.text import ROOM, coverage_line, fitting, one_line
+from flowtap.answers.text import ROOM, coverage_line, fitting, one_line, unsearched_lines
 from flowtap_store.queries import Order
 from flowtap_store.units import counted, format_duration, format_size
 
@@ -61,9 +61,9 @@ def heading(page: Page, shown: int) -> str:
 
 
 def render_page(page: Page) -> str:
-    blocks = fitting(("\n".join([row_line(row), *match_lines(row)]) for row in page.rows), ROOM - 400)
+    blocks = fitting(("\n".join([row_line(row), *match_lines(row)]) for row in page.rows), ROOM - 500)
     more = page.rows[len(blocks) - 1].cursor if len(blocks) < len(page.rows) else page.more
-    lines = [heading(page, len(blocks)), *blocks]
+    lines = [heading(page, len(blocks)), *blocks, *unsearched_lines(page.unsearched)]
     if page.coverage:
         lines.append(coverage_line(page.coverage))
     if more:

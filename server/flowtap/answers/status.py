@@ -49,9 +49,9 @@ def _tap_lines(tap: Tap) -> list[str]:
 
 
 def _drops(status: Status) -> str:
-    if not status.dropped and not status.dropped_messages:
+    if not status.dropped and not status.dropped_parts:
         return "Dropped: 0."
-    lost = f"{counted(status.dropped, 'flow')} and {counted(status.dropped_messages, 'message')}"
+    lost = f"{counted(status.dropped, 'flow')} and {status.dropped_parts} messages or bodies"
     return f"Dropped: {lost} passed unrecorded, as the store fell behind. Free it, or raise FLOWTAP_MAX_QUEUE."
 
 

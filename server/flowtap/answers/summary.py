@@ -3,7 +3,7 @@
 from collections import Counter
 
 from flowtap.analysis.summary import Group, Summary
-from flowtap.answers.text import ROOM, coverage_line, fitting, one_line
+from flowtap.answers.text import ROOM, coverage_line, fitting, one_line, unsearched_lines
 from flowtap_store.units import counted, format_duration, format_size
 
 _STATUSES_SHOWN = 12
@@ -40,7 +40,7 @@ def cells(summary: Summary, group: Group) -> list[str]:
 
 
 def closing_lines(summary: Summary, shown: int) -> list[str]:
-    lines = []
+    lines = unsearched_lines(summary.unsearched)
     if hidden := summary.group_count - shown:
         flows = summary.total.count - sum(group.count for group in summary.groups[:shown])
         errors = summary.total.errors - sum(group.errors for group in summary.groups[:shown])

@@ -57,3 +57,8 @@ def listed(items: list[str], most: int = 5) -> str:
 
 def coverage_line(coverage: Coverage) -> str:
     return f"Incomplete: time ran out after searching {coverage.searched} of {coverage.candidates} flows."
+
+
+def unsearched_lines(ids: list[int]) -> list[str]:
+    flows = listed([f"#{flow_id}" for flow_id in ids[:3]]) + (f" and {len(ids) - 3} more" if ids[3:] else "")
+    return [f"Not fully searched, as a body is cut, unrecorded or undecodable: {flows}."] if ids else []

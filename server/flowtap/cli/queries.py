@@ -13,7 +13,7 @@ from flowtap.answers import summary as summaries
 from flowtap.answers.captures import capture_state, render_mark
 from flowtap.answers.flow import render_flow
 from flowtap.answers.status import render_status
-from flowtap.answers.text import one_line
+from flowtap.answers.text import one_line, unsearched_lines
 from flowtap.api import Traffic
 from flowtap.cli.options import TAKES_FILTER, Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn, warn_of_caveats
@@ -127,6 +127,8 @@ def flows(
                 )
             if page.total > len(page.rows):
                 warn(f"{page.total - len(page.rows)} more; add --all.")
+            for line in unsearched_lines(page.unsearched):
+                warn(line)
         warn_of_caveats(traffic)
 
 

@@ -29,6 +29,8 @@ class Body:
     """For a stream: how many bytes had arrived at which time. It dates the stream's messages."""
     fields: Any = field(default=None, repr=False)
     """Replaces what `data` decodes to. Masking needs it: a label does not fit into binary formats."""
+    problem: str | None = None
+    """Why `data` is not all that was sent, where masking has rewritten the bytes that would tell."""
 
     @classmethod
     def capped(cls, data: bytes, limit: int) -> Self:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 from enum import StrEnum
 from functools import cached_property, lru_cache
@@ -10,7 +11,7 @@ from urllib.parse import parse_qsl
 
 import msgpack
 
-from flowtap_store.bodies.body import Body
+from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.bodies.compression import GZIP_MAGIC, Decompressed, decompress
 from flowtap_store.bodies.forms import Part, gather, multipart_parts
 from flowtap_store.bodies.protobuf import GrpcFrame, decode_protobuf, grpc_frames
@@ -81,6 +82,7 @@ class Content:
     ) -> None:
         self.body = body
         self.media_type = media_type
+        self.declared_kind = _declared_kind(media_type)
         self.codec = codec_for(charset)
         self._content_type = content_type
         self._grpc_encoding = grpc_encoding
@@ -106,7 +108,7 @@ class Content:
     @property
     def complete(self) -> bool:
         """Whether `data` is all that was sent."""
-        return self.body.is_recorded and not self.body.is_cut and self._decompressed.problem is None
+        return self.body.state == BodyState.WHOLE and not (self.body.problem or self._decompressed.problem)
 
     @cached_property
     def text(self) -> str:
@@ -122,7 +124,7 @@ class Content:
             return Kind.UNRECORDED
         if not self.data:
             return Kind.EMPTY
-        declared = _declared_kind(self.media_type)
+        declared = self.declared_kind
         if declared and declared not in TEXT_KINDS and self.readable:
             return declared
         sample = self._decode(self.data[:1024]).removeprefix("\ufeff")
@@ -147,9 +149,9 @@ class Content:
     @property
     def problem(self) -> str | None:
         """Why `value` is less than what was sent."""
-        if self.body.is_cut:
+        if self.body.is_cut and not self.body.problem:
             return f"cut: {format_size(len(self.body.data))} of {format_size(self.body.size)} recorded"
-        return self._decompressed.problem or self._decoded[1]
+        return self.body.problem or self._decompressed.problem or self._decoded[1]
 
     @cached_property
     def grpc_frames(self) -> list[GrpcFrame]:
@@ -165,8 +167,7 @@ class Content:
         except (RecursionError, msgpack.StackError):
             return fallback, f"not decoded: nested deeper than the limit of {settings().max_nesting}"
         except (ValueError, TypeError, msgpack.UnpackException):
-            claimed = _declared_kind(self.media_type) == self.kind
-            return fallback, f"corrupt: not valid {self.kind}" if claimed else None
+            return fallback, f"corrupt: not valid {self.kind}" if self.declared_kind == self.kind else None
         return fields, None
 
     def _fields(self) -> Any:
@@ -200,14 +201,22 @@ class Content:
         return {} if message.value is None else message.value
 
 
+def _finite(spelling: str) -> float | str:
+    """JSON has no way to write NaN or infinity, so those stay as they were spelled."""
+    return number if math.isfinite(number := float(spelling)) else spelling
+
+
+_JSON = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite)
+
+
 def _json_values(text: str) -> Any:
     """One JSON value or, for JSON Lines, a list of them."""
     try:
-        return json.loads(text, strict=False)
+        return _JSON.decode(text)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise
-    return [json.loads(line) for line in text.split("\n") if line.strip()]
+    return [_JSON.decode(line) for line in text.split("\n") if line.strip()]
 
 
 def _part_value(part: Part) -> Any:

@@ -5,23 +5,21 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 from urllib.parse import unquote
 
-from jmespath.exceptions import JMESPathError, UnknownFunctionError
 from sqlalchemy import ColumnElement, and_, false, func, not_, or_, select
 
 from flowtap_store.bodies.entropy import holds_ciphertext, shannon_entropy
 from flowtap_store.captures import Captures
 from flowtap_store.classify import ResourceClass
 from flowtap_store.errors import NotFoundError, UsageError, choose, unknown
+from flowtap_store.filter.json_conditions import JsonCondition
 from flowtap_store.filter.patterns import Pattern, utf8
 from flowtap_store.filter.ranges import parse_range, read_decimal, read_integer
 from flowtap_store.filter.search import EVERY_PART, TextSearch
 from flowtap_store.filter.syntax import Term, Value, parse_filter
 from flowtap_store.flow import Flow, Source
 from flowtap_store.marks import Marks
-from flowtap_store.paths import compile_expression
 from flowtap_store.secrets.vault import Vault
 from flowtap_store.tables import BUCKET, FLOW, storable, to_micros
 from flowtap_store.units import parse_duration, parse_size
@@ -208,18 +206,8 @@ def _entropy(term: Term, _: Scope) -> Test:
 
 
 def _json(term: Term, scope: Scope) -> Test:
-    expressions = [compile_expression(value.text) for value in _resolved(term, scope)]
-
-    def holds(expression: Any, flow: Flow) -> bool:
-        try:
-            result = expression.search(flow.view)
-        except UnknownFunctionError as error:
-            raise UsageError(f"{error}. See the JMESPath functions, such as contains and length.") from None
-        except (JMESPathError, TypeError, ValueError):
-            return False  # Such as length() of a field that this flow lacks.
-        return bool(result) or type(result) in (int, float)  # In JMESPath, 0 is true.
-
-    return lambda flow: any(holds(expression, flow) for expression in expressions)
+    conditions = [JsonCondition(value.text, scope.vault.resolve) for value in term.values]
+    return lambda flow: any(condition.holds_for(flow) for condition in conditions)
 
 
 _SIZE = FLOW.c.request_size + FLOW.c.response_size

@@ -4,6 +4,7 @@ A body matches in its text as sent, and in its decoded fields. So `"ok":true` is
 where the body says `K\\u00f6ln` or `K%C3%B6ln`.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,15 @@ from flowtap_store.paths import Path, as_text, leaves
 EVERY_PART = frozenset(
     {"url", "request.header", "request.body", "response.header", "response.body", "message", "remarks"}
 )
+_SPELLED_DIFFERENTLY = PACKED_KINDS | {Kind.FORM, Kind.MULTIPART}
+_UNICODE_ESCAPES = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
+
+
+def unescape_unicode(text: str) -> str:
+    """Undo `\\uXXXX`, at any depth of nesting."""
+    return _UNICODE_ESCAPES.sub(
+        lambda run: bytes.fromhex(re.sub(r"\\+u", "", run[0])).decode("utf-16-be", "replace"), text
+    )
 
 
 class Hit(NamedTuple):
@@ -33,6 +43,12 @@ class TextSearch:
 
     def __call__(self, flow: Flow) -> bool:
         return any(map(self.pattern.occurs_in, self._texts(flow)))
+
+    def is_blind_to(self, flow: Flow) -> bool:
+        """Whether the pattern might be in a part of the flow that was cut, not recorded or not decompressed."""
+        if "message" in self.parts and flow.truncated:
+            return True
+        return any(not side.content.complete for name, side in flow.sides.items() if f"{name}.body" in self.parts)
 
     def _texts(self, flow: Flow) -> Iterator[bytes]:
         if "url" in self.parts:
@@ -50,15 +66,13 @@ class TextSearch:
             yield utf8("\n".join(filter(None, (flow.error, flow.rpc, flow.tool, *flow.notes))))
 
     def _content_texts(self, content: Content) -> Iterator[bytes]:
-        kind = content.kind
-        source = content.data if content.codec == "utf-8" or kind not in TEXT_KINDS else utf8(content.text)
-        yield source
-        if kind == Kind.JSON:
-            hides_text = b"\\u00" in source if self.pattern.is_alphanumeric else b"\\" in source
-        else:
-            hides_text = kind in PACKED_KINDS or kind in (Kind.FORM, Kind.MULTIPART)
-        if hides_text:
+        is_utf8 = content.codec == "utf-8" or content.kind not in TEXT_KINDS
+        yield (source := content.data if is_utf8 else utf8(content.text))
+        has_escapes = b"\\" in source and (not self.pattern.is_alphanumeric or b"\\u00" in source)
+        if content.declared_kind in _SPELLED_DIFFERENTLY or (has_escapes and content.kind == Kind.JSON):
             yield utf8("\n".join(_field_texts(content.value)))
+        if has_escapes and content.kind in TEXT_KINDS:  # JSON that is cut short, inside a string, or an event.
+            yield utf8(unescape_unicode(content.text))
 
     def hits(self, flow: Flow) -> Iterator[Hit]:
         """Where the pattern occurs, the most specific place first."""
@@ -81,7 +95,7 @@ class TextSearch:
             yield from (Hit(path) for path, value in leaves(remarks) if value and self._occurs(value))
 
     def _occurs(self, text: str) -> bool:
-        return self.pattern.occurs_in(utf8(text))
+        return any(self.pattern.occurs_in(utf8(spelling)) for spelling in {text, unescape_unicode(text)})
 
     def _url_hits(self, flow: Flow) -> Iterator[Hit]:
         if self._occurs(f"{flow.url}\n{unquote_plus(flow.url)}"):

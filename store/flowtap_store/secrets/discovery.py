@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
 from flowtap_store.flow import Flow
 from flowtap_store.parts import to_text
-from flowtap_store.secrets.places import basic_password, by_name, by_shape, in_form, in_header, in_url
+from flowtap_store.secrets.places import basic_password, by_name, by_shape, in_form, in_header, in_url, may_hold_secrets
 from flowtap_store.secrets.spans import Span, find_spans
 
 
 def _secrets(text: str, placed: Iterable[Span] = ()) -> Iterator[str]:
-    return (span.secret for span in find_spans(text, by_name, by_shape, placed=placed))
+    return (span.secret for span in find_spans(text, by_name, by_shape, placed=placed, ascii_only=True))
 
 
 def carried_secrets(flow: Flow) -> set[str]:
@@ -20,25 +21,18 @@ def carried_secrets(flow: Flow) -> set[str]:
     found = set(_secrets(url, in_url(url))) if "=" in url or "@" in url else set()
     for side in flow.sides.values():
         for name, value in side.headers + side.trailers:
-            if placed := [span.secret for span in in_header(name, value)]:
-                found.update(placed)
-                if value[:6].lower() == "basic ":
-                    found.add(basic_password(placed[0]) or "")
-            elif len(value) >= 16 and not name.lower().startswith(_HARMLESS_HEADERS):
-                found.update(_secrets(value))
+            found.update((_recalled_header_secrets if len(value) < 2000 else _header_secrets)(name, value))
     return found - {""}
 
 
-_HARMLESS_HEADERS = (
-    "accept",
-    "cache-",
-    "content-type",
-    "content-security",
-    "date",
-    "host",
-    "sec-ch",
-    "user-agent",
-)
+def _header_secrets(name: str, value: str) -> tuple[str, ...]:
+    placed = [span.secret for span in in_header(name, value)]
+    if placed and value[:6].lower() == "basic ":
+        placed.append(basic_password(placed[0]) or "")
+    return (*placed, *_secrets(value))
+
+
+_recalled_header_secrets = lru_cache(maxsize=2048)(_header_secrets)  # An app sends the same headers over and over.
 
 
 def scannable_text(content: Content) -> str:
@@ -58,5 +52,6 @@ def flow_secrets(flow: Flow) -> set[str]:
     """Every secret that the flow gives away by place or by shape."""
     found = carried_secrets(flow)
     for content in [part.content for part in (*flow.sides.values(), *flow.frames)]:
-        found.update(_secrets(scannable_text(content), placed_in(content)))
+        if may_hold_secrets(text := scannable_text(content)) or content.kind == Kind.FORM:
+            found.update(_secrets(text, placed_in(content)))
     return found

@@ -5,10 +5,14 @@ Answers and exports are all made from masked flows, so none of them can disagree
 
 import json
 import re
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
+
+import msgpack
 
 from flowtap_store.bodies.body import Body
 from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
@@ -16,12 +20,13 @@ from flowtap_store.bodies.protobuf import join_grpc_frames
 from flowtap_store.flow import Flow
 from flowtap_store.parts import Headers, Message, Side, to_text
 from flowtap_store.secrets.discovery import flow_secrets, placed_in, scannable_text
+from flowtap_store.secrets.names import is_secret_name
 from flowtap_store.secrets.places import by_name, by_shape, in_header, in_url
 from flowtap_store.secrets.spans import JSON_STRING, Span, find_spans
 from flowtap_store.secrets.values import KnownValues
 from flowtap_store.secrets.vault import Vault
 
-_STRING_OR_NUMBER = re.compile(rf"{JSON_STRING}|\"[^\"]*+\Z|(?P<number>-?[0-9][0-9.eE+-]*+)", re.DOTALL)
+_SCALAR = re.compile(rf"(?P<string>{JSON_STRING})(?P<is_key>\s*+:)?|-?[0-9][0-9.eE+-]*+", re.DOTALL)
 
 
 class Mask:
@@ -39,7 +44,7 @@ class Mask:
     def _own(self) -> KnownValues:
         values = KnownValues()
         for secret in self._secrets:
-            values.add(secret, in_base64=True)
+            values.add(secret, thoroughly=True)
         return values
 
     def text(self, text: str, placed: Iterable[Span] = ()) -> str:
@@ -54,11 +59,8 @@ class Mask:
     def value(self, value: Any) -> Any:
         """Mask anything that JSON can hold."""
         text = json.dumps(value, ensure_ascii=False)
-        masked = self._json(text)
-        try:
-            return value if masked == text else json.loads(masked)
-        except ValueError:  # A secret was itself a piece of JSON.
-            return masked
+        masked = self._json(text, self._spans(text))
+        return value if masked == text else json.loads(masked)
 
     def flow(self) -> Flow:
         flow = self._flow
@@ -77,34 +79,34 @@ class Mask:
         )
 
     def _spans(self, text: str, placed: Iterable[Span] = ()) -> list[Span]:
-        return find_spans(text, by_name, by_shape, self._own.find, self._vault.widespread.find, placed=placed)
+        own, widespread = self._own, self._vault.widespread
+        ascii_only = own.are_ascii and widespread.are_ascii
+        return find_spans(text, by_name, by_shape, own.find, widespread.find, placed=placed, ascii_only=ascii_only)
 
-    def _splice(self, text: str, spans: list[Span], quoted: Iterable[int] = ()) -> str:
-        pieces, position, needs_quotes = [], 0, set(quoted)
+    def _splice(self, text: str, spans: Iterable[Span], quoted: Container[int] = ()) -> str:
+        pieces, position = [], 0
         for start, end, secret in spans:
             label = self._vault.label(secret)
-            pieces += [text[position:start], f'"{label}"' if start in needs_quotes else label]
+            pieces += [text[position:start], f'"{label}"' if start in quoted else label]
             position = end
         return "".join([*pieces, text[position:]])
 
-    def _json(self, text: str) -> str:
-        """A number that holds a secret becomes a string, so that the JSON stays valid."""
-        spans = self._spans(text)
-        if not any(re.fullmatch(r"[0-9.eE+-]+", text[start:end]) for start, end, _ in spans):
-            return self._splice(text, spans)
-        numbers = (token.span() for token in _STRING_OR_NUMBER.finditer(text) if token["number"])
-        widened: list[Span] = []
-        quoted: list[int] = []
-        number = (-1, -1)
-        for span in spans:
-            while number[1] <= span.start:
-                number = next(numbers, (len(text), len(text) + 1))
-            if not (number[0] <= span.start and span.end <= number[1]):
-                widened.append(span)
-            elif number[0] not in quoted[-1:]:
-                widened.append(Span(*number, span.secret))
-                quoted.append(number[0])
-        return self._splice(text, widened, quoted)
+    def _json(self, text: str, found: list[Span]) -> str:
+        """Valid JSON stays valid: only strings change, and a number that holds a secret becomes one."""
+        spans, clipped, numbers = deque(found), [], set()
+        for scalar in _SCALAR.finditer(text):
+            start, end = (scalar.start() + 1, scalar.end("string") - 1) if scalar["string"] else scalar.span()
+            while spans and spans[0].end <= start:
+                spans.popleft()
+            if not spans:
+                break
+            inside = _starting_before(end, spans)
+            if inside and not scalar["string"]:
+                clipped.append(Span(start, end, inside[0].secret))
+                numbers.add(start)
+            elif inside and not (scalar["is_key"] and _is_only_a_name(text[start:end], inside[0], start)):
+                clipped += (Span(max(span.start, start), min(span.end, end), span.secret) for span in inside)
+        return self._splice(text, clipped, numbers)
 
     def _headers(self, headers: Headers) -> Headers:
         return Headers((self.text(name), self.text(value, in_header(name, value))) for name, value in headers)
@@ -127,10 +129,15 @@ class Mask:
         data, fields = self._masked_data(content), None
         if content.kind in PACKED_KINDS and (masked := self.value(content.value)) is not content.value:
             fields = masked
+            if content.kind == Kind.MSGPACK and any(secret.isdigit() for secret in self._secrets):
+                data = msgpack.packb(fields)  # A packed number has no digits to put stars over.
         is_clean = data == content.data and fields is None
         if is_clean and (content.complete or content.data is body.data):
             return body
-        return replace(body, data=data, wire_size=body.size, decompressed=True, fields=fields, arrivals=())
+        problem = None if content.complete else content.problem
+        return replace(
+            body, data=data, wire_size=body.size, decompressed=True, arrivals=(), fields=fields, problem=problem
+        )
 
     def _masked_data(self, content: Content) -> bytes:
         if content.kind == Kind.GRPC:
@@ -139,9 +146,10 @@ class Mask:
         if content.kind in PACKED_KINDS or content.kind == Kind.BINARY:
             return self._starred(content.data)
         text = scannable_text(content)
-        masked = self._json(text) if content.kind == Kind.JSON else self.text(text, placed_in(content))
-        if masked == text:
+        if not (spans := self._spans(text, placed_in(content))):
             return content.data
+        is_valid_json = content.kind == Kind.JSON and content.value is not content.text
+        masked = self._json(text, spans) if is_valid_json else self._splice(text, spans)
         if content.codec == "utf-8" or content.kind == Kind.MULTIPART:
             return masked.encode("utf-8", "surrogateescape")
         return masked.encode(content.codec, "replace")
@@ -162,6 +170,15 @@ class Mask:
             starred[offset : offset + length] = b"*" * length
             position, offset = end, offset + length
         return bytes(starred)
+
+
+def _starting_before(end: int, spans: Iterable[Span]) -> list[Span]:
+    return list(takewhile(lambda span: span.start < end, spans))
+
+
+def _is_only_a_name(key: str, span: Span, start: int) -> bool:
+    """A key keeps its name when the secret is the JSON around it, or when the password is "password"."""
+    return span.start < start or (key == span.secret and key.isalpha() and is_secret_name(key))
 
 
 class NoMask(Mask):

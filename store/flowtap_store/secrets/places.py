@@ -7,11 +7,13 @@ string, and markup. Every pattern runs in linear time.
 import base64
 import html
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from urllib.parse import unquote, unquote_plus
 
+import re2
+
 from flowtap_store.parts import split_url, to_text
-from flowtap_store.secrets.names import HINT, is_secret_name, is_secret_parameter
+from flowtap_store.secrets.names import HINT, is_secret_name, is_secret_parameter, is_secret_within, looks_generated
 from flowtap_store.secrets.spans import JSON_STRING, LABEL, Span, unescape
 
 _SHAPE = re.compile(
@@ -19,7 +21,7 @@ _SHAPE = re.compile(
     (?<![\w-]) (?=[eAsrgxnphyS])
     (?: eyJ[\w-]{8,}+ \. [\w-]*+ \. [\w-]*+ (?:\.[\w-]++\.[\w-]++)?
       | (?:AKIA|ASIA)[A-Z0-9]{16}\b | AIza[\w-]{35,}+ | ya29\.[\w.-]{20,}+
-      | [sr]k_(?:live|test)_\w{10,}+ | sk-(?=[\w-]{0,60}[0-9A-Z])[\w-]{20,}+ | shp(?:at|ss|ca|pa)_\w{20,}+
+      | [sr]k_(?:live|test)_\w{10,}+ | sk-(?=[\w-]{0,80}?\w{14})[\w-]{16,}+ | shp(?:at|ss|ca|pa)_\w{20,}+
       | gh[pousr]_\w{20,}+ | github_pat_\w{20,}+ | glpat-[\w-]{20,}+ | xox[abeprs]-[\w-]{10,}+ | xapp-[\w-]{20,}+
       | npm_[A-Za-z0-9]{30,}+ | pypi-Ag[\w-]{30,}+ | hf_[A-Za-z0-9]{30,}+ | SG\.[\w-]{16,}+\.[\w-]{16,}+ )
     """,
@@ -32,6 +34,12 @@ _PRIVATE_KEY = re.compile(
     r"-----BEGIN[A-Z ]{0,20} PRIVATE KEY[A-Z ]{0,6}-----(?:[\w+/=\s:,.]|-(?!----))*+(?:-----END[A-Z ]{0,40}-----)?"
 )
 _USER_INFO = re.compile(r"""://([^\s/?#"'<>\\]{1,512})@""")
+_ANY_HINT = re2.compile(b"(?i:%s)|%s|@" % (HINT.pattern, _SHAPE_HINT.pattern.encode()))
+
+
+def may_hold_secrets(text: str) -> bool:
+    """Rules out `by_name` and `by_shape` in a tenth of their time."""
+    return bool(text) and _ANY_HINT.search(text.encode("ascii", "replace")) is not None
 
 
 def by_shape(text: str) -> Iterator[Span]:
@@ -54,13 +62,18 @@ _NAME_END = re.compile(r"[\w.\[\]-]{0,64}+", re.ASCII)
 _NAME_START = re.compile(r"[\w.\[\]-]{0,100}+", re.ASCII)
 _NUMBER = r"-?[0-9][0-9.eE+-]*+"
 _JSON_VALUE = rf'"(?P<json>(?:[^"\\]|\\.)*+)(?:"|\\?\Z)|(?P<plain>{_NUMBER})'
+_PART_VALUE = (
+    r"(?:;[^\r\n]{0,300}+)? (?:\r?\n[\w-]++:[^\r\n]*+){0,4} \r?\n\r?\n (?P<multipart>(?:[^\r\n]|\r?\n(?!--))++)"
+)
+_AFTER_PART_NAME = re.compile(_PART_VALUE, re.VERBOSE)
+_QUOTED_NAME_START = re.compile(r"""[\w .-]{0,60}+(?=["'])""", re.ASCII)
 # What follows a secret's name, by what precedes that name.
 _AFTER_QUOTED_NAME = re.compile(
     rf"""
       "\s*+:\s*+ (?: {_JSON_VALUE} | (?P<nested>[\[{{]) )
     | "\s*+,\s*+"[vV]alue"\s*+:\s*+ "(?P<json_pair>(?:[^"\\]|\\.)*+)"
     | '\s*+:\s*+ '(?P<python>[^'"\n]*+)'
-    | " (?:\r?\n[\w-]++:[^\r\n]*+){{0,4}} \r?\n\r?\n (?P<multipart>[^\r\n]++)
+    | " {_PART_VALUE}
     | ["'] \s [^<>]{{0,200}}? \b(?:value|content)=["'] (?P<attribute>[^"'<>]*+)
     """,
     re.VERBOSE | re.DOTALL,
@@ -72,13 +85,18 @@ _AFTER_BARE_NAME = re.compile(
     """,
     re.VERBOSE,
 )
-_AFTER_TAG = re.compile(r"(?:\s[^<>]{0,200})?>(?:<!\[CDATA\[(?P<cdata>[^]]*+)|(?P<element>[^<]++)</)")
-_AFTER_LINE_START = re.compile(r":[ ]++(?:(?i:bearer|basic|token)[ ]++)?(?P<line>[^\r\n\"\\]++)")
+_AFTER_TAG = re.compile(
+    r'(?:\s[^<>]{0,200})?>(?:<!\[CDATA\[(?P<cdata>[^]]*+)|(?P<element>(?:[^<"]|"(?!\s*+[,:\]}]))++)</)'
+)
+_AFTER_LINE_START = re.compile(r":[ ]*+(?P<line>[^\r\n\"\\]++)(?<![,;{(\[])")
 _AFTER_FLAG = re.compile(r"[ ]++(?!-)(?:'(?P<python>[^'\"]*+)'|(?P<plain>[^\s\"\\]++))")
 _AFTER_BEARER = re.compile(r"[ ]++(?P<plain>(?=[\w.~+/-]{0,40}[0-9])[\w.~+/=-]{12,}+|[\w.~+/=-]{20,}+)", re.ASCII)
 _SCHEME = re.compile(r"(?:bearer|basic|token|apikey|api-key|jwt|key|bot|oauth|negotiate|ntlm) +(?=\S)", re.I)
 _NESTED_TOKEN = re.compile(rf"(?P<key>{JSON_STRING})\s*+:|{_JSON_VALUE}|(?P<open>[\[{{])|(?P<close>[]}}])", re.DOTALL)
-_HOLDS_THE_VALUE = re.compile(r'"(?:values?|raw|data|plain|text|new|old|current|key|code|access|refresh)"', re.I)
+_COMPLAINT = re.compile(
+    r"(?=.* )(?:.* )?(?:is|are|must|can't|cannot|should|does|too|required|invalid|incorrect)\b", re.I
+)
+_ERRORS = re.compile(r'[eE]rrors?"\s*+:\s*+\{[^{}]*+\Z')
 
 
 def by_name(text: str) -> Iterator[Span]:
@@ -86,16 +104,32 @@ def by_name(text: str) -> Iterator[Span]:
     lowered = text.encode("ascii", "replace").lower()  # Keeps every position, which str.lower does not.
     position = 0
     while hint := HINT.search(lowered, position):
-        before = text[max(0, hint.start() - 100) : hint.start()]
-        start = hint.start() - _length(_NAME_START, before[::-1])
-        position = hint.start() + _length(_NAME_END, text, hint.start())
+        start, position = _name_around(text, hint.start())
         name = text[start:position]
-        if is_secret_name(name) and (value := _value_after(text, start, position)):
-            if value.lastgroup == "nested":
-                position = yield from _nested(text, value.start("nested"))
-            else:
-                yield _span_of(value)
-                position = value.end()
+        is_parameter = text[start - 1 : start] in ("?", "&")
+        if not (is_secret_name(name) or is_parameter or name == "tokens"):
+            continue
+        if not (value := _value_after(text, start, position)):
+            continue
+        if value.lastgroup == "nested":
+            spans, position = _nested(text, value.start("nested"), name)
+        elif _COMPLAINT.match(value[value.lastgroup or 0], 0, 200) and _ERRORS.search(text, max(0, start - 500), start):
+            continue
+        else:
+            spans = [_span_of(value)]
+        for span in spans:
+            if looks_generated(span.secret) if name == "tokens" else is_secret_parameter(name, span.secret):
+                yield span
+                position = max(position, span.end)
+
+
+def _name_around(text: str, position: int) -> tuple[int, int]:
+    """Between quotes, a name may have spaces."""
+    before = text[max(0, position - 100) : position][::-1]
+    opening, closing = _QUOTED_NAME_START.match(before), _QUOTED_NAME_START.match(text, position)
+    if opening and closing and text[closing.end() + 1 : closing.end() + 3].lstrip().startswith((":", ",")):
+        return position - opening.end(), closing.end()
+    return position - _length(_NAME_START, before), position + _length(_NAME_END, text, position)
 
 
 def _length(pattern: re.Pattern[str], text: str, position: int = 0) -> int:
@@ -110,12 +144,15 @@ def _value_after(text: str, start: int, end: int) -> re.Match[str] | None:
         return _AFTER_QUOTED_NAME.match(text, end)
     if before == "<" or (before == ":" and "<" in text[max(0, start - 20) : start].rpartition("/")[2]):
         return _AFTER_TAG.match(text, end)
+    if text.endswith("name=", 0, start) and (part := _AFTER_PART_NAME.match(text, end)):
+        return part
     value = _AFTER_BARE_NAME.match(text, end)
     if value and value.lastgroup == "parameter" and before in ",({":
         return None  # An assignment in minified script.
     if not value and text.startswith("--", start):
         return _AFTER_FLAG.match(text, end)
-    return value or (_AFTER_LINE_START.match(text, end) if before == "\n" else None)
+    starts_line = (text[max(0, start - 40) : start].rstrip(" \t") or "\n").endswith("\n")
+    return value or (_AFTER_LINE_START.match(text, end) if starts_line else None)
 
 
 def _span_of(value: re.Match[str]) -> Span:
@@ -132,23 +169,26 @@ def _span_of(value: re.Match[str]) -> Span:
     return Span(start, end if secret.strip() else start, secret)
 
 
-def _nested(text: str, start: int) -> Generator[Span, None, int]:
-    """Under a secret's name: the items of a list, and the fields that hold the value. Return the end."""
-    holds_secrets: list[bool] = []
+def _nested(text: str, start: int, container: str) -> tuple[list[Span], int]:
+    """Under a secret's name: the items of a list, and the fields that hold a value. Also return where it ends."""
+    spans: list[Span] = []
+    keys: list[str | None] = []
     for token in _NESTED_TOKEN.finditer(text, start):
         if token["open"]:
-            holds_secrets.append(holds_secrets[-1] if holds_secrets else True)
+            keys.append(keys[-1] if keys else None)
         elif token["close"]:
-            holds_secrets.pop()
-            if not holds_secrets:
-                return token.end()
-        elif key := token["key"]:
-            holds_secrets[-1] = bool(_HOLDS_THE_VALUE.fullmatch(key)) or is_secret_name(key[-100:])
-        elif holds_secrets[-1]:
-            yield _span_of(token)
+            keys.pop()
+            if not keys:
+                return spans, token.end()
+        elif token["key"]:
+            keys[-1] = token["key"][1:-1]
+        elif (key := keys[-1]) is None:
+            spans += [] if _COMPLAINT.match(token["json"] or "", 0, 200) else [_span_of(token)]
+        elif is_secret_within(container if token["json"] else "", key):
+            spans.append(_span_of(token))
         else:
-            yield from _within(token)
-    return len(text)
+            spans += _within(token)
+    return spans, len(text)
 
 
 def _within(token: re.Match[str]) -> Iterator[Span]:
@@ -177,7 +217,13 @@ def in_url(url: str) -> Iterator[Span]:
 
 
 _COOKIE = re.compile(r'(?:^|;)(?:[^=;]*+=)?\s*+"?(?P<value>[^;]*[^;"\s])?')
-_SET_COOKIE = re.compile(r'^(?:[^=;\n]*+=)?[ \t]*+"?(?P<value>[^;\n]*[^;"\s])?', re.MULTILINE)
+# Some proxies fold several cookies into one header, with commas.
+_NEXT_COOKIE = r",\s*+[\w.-]{1,100}+="
+_SET_COOKIE = re.compile(
+    rf'(?:^(?:[^=;\n]*+=)?|{_NEXT_COOKIE})[ \t]*+"?(?P<value>(?:(?!{_NEXT_COOKIE})[^;\n])*(?!{_NEXT_COOKIE})[^;"\s])?',
+    re.MULTILINE,
+)
+_ANY_SCHEME = re.compile(r"[A-Za-z][\w-]{0,30} +(?=\S)")
 _URL_HEADERS = frozenset({"location", "content-location", "referer", ":path", "x-original-url"})
 
 
@@ -191,7 +237,7 @@ def in_header(name: str, value: str) -> Iterator[Span]:
     elif lowered in _URL_HEADERS:
         yield from in_url(value)
     elif is_secret_name(name) or (lowered.endswith(("-key", "-session")) and _is_key_header(lowered)):
-        start = _length(_SCHEME, value)
+        start = _length(_ANY_SCHEME if lowered.endswith("authorization") else _SCHEME, value)
         yield Span(start, len(value), value[start:])
 
 

@@ -23,9 +23,13 @@ class Span(NamedTuple):
 type Finder = Callable[[str], Iterable[Span]]
 
 
-def find_spans(text: str, *finders: Finder, placed: Iterable[Span] = ()) -> list[Span]:
-    """Run finders under every layer of escapes. The result is in order, and never overlaps."""
-    found = [*placed, *_under_escapes(text, finders, _MAX_ESCAPE_LAYERS)]
+def find_spans(text: str, *finders: Finder, placed: Iterable[Span] = (), ascii_only: bool = False) -> list[Span]:
+    """Run finders under every layer of escapes. The result is in order, and never overlaps.
+
+    Text in other scripts is nearly all escapes, which `ascii_only` leaves alone to save time.
+    """
+    escapes = _ASCII_ESCAPE if ascii_only else _ANY_ESCAPE
+    found = [*placed, *_under_escapes(text, finders, escapes, _MAX_ESCAPE_LAYERS)]
     if not found:
         return found
     found += (Span(*label.span(), label[0]) for label in LABEL.finditer(text))
@@ -38,11 +42,12 @@ def find_spans(text: str, *finders: Finder, placed: Iterable[Span] = ()) -> list
     return spans
 
 
-_ESCAPE = re.compile(
-    r"%[cdef][0-9a-f](?:%[89ab][0-9a-f]){1,3}|%[0-9a-f]{2}"
-    r"|(?-i:\\u)d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?-i:\\u)[0-9a-f]{4}|(?-i:\\[\"\\/nrtbf])"
-    r"|&(?:amp|quot|lt|gt|apos|#[0-9]{1,6}|#x[0-9a-f]{1,5});",
-    re.IGNORECASE | re.ASCII,
+_ASCII_ESCAPE = re.compile(
+    r'%[0-7][0-9a-fA-F]|\\u00[0-7][0-9a-fA-F]|\\["\\/nrtbf]|&(?:amp|quot|lt|gt|apos|#[0-9]{1,6}|#[xX][0-9a-fA-F]{1,5});'
+)
+_ANY_ESCAPE = re.compile(
+    _ASCII_ESCAPE.pattern + r"|(?ai:%[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3}|%[0-9a-f]{2})"
+    r"|\\u(?ai:d[89ab][0-9a-f]{2})\\u(?ai:d[c-f][0-9a-f]{2})|\\u[0-9a-fA-F]{4}"
 )
 
 
@@ -52,7 +57,7 @@ def unescape(escape: str) -> str:
     return html.unescape(escape) if escape[0] == "&" else json.loads(f'"{escape}"')
 
 
-def _under_escapes(text: str, finders: tuple[Finder, ...], layers: int) -> Iterator[Span]:
+def _under_escapes(text: str, finders: tuple[Finder, ...], escapes: re.Pattern[str], layers: int) -> Iterator[Span]:
     for finder in finders:
         yield from finder(text)
     if not layers or not ("%" in text or "\\" in text or "&" in text):
@@ -66,8 +71,8 @@ def _under_escapes(text: str, finders: tuple[Finder, ...], layers: int) -> Itera
         positions.append(match.end() - savings[-1])
         return plain
 
-    unescaped = _ESCAPE.sub(replace, text)
+    unescaped = escapes.sub(replace, text)
     if len(positions) > 1:
-        for span in _under_escapes(unescaped, finders, layers - 1):
+        for span in _under_escapes(unescaped, finders, escapes, layers - 1):
             start, end = (place + savings[bisect_right(positions, place) - 1] for place in span[:2])
             yield Span(start, end, span.secret)

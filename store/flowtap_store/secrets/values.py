@@ -22,17 +22,19 @@ def base64_spellings(value: str) -> set[str]:
 
 class KnownValues:
     def __init__(self) -> None:
+        self.are_ascii = True
         self._secrets: dict[str, str] = {}
         self._lengths_by_ending: dict[str, tuple[int, ...]] = {}
 
-    def add(self, secret: str, *, in_base64: bool = False) -> None:
+    def add(self, secret: str, *, thoroughly: bool = False) -> None:
         if len(secret) < MIN_LENGTH:
             return
         # A plus and a space stand for each other in forms, and cookies are often percent-encoded.
         spellings = {secret, secret.replace(" ", "+"), secret.replace("+", " "), unquote(secret)}
-        for spelling in spellings | (base64_spellings(secret) if in_base64 else set()):
+        for spelling in spellings | ({secret.lower(), *base64_spellings(secret)} if thoroughly else set()):
             if len(spelling) >= MIN_LENGTH and (spelling == secret or spelling not in self._secrets):
                 self._secrets[spelling] = secret
+                self.are_ascii &= spelling.isascii()
                 lengths = self._lengths_by_ending.get(spelling[-MIN_LENGTH:], ())
                 if len(spelling) not in lengths:
                     self._lengths_by_ending[spelling[-MIN_LENGTH:]] = (*lengths, len(spelling))

@@ -191,3 +191,22 @@ def test_an_empty_store_says_what_to_do(agent):
 )
 def test_errors_name_the_cause(agent, tool, arguments, message):
     assert agent.error(tool, **arguments).startswith(message)
+
+
+def test_a_search_names_the_flows_that_it_could_not_see_whole(agent, save):
+    save(make_flow(reply=Body.capped(b"hay needle", 3)), make_flow(reply="hay"), make_flow(reply=Body.unrecorded(9)))
+    expected = "Not fully searched, as a body is cut, unrecorded or undecodable: #3, #1."
+    assert expected in agent("list_flows", filter="needle")
+    assert expected in agent("summarize_flows", filter="body:needle")
+    assert "Not fully" not in agent("list_flows", filter="header:needle")
+
+
+@pytest.mark.parametrize("reply", [{"text": json.dumps({"note": "支付"})}, json.dumps({"note": "支付"})[:-1]])
+def test_escaped_text_is_found_at_any_depth(agent, save, reply):
+    save(make_flow(reply=reply))
+    assert '{"note": "支付"' in agent("list_flows", filter="body:付")
+
+
+def test_a_body_is_shown_as_it_was_spelled(agent, save):
+    save(make_flow(reply='{\n  "price": 19.90, "a": [ {"b": "K\\u00f6ln x"} ], "price": 1e400\n}'))
+    assert agent("get_flow", id=1).endswith('{"price":19.90,"a":[{"b":"Köln x"}],"price":1e400}')

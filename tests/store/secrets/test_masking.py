@@ -35,6 +35,15 @@ TEXTS = {
     '{"inner":"{\\"token\\":\\"abc\\"}"}': '{"inner":"{\\"token\\":\\"*\\"}"}',
     '{"next":"https:\\/\\/a.test\\/?token=a\\/b\\u0026x=1"}': '{"next":"https:\\/\\/a.test\\/?token=*\\u0026x=1"}',
     '{"otp":"12345678","echo":912345678}': '{"otp":"*","echo":"*"}',
+    '{"API Key":"a","password_current":"b","tokenStr":"c"}': '{"API Key":"*","password_current":"*","tokenStr":"*"}',
+    '{"api_keys":{"stripe":"a","region":"eu"}}': '{"api_keys":{"stripe":"*","region":"eu"}}',
+    '{"tokens":["the","0123456789abcdef"]}': '{"tokens":["the","*"]}',
+    '{"to":"https://a.test/cb?code=0123456789abcdef"}': '{"to":"https://a.test/cb?code=*"}',
+    '{"password":"password"}': '{"password":"*"}',
+    "[info] token=abc": "[info] token=*",
+    "db:\n  password: a b\nCONNECT\npasscode:c\n": "db:\n  password: *\nCONNECT\npasscode:*\n",
+    "; name=password\r\n\r\na\r\nb\r\n--x": "; name=password\r\n\r\n*\r\n--x",
+    '; name="pwd"; filename="blob"\r\n\r\na\r\n--x': '; name="pwd"; filename="blob"\r\n\r\n*\r\n--x',
     '{"token":"cut sho': '{"token":"*',
     json.dumps({"a": JWT, "b": PEM, "c": "AKIAIOSFODNN7EXAMPLE"}): '{"a": "*", "b": "*", "c": "*"}',
     'mutation { login(password: "a") }': 'mutation { login(password: "*") }',
@@ -50,6 +59,9 @@ READABLE = [
     '{"session_id":"0123456789abcdef0123","nonce":"0123456789abcdef","signature":"0123456789abcdef0123"}',
     '{"label":"Enter your password:","author":"Ada","shipping":"fast","key":"colour","password":null}',
     '{"properties":{"password":{"type":"string"}},"progressToken":3}',
+    '{"errors":{"password":"is required"},"new_password":["is too short"],"token":{"code":"EXPIRED"}}',
+    '{"usage":"login <token>","n":1,"help":"see docs</p>","password_policy":"strict"}',
+    '{"next":"/sk-hynix-DDR5-memory-module-32GB?code=PAYMENT_DECLINED_CARD"}',
 ]
 
 
@@ -60,6 +72,7 @@ def test_secrets_in_text_are_found_by_place_and_shape(masked):
 def test_counters_ids_nonces_and_signatures_stay_readable(masked):
     headers = {
         "X-RateLimit-Tokens-Left": "90",
+        "X-RateLimit-Remaining-Token": "90",
         "Idempotency-Key": "0123456789abcdef",
         "X-Signature": "0123456789abcdef",
         "Access-Control-Allow-Credentials": "true",
@@ -74,13 +87,16 @@ def test_secrets_in_the_head_are_masked(masked):
     flow = make_flow(
         "https://ada:pw@a.test/?q=1&access_token=it's#id_token=b",
         headers={"Authorization": "Basic YTpi", "X-RapidAPI-Key": "k", "Cookie": 'a=1; b="2"; empty='},
-        reply_headers={"Set-Cookie": "s=3; Path=/", "Location": "/cb?code=0123456789abcdef&state=1"},
+        reply_headers={
+            "Set-Cookie": "s=3; Expires=Fri, 1 Jan 2027, t=4",
+            "Location": "/cb?code=0123456789abcdef&state=1",
+        },
     )
     shown = masked(flow)
     assert starred(shown.url) == "https://*:*@a.test/?q=1&access_token=*#id_token=*"
     assert [starred(value) for side in shown.sides.values() for _, value in side.headers] == [
         *("Basic *", "*", 'a=*; b="*"; empty='),
-        *("s=*; Path=/", "/cb?code=*&state=1"),
+        *("s=*; Expires=Fri, 1 Jan 2027, t=*", "/cb?code=*&state=1"),
     ]
     assert masked(shown) == shown
 
@@ -149,3 +165,34 @@ def test_a_label_stands_for_its_value_in_another_process_but_not_another_store(a
             assert later.count(f"json:{path}=='{shown[path]}'") == 1
     with flowtap.open(tmp_path / "other.db") as other:
         assert Mask(other.store.vault, flow).flow()["request.body.password"] != shown["request.body.password"]
+
+
+@pytest.mark.parametrize("authorization", ["SSWS hunter2hunter2", 'Token token="hunter2hunter2", realm="a"'])
+def test_the_credential_of_any_scheme_is_masked_where_it_is_echoed(masked, authorization):
+    shown = masked(make_flow(headers={"Authorization": authorization}, reply="bad: hunter2hunter2"))
+    assert starred(shown["response.body"]) == "bad: *"
+
+
+def test_json_stays_valid_when_a_secret_is_a_piece_of_it(masked):
+    headers = {"Cookie": 'prefs={"a":1,"b":"x"}; ids=1001,1002'}
+    shown = masked(make_flow(headers=headers, reply='{"prefs":{"a":1,"b":"x"},"ids":[1001,1002],"n":7}'))
+    assert json.loads(starred(shown.response.content.text)) == {
+        "prefs": {"a": "*", "b": "*"},
+        "ids": ["*", "*"],
+        "n": 7,
+    }
+
+
+def test_a_masked_body_still_says_that_it_is_incomplete(masked, configure):
+    configure(max_decompressed="1KB")
+    shown = masked(make_flow(reply=gzip.compress(b"text " * 1000), reply_headers={"Content-Encoding": "gzip"}))
+    assert shown.response.content.problem == "decompressed only up to the limit of 1.0 KB"
+
+
+def test_no_error_repeats_the_secret_behind_a_label(api, save):
+    save(make_flow(headers={"X-Api-Key": "hunter2"}))
+    label = api.masked().flow(1)["request.headers.x-api-key"]
+    for text in (f"json:{label}(@)", f'json:"{label}".a', f"since:{label}", f"class:{label}", f"body:{label},~("):
+        with pytest.raises(flowtap.FlowtapError) as raised:
+            api.count(text)
+        assert "hunter2" not in str(raised.value)
