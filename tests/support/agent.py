@@ -18,6 +18,12 @@ class Agent:
         """The text of a call that must fail."""
         return self._text(tool, arguments, is_error=True)
 
+    def text(self, tool, /, **arguments):
+        """All the text of a call to a server that is not ours, and may send it in any form."""
+        result = self.portal.call(self.client.call_tool, tool, arguments)
+        assert not result.is_error, result.content
+        return "".join(content.text for content in result.content)
+
     def tools(self):
         return self.portal.call(self.client.list_tools).tools
 
