@@ -4,17 +4,20 @@ Stretches are ranges of ids, not of time: Charles's flows are stored late, and i
 A flow that one stretch caught in flight is also part of the first stretch after it has ended.
 """
 
+import time
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from flowtap.analysis.summary import Summary
 from flowtap.api import Traffic
+from flowtap_store.flow import Source
 
 LIVE = "source:tap,charles"
 NOTHING = "id:0"
 
 _MOST_IN_FLIGHT = 200  # A filter takes only so many values.
+_TAP_LAG_SECONDS = 0.3  # A tap saves what it has gathered every tenth of a second.
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,16 @@ class Window:
     unread: int
     """Its own flows, and those that lie beyond it."""
     end: Place
+
+
+def is_tapping(traffic: Traffic) -> bool:
+    return any(capture.source == Source.TAP for capture in traffic.store.captures.live())
+
+
+def wait_for_taps(traffic: Traffic) -> None:
+    """Call after a sync. The tap's view of an exchange replaces Charles's, and must not fall into a later window."""
+    if is_tapping(traffic):
+        time.sleep(_TAP_LAG_SECONDS)
 
 
 def next_window(traffic: Traffic, filter: str, start: Place, most: int | None = None) -> Window:

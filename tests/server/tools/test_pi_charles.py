@@ -1,13 +1,16 @@
 import base64
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
+from flowtap.tools import windows
 from flowtap.tools.pi_charles import toolset
 from tests.support.charles import entry, finish, run_charles
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
+from tests.support.processes import eventually
 
 TOKEN = "tok-0123456789abcdef"
 
@@ -92,6 +95,18 @@ def test_a_flow_in_flight_gets_its_response_and_none_is_dropped(charles, call):
     assert call("harvest_data")["new_entries"] == 0
     call("load_checkpoint", checkpoint_id=1)
     assert paths(call("filter_by_status", status_code=201)) == ["/slow"]
+
+
+def test_a_request_through_both_proxies_is_harvested_once(charles, call, start_tap, origin, store, monkeypatch):
+    def until_the_tap_has_saved(_):
+        eventually(lambda: store.query("source:tap status:503").count())
+
+    monkeypatch.setattr(windows, "time", SimpleNamespace(sleep=until_the_tap_has_saved))
+    charles.external_proxy = start_tap().port
+    with charles.client() as client:
+        client.get(f"{origin.http}/status/503")
+    assert [call("harvest_data")["new_entries"] for _ in range(2)] == [1, 0]
+    assert call("load_checkpoint", checkpoint_id=1)["loaded"] == 1
 
 
 def test_charles_is_cleared_only_on_request(charles, call):

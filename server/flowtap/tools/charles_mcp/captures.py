@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from flowtap.api import Traffic
 from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError
-from flowtap.tools.windows import LIVE, Place, Window, id_before, last_id, next_window
+from flowtap.tools.windows import LIVE, Place, Window, id_before, last_id, next_window, wait_for_taps
 from flowtap_store.errors import NotFoundError, RefusedError
 from flowtap_store.flow import Source
 from flowtap_store.units import format_time
@@ -80,6 +80,7 @@ class LiveCaptures:
             capture.notes.append(f"charles_not_synced: {error} The tap's traffic is captured all the same.")
             if not include_existing:  # What Charles holds already may yet be synced, with new ids.
                 capture.filter += f" since:{format_time(now)}"
+        wait_for_taps(traffic)
         existing = self._existing(session) if include_existing and not clear else None
         after = id_before(traffic, existing) if existing and traffic.count(existing) else last_id(traffic, LIVE)
         capture.filter += f" id:>{after} until:{format_time(deadline)}"
@@ -89,9 +90,12 @@ class LiveCaptures:
     def refresh(self, capture: LiveCapture) -> None:
         """A read shows what happened a moment ago. A Charles in trouble is left to the gentler automatic sync."""
         charles = self._traffic.charles
-        if capture.uses_charles and not capture.stopped and not charles.caveats():
+        if capture.stopped:
+            return
+        if capture.uses_charles and not charles.caveats():
             with suppress(CharlesError):
                 charles.sync()
+        wait_for_taps(self._traffic)
 
     def window(self, capture: LiveCapture, cursor: int, most: int | None, terms: str = "") -> tuple[Window, int]:
         """What follows `cursor`, and the cursor after that. As in charles-mcp, a cursor counts the items read."""

@@ -10,7 +10,7 @@ from flowtap.tools.charles_mcp.entries import read_line
 from flowtap.tools.charles_mcp.recordings import save_recording
 from flowtap.tools.charles_mcp.scope import Sources
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool
-from flowtap.tools.windows import Place, next_window
+from flowtap.tools.windows import Place, next_window, wait_for_taps
 from flowtap_store.errors import RefusedError
 
 Cursor = Annotated[int | None, Field(ge=0, description="An earlier next_cursor, or 0 for the start")]
@@ -65,6 +65,7 @@ def stop_live_capture(sources: Sources, capture_id: str, persist: bool = True) -
             warnings = [] if capture.stopped else captures.release_charles(capture)
         except (CharlesError, RefusedError) as failure:
             error, warnings = str(failure), ["stop_recording_failed_after_retry"]
+        wait_for_taps(traffic)
         window = next_window(traffic, capture.filter, Place())
         if not error:
             if persist and not capture.saved_as:

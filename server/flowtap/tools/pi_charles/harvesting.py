@@ -11,9 +11,8 @@ from flowtap.formats.entries import RecordingError
 from flowtap.tools.bounded_json import Json, fit, render
 from flowtap.tools.pi_charles.checkpoints import Archive, Checkpoint
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool
-from flowtap.tools.windows import LIVE
+from flowtap.tools.windows import LIVE, is_tapping, wait_for_taps
 from flowtap_store.errors import FlowtapError, NotFoundError, RefusedError
-from flowtap_store.flow import Source
 
 
 @tool(DESTROYS)
@@ -27,11 +26,12 @@ def harvest_data(
     try:
         in_session = traffic.charles.sync().entries
     except CharlesError as error:
-        if not isinstance(error, AbsentError) and not _has_other_traffic(archive):
+        if not isinstance(error, AbsentError) and not (is_tapping(traffic) or archive.unharvested()):
             return render({"error": _code(error), "message": str(error)})
         in_session = traffic.count(LIVE)
         warnings.append(f"charles_not_synced: {error} The tap's traffic is harvested all the same.")
     cleanup = {"charles_cleanup": _clear(archive)} if clear_charles else {}
+    wait_for_taps(traffic)
     checkpoint = archive.harvest(fresh_start=fresh_start)
     result = {
         "checkpoint_id": checkpoint.id,
@@ -104,11 +104,6 @@ def set_throttling(
     except FlowtapError as error:
         return render(result | {"success": False, "message": str(error)})
     return render(result | {"success": True})
-
-
-def _has_other_traffic(archive: Archive) -> bool:
-    tapping = any(capture.live and capture.source == Source.TAP for capture in archive.traffic.captures())
-    return tapping or archive.unharvested() > 0
 
 
 def _code(error: CharlesError) -> str:
