@@ -5,7 +5,7 @@ from itertools import islice
 
 from flowtap.analysis.describe import Description
 from flowtap.analysis.describe.behaviours import Behaviour, RequestField
-from flowtap.analysis.schemas import JsonSchema
+from flowtap.analysis.evidence.schemas import JsonSchema
 from flowtap.answers.findings import BRIEF, outcome_counts, size_of
 from flowtap.answers.text import coverage_line, fitting, listed, one_line
 from flowtap_store.paths import format_path

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
-from flowtap.analysis.schemas import JsonSchema, Schema
+from flowtap.analysis.evidence.schemas import JsonSchema, Schema
 from flowtap_store.bodies.content import Kind
 from flowtap_store.bodies.forms import gather
 from flowtap_store.classify import ID_PLACEHOLDER, path_template

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator, validate
 
-from flowtap.analysis.schemas import Schema
+from flowtap.analysis.evidence.schemas import Schema
 from flowtap.formats.openapi import write_openapi
 from tests.support.flows import make_flow
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from flowtap.analysis.compare.differences import Difference, put_into_words
 from flowtap.analysis.compare.endpoints import Activity, Change, EndpointChange, endpoint_changes
 from flowtap.analysis.compare.pairings import Pairing, examine, is_outcome, rank_findings
-from flowtap.analysis.groups import Call, Endpoint, by_endpoint, find_calls, sharing_time
+from flowtap.analysis.evidence.groups import Call, Endpoint, by_endpoint, find_calls, sharing_time
+from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.lens import Coverage, Lens
-from flowtap.analysis.quoting import Quoter
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.syntax import parse_filter
 

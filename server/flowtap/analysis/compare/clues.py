@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from flowtap.analysis.columns import Cell, Column
-from flowtap.analysis.shapes import jwt_expiry, number_in, rises
+from flowtap.analysis.evidence.columns import Cell, Column
+from flowtap.analysis.evidence.shapes import jwt_expiry, number_in, rises
 
 A_TIME = "a time in"
 _CLOCK_SKEW = 300

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from flowtap.analysis.columns import Cell
 from flowtap.analysis.compare.clues import A_TIME, BOUNDS, Finding, Kind, measure, type_words
-from flowtap.analysis.fields import Spot
-from flowtap.analysis.quoting import Quoter, literal
+from flowtap.analysis.evidence.columns import Cell
+from flowtap.analysis.evidence.fields import Spot
+from flowtap.analysis.evidence.quoting import Quoter, literal
 
 _INSTEAD_SHOWN = 3
 _LONG_TEXT = 50

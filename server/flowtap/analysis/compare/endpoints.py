@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from flowtap.analysis.compare.clues import Split
-from flowtap.analysis.groups import Call, Endpoint, outcomes
-from flowtap.analysis.quoting import Quoter
+from flowtap.analysis.evidence.groups import Call, Endpoint, outcomes
+from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.summary import percentile
 
 _NOTICEABLE_MS = 50

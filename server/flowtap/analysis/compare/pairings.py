@@ -8,11 +8,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
-from flowtap.analysis.columns import Column, Table
 from flowtap.analysis.compare.clues import Finding, Kind, Split, always_varies, best_finding
 from flowtap.analysis.compare.endpoints import Activity, failure_rate_differs
-from flowtap.analysis.fields import URL_PATH, Field, request_parts, response_parts
-from flowtap.analysis.groups import Call, Endpoint, calls_of, load
+from flowtap.analysis.evidence.columns import Column, Table
+from flowtap.analysis.evidence.fields import URL_PATH, Field, request_parts, response_parts
+from flowtap.analysis.evidence.groups import Call, Endpoint, calls_of, load
 from flowtap.analysis.lens import Lens
 
 REQUEST_ITEMS, RESPONSE_ITEMS = 2000, 50

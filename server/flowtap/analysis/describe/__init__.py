@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from flowtap.analysis.columns import Table
 from flowtap.analysis.describe.behaviours import RequestField, judge_fields
 from flowtap.analysis.describe.sources import find_sources
-from flowtap.analysis.fields import request_parts
-from flowtap.analysis.groups import (
+from flowtap.analysis.evidence.columns import Table
+from flowtap.analysis.evidence.fields import request_parts
+from flowtap.analysis.evidence.groups import (
     Call,
     Endpoint,
     Matches,
@@ -18,9 +18,9 @@ from flowtap.analysis.groups import (
     outcomes,
     sharing_time,
 )
+from flowtap.analysis.evidence.quoting import Quoter
+from flowtap.analysis.evidence.schemas import JsonSchema, Schema
 from flowtap.analysis.lens import Coverage, Lens
-from flowtap.analysis.quoting import Quoter
-from flowtap.analysis.schemas import JsonSchema, Schema
 from flowtap_store.bodies.content import Kind
 from flowtap_store.bodies.entropy import is_ciphertext
 from flowtap_store.filter.syntax import parse_filter

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
 
-from flowtap.analysis.columns import Column, commonest
 from flowtap.analysis.describe.signatures import Verdict, digest_in, judge_signatures, may_be_signature
 from flowtap.analysis.describe.sources import Source
-from flowtap.analysis.fields import EACH, Field
-from flowtap.analysis.quoting import Quoter, literal
-from flowtap.analysis.shapes import UUID, blob_in, jwt_claims, number_in, rises
+from flowtap.analysis.evidence.columns import Column, commonest
+from flowtap.analysis.evidence.fields import EACH, Field
+from flowtap.analysis.evidence.quoting import Quoter, literal
+from flowtap.analysis.evidence.shapes import UUID, blob_in, jwt_claims, number_in, rises
 from flowtap_store.bodies.entropy import is_encoded_ciphertext
 from flowtap_store.units import counted, format_size
 

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from flowtap.analysis.columns import Column, commonest
-from flowtap.analysis.fields import EACH, INSIDE
-from flowtap.analysis.shapes import Blob, blob_in, rises
+from flowtap.analysis.evidence.columns import Column, commonest
+from flowtap.analysis.evidence.fields import EACH, INSIDE
+from flowtap.analysis.evidence.shapes import Blob, blob_in, rises
 from flowtap_store.units import counted
 
 DIGESTS = {16: "MD5", 20: "SHA-1", 28: "SHA-224", 32: "SHA-256", 48: "SHA-384", 64: "SHA-512"}

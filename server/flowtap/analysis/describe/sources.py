@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from flowtap.analysis.columns import Column
-from flowtap.analysis.fields import Field, Parts, read_fields, request_parts, response_parts
-from flowtap.analysis.groups import Call, Endpoint, calls_until, load
+from flowtap.analysis.evidence.columns import Column
+from flowtap.analysis.evidence.fields import Field, Parts, read_fields, request_parts, response_parts
+from flowtap.analysis.evidence.groups import Call, Endpoint, calls_until, load
+from flowtap.analysis.evidence.shapes import looks_random
 from flowtap.analysis.lens import Coverage, Lens
-from flowtap.analysis.shapes import looks_random
 from flowtap_store.parts import Message, Side
 from flowtap_store.secrets.discovery import scannable_text
 

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from flowtap.analysis.fields import Field, field_of, format_field
-from flowtap.analysis.groups import Endpoint
+from flowtap.analysis.evidence.fields import Field, field_of, format_field
+from flowtap.analysis.evidence.groups import Endpoint
+from flowtap.analysis.evidence.quoting import Quoter
+from flowtap.analysis.evidence.shapes import jwt_claims, jwt_expiry
 from flowtap.analysis.lens import Coverage, Lens
-from flowtap.analysis.quoting import Quoter
-from flowtap.analysis.shapes import jwt_claims, jwt_expiry
 from flowtap.analysis.trace.hits import PARTIAL, Hit, Needle, find_hits
 from flowtap_store.errors import UsageError
 from flowtap_store.flow import Flow

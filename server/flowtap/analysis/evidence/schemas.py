@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from flowtap.analysis.shapes import UUID, json_type
+from flowtap.analysis.evidence.shapes import UUID, json_type
 from flowtap_store.classify import ID_PLACEHOLDER, path_template
 
 MOST_PROPERTIES = 300

@@ -7,8 +7,8 @@ from functools import cached_property
 from statistics import median
 from typing import Any
 
-from flowtap.analysis.fields import EACH, Field, Parts, Spot, read_fields
-from flowtap.analysis.shapes import Time, are_random_digits, json_type, looks_random, number_in, rises, time_in
+from flowtap.analysis.evidence.fields import EACH, Field, Parts, Spot, read_fields
+from flowtap.analysis.evidence.shapes import Time, are_random_digits, json_type, looks_random, number_in, rises, time_in
 from flowtap_store.flow import Flow
 
 _DAY = 86_400

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from flowtap.analysis.fields import Field, Spot, format_field, value_in
+from flowtap.analysis.evidence.fields import Field, Spot, format_field, value_in
 from flowtap.analysis.lens import Lens
 from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
