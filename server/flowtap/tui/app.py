@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import ClassVar
 
 import pyperclip
@@ -21,7 +21,7 @@ from flowtap.answers.text import one_line, printable
 from flowtap.api import Traffic
 from flowtap.formats.curl import curl_command
 from flowtap.formats.repeating import repeat_of
-from flowtap.tui.dialogs import Help, Prompt
+from flowtap.tui.dialogs import EXAMPLE_FILTER, Help, Prompt
 from flowtap.tui.inspector import Inspector, SheetView
 from flowtap.tui.table import FlowTable
 from flowtap_store.errors import FlowtapError, UsageError
@@ -51,17 +51,18 @@ class Browser(App[None]):
     TITLE = "flowtap"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
-    AUTO_FOCUS = "FlowTable, Input, VerticalScroll"
-    HORIZONTAL_BREAKPOINTS: ClassVar[list[tuple[int, str]] | None] = [(0, "-narrow"), (130, "-wide")]
+    AUTO_FOCUS = "FlowTable, VerticalScroll"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012 (Textual does not declare it a ClassVar)
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h", "turn_tab(-1)", show=False),
         Binding("right,l", "turn_tab(1)", show=False),
         Binding("enter", "zoom", "Open"),
         Binding("escape", "unzoom", show=False),
         Binding("plus", "show_more", show=False),
-        Binding("slash", "filter", "Filter"),
+        # With priority, a prompt opens before the next key is read, so fast typing is not taken for commands.
+        Binding("slash", "filter", "Filter", priority=True),
+        Binding("m", "mark", "Mark", priority=True),
         Binding("f", "follow", "Follow"),
-        Binding("m", "mark", "Mark"),
         Binding("r", "reveal", "Reveal"),
         Binding("c", "copy_curl", "Curl"),
         Binding("question_mark", "help", "Help"),
@@ -91,8 +92,8 @@ class Browser(App[None]):
         self._inspector.inspect(self._table.selected)
         self._show_state()
 
-    def on_flow_table_rejected(self, event: FlowTable.Rejected) -> None:
-        self._ask_for_filter(event.filter, problem=one_line(event.reason))
+    async def on_flow_table_rejected(self, event: FlowTable.Rejected) -> None:
+        await self._ask_for_filter(event.filter, problem=one_line(event.reason))
 
     def action_turn_tab(self, step: int) -> None:
         self._inspector.turn_tab(step)
@@ -113,15 +114,21 @@ class Browser(App[None]):
     def action_show_more(self) -> None:
         self._inspector.show_more()
 
-    def action_filter(self) -> None:
+    async def action_filter(self) -> None:
         self.action_unzoom()
-        self._ask_for_filter(self._table.filter)
+        await self._ask_for_filter(self._table.filter)
 
     def action_follow(self) -> None:
         self._table.toggle_following()
 
-    def action_mark(self) -> None:
-        self.push_screen(Prompt("Mark", f"mark-{datetime.now().astimezone():%H%M%S}"), self._mark)
+    async def action_mark(self) -> None:
+        default = f"mark-{datetime.now(UTC):%H%M%S}"
+
+        def mark(typed: str | None) -> None:
+            if typed is not None:
+                self._mark(typed or default)
+
+        await self.push_screen(Prompt("Mark", placeholder=default), mark)
 
     def action_reveal(self) -> None:
         with self._errors_shown():
@@ -136,21 +143,17 @@ class Browser(App[None]):
     def action_help(self) -> None:
         self.push_screen(Help())
 
-    def _ask_for_filter(self, filter: str, problem: str = "") -> None:
+    async def _ask_for_filter(self, filter: str, problem: str = "") -> None:
         def apply(typed: str | None) -> None:
             if typed is not None:
                 self._table.apply_filter(typed)
 
-        self.push_screen(Prompt("Filter", filter, problem=problem), apply)
+        await self.push_screen(Prompt("Filter", filter, placeholder=EXAMPLE_FILTER, problem=problem), apply)
 
     @work
-    async def _mark_as(self, name: str) -> None:
+    async def _mark(self, name: str) -> None:
         with self._errors_shown():
             self.notify(render_mark(await asyncio.to_thread(self._traffic.mark, name)), markup=False)
-
-    def _mark(self, name: str | None) -> None:
-        if name:
-            self._mark_as(name)
 
     @work
     async def _copy_curl(self, flow_id: int, *, reveal: bool) -> None:

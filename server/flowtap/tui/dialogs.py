@@ -12,6 +12,8 @@ from textual.widgets import Input, Label, Static
 
 from flowtap_store.filter.keys import KEYS
 
+EXAMPLE_FILTER = 'host:shop status:5xx -class:image "card declined"'
+
 _KEYS = {
     "↑ ↓ j k": "Select a flow; PgUp and PgDn move by a page",
     "Home End g G": "Go to the oldest or the newest flow",
@@ -37,7 +39,7 @@ class Help(ModalScreen[None]):
         for keys, effect in _KEYS.items():
             table.add_row(keys, effect)
         table.add_row()
-        table.add_row("A filter", 'host:shop status:5xx -class:image "card declined"')
+        table.add_row("A filter", EXAMPLE_FILTER)
         table.add_row("Its keys", " ".join(KEYS))
         with VerticalScroll() as box:
             box.border_title = "Help"
@@ -49,16 +51,20 @@ class Prompt(ModalScreen[str]):
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss")]
 
-    def __init__(self, label: str, value: str, *, problem: str = "") -> None:
+    def __init__(self, label: str, value: str = "", *, placeholder: str, problem: str = "") -> None:
         super().__init__()
-        self._label, self._value, self._problem = label, value, problem
+        self._label, self._problem = label, problem
+        self._input = Input(value, placeholder, compact=True, select_on_focus=not problem)
 
     def compose(self) -> ComposeResult:
         if self._problem:
             yield Static(Text(self._problem), classes="problem")
         with Horizontal():
             yield Label(self._label)
-            yield Input(self._value, compact=True, select_on_focus=not self._problem)
+            yield self._input
+
+    def on_mount(self) -> None:
+        self.set_focus(self._input)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip())

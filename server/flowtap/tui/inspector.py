@@ -88,7 +88,7 @@ class _Wish:
 
     @property
     def subject(self) -> tuple[int | None, Tab]:
-        return self.row and self.row.id, self.tab
+        return self.row.id if self.row else None, self.tab
 
     def shows_the_same(self, other: Self) -> bool:
         return (self.subject, self.reveal) == (other.subject, other.reveal)

@@ -24,6 +24,7 @@ from flowtap_store.units import counted, format_duration, format_time
 ROOM = 100_000
 """How many characters of a body, or of all messages, are shown until more are asked for."""
 _OVERVIEW_SHARE = 100
+_BRIEF_OUTCOME = 150
 _WATERFALL_WIDTH = 24
 
 type _Highlights = tuple[tuple[re.Pattern[str], str], ...]
@@ -65,24 +66,24 @@ def sheet(detail: Detail, tab: Tab, room: int) -> Iterator[Line]:
             yield Line(one_line(f"{flow.method} {flow.url} {flow.request.version or ''}", room), "bold")
             yield from _side(flow, "request", flow.request, room)
         case Tab.RESPONSE:
-            yield _outcome(flow)
+            yield _outcome(flow, room)
             yield from _side(flow, "response", response, room) if response else ()
         case Tab.MESSAGES:
             yield from _messages(flow, room)
 
 
-def _outcome(flow: Flow) -> Line:
+def _outcome(flow: Flow, room: int) -> Line:
     outcome = "pending" if flow.pending else "no response"
     if response := flow.response:
         outcome = f"{response.status or 'answered'} {response.reason}".strip()
-    words = [outcome, flow.failure, flow.duration_ms is not None and format_duration(flow.duration_ms)]
-    return Line(one_line(" · ".join(word for word in words if word), 1000), "bold red" if flow.failed else "bold green")
+    words = [outcome, flow.duration_ms is not None and format_duration(flow.duration_ms), flow.failure]
+    return Line(one_line(" · ".join(word for word in words if word), room), "bold red" if flow.failed else "bold green")
 
 
 def _overview(detail: Detail, room: int) -> Iterator[Line]:
     flow = detail.flow
     yield Line(one_line(f"#{flow.id} {flow.method} {flow.url}", room), "bold")
-    yield _outcome(flow)
+    yield _outcome(flow, _BRIEF_OUTCOME)
     for name, side in flow.sides.items():
         if side.content.kind != Kind.EMPTY:
             yield from _body(flow, name, side.content, room)

@@ -2,6 +2,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 import pytest
+from textual.events import Key
 
 from flowtap.tui.app import Browser
 from flowtap.tui.screenshot import screenshot
@@ -32,9 +33,12 @@ class User:
         pytest.fail(f"Expected {texts} without {without}:\n{self.screen}")
 
     async def enters(self, key, text):
-        await self.press(key)
-        self.app.screen.query_one("Input").value = text
-        await self.press("enter")
+        """All at once, as a terminal delivers keys that were typed ahead."""
+        self.app.post_message(Key(key, None))
+        for character in text:
+            self.app.post_message(Key(character, character))
+        self.app.post_message(Key("enter", None))
+        await self.pilot.pause()
 
 
 @asynccontextmanager
@@ -107,6 +111,7 @@ async def test_a_wrong_filter_is_explained_and_a_mark_can_be_filtered_on(api, sa
         await user.enters("slash", "stauts:500")
         await user.sees("Did you mean 'status'?", "stauts:500")
         await user.press("escape")
+        await user.sees(without="Did you mean")
         await user.enters("m", "[b]tapped")
         await user.sees("Marked", "[b]tapped", "1 of 1 flow")
         user.app.clear_notifications()
