@@ -20,7 +20,7 @@ import h2.exceptions
 import h11
 import httpx2
 
-from flowtap.analysis.outgoing import for_http1, http1_bytes, http2_headers
+from flowtap.analysis.replay.outgoing import for_http1, http1_bytes, http2_headers
 from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.flow import Flow, Phase, Source
 from flowtap_store.parts import Headers, Request, Response, to_bytes, to_text

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from flowtap.analysis.editing.edits import Edit, read_edits
 from flowtap.analysis.editing.sides import edit_request
-from flowtap.analysis.lending import check_still_masked, lend_secrets, with_secrets
 from flowtap.analysis.lens import Lens
-from flowtap.analysis.outgoing import check_replayable, check_whole, outgoing
+from flowtap.analysis.replay.lending import check_still_masked, lend_secrets, with_secrets
+from flowtap.analysis.replay.outgoing import check_replayable, check_whole, outgoing
 from flowtap_store.errors import FlowtapError, NotFoundError
 from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import Request, to_text
@@ -116,7 +116,7 @@ def _cautions(original: Flow, request: Request, edits: list[Edit]) -> Iterator[s
 
 
 def _send(lens: Lens, recorded: Flow, request: Request, notes: list[str]) -> Flow:
-    from flowtap.analysis.sending import send
+    from flowtap.analysis.replay.sending import send
 
     store, day = lens.store, datetime.now(UTC).date()
     # Opened first, so that nothing is sent if it could not be stored.
