@@ -95,5 +95,10 @@ class Store:
         with self.database.read() as connection:
             return int(connection.execute(select(META.c.last_change)).scalar_one())
 
+    def last_id(self) -> int:
+        """Every flow that is saved from now on will have a higher id."""
+        with self.database.read() as connection:
+            return int(connection.execute(select(META.c.last_id)).scalar_one())
+
     def _every_flow(self) -> Iterator[Flow]:
         return self.flows(order=Order.NEWEST)

@@ -31,7 +31,9 @@ class KnownValues:
             return
         # A plus and a space stand for each other in forms, and cookies are often percent-encoded.
         spellings = {secret, secret.replace(" ", "+"), secret.replace("+", " "), unquote(secret)}
-        for spelling in spellings | ({secret.lower(), *base64_spellings(secret)} if thoroughly else set()):
+        if thoroughly:
+            spellings |= {secret.lower(), *base64_spellings(secret), *base64_spellings(unquote(secret))}
+        for spelling in spellings:
             if len(spelling) >= MIN_LENGTH and (spelling == secret or spelling not in self._secrets):
                 self._secrets[spelling] = secret
                 self.are_ascii &= spelling.isascii()
