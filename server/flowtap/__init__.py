@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from flowtap.api import Traffic as Traffic
     from flowtap.api import open as open
+    from flowtap.api import open_recording as open_recording
     from flowtap_store.errors import FlowtapError as FlowtapError
     from flowtap_store.flow import Flow as Flow
 
@@ -23,8 +24,9 @@ _HOMES = {
     "FlowtapError": "flowtap_store.errors",
     "Traffic": "flowtap.api",
     "open": "flowtap.api",
+    "open_recording": "flowtap.api",
 }
-__all__ = ["Flow", "FlowtapError", "Traffic", "open"]
+__all__ = ["Flow", "FlowtapError", "Traffic", "open", "open_recording"]
 
 
 def __getattr__(name: str) -> Any:
