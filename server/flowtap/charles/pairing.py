@@ -7,7 +7,7 @@ views that overlap, those that agree in the most are paired first, each at most 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -24,7 +24,7 @@ _CLOCK_SKEW = 2
 _LONGEST_HOLD = to_micros(120)
 """How long the outer proxy may keep a request, by throttling or a breakpoint, and still have it paired."""
 _ALTERED = re.compile(r"rewrit|mapped|map remote", re.IGNORECASE)
-_ANSWERED_LOCALLY = re.compile(r"map local|local file|blocked", re.IGNORECASE)
+_ANSWERED_LOCALLY = re.compile(r"map\W?local|to local\b|local file|blocked", re.IGNORECASE)
 
 
 def was_answered_locally(flow: Flow) -> bool:
@@ -83,11 +83,20 @@ class Sighting:
         return self.received is not None
 
 
+def _was_sent_on(charles: Sighting) -> bool:
+    return not charles.local
+
+
+def _was_altered(charles: Sighting) -> bool:
+    return charles.altered and not charles.local
+
+
 class _Round(NamedTuple):
     shared: Callable[[Sighting], Hashable]
     """What both views must agree in. A view for which it is false sits the round out."""
     slack: float = _ROUNDING
-    admits: Callable[[Sighting], bool] = lambda charles: not charles.local
+    admits: Callable[[Sighting], bool] = _was_sent_on
+    """Which of Charles's views take part."""
 
 
 _ROUNDS = (
@@ -98,30 +107,39 @@ _ROUNDS = (
     _Round(lambda view: view.is_done and (view.call, view.received)),
     _Round(lambda view: (view.call, view.sent)),
     _Round(lambda view: view.is_done and view.call),
-    # The two clocks disagree.
+    # The clocks disagree, or Charles's duration leaves out part of the exchange.
+    _Round(lambda view: view.is_done and (view.call, view.headers, view.sent, view.received), _CLOCK_SKEW),
     _Round(lambda view: view.is_done and (view.call, view.sent, view.received), _CLOCK_SKEW),
     # Charles rewrote the URL.
     _Round(lambda view: view.is_done and (view.method, view.host, view.agent, view.received)),
     _Round(lambda view: view.is_done and (view.method, view.target, view.agent, view.received)),
-    _Round(lambda view: view.is_done and view.received, admits=lambda charles: charles.altered and not charles.local),
-    _Round(lambda view: view.is_done and view.method, admits=lambda charles: charles.altered and not charles.local),
+    # Charles says that it changed something, so less has to agree.
+    _Round(lambda view: view.is_done and view.received, admits=_was_altered),
+    _Round(lambda view: view.is_done and view.call, _CLOCK_SKEW, _was_altered),
+    _Round(lambda view: view.is_done and (view.method, view.agent, view.received), _CLOCK_SKEW, _was_altered),
+    _Round(lambda view: view.is_done and view.method, admits=_was_altered),
 )
 
 
 def find_pairs(tap: list[Sighting], charles: list[Sighting]) -> list[tuple[int, int]]:
     """Return a tap id and a Charles id for each exchange that both saw."""
     pairs: list[tuple[int, int]] = []
-    sides = [sorted(side, key=lambda view: (view.start, view.id)) for side in (tap, charles)]
+    tap, charles = (sorted(side, key=lambda view: (view.start, view.id)) for side in (tap, charles))
     for shared, slack, admits in _ROUNDS:
-        alike: dict[Hashable, tuple[list[Sighting], list[Sighting]]] = defaultdict(lambda: ([], []))
-        for position, side in enumerate((sides[0], filter(admits, sides[1]))):
-            for view in side:
-                if key := shared(view):
-                    alike[key][position].append(view)
-        pairs += (pair for ours, theirs in alike.values() for pair in _overlapping(ours, theirs, slack))
+        theirs = _grouped(filter(admits, charles), shared)
+        for key, ours in _grouped(tap, shared).items():
+            pairs += _overlapping(ours, theirs.get(key, []), slack)
         taken = {flow_id for pair in pairs for flow_id in pair}
-        sides = [[view for view in side if view.id not in taken] for side in sides]
+        tap, charles = ([view for view in side if view.id not in taken] for side in (tap, charles))
     return pairs
+
+
+def _grouped(views: Iterable[Sighting], shared: Callable[[Sighting], Hashable]) -> dict[Hashable, list[Sighting]]:
+    groups = defaultdict(list)
+    for view in views:
+        if key := shared(view):
+            groups[key].append(view)
+    return groups
 
 
 def _overlapping(tap: list[Sighting], charles: list[Sighting], slack: float) -> Iterator[tuple[int, int]]:
@@ -159,19 +177,22 @@ class Matchmaker:
             at_charles = BUCKET.c.source == Source.CHARLES.value
             charles = connection.execute(nearby.where(at_charles)).all()
             tap = _near(connection.execute(nearby.where(~at_charles)).all(), charles) if charles else []
-        theirs = dict(self._sight(_near(charles, tap)))
+        theirs = self._sight(_near(charles, tap))
         if not any(view.altered for view in theirs.values()):
             hosts, paths = {row.host for row in charles}, {row.path for row in charles}
             tap = [row for row in tap if row.host in hosts or row.path in paths]
-        ours = dict(self._sight(tap))
+        ours = self._sight(tap)
         self._known = ours | theirs
         return find_pairs(list(ours.values()), list(theirs.values()))
 
-    def _sight(self, rows: list[Any]) -> Iterator[tuple[tuple[int, int], Sighting]]:
-        yield from ((row[:2], self._known[row[:2]]) for row in rows if row[:2] in self._known)
-        for batch in in_batches((row for row in rows if row[:2] not in self._known), lambda row: row.weight):
+    def _sight(self, rows: list[Any]) -> dict[tuple[int, int], Sighting]:
+        versions = {(row.id, row.change): row for row in rows}
+        found = {version: self._known[version] for version in versions if version in self._known}
+        unknown = [row for version, row in versions.items() if version not in found]
+        for batch in in_batches(unknown, lambda row: row.weight):
             flows = self._store.load([row.id for row in batch], max_frames=0)
-            yield from ((row[:2], Sighting.of(flows[row.id])) for row in batch if row.id in flows)
+            found |= {(row.id, row.change): Sighting.of(flows[row.id]) for row in batch if row.id in flows}
+        return found
 
 
 def _singles(*columns: ColumnElement[Any]) -> Any:

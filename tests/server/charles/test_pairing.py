@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flowtap.analysis.twins import twin_differences
 from flowtap.charles import syncing
 from flowtap.charles.pairing import Sighting, find_pairs
 from flowtap_store.flow import Source
@@ -34,6 +35,8 @@ def pairs(tap, charles):
         ({"url": "wss://api.shop.test/cart"}, {}),
         ({"started": 104}, {"duration_ms": 5000}),
         ({"started": 101}, {}),
+        ({"started": 101, "reply": "original"}, {"reply": "rewritten", "notes": ("Rewrite Tool: body changed",)}),
+        ({"started": 101, "url": "https://staging.shop.test/v2"}, {"notes": ("Mapped from remote URL",)}),
         ({}, {"status": None, "pending": True}),
         ({"method": "CONNECT"}, {"method": "CONNECT", "reply": "ciphertext"}),
         ({"reply": "local"}, {"reply": "local", "notes": ("Mapped to local file",)}),
@@ -56,6 +59,19 @@ def test_two_views_of_one_exchange_are_paired(tap, charles):
 )
 def test_different_exchanges_are_not(tap, charles):
     assert pairs([tap], [charles]) == []
+
+
+def test_clocks_that_disagree_do_not_mix_up_users():
+    ann, bob = ({"headers": {"Authorization": name}} for name in ("ann", "bob"))
+
+    assert pairs([ann | {"started": 101}, bob | {"started": 101}], [bob, ann]) == [(0, 1), (1, 0)]
+
+
+def test_a_long_body_is_shown_where_it_differs():
+    tap, charles = (make_flow(URL, reply="x" * 500 + end, source=end) for end in (Source.TAP, Source.CHARLES))
+    lead = "…" + "x" * 30
+
+    assert twin_differences(tap, charles) == [f"response.body: {lead}tap at tap, {lead}charles at charles"]
 
 
 def test_a_retry_that_only_one_side_saw_stays_single():
