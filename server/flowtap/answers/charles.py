@@ -10,7 +10,9 @@ def render_throttling(throttling: Throttling) -> str:
         return "Throttling is off (read back from Charles)."
     setting = f"Preset: {throttling.preset}, as requested" if throttling.preset else "It uses its current settings"
     lines = [f"Throttling is on (read back from Charles). {setting}; Charles never shows the active preset."]
-    return "\n".join([*lines, *filter(None, [throttling.remark])])
+    if throttling.remark:
+        lines.append(throttling.remark)
+    return "\n".join(lines)
 
 
 def render_sync(report: SyncReport) -> str:
@@ -21,7 +23,9 @@ def render_sync(report: SyncReport) -> str:
         lines = [f"Synced {counted(report.entries, 'flow')} into capture:{report.capture} ({counts})."]
     if report.unreadable:
         lines.append(f"{counted(report.unreadable, 'request')} in the export could not be read.")
-    return "\n".join(lines + [SELF_RECORDING] * report.suspended)
+    if report.suspended:
+        lines.append(SELF_RECORDING)
+    return "\n".join(lines)
 
 
 def render_started(outcome: Outcome) -> str:
@@ -40,8 +44,10 @@ def render_tool(name: str, outcome: Outcome, *, enabled: bool) -> str:
     state = "enabled" if enabled else "disabled"
     if not outcome.changed:
         return f"{name} was {state} already."
-    holds = enabled and name.strip().lower() == "breakpoints"
-    return f"{name} is {state} (read back from Charles)." + " Matching traffic now waits for a person." * holds
+    line = f"{name} is {state} (read back from Charles)."
+    if enabled and name.strip().lower() == "breakpoints":
+        return f"{line} Matching traffic now waits for a person."
+    return line
 
 
 def render_reset(lines: list[str]) -> str:

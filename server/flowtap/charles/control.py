@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 from flowtap.charles import lifecycle
 from flowtap.charles.diagnosis import diagnose
@@ -56,7 +57,7 @@ class Charles:
         self._store = store
         self._syncer = Syncer(store)
         self._journal = Journal(store.memos)
-        self._undoer = Undoer(self._syncer, self._journal)
+        self._undoer = Undoer(store, self._syncer, self._journal)
         self._owner = uuid.uuid4().hex
 
     @property
@@ -73,7 +74,7 @@ class Charles:
     def diagnose(self) -> list[str]:
         """Charles's state, then each broken hop with its fix."""
         try:
-            web = WebInterface.configured(self._store, PATIENCE)
+            web = WebInterface.checked(self.settings, self._store, PATIENCE)
         except FlowtapError as error:
             return [f"Charles: {error}"]
         return diagnose(self._store, web, self._syncer, self._journal)
@@ -175,7 +176,7 @@ class Charles:
     def _leave(self) -> list[str]:
         if self.settings.manage_lifecycle:
             return self.reset()
-        changes = (change for history in self._journal.histories().values() for change in history)
+        changes = chain.from_iterable(self._journal.histories().values())
         if not any(change.owner == self._owner and change.switch == THROTTLING for change in changes):
             return []
         with self._syncer.locked():
@@ -190,7 +191,7 @@ class Charles:
             yield web
 
     def _interface(self) -> WebInterface:
-        return WebInterface.configured(self._store)
+        return WebInterface.checked(self.settings, self._store)
 
     def _switch(self, web: WebInterface, switch: str, *, on: bool, preset: str | None = None) -> bool:
         if (was_on := web.is_on(switch)) == on and not preset:

@@ -2,20 +2,20 @@
 
 import re
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
 
 from sqlalchemy import select
 
 from flowtap.charles.errors import CharlesError
 from flowtap.charles.journal import Journal
 from flowtap.charles.pairing import was_answered_locally
-from flowtap.charles.syncing import SELF_RECORDING, Syncer, SyncState
+from flowtap.charles.syncing import SELF_RECORDING, STALE, Syncer, SyncState
 from flowtap.charles.web import RECORDING, THROTTLING, WebInterface, not_running
 from flowtap_store.captures import Capture
 from flowtap_store.flow import Flow, Source
 from flowtap_store.loading import in_batches
-from flowtap_store.parts import Request
 from flowtap_store.store import Store
 from flowtap_store.tables import FLOW
 from flowtap_store.units import counted
@@ -23,12 +23,43 @@ from flowtap_store.units import counted
 _RECENT_FLOWS = 100
 _HOSTS_SHOWN = 3
 _TAP_WRITE_SECONDS = 0.5
-_CLIENT_REJECTS = re.compile(
-    r"handshake with client failed|client ssl handshake failed|trust the charles root|certificate_unknown|unknown_ca",
-    re.IGNORECASE,
-)
-_UNVERIFIED = re.compile(r"certificate verify failed", re.IGNORECASE)
-_REFUSED = re.compile(r"connection refused|external proxy", re.IGNORECASE)
+_TLS_TROUBLE = re.compile(r"certificate|handshake|unknown.ca\b")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Exchange:
+    """What a finished flow tells of the hops that it crossed. Charles's wording varies, so little of it is assumed."""
+
+    host: str
+    started: float
+    is_tunnel: bool
+    status: int | None
+    failure: str
+    """Its error and notes, in lower case. Empty unless it failed."""
+    is_accounted_for: bool
+    """The tap saw it too, or Charles answered it."""
+
+    @classmethod
+    def of(cls, flow: Flow) -> Self:
+        return cls(
+            host=flow.request.authority,
+            started=flow.started,
+            is_tunnel=flow.method == "CONNECT",
+            status=flow.status,
+            failure=" ".join([flow.error, *flow.notes]).lower() if flow.error else "",
+            is_accounted_for=bool(flow.twin) or was_answered_locally(flow),
+        )
+
+    @property
+    def client_rejected(self) -> bool:
+        blames_client = "client" in self.failure or (self.is_tunnel and "server" not in self.failure)
+        return blames_client and bool(_TLS_TROUBLE.search(self.failure))
+
+    @property
+    def could_not_connect(self) -> bool:
+        """Charles then answers with a 503 of its own."""
+        is_refused = "refused" in self.failure or "external proxy" in self.failure
+        return is_refused or (self.status == 503 and bool(self.failure))
 
 
 def diagnose(store: Store, web: WebInterface, syncer: Syncer, journal: Journal) -> list[str]:
@@ -41,7 +72,7 @@ def diagnose(store: Store, web: WebInterface, syncer: Syncer, journal: Journal) 
         summary = f"Charles: not running at {web.settings.address}. It is optional; to use it, start it."
         findings = [f"The tap forwards to Charles, so requests fail. {not_running(web.settings)}"] if in_front else []
     else:
-        summary, findings = _interface(web, state)
+        summary, findings = _interface(web, state, syncer.problems(state))
         recent = _recent(store, state.capture)
         findings += _rejections(recent)
         if in_front:
@@ -58,87 +89,81 @@ def diagnose(store: Store, web: WebInterface, syncer: Syncer, journal: Journal) 
     return [summary, *(f"  {finding}" for finding in findings)]
 
 
-def _interface(web: WebInterface, state: SyncState) -> tuple[str, list[str]]:
+def _interface(web: WebInterface, state: SyncState, problems: list[str]) -> tuple[str, list[str]]:
     address = web.settings.address
     try:
         recording, throttling = web.is_on(RECORDING), web.is_on(THROTTLING)
     except CharlesError as error:
         return f"Charles: cannot be used at {address}.", [str(error)]
     facts = ["recording" if recording else "recording stopped", f"throttling {'on' if throttling else 'off'}"]
-    facts += [f"capture {state.capture}"] * bool(state.capture)
-    findings = [SELF_RECORDING] * state.suspended
+    if state.capture:
+        facts.append(f"capture {state.capture}")
+    findings = [f"{STALE} {SELF_RECORDING}"] if state.suspended else []
     if not recording:
         fix = "control_charles start_recording" if state.sealed else "Proxy > Start Recording in Charles"
         findings.append(f"Charles's recording is stopped, so nothing can be synced. Start it: {fix}.")
-    elif state.problem:
-        findings.append(f"The last sync failed: {state.problem}")
+    else:
+        findings += [f"{STALE} {problem}" for problem in problems]
     return f"Charles: running at {address}; {', '.join(facts)}.", findings
 
 
-def _recent(store: Store, capture: int | None) -> list[Flow]:
-    """The last finished flow of each host, with bodies left out. It shows how that host fares now."""
+def _recent(store: Store, capture: int | None) -> list[_Exchange]:
+    """The last finished flow of each scheme and host. It shows how that host fares now."""
     if capture is None:
         return []
-    newest = select(FLOW.c.id, FLOW.c.weight).where(FLOW.c.capture_id == capture).order_by(FLOW.c.started.desc())
+    newest = select(FLOW.c.id, FLOW.c.weight).where(FLOW.c.capture_id == capture)
     with store.database.read() as connection:
-        rows = connection.execute(newest.limit(_RECENT_FLOWS)).all()
-    latest: dict[str, Flow] = {}
+        rows = connection.execute(newest.order_by(FLOW.c.started.desc(), FLOW.c.id.desc()).limit(_RECENT_FLOWS)).all()
+    latest: dict[tuple[str, str], _Exchange] = {}
     for batch in in_batches(rows, lambda row: row.weight):
-        flows = store.load([row.id for row in batch], max_frames=0).values()
-        for flow in sorted(flows, key=lambda flow: -flow.started):
-            if not flow.pending:
-                request = Request(method=flow.method, url=flow.url)
-                latest.setdefault(request.authority, replace(flow, request=request, response=None))
+        flows = store.load([row.id for row in batch], max_frames=0)
+        for row in batch:
+            if (flow := flows.get(row.id)) and not flow.pending:
+                latest.setdefault((flow.request.scheme, flow.request.authority), _Exchange.of(flow))
     return list(latest.values())
 
 
-def _hosts(flows: list[Flow], test: Callable[[Flow], object]) -> str:
-    hosts = [flow.request.authority[:40] for flow in flows if test(flow)]
+def _hosts(exchanges: Iterable[_Exchange]) -> str:
+    hosts = list(dict.fromkeys(exchange.host[:40] for exchange in exchanges))
     rest = f" and {counted(len(hosts) - _HOSTS_SHOWN, 'more host')}" if len(hosts) > _HOSTS_SHOWN else ""
     return ", ".join(hosts[:_HOSTS_SHOWN]) + rest
 
 
-def _mentions(pattern: re.Pattern[str]) -> Callable[[Flow], object]:
-    return lambda flow: flow.error and pattern.search(" ".join([flow.error, *flow.notes]))
+def _rejections(recent: list[_Exchange]) -> Iterable[str]:
+    if hosts := _hosts(exchange for exchange in recent if exchange.client_rejected):
+        yield (
+            f"A client rejects Charles's certificate for {hosts}. Make it trust the Charles Root Certificate "
+            "(Help > SSL Proxying); for an app that pins certificates, take the host out of SSL Proxying."
+        )
 
 
-def _rejections(recent: list[Flow]) -> list[str]:
-    hosts = _hosts(recent, _mentions(_CLIENT_REJECTS))
-    return [
-        f"A client rejects Charles's certificate for {hosts}. Make it trust the Charles Root Certificate "
-        "(Help > SSL Proxying); for an app that pins certificates, take the host out of SSL Proxying."
-    ] * bool(hosts)
+def _distrust(tapped: list[_Exchange]) -> Iterable[str]:
+    if hosts := _hosts(exchange for exchange in tapped if "certificate verify failed" in exchange.failure):
+        yield (
+            f"The tap rejects the certificate that it gets through Charles for {hosts}. Save the Charles Root "
+            "Certificate (Help > SSL Proxying) and restart the tap with --via-charles --charles-ca FILE."
+        )
 
 
-def _distrust(tapped: list[Flow]) -> list[str]:
-    hosts = _hosts(tapped, _mentions(_UNVERIFIED))
-    return [
-        f"The tap rejects the certificate that it gets through Charles for {hosts}. Save the Charles Root "
-        "Certificate (Help > SSL Proxying) and restart the tap with --via-charles --charles-ca FILE."
-    ] * bool(hosts)
+def _dead_ends(recent: list[_Exchange]) -> Iterable[str]:
+    if hosts := _hosts(exchange for exchange in recent if exchange.could_not_connect):
+        yield (
+            f"Charles cannot connect for {hosts}. If its External Proxy is the tap, start `flowtap tap`, "
+            "or turn off Proxy > External Proxy Settings."
+        )
 
 
-def _dead_ends(recent: list[Flow]) -> list[str]:
-    hosts = _hosts(recent, _mentions(_REFUSED))
-    return [
-        f"Charles cannot connect for {hosts}. If its External Proxy is the tap, start `flowtap tap`, "
-        "or turn off Proxy > External Proxy Settings."
-    ] * bool(hosts)
-
-
-def _bypasses(recent: list[Flow], tap: Capture) -> list[str]:
-    def bypassed(flow: Flow) -> bool:
-        if flow.twin or was_answered_locally(flow) or _mentions(_CLIENT_REJECTS)(flow):
-            return False
+def _bypasses(recent: list[_Exchange], tap: Capture) -> list[str]:
+    missed = [exchange for exchange in recent if not (exchange.is_accounted_for or exchange.client_rejected)]
+    if tap.flows:
         # The tap decrypts what Charles only tunnels, and then has requests in place of that tunnel.
-        return not tap.flows or (flow.method != "CONNECT" and flow.started > tap.started)
-
-    if not (hosts := _hosts(recent, bypassed)):
+        missed = [exchange for exchange in missed if not exchange.is_tunnel and exchange.started > tap.started]
+    if not missed:
         return []
-    is_old = all(flow.started < tap.started for flow in recent)
+    when = ", all from before the tap started" if all(exchange.started < tap.started for exchange in missed) else ""
     listening = next(iter(tap.details.get("listening", [])), "the tap's address")
     return [
-        f"Charles has traffic that never reached the tap{', all from before the tap started' * is_old}: {hosts}. "
+        f"Charles has traffic that never reached the tap{when}: {_hosts(missed)}. "
         f"In Proxy > External Proxy Settings, set both HTTP and HTTPS to {listening}, and turn off "
         '"Always bypass external proxies for localhost".'
     ]

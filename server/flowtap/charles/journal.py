@@ -57,7 +57,10 @@ class Journal:
         with self.editing(change.subject) as history:
             if history and history[-1].is_on != change.was_on:
                 history.clear()  # The user has switched it since, and that is the state to go back to.
-            history.append(history.pop().then(change) if history and history[-1].owner == change.owner else change)
+            if history and history[-1].owner == change.owner:
+                history[-1] = history[-1].then(change)
+            else:
+                history.append(change)
 
     def forget(self, subject: tuple[str, str]) -> None:
         with self.editing(subject) as history:
@@ -67,8 +70,10 @@ class Journal:
     def editing(self, subject: tuple[str, str]) -> Iterator[list[Change]]:
         with self._memos.edit(_MEMO) as memo:
             changes = [Change(**saved) for saved in memo.get("changes", [])]
-            yield (history := [change for change in changes if change.subject == subject])
-            memo["changes"] = [asdict(change) for change in (*(c for c in changes if c.subject != subject), *history)]
+            history = [change for change in changes if change.subject == subject]
+            others = [change for change in changes if change.subject != subject]
+            yield history
+            memo["changes"] = [asdict(change) for change in others + history]
 
 
 def without_owner(history: list[Change], owner: str) -> tuple[list[Change], Change | None]:
@@ -77,6 +82,9 @@ def without_owner(history: list[Change], owner: str) -> tuple[list[Change], Chan
     own: Change | None = None
     for change in history:
         merged = own.then(change) if own else change
-        own = merged if change.owner == owner else None
-        kept += [] if own else [merged]
+        if change.owner == owner:
+            own = merged
+        else:
+            own = None
+            kept.append(merged)
     return kept, own

@@ -8,8 +8,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from flowtap.charles.errors import CharlesError
-from flowtap.charles.web import WebInterface
+from flowtap.charles.errors import CharlesError, SilentError
+from flowtap.charles.web import RECORDING, WebInterface
 from flowtap_store.private_files import create_private_file
 from flowtap_store.settings import data_folder
 
@@ -35,11 +35,20 @@ def quit_and_wait(web: WebInterface) -> bool:
     with suppress(CharlesError):  # It may exit without answering.
         web.quit()
     deadline = time.monotonic() + web.settings.request_timeout
-    while web.is_listening():
+    while _still_runs(web):
         if time.monotonic() > deadline:
             return False
         time.sleep(_POLL_SECONDS)
     time.sleep(_LAST_WRITE_SECONDS)
+    return True
+
+
+def _still_runs(web: WebInterface) -> bool:
+    """An open port does not tell: behind a port forward, it stays open."""
+    try:
+        web.is_on(RECORDING)
+    except CharlesError as error:
+        return isinstance(error, SilentError)
     return True
 
 

@@ -6,7 +6,6 @@ comes from what never changes in its entry, and a ledger of the last export tell
 
 import hashlib
 import json
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -15,9 +14,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 
 from flowtap.charles.errors import CharlesError
-from flowtap.formats.chlsj import flow_from_entry, is_control_entry, is_in_flight
+from flowtap.formats.chlsj import flow_from_entry, is_control_entry
 from flowtap.formats.entries import EntryError
-from flowtap.formats.fields import as_fields, as_start, as_text
+from flowtap.formats.fields import as_fields, as_headers, as_text
 from flowtap_store.flow import Flow, Source
 from flowtap_store.loading import in_batches
 from flowtap_store.parts import Message
@@ -46,8 +45,8 @@ class Tally:
     added: int = 0
     updated: int = 0
     unreadable: int = 0
-    control_times: list[float] = field(default_factory=list)
-    """When Charles recorded each control request that no earlier export showed. One in flight counts as now."""
+    control_agents: set[str] = field(default_factory=set)
+    """The user agents of the control requests that no earlier export showed."""
 
 
 class Session:
@@ -89,7 +88,8 @@ class Session:
             occurrences[identity] += 1
             key = f"charles-{identity}-{occurrences[identity]}"
             if is_control_entry(entry):
-                self._note_control(entry, key, start)
+                if key not in self._ledger:
+                    self.tally.control_agents.add(_user_agent(entry))
                 seen[key] = ""
                 continue
             fingerprint = _digest({name: value for name, value in entry.items() if name not in _TICKING})
@@ -101,15 +101,6 @@ class Session:
             self.tally.entries += 1
             seen[key] = fingerprint
             yield _Entry(key, _SPANS_A_CLEAR in as_text(entry.get("notes")), flow)
-
-    def _note_control(self, entry: dict[str, Any], key: str, start: object) -> None:
-        if is_in_flight(as_text(entry.get("status"))):
-            self.tally.control_times.append(time.time())
-        elif key not in self._ledger:
-            try:
-                self.tally.control_times.append(as_start(start))
-            except EntryError:
-                self.tally.control_times.append(time.time())
 
     def _save(self, batch: list[_Entry], capture: int | None) -> int | None:
         """Known flows stay in their captures. New ones join them, unless none is known: then the session is new."""
@@ -158,6 +149,14 @@ def _until_it_breaks(export: Iterable[Any], breaks: list[CharlesError]) -> Itera
         yield from export
     except CharlesError as error:
         breaks.append(error)
+
+
+def _user_agent(entry: dict[str, Any]) -> str:
+    header = as_fields(as_fields(entry.get("request")).get("header"))
+    try:
+        return as_headers(header.get("headers")).get("user-agent", "")
+    except EntryError:
+        return ""
 
 
 def _digest(value: Any) -> str:

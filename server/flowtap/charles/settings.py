@@ -48,6 +48,10 @@ class CharlesSettings(LayeredSettings):
     manage_lifecycle: bool = False
 
     @property
+    def has_default_login(self) -> bool:
+        return self.model_fields_set.isdisjoint({"user", "password"})
+
+    @property
     def address(self) -> str:
         host = f"[{self.proxy_host}]" if ":" in self.proxy_host else self.proxy_host
         return f"{host}:{self.proxy_port}"

@@ -7,18 +7,19 @@ nothing unless Charles is there, and pays for a Charles that stalls only once in
 import math
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
 from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
 from flowtap.charles.pairing import Matchmaker
 from flowtap.charles.settings import CharlesSettings
-from flowtap.charles.web import RECORDING, WebInterface
+from flowtap.charles.web import WebInterface
 from flowtap_store.errors import FlowtapError, RefusedError, StoreBusyError
 from flowtap_store.private_files import make_private_folder
 from flowtap_store.settings import data_folder
@@ -28,6 +29,7 @@ from flowtap_store.units import counted
 INTERVAL = 2
 PATIENCE = 3
 """Seconds that a query bears a silent Charles, or waits for another's sync. It bears a slow one ten times as long."""
+STALE = "Charles's data may be stale."
 SELF_RECORDING = (
     "Charles records flowtap's requests, so each export would embed all earlier ones. Automatic syncing is off. "
     "Exclude control.charles in Proxy > Recording Settings > Exclude, then sync (control_charles, "
@@ -54,6 +56,10 @@ class SyncReport:
     unreadable: int
     suspended: bool
     """Charles records control requests, so automatic syncing is off."""
+
+    def after(self, earlier: Self) -> Self:
+        """This sync and the one just before it, as one."""
+        return replace(self, added=earlier.added + self.added, updated=earlier.updated + self.updated)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,9 +124,13 @@ class Syncer:
 
     def sync(self, web: WebInterface) -> SyncReport:
         """Sync now, even if automatic syncing is off. The caller holds the lock."""
-        asked = time.time()
-        web.is_on(RECORDING)  # If Charles still records control requests, the export will show this one.
-        report = self._sync(web, asked)
+        was_suspended = self.state(web.settings.address).suspended
+        signed = replace(web, user_agent=f"flowtap/{uuid.uuid4().hex}")
+        report, control_agents = self._sync(signed)
+        if was_suspended and control_agents and signed.user_agent not in control_agents:
+            # They may be from before the user excluded the host. If so, the next export shows no more of them.
+            again, _ = self._sync(web)
+            report = again.after(report)
         self._address, self._is_absent, self._trouble = web.settings.address, False, None
         return report
 
@@ -133,8 +143,7 @@ class Syncer:
         try:
             report = self.sync(web)
             if report.added and not report.suspended:
-                rest = self.sync(web)  # What came while that was being stored.
-                report = replace(rest, added=report.added + rest.added, updated=report.updated + rest.updated)
+                report = self.sync(web).after(report)  # What came while that was being stored.
         except FlowtapError as error:
             if isinstance(error, RecordingStoppedError) and self.state(web.settings.address).sealed:
                 return None
@@ -173,13 +182,21 @@ class Syncer:
         if self._is_absent:
             return []
         state = self.state(self._address) if self._address else SyncState()
-        unread = f"{counted(state.unreadable, 'request')} in its export could not be read." * bool(state.unreadable)
-        reasons = (SELF_RECORDING * state.suspended, self._trouble or state.problem, unread)
-        return [f"Charles's data may be stale. {reason}" for reason in reasons if reason]
+        reasons = [SELF_RECORDING] if state.suspended else []
+        return [f"{STALE} {reason}" for reason in reasons + self.problems(state)]
+
+    def problems(self, state: SyncState) -> list[str]:
+        """Why the last sync failed, or fell short."""
+        found = [failure] if (failure := self._trouble or state.problem) else []
+        if state.unreadable:
+            found.append(f"{counted(state.unreadable, 'request')} in its export could not be read.")
+        return found
 
     def _look(self) -> None:
         web = WebInterface(CharlesSettings.load())
-        state, began = self.state(address := web.settings.address), time.monotonic()
+        address = web.settings.address
+        state = self.state(address)
+        began = time.monotonic()
         self._is_absent = not web.is_listening() or web.is_a_tap(self._store)
         self._address = None if self._is_absent and state.paired_through is None else address
         if self._is_absent:
@@ -190,8 +207,7 @@ class Syncer:
         else:
             if not state.due_in:
                 with self._prompt_turn():
-                    if not (state := self.state(address)).due_in:
-                        self._attempt(web, state)
+                    self._attempt(web)
             rest = min(self.state(address).due_in, INTERVAL)
         self._next_look = time.monotonic() + rest
 
@@ -202,10 +218,14 @@ class Syncer:
                 pass  # Saving would wait half a minute for a store that is locked.
             yield
 
-    def _attempt(self, web: WebInterface, state: SyncState) -> None:
+    def _attempt(self, web: WebInterface) -> None:
+        state = self.state(web.settings.address)
+        if state.due_in:  # Another process synced while this one waited for its turn.
+            return
         grudging = time.time() - state.stalled < _GRUDGE
+        patience = _GRUDGING_PATIENCE if grudging else PATIENCE
         try:
-            self._sync(replace(web, patience=_GRUDGING_PATIENCE if grudging else PATIENCE), None)
+            self._sync(replace(web, patience=patience), within=10 * patience)
         except CharlesError as error:
             # A Charles that was never set up for flowtap, or another program on its port, is no reason to nag.
             expected = isinstance(error, RecordingStoppedError) and state.sealed
@@ -214,8 +234,8 @@ class Syncer:
             problem = None if expected or unused else str(error)
             self.note(web.settings.address, tried=time.time(), stalled=stalled, problem=problem)
 
-    def _sync(self, web: WebInterface, asked: float | None) -> SyncReport:
-        """`asked` is when an explicit sync began. Control requests from before then no longer count against it."""
+    def _sync(self, web: WebInterface, within: float = math.inf) -> tuple[SyncReport, set[str]]:
+        """Store one export. Also return the user agents of the control requests that are new in it."""
         from flowtap.charles.session import Session  # Only those who use Charles pay for loading its format.
 
         address = web.settings.address
@@ -223,40 +243,49 @@ class Syncer:
         tally = session.tally
         paired = self._store.last_change() if state.paired_through is None else state.paired_through
         try:
-            session.absorb(web.export(within=web.patience and 10 * web.patience))
+            session.absorb(web.export(within))
         except CharlesError:
-            if tally.entries or tally.control_times:
-                suspended = state.suspended or bool(tally.control_times)
-                progress = {"synced": (now := time.time()), "paired_through": self._pair(paired, now)}
-                self.note(address, capture=session.capture, suspended=suspended, sealed=False, **progress)
+            if tally.entries or tally.control_agents:
+                suspended = state.suspended or bool(tally.control_agents)
+                self._note_progress(address, paired, capture=session.capture, suspended=suspended)
             raise
-        since = asked - 0.002 if asked and state.suspended else 0  # Charles rounds to milliseconds.
-        suspended = any(recorded >= since for recorded in tally.control_times)
-        paired = self._pair(paired, now := time.time())
-        fresh = SyncState(tried=now, synced=now, capture=session.capture, suspended=suspended, paired_through=paired)
-        self.note(address, **asdict(replace(fresh, unreadable=tally.unreadable)))
-        return SyncReport(
+        report = SyncReport(
             capture=session.capture,
             entries=tally.entries,
             added=tally.added,
             updated=tally.updated,
             unreadable=tally.unreadable,
-            suspended=suspended,
+            suspended=bool(tally.control_agents),
         )
+        self._note_progress(
+            address,
+            paired,
+            capture=report.capture,
+            suspended=report.suspended,
+            unreadable=report.unreadable,
+            problem=None,
+            stalled=0,
+        )
+        return report, tally.control_agents
 
-    def _pair(self, changed_after: int, synced: float) -> int:
-        through = self._store.last_change()
-        if through > changed_after and (pairs := self._matchmaker.pairs(changed_after, synced)):
+    def _note_progress(self, address: str, changed_after: int, **changes: Any) -> None:
+        """Pair what a sync has stored, and tell all processes of it."""
+        now, through = time.time(), self._store.last_change()
+        if through > changed_after and (pairs := self._matchmaker.pairs(changed_after, now)):
             self._store.pair(pairs)
         self._paired_through = through
-        return through
+        self.note(address, tried=now, synced=now, paired_through=through, sealed=False, **changes)
 
     def _pair_latecomers(self, address: str) -> None:
         """The tap may store its view after the sync that brought Charles's, and both must not be counted."""
         state, through = self.state(address), self._store.last_change()
-        if state.paired_through is None or through <= (after := max(state.paired_through, self._paired_through)):
+        if state.paired_through is None:
             return
-        pairs, is_over = self._matchmaker.pairs(after, state.synced), time.time() > state.synced + _TAP_DELAY
+        after = max(state.paired_through, self._paired_through)
+        if through <= after:
+            return
+        pairs = self._matchmaker.pairs(after, state.synced)
+        is_over = time.time() > state.synced + _TAP_DELAY
         if pairs or is_over:
             with self._prompt_turn():
                 self._store.pair(pairs)

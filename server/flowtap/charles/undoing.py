@@ -11,10 +11,12 @@ from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import Syncer
 from flowtap.charles.web import RECORDING, THROTTLING, WebInterface
 from flowtap_store.errors import FlowtapError
+from flowtap_store.store import Store
 
 
 class Undoer:
-    def __init__(self, syncer: Syncer, journal: Journal) -> None:
+    def __init__(self, store: Store, syncer: Syncer, journal: Journal) -> None:
+        self._store = store
         self._syncer = syncer
         self._journal = journal
 
@@ -48,13 +50,8 @@ class Undoer:
             if switch != THROTTLING:
                 continue
             kept, own = without_owner(history, owner)
-            web = _interface_at(address, settings)
-            if own and own.was_on and kept and (earlier := reduce(Change.then, kept).preset):
-                if web.is_on(THROTTLING) == own.is_on:
-                    web.turn(THROTTLING, on=True, preset=earlier)
-                    lines.append(f"Charles's throttling is back at {earlier}.")
-            elif own:
-                lines += _undo_switch(own, web)
+            if own:
+                lines += _undo_throttling(own, kept, self._interface_at(address, settings))
             with self._journal.editing((address, switch)) as saved:
                 saved[:] = kept
         return lines
@@ -65,9 +62,9 @@ class Undoer:
         elif not change.lasts:
             lines = []
         elif change.switch == RECORDING:
-            lines = [self._undo_recording(change, _interface_at(change.address, settings))]
+            lines = [self._undo_recording(change, self._interface_at(change.address, settings))]
         else:
-            lines = _undo_switch(change, _interface_at(change.address, settings))
+            lines = _undo_switch(change, self._interface_at(change.address, settings))
         self._journal.forget(change.subject)
         return lines
 
@@ -87,7 +84,7 @@ class Undoer:
 
     def _quit_and_restore(self, web: WebInterface) -> list[str]:
         config, lines, is_gone = web.settings.config_path, [], True
-        if web.is_listening():
+        if web.is_listening() and not web.is_a_tap(self._store):
             self._syncer.safeguard(web, "Charles was not quit")
             if is_gone := lifecycle.quit_and_wait(web):
                 self._syncer.end_session(web.settings.address)
@@ -99,6 +96,23 @@ class Undoer:
         if not is_gone:
             raise CharlesError("Charles was told to quit but still runs, and will overwrite its config. Quit it.")
         return lines
+
+    def _interface_at(self, address: str, settings: CharlesSettings) -> WebInterface:
+        """The settings may name another Charles by now than the one that was changed."""
+        parts = urlsplit(f"//{address}")
+        there = settings.model_copy(update={"proxy_host": parts.hostname, "proxy_port": parts.port})
+        return WebInterface.checked(there, self._store)
+
+
+def _undo_throttling(own: Change, earlier: list[Change], web: WebInterface) -> list[str]:
+    """Unlike the user's preset, one that flowtap set earlier is known, and so it can be put back."""
+    preset = reduce(Change.then, earlier).preset if earlier else None
+    if not (own.was_on and preset):
+        return _undo_switch(own, web)
+    if web.is_on(THROTTLING) != own.is_on:
+        return []
+    web.turn(THROTTLING, on=True, preset=preset)
+    return [f"Charles's throttling is back at {preset}."]
 
 
 def _undo_switch(change: Change, web: WebInterface) -> list[str]:
@@ -115,10 +129,6 @@ def _undo_switch(change: Change, web: WebInterface) -> list[str]:
             "Charles's throttling is on, as it was, but the user's own preset cannot be restored: Charles never "
             f"shows it. {change.preset} still applies; choose the old one in Proxy > Throttle Settings."
         ]
+    if change.preset:
+        return [f"Charles's throttling is off again. Its Throttle Settings stay at {change.preset}."]
     return [f"Charles's {name} is {state} again."]
-
-
-def _interface_at(address: str, settings: CharlesSettings) -> WebInterface:
-    """The settings may name another Charles by now than the one that was changed."""
-    parts = urlsplit(f"//{address}")
-    return WebInterface(settings.model_copy(update={"proxy_host": parts.hostname, "proxy_port": parts.port}))

@@ -5,6 +5,7 @@ Charles answers 200 to nearly everything, so only a page's content tells success
 
 import html
 import io
+import math
 import re
 import socket
 import time
@@ -18,22 +19,37 @@ from urllib.parse import quote
 
 from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
 from flowtap.charles.settings import CharlesSettings
+from flowtap.formats.urls import CHARLES_CONTROL_HOST
 from flowtap_store.store import Store
 from flowtap_store.units import MB
 
 RECORDING, THROTTLING = "recording", "throttling"
 TOOLS = (
-    *("allow-list", "auto-save", "block-cookies", "block-list", "breakpoints", "client-process", "dns-spoofing"),
-    *("map-local", "map-remote", "no-caching", "rewrite"),
+    "allow-list",
+    "auto-save",
+    "block-cookies",
+    "block-list",
+    "breakpoints",
+    "client-process",
+    "dns-spoofing",
+    "map-local",
+    "map-remote",
+    "no-caching",
+    "rewrite",
 )
 
-_VERBS = {RECORDING: ("stop", "start"), THROTTLING: ("deactivate", "activate")}
-_TOOL_VERBS = ("disable", "enable")
-_IS_ON = {"recording": True, "throttling": True, "enabled": True}
-_IS_ON |= {"recording stopped": False, "throttling stopped": False, "disabled": False}
-_OPTION = re.compile(r'<option(?:[^>]*value="([^"]*)"|[^>]*>([^<]*))')
+_VERBS = {RECORDING: ("start", "stop"), THROTTLING: ("activate", "deactivate")}
+_TOOL_VERBS = ("enable", "disable")
+_ON = ("recording", "throttling", "enabled")
+_OFF = ("recording stopped", "throttling stopped", "disabled")
+_STATUS = re.compile(r"Status:(?:\s|<[^<>]*>)*([^<\r\n]*)")
+_OPTION = re.compile(r"""<option(?:[^<>]*value=["']([^"']*)|[^<>]*>([^<]*))""", re.IGNORECASE)
 _LOOPBACK_SECONDS = 0.1  # Windows takes two seconds to refuse a connection.
 _NETWORK_SECONDS = 1
+_STOPPED = (
+    "Charles's recording is stopped, so its session cannot be exported. "
+    "Resume it in Charles (Proxy > Start Recording), which keeps the session."
+)
 
 
 @dataclass(frozen=True)
@@ -43,16 +59,17 @@ class WebInterface:
     settings: CharlesSettings
     patience: float | None = None
     """Seconds of silence to bear, if fewer than the request timeout."""
+    user_agent: str = "flowtap"
 
     @classmethod
-    def configured(cls, store: Store, patience: float | None = None) -> Self:
+    def checked(cls, settings: CharlesSettings, store: Store, patience: float | None = None) -> Self:
         """
         Raises:
             AbsentError: A tap has Charles's port. It would record each control request, with its password.
         """
-        web = cls(CharlesSettings.load(), patience)
+        web = cls(settings, patience)
         if web.is_a_tap(store):
-            raise AbsentError(f"Charles is not running at {web.settings.address}: the tap listens there.")
+            raise AbsentError(f"Charles is not running at {settings.address}: the tap listens there.")
         return web
 
     def is_a_tap(self, store: Store) -> bool:
@@ -73,15 +90,18 @@ class WebInterface:
         return True
 
     def is_on(self, switch: str) -> bool:
-        status = re.search(r"Status:\s*([^<\r\n]*)", self._page(f"/{switch}/"))
-        if not status or (is_on := _IS_ON.get(status[1].strip().lower())) is None:
-            raise self._stranger(f"shows no status at /{switch}/")
-        return is_on
+        found = _STATUS.search(self._page(f"/{switch}/"))
+        status = found[1].strip().lower() if found else None
+        if status not in (*_ON, *_OFF):
+            raise self._failure(f"/{switch}/", "showed no status")
+        return status in _ON
 
     def turn(self, switch: str, *, on: bool, preset: str | None = None) -> None:
         """Set a switch, and read it back."""
-        verb = _VERBS.get(switch, _TOOL_VERBS)[on]
-        self._page(f"/{switch}/{verb}" + (f"?preset={quote(preset, safe='')}" if preset else ""))
+        on_verb, off_verb = _VERBS.get(switch, _TOOL_VERBS)
+        verb = on_verb if on else off_verb
+        query = f"?preset={quote(preset, safe='')}" if preset else ""
+        self._page(f"/{switch}/{verb}{query}")
         if self.is_on(switch) != on:
             raise CharlesError(f"Charles was told to {verb} {switch}, but did not. Use Charles's own menus.")
 
@@ -95,19 +115,18 @@ class WebInterface:
     def quit(self) -> None:
         self._page("/quit")
 
-    def export(self, within: float | None = None) -> Iterator[Any]:
+    def export(self, within: float = math.inf) -> Iterator[Any]:
         """Yield the session's entries as they arrive, for at most `within` seconds."""
         from flowtap.formats.entries import RecordingError
         from flowtap.formats.json_stream import array_items
 
+        # This also makes the very first export show whether Charles records control requests.
+        if not self.is_on(RECORDING):
+            raise RecordingStoppedError(_STOPPED)
         with self._get("/session/export-json") as response:
             if "html" in response.getheader("content-type", "") or response.peek(1).startswith(b"<"):
                 self._read_page(response)
-                self.is_on(RECORDING)  # Only Charles has this page.
-                raise RecordingStoppedError(
-                    "Charles's recording is stopped, so its session cannot be exported. "
-                    "Resume it in Charles (Proxy > Start Recording), which keeps the session."
-                )
+                raise RecordingStoppedError(_STOPPED)
             try:
                 yield from (entry for _, entry in array_items(io.BufferedReader(_Hurried(response, within))))
             except RecordingError as error:
@@ -129,16 +148,18 @@ class WebInterface:
     def _get(self, path: str) -> Iterator[HTTPResponse]:
         settings = self.settings
         timeout = min(settings.request_timeout, self.patience or settings.request_timeout)
-        login = b64encode(f"{settings.user}:{settings.password}".encode()).decode()
-        headers = {"User-Agent": "flowtap"} | ({"Authorization": f"Basic {login}"} if settings.user else {})
         with closing(HTTPConnection(settings.proxy_host, settings.proxy_port, timeout=timeout)) as connection:
             try:
                 connection.connect()
             except (OSError, UnicodeError):
                 raise not_running(settings) from None
             try:
-                connection.request("GET", f"http://control.charles{path}", headers=headers)
-                with connection.getresponse() as response:
+                response = self._ask(connection, path, with_login=bool(settings.user))
+                if response.status == 401 and settings.has_default_login:  # Charles may allow anonymous access.
+                    response.close()
+                    connection.close()
+                    response = self._ask(connection, path, with_login=False)
+                with response:
                     self._check_status(response.status, path)
                     yield response
             except TimeoutError:
@@ -147,7 +168,15 @@ class WebInterface:
                     "in it; for a large session, raise CHARLES_REQUEST_TIMEOUT and sync explicitly."
                 ) from None
             except (OSError, HTTPException):
-                raise CharlesError(f"Charles at {settings.address} dropped the connection. Try again.") from None
+                raise self._failure(path, "dropped the connection") from None
+
+    def _ask(self, connection: HTTPConnection, path: str, *, with_login: bool) -> HTTPResponse:
+        headers = {"User-Agent": self.user_agent}
+        if with_login:
+            login = b64encode(f"{self.settings.user}:{self.settings.password}".encode()).decode()
+            headers["Authorization"] = f"Basic {login}"
+        connection.request("GET", f"http://{CHARLES_CONTROL_HOST}{path}", headers=headers)
+        return connection.getresponse()
 
     def _check_status(self, status: int, path: str) -> None:
         if status == 401:
@@ -156,11 +185,15 @@ class WebInterface:
                 "(`flowtap config set`) to a login from Proxy > Web Interface Settings."
             )
         if status >= 400:
-            raise self._stranger(f"answered {status} for {path.partition('?')[0]}")
+            raise self._failure(path, f"answered {status}")
 
-    def _stranger(self, deed: str) -> AbsentError:
+    def _failure(self, path: str, deed: str) -> CharlesError:
+        """A status page is always asked for first. So whatever fails later is known to be Charles."""
+        address = self.settings.address
+        if not path.endswith("/"):
+            return CharlesError(f"Charles at {address} {deed} for {path.partition('?')[0]}. Try again.")
         return AbsentError(
-            f"The server at {self.settings.address} {deed}. "
+            f"The server at {address} {deed} for {path}. "
             "If it is not Charles, set CHARLES_PROXY_HOST and CHARLES_PROXY_PORT."
         )
 
@@ -174,15 +207,15 @@ def not_running(settings: CharlesSettings) -> AbsentError:
 class _Hurried(io.RawIOBase):
     """A response that times out as a whole. A socket's own timeout starts anew with every byte."""
 
-    def __init__(self, response: HTTPResponse, seconds: float | None) -> None:
+    def __init__(self, response: HTTPResponse, seconds: float) -> None:
         self._response = response
-        self._deadline = seconds and time.monotonic() + seconds
+        self._deadline = time.monotonic() + seconds
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if self._deadline and time.monotonic() > self._deadline:
+        if time.monotonic() > self._deadline:
             raise TimeoutError
         piece = self._response.read1(len(buffer))
         buffer[: len(piece)] = piece

@@ -46,7 +46,7 @@ def set_setting(
     from flowtap.charles.configuring import find_setting, save_setting
 
     if value is None and "=" in name:
-        name, _, value = name.partition("=")
+        name, value = name.split("=", 1)
     setting = find_setting(name)
     shown = save_setting(setting, prompt(setting.name, hide_input=True) if value is None else value)
     say(f"Saved {shown.name} in {config_file()}.")
@@ -85,5 +85,5 @@ def _say_effect(shown: "Shown") -> None:
     if shown.source == "environment":
         warn(f"The environment beats the file, so {shown.name} is still {_text(shown)}. Unset it there.")
     else:
-        restart = " Restart running servers and taps." * shown.name.startswith("FLOWTAP_")
+        restart = " Restart running servers and taps." if shown.name.startswith("FLOWTAP_") else ""
         say(f"{shown.name} is {_text(shown)}.{restart}")

@@ -11,26 +11,20 @@ from flowtap.charles import diagnosis
 from flowtap.charles.chain import via_charles_arguments
 from flowtap_store.errors import UsageError
 from flowtap_store.flow import Source
-from tests.support.charles import entry
-from tests.support.origin import serve_origin, write_certificate
+from tests.support.charles import entry, finish
+from tests.support.origin import write_certificate
 from tests.support.processes import eventually, free_port
 from tests.support.tap import FLOWTAP_TAP, run_tap
 
 pytestmark = pytest.mark.usefixtures("always_due")
 
 
-@pytest.fixture
-def origin(tmp_path):
-    with serve_origin(tmp_path) as running:
-        yield running
-
-
 def counts(api):
     return [api.count(f"{source} -is:pending") for source in ("", "source:tap", "source:charles")]
 
 
-def test_app_charles_tap_origin(charles, origin, api, agent, tmp_path):
-    with run_tap(confdir=tmp_path / "tap", origin=origin) as tap, charles.client() as client:
+def test_app_charles_tap_origin(charles, origin, api, agent, confdir):
+    with run_tap(confdir=confdir, origin=origin) as tap, charles.client() as client:
         charles.external_proxy, charles.trusts = tap.port, tap.ca_file
         charles.map_local["/local"] = b"from a file"
         for url in (f"{origin.http}/retry", f"{origin.http}/retry", f"{origin.https}/secure", f"{origin.http}/local"):
@@ -50,10 +44,10 @@ def test_app_charles_tap_origin(charles, origin, api, agent, tmp_path):
         assert f"both HTTP and HTTPS to 127.0.0.1:{tap.port}" in finding
 
 
-def test_app_tap_charles_origin(charles, origin, api, tmp_path):
+def test_app_tap_charles_origin(charles, origin, api, confdir):
     charles.trusts, charles.map_local["/local"] = origin.ca_file, b"from a file"
     arguments = ("--via-charles", "--charles-ca", charles.ca_file)
-    with run_tap(*arguments, confdir=tmp_path / "tap", command=FLOWTAP_TAP) as tap, tap.client() as client:
+    with run_tap(*arguments, confdir=confdir, command=FLOWTAP_TAP) as tap, tap.client() as client:
         for url in (f"{origin.http}/plain", f"{origin.https}/secure", f"{origin.https}/local"):
             assert client.get(url).status_code == 200
         eventually(lambda: counts(api) == [3, 3, 3])
@@ -80,6 +74,30 @@ def test_status_names_an_external_proxy_that_is_not_running(charles, origin, api
         assert client.get(origin.http).status_code == 503
 
     assert "start `flowtap tap`" in api.status().charles[1]
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "error", "finding"),
+    [
+        ("CONNECT", 200, "No request was made. Possibly the certificate was rejected.", "A client rejects"),
+        ("CONNECT", 200, "Remote host terminated the handshake", "A client rejects"),
+        ("CONNECT", 200, "SSL handshake with remote server failed", None),
+        ("GET", 503, "Connect call failed", "cannot connect"),
+        ("GET", 503, None, None),
+    ],
+)
+def test_status_does_not_depend_on_one_wording(charles, api, method, status, error, finding):
+    charles.add(failed := entry(method=method))
+    finish(failed, status, error=error)
+
+    assert [finding in line for line in api.status().charles[1:]] == ([True] if finding else [])
+
+
+def test_a_host_s_http_traffic_does_not_hide_its_https_trouble(charles, api):
+    charles.add(failed := entry("https://a.test", "CONNECT"), entry("http://a.test/"))
+    finish(failed, error="SSL handshake with client failed")
+
+    assert "A client rejects Charles's certificate for a.test." in api.status().charles[1]
 
 
 def test_status_names_a_tap_that_nothing_has_reached(charles, api, monkeypatch):

@@ -142,7 +142,7 @@ def test_reset_undoes_exactly_the_journal_from_any_process(charles, api, other):
     assert "Changed by flowtap: throttling, map-local, rewrite, recording" in other.status().charles[-1]
 
     assert other.reset() == [
-        "Charles's throttling is off again.",
+        "Charles's throttling is off again. Its Throttle Settings stay at 4G.",
         "Charles's map-local tool is off again.",
         "Charles's rewrite tool is on again.",
         "Charles is recording again, in a new session. The earlier one is in the store.",
@@ -222,8 +222,19 @@ def test_a_managed_charles_is_not_quit_unless_it_was_synced(managed, api):
     assert managed.config_file.read_text(encoding="utf-8") == CONFIG
 
 
+def test_a_managed_charles_has_quit_once_it_answers_no_more(managed, api, monkeypatch):
+    api.charles.set_throttling("3G")
+    with monkeypatch.context() as patch:
+        patch.setattr(managed, "close", lambda: setattr(managed, "interface_enabled", False))  # Its port stays open.
+
+        assert "Synced Charles's session and quit Charles." in api.reset()
+
+
 def test_throttling_from_the_command_line_lasts_until_a_reset(charles, db):
     answer = run_flowtap("charles", "throttle", "2", "mbps", "adsl", "--json").stdout
     assert (json.loads(answer), charles.throttling) == ({"active": True, "preset": "2 Mbps ADSL", "remark": None}, True)
 
-    assert run_flowtap("charles", "reset").stdout == "Charles's throttling is off again.\nNo recording was deleted.\n"
+    assert run_flowtap("charles", "reset").stdout.splitlines() == [
+        "Charles's throttling is off again. Its Throttle Settings stay at 2 Mbps ADSL.",
+        "No recording was deleted.",
+    ]

@@ -22,7 +22,7 @@ def test_a_query_syncs_without_set_up_and_never_clears(charles, api):
     [flow] = api.flows("source:charles declined")
 
     assert (flow.url, flow.status, flow["request.body.sku"]) == ("https://api.shop.test/cart", 402, 7)
-    assert set(charles.calls) == {"/session/export-json"}
+    assert charles.calls == ["/recording/", "/session/export-json"]
 
 
 def test_unchanged_entries_are_neither_duplicated_nor_reported_again(charles, api, other):

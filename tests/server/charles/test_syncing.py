@@ -1,12 +1,13 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from flowtap.charles import syncing
-from flowtap.charles.errors import AbsentError, SilentError
+from flowtap.charles.errors import AbsentError, CharlesError, SilentError
 from flowtap_store.flow import Source
+from tests.support import charles as stand_in
 from tests.support.charles import entry
-from tests.support.origin import serve_origin
 
 
 def test_without_charles_nothing_is_written_or_said(api, agent, home):
@@ -16,13 +17,56 @@ def test_without_charles_nothing_is_written_or_said(api, agent, home):
     assert list(home.glob("*.charles.lock")) == []
 
 
-def test_another_program_on_the_port_is_no_reason_to_nag(api, tmp_path, monkeypatch):
-    with serve_origin(tmp_path) as origin:
-        origin.routes["http://control.charles/session/export-json"] = lambda handler: handler.reply(b"", 404)
-        monkeypatch.setenv("CHARLES_PROXY_PORT", origin.http.rpartition(":")[2])
+@pytest.fixture
+def pages(origin, monkeypatch):
+    """A server of the test's own making at Charles's address: `pages("/recording/", handle)`."""
+    monkeypatch.setenv("CHARLES_PROXY_PORT", origin.http.rpartition(":")[2])
+    return lambda path, handle: origin.routes.update({f"http://control.charles{path}": handle})
 
-        assert (api.count(), api.caveats()) == (0, [])
-        assert "If it is not Charles" in api.status().charles[1]
+
+@pytest.mark.parametrize(
+    "handle",
+    [
+        lambda handler: handler.reply(b"", 404),
+        lambda handler: handler.reply(b"{}"),
+        lambda handler: setattr(handler, "close_connection", True),
+    ],
+)
+def test_another_program_on_the_port_is_no_reason_to_nag(api, pages, handle):
+    pages("/recording/", handle)
+
+    assert (api.count(), api.caveats()) == (0, [])
+    assert "If it is not Charles" in api.status().charles[1]
+
+
+def test_an_export_that_fails_is_stated_even_if_it_is_the_first(api, pages):
+    pages("/recording/", lambda handler: handler.reply(b"Status: Recording"))
+    pages("/session/export-json", lambda handler: handler.reply(b"", 500))
+
+    assert api.count() == 0
+    assert "answered 500 for /session/export-json" in api.caveats()[0]
+
+
+def test_pages_are_read_whatever_their_markup(api, pages):
+    page = b"<p>Status: <b>Throttling Stopped</b><OPTION VALUE=''>Current<option value='a&#x2F;b'>x<option>3G</option>"
+    pages("/recording/", lambda handler: handler.reply(b"Status:\n Recording\n"))
+    pages("/throttling/", lambda handler: handler.reply(page))
+
+    state = api.charles.state()
+
+    assert (state.recording, state.throttling, api.charles.presets()) == (True, False, ["a/b", "3G"])
+
+
+def test_only_the_default_login_gives_way_to_anonymous_access(api, pages, monkeypatch):
+    def anonymous_only(handler):
+        handler.reply(b"<option>3G", 401 if "authorization" in handler.headers else 200)
+
+    pages("/throttling/", anonymous_only)
+    assert api.charles.presets() == ["3G"]
+
+    monkeypatch.setenv("CHARLES_PASS", "mistyped")
+    with pytest.raises(CharlesError, match="401"):
+        api.charles.presets()
 
 
 def test_all_processes_share_one_interval(charles, api, other, monkeypatch):
@@ -85,6 +129,7 @@ def test_a_locked_store_still_answers(charles, api, other, always_due, monkeypat
     with other.store.database.write():
         assert api.count() == 1
         assert "may be stale" in api.caveats()[0]
+        assert "may be stale. The store" in api.status().charles[1]
     assert (api.count(), api.caveats()) == (2, [])
 
 
@@ -129,10 +174,31 @@ def test_self_recording_stops_syncing_everywhere_until_its_cause_is_gone(charles
     assert api.count("control.charles") == api.count("YWRtaW46MTIzNDU2") == 0
 
 
+@pytest.mark.parametrize(("skew", "keeps_headers"), [(-3600, True), (3600, True), (0, False)])
+def test_whether_self_recording_goes_on_depends_on_no_clock(charles, api, monkeypatch, skew, keeps_headers):
+    def recorded(*arguments, headers, **more):
+        return entry(*arguments, headers=headers if keeps_headers else (), started=time.time() + skew, **more)
+
+    monkeypatch.setattr(stand_in, "entry", recorded)
+    charles.excludes_control = False
+    assert api.charles.sync().suspended
+    assert api.charles.sync().suspended
+    assert charles.exports == (2 if keeps_headers else 3)
+
+    api.status()  # No export has shown its requests yet.
+    charles.excludes_control = True
+
+    assert not api.charles.sync().suspended
+
+
 def test_a_tap_on_charles_s_port_gets_no_control_request(charles, api):
+    api.charles.set_throttling("3G")
+    charles.calls.clear()
     api.store.captures.open(Source.TAP, "tap", details={"listening": [f"127.0.0.1:{charles.port}"]}, live=True)
 
     assert "the tap listens" in api.status().charles[0]
     with pytest.raises(AbsentError):
         api.charles.sync()
+    with pytest.raises(CharlesError, match="the tap listens"):
+        api.reset()
     assert charles.calls == []
