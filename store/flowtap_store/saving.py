@@ -43,6 +43,10 @@ def take_numbers(connection: Connection, counter: str, count: int) -> range:
     return range(last - count + 1, last + 1)
 
 
+def secret_columns(label_key: bytes, secret: str) -> Columns:
+    return {"digest": digest_of(label_key, secret), "value": secret.encode("utf-8", "surrogatepass")}
+
+
 @dataclass
 class _Prepared:
     bucket: Bucket
@@ -66,10 +70,7 @@ class Batch:
             self._keys.append(key := storable_key(flow.key))
             self._prepared[key] = self._prepare(flow, key)
             secrets |= carried_secrets(flow)
-        self._secrets = [
-            {"digest": digest_of(label_key, secret), "value": secret.encode("utf-8", "surrogatepass")}
-            for secret in secrets
-        ]
+        self._secrets = [secret_columns(label_key, secret) for secret in secrets]
 
     def _growing_address(self, key: str, side: str) -> bytes:
         return b"growing" + hashlib.sha256(f"{self._capture_id} {side} {key}".encode()).digest()

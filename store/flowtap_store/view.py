@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def build_view(flow: "Flow") -> dict[str, Any]:
-    request, response = flow.request, flow.response
+    request = flow.request
     return {
         "id": flow.id,
         "capture": flow.capture,
@@ -33,9 +33,18 @@ def build_view(flow: "Flow") -> dict[str, Any]:
             "query": gather(request.query),
             **_side(request),
         },
-        "response": response and {"status": response.status, "reason": response.reason, **_side(response)},
+        "response": flow.response and _response(flow, flow.response),
         "messages": [_message(message) for message in flow.messages],
     }
+
+
+def _response(flow: "Flow", response: Response) -> dict[str, Any]:
+    """An MCP call's body is its reply, as over stdio, even if that came as one event of a stream."""
+    view = {"status": response.status, "reason": response.reason, **_side(response)}
+    for message in reversed(flow.messages if flow.rpc else ()):
+        if isinstance(message.data, dict) and ("result" in message.data or "error" in message.data):
+            return view | {"body": message.data}
+    return view
 
 
 def _headers(headers: Headers) -> dict[str, Any]:

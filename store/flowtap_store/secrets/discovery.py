@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
-from flowtap_store.flow import Flow
+from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import to_text
 from flowtap_store.secrets.places import basic_password, by_name, by_shape, in_form, in_header, in_url, may_hold_secrets
 from flowtap_store.secrets.spans import Span, find_spans
@@ -15,13 +15,19 @@ def _secrets(text: str, placed: Iterable[Span] = ()) -> Iterator[str]:
     return (span.secret for span in find_spans(text, by_name, by_shape, placed=placed, ascii_only=True))
 
 
+def text_secrets(text: str) -> set[str]:
+    return set(_secrets(text)) - {""} if may_hold_secrets(text) else set()
+
+
 def carried_secrets(flow: Flow) -> set[str]:
-    """The secrets in the URL, headers and cookies. It runs for every flow saved, so it must be quick."""
+    """The secrets in the URL, headers, cookies and a tool's arguments. It runs for every flow saved, so be quick."""
     url = flow.url
     found = set(_secrets(url, in_url(url))) if "=" in url or "@" in url else set()
     for side in flow.sides.values():
         for name, value in side.headers + side.trailers:
             found.update((_recalled_header_secrets if len(value) < 2000 else _header_secrets)(name, value))
+    if flow.source == Source.MCP and flow.tool:
+        found |= text_secrets(scannable_text(flow.request.content))
     return found - {""}
 
 

@@ -17,7 +17,7 @@ import msgpack
 from flowtap_store.bodies.body import Body
 from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
 from flowtap_store.bodies.protobuf import join_grpc_frames
-from flowtap_store.flow import Flow
+from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import Headers, Message, Side, to_text
 from flowtap_store.secrets.discovery import flow_secrets, placed_in, scannable_text
 from flowtap_store.secrets.names import is_secret_name
@@ -79,9 +79,11 @@ class Mask:
         )
 
     def _spans(self, text: str, placed: Iterable[Span] = ()) -> list[Span]:
-        own, widespread = self._own, self._vault.widespread
-        ascii_only = own.are_ascii and widespread.are_ascii
-        return find_spans(text, by_name, by_shape, own.find, widespread.find, placed=placed, ascii_only=ascii_only)
+        known = [self._own, self._vault.widespread]
+        if self._flow is None or self._flow.source == Source.MCP or self._flow.parent_key:
+            known.append(self._vault.of_mcp)
+        finders, ascii_only = [values.find for values in known], all(values.are_ascii for values in known)
+        return find_spans(text, by_name, by_shape, *finders, placed=placed, ascii_only=ascii_only)
 
     def _splice(self, text: str, spans: Iterable[Span], quoted: Container[int] = ()) -> str:
         pieces, position = [], 0

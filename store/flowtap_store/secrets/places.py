@@ -67,6 +67,7 @@ _PART_VALUE = (
 )
 _AFTER_PART_NAME = re.compile(_PART_VALUE, re.VERBOSE)
 _QUOTED_NAME_START = re.compile(r"""[\w .-]{0,60}+(?=["'])""", re.ASCII)
+_QUOTED_NAME_END = re.compile(r"""[\w .-]{0,60}+(?=["']\s*+(?::|,\s*+"[vV]alue"))""", re.ASCII)
 # What follows a secret's name, by what precedes that name.
 _AFTER_QUOTED_NAME = re.compile(
     rf"""
@@ -126,8 +127,8 @@ def by_name(text: str) -> Iterator[Span]:
 def _name_around(text: str, position: int) -> tuple[int, int]:
     """Between quotes, a name may have spaces."""
     before = text[max(0, position - 100) : position][::-1]
-    opening, closing = _QUOTED_NAME_START.match(before), _QUOTED_NAME_START.match(text, position)
-    if opening and closing and text[closing.end() + 1 : closing.end() + 3].lstrip().startswith((":", ",")):
+    opening, closing = _QUOTED_NAME_START.match(before), _QUOTED_NAME_END.match(text, position)
+    if opening and closing:
         return position - opening.end(), closing.end()
     return position - _length(_NAME_START, before), position + _length(_NAME_END, text, position)
 

@@ -8,16 +8,21 @@ from sqlalchemy import bindparam, select
 
 from flowtap_store.database import Database
 from flowtap_store.errors import NotFoundError
-from flowtap_store.flow import Flow
+from flowtap_store.flow import Flow, Source
 from flowtap_store.secrets.discovery import flow_secrets
 from flowtap_store.secrets.labels import digest_prefix, label_of
 from flowtap_store.secrets.spans import LABEL
 from flowtap_store.secrets.values import KnownValues
-from flowtap_store.tables import META, SECRET
+from flowtap_store.tables import CAPTURE, META, SECRET
 
 WIDESPREAD_LENGTH = 16
 _REMEMBERED_LABELS = 10_000
-_SAVED_SINCE = select(*SECRET.c["value", "change"]).where(SECRET.c.change > bindparam("change")).order_by("change")
+_SAVED_SINCE = (
+    select(*SECRET.c["value", "change"], CAPTURE.c.source)
+    .outerjoin(CAPTURE, CAPTURE.c.id == SECRET.c.capture_id)
+    .where(SECRET.c.change > bindparam("change"))
+    .order_by("change")
+)
 
 
 class Vault:
@@ -29,6 +34,8 @@ class Vault:
         self._loaded_through = 0
         self.widespread = KnownValues()
         """The long secrets that any flow carried in a header, cookie or query, as of `catch_up`."""
+        self.of_mcp = KnownValues()
+        """The shorter ones that MCP sessions gave away, bar plain words such as the user `postgres`."""
 
     @cached_property
     def key(self) -> bytes:
@@ -38,9 +45,11 @@ class Vault:
     def catch_up(self) -> None:
         """Learn the secrets that were saved since the last call."""
         with self._loading, self._database.read() as connection:
-            for value, change in connection.execute(_SAVED_SINCE, {"change": self._loaded_through}).all():
+            for value, change, source in connection.execute(_SAVED_SINCE, {"change": self._loaded_through}).all():
                 if len(secret := value.decode("utf-8", "surrogatepass")) >= WIDESPREAD_LENGTH:
                     self.widespread.add(secret)
+                elif source == Source.MCP and not secret.isalpha():
+                    self.of_mcp.add(secret)
                 self._loaded_through = change
 
     def label(self, secret: str) -> str:

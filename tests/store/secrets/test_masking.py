@@ -40,6 +40,7 @@ TEXTS = {
     '{"tokens":["the","0123456789abcdef"]}': '{"tokens":["the","*"]}',
     '{"to":"https://a.test/cb?code=0123456789abcdef"}': '{"to":"https://a.test/cb?code=*"}',
     '{"password":"password"}': '{"password":"*"}',
+    '["run --token a", "Bearer abcdef1234567", "b"]': '["run --token *", "Bearer *", "b"]',
     "[info] token=abc": "[info] token=*",
     "db:\n  password: a b\nCONNECT\npasscode:c\n": "db:\n  password: *\nCONNECT\npasscode:*\n",
     "; name=password\r\n\r\na\r\nb\r\n--x": "; name=password\r\n\r\n*\r\n--x",
