@@ -5,6 +5,7 @@ what the entry cannot tell: whether there was a BOM, or an empty `args`.
 """
 
 import re
+import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,7 +21,7 @@ from flowtap.clients.servers import Server, Survey, in_effect, servers_in, surve
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError, unknown
 
 _URL_KEYS = {"url", "serverUrl", "httpUrl"}
-_WHOLE_COMMAND_LINE = re.compile(r"[\w.-]+ +\S")
+_BARE_NAME = re.compile(r"[\w.-]+")
 
 
 def attach(name: str, launcher: Launcher, *, client: Client | None = None, config: Path | None = None) -> Report:
@@ -35,11 +36,8 @@ def attach(name: str, launcher: Launcher, *, client: Client | None = None, confi
     server, *others = in_effect(_named(name, found))
     if others:
         places = "; ".join(one.place for one in (server, *others))
-        way = (
-            "run this in its project's folder"
-            if all(one.file is server.file for one in others)
-            else "add --config PATH"
-        )
+        is_one_file = all(one.file is server.file for one in others)
+        way = "run this in its project's folder" if is_one_file else "add --client CLIENT or --config PATH"
         raise UsageError(f"{name!r} is in several places: {places}. To choose one, {way}.")
     if server.recorder:
         return Report([Outcome(name, server.place, changed=False)], found.problems)
@@ -86,28 +84,38 @@ def _named(name: str, found: Survey) -> list[Server]:
         return namesakes
     if found.problems and not found.servers:
         raise RefusedError(" ".join(found.problems))
-    rejection = unknown("server", name, sorted({server.name for server in found.servers}))
+    names = sorted({server.name for server in found.servers})
+    rejection = unknown("server", name, names) if names else f"Found no MCP server at all, so none called {name!r}."
     raise NotFoundError(" ".join([rejection, *found.problems, "If it is in another file, add --config PATH."]))
 
 
 def _wrappable(server: Server) -> list[str]:
     left = f"so {server.place} was left alone"
-    if server.words is None and _URL_KEYS & server.entry.keys():
+    if _URL_KEYS & server.entry.keys() and (server.words is None or server.entry.get("type") in ("http", "sse")):
         raise RefusedError(
             f"{server.name!r} is reached by URL and has no command to wrap, {left}. To record it, run "
-            "`flowtap run --http URL --port 6280` with its URL, and point the entry at 127.0.0.1:6280."
+            "`flowtap run --http URL --port 6280` with its URL, and point the entry at the address that it prints."
         )
     if server.words is None:
         raise RefusedError(f"{server.name!r} needs a text as `command` and a list as `args`, {left}. Mend the entry.")
-    if _WHOLE_COMMAND_LINE.match(server.words[0]):
+    if _has_arguments(server.words[0]):
         raise RefusedError(f"{server.name!r} has arguments inside its `command`, {left}. Move them to `args`.")
     return server.words
+
+
+def _has_arguments(command: str) -> bool:
+    """Some clients split `command` at its spaces, which the recorder does not. But a path may have spaces too."""
+    first, _, rest = command.partition(" ")
+    if not rest or shutil.which(command):
+        return False
+    return bool(_BARE_NAME.fullmatch(first) or shutil.which(first))
 
 
 def _unwrapped(file: ConfigFile, server: Server) -> ConfigFile:
     count = len(server.recorder)
     command, *args = server.entry["args"][count - 1 :]
-    entry, keeps_args = server.entry | {"command": command, "args": args}, bool(args) or _had_args(server)
+    entry = server.entry | {"command": command, "args": args}
+    keeps_args = bool(args) or _had_args(server)
     if not keeps_args:
         del entry["args"]
     return edited(

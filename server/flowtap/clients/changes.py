@@ -1,7 +1,7 @@
 """Making an edit, and reporting it."""
 
 from collections.abc import Callable
-from copy import deepcopy
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,14 +34,15 @@ def edited(file: ConfigFile, keys: Keys, entry: dict[str, Any], edit: Callable[[
     Raises:
         RefusedError: The result would not mean what was intended.
     """
-    intended = table = deepcopy(file.values)
-    for key in keys[:-1]:
-        table = table.setdefault(key, {})
-    table[keys[-1]] = entry
-    try:
+    intended = _with_entry(file.values, keys, entry)
+    with suppress(TOMLKitError, RefusedError, ValueError):
         result = file.with_text(edit(file.text))
         if result.values == intended:
             return result
-    except (TOMLKitError, RefusedError, ValueError):
-        pass
     raise RefusedError(f"{file.path} cannot be edited without harm, so it was left alone. Edit {keys[-1]!r} by hand.")
+
+
+def _with_entry(table: dict[str, Any], keys: Keys, entry: dict[str, Any]) -> dict[str, Any]:
+    if not keys:
+        return entry
+    return table | {keys[0]: _with_entry(table.get(keys[0], {}), keys[1:], entry)}

@@ -1,15 +1,21 @@
-"""JSON with comments and trailing commas. The parser says where each value is, and edits are splices there."""
+"""JSON with comments and trailing commas. The parser says where each value is, and edits are splices there.
+
+That parser is slow, and Claude Code's file grows to megabytes. So what is plain JSON is left to the standard library.
+"""
 
 import json
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from jsonc_document import Node, TokenKind, parse, tokenize
 
 from flowtap.clients.syntax import Keys, nested
 
 _SPACE = re.compile(r"\s*")
+_NEXT_KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
 _INDENT = re.compile(r"[ \t]*")
 _REST_OF_LINE = re.compile(r"(?:[ \t]*+(?://.*|/\*(?:(?!\*/).)*\*/))*+[ \t]*(?=\r?\n)", re.ASCII)
 
@@ -22,7 +28,10 @@ class _Splice(NamedTuple):
 
 class JsonSyntax:
     def read(self, text: str) -> Any:
-        return _Tree(text).root.value
+        try:
+            return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+        except ValueError:
+            return _Tree(text).root.value
 
     def add(self, text: str, entry: Keys, values: dict[str, Any]) -> str:
         return _put(text, entry, values)
@@ -31,7 +40,7 @@ class JsonSyntax:
         return _put(_put(text, (*entry, "command"), words[0]), (*entry, "args"), words[1:])
 
     def wrap(self, text: str, entry: Keys, launcher: list[str]) -> str:
-        tree = _Tree(text)
+        tree = _Tree(text, entry)
         command, args = tree.at((*entry, "command")), _member(tree.at(entry), "args")
         words = [*map(_dumps, launcher[1:]), text[command.start : command.end]]
         if args is None:
@@ -45,7 +54,7 @@ class JsonSyntax:
         return tree.spliced(_Splice(command.start, command.end, _dumps(launcher[0])), _Splice(place, place, added))
 
     def unwrap(self, text: str, entry: Keys, count: int, *, keep_empty_args: bool) -> str:
-        tree = _Tree(text)
+        tree = _Tree(text, entry)
         server, command, args = tree.at(entry), tree.at((*entry, "command")), tree.at((*entry, "args"))
         original = args.children[count - 1]
         restoring = _Splice(command.start, command.end, text[original.start : original.end])
@@ -65,10 +74,13 @@ class JsonSyntax:
 
 
 class _Tree:
-    def __init__(self, text: str) -> None:
+    """Where the values of a text are. Given `keys`, the objects and arrays that lie off their way may seem empty."""
+
+    def __init__(self, text: str, keys: Keys = ()) -> None:
         self._text = text
+        source = _spliced(text, _blanks_beside(text, keys))
         tokens = (
-            token for token in tokenize(source=text) if token.kind not in (TokenKind.COMMENT, TokenKind.WHITESPACE)
+            token for token in tokenize(source=source) if token.kind not in (TokenKind.COMMENT, TokenKind.WHITESPACE)
         )
         self._commas: dict[int, int] = {}
         trailing = []
@@ -80,7 +92,7 @@ class _Tree:
                     trailing.append(_Splice(token.start, token.end, " "))
             previous = token
         # The parser refuses trailing commas, which clients allow. A space in their place keeps every position.
-        self.root = parse(source=self.spliced(*trailing)).root
+        self.root = parse(source=_spliced(source, trailing)).root
 
     def at(self, keys: Keys) -> Node:
         node = self.root
@@ -117,19 +129,46 @@ class _Tree:
         return [_Splice(place, place, f"{member},")]
 
     def spliced(self, *splices: _Splice) -> str:
-        pieces, position = [], 0
-        for start, end, text in sorted(splices, key=lambda splice: splice.start):
-            pieces += [self._text[position:start], text]
-            position = end
-        return "".join([*pieces, self._text[position:]])
+        return _spliced(self._text, splices)
 
     def _indent(self, position: int) -> str:
         line = self._text.rfind("\n", 0, position) + 1
         return self._text[line : _end_of(_INDENT, self._text, line)]
 
 
+def _spliced(text: str, splices: Iterable[_Splice]) -> str:
+    pieces, position = [], 0
+    for splice in sorted(splices, key=lambda splice: splice.start):
+        pieces += [text[position : splice.start], splice.text]
+        position = splice.end
+    return "".join([*pieces, text[position:]])
+
+
+def _blanks_beside(text: str, keys: Keys, start: int = 0) -> Iterator[_Splice]:
+    """Spaces for the insides of what lies off the way of `keys`, as far as the object at `start` is plain JSON."""
+    decoder, end = json.JSONDecoder(), start
+    with suppress(json.JSONDecodeError):
+        while keys and (key := _NEXT_KEY.match(text, end)):
+            value, end = decoder.raw_decode(text, key.end())
+            if json.loads(key[1]) == keys[0]:
+                yield from _blanks_beside(text, keys[1:], key.end())
+            elif isinstance(value, dict | list):
+                yield _Splice(key.end() + 1, end - 1, " " * (end - key.end() - 2))
+
+
+def _without_repeats(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(members)
+    if len(table) < len(members):
+        raise ValueError("a key is repeated")
+    return table
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
 def _put(text: str, keys: Keys, value: Any) -> str:
-    tree = _Tree(text)
+    tree = _Tree(text, keys)
     node = tree.root
     for depth, key in enumerate(keys, 1):
         if (child := _member(node, key)) is None:

@@ -13,6 +13,7 @@ from flowtap_store.database import Database
 from flowtap_store.settings import settings
 
 _AS_MODULE = ["-P", "-m", "flowtap"]
+_OPTIONS_WITH_VALUE = ("--db", "--name")
 _PASSWORD_PARAMETERS = ("password", "sslpassword")
 
 
@@ -26,7 +27,8 @@ class Launcher:
     @classmethod
     def for_store(cls, db: str | None) -> Self:
         script = shutil.which("flowtap", path=sysconfig.get_path("scripts"))
-        program, location = [script] if script else [sys.executable, *_AS_MODULE], db or settings().db
+        program = [script] if script else [sys.executable, *_AS_MODULE]
+        location = db or settings().db
         if path := Database(location).path:
             return cls(program, str(path), lacks_password=False)
         url = make_url(location)
@@ -42,7 +44,32 @@ class Launcher:
 
 
 def recorder_length(words: list[str]) -> int:
-    """How many words of a command line are a `flowtap run … --` in front of a server. 0 if there is none."""
-    is_script = PureWindowsPath(words[0]).stem.lower() == "flowtap" and words[1:2] == ["run"]
-    is_module = words[1 : len(_AS_MODULE) + 2] == [*_AS_MODULE, "run"]
-    return words.index("--") + 1 if (is_script or is_module) and "--" in words[:-1] else 0
+    """How many words of a command line are a `flowtap run … --` in front of a server. 0 if there is none.
+
+    Users write such lines by hand too, in other spellings than `Launcher`'s.
+    """
+    start = _program_length(words)
+    if not start:
+        return 0
+    commands, rest = [], enumerate(words[start:-1], start + 1)
+    for length, word in rest:
+        if word == "--":
+            return length if commands == ["run"] else 0
+        if word in _OPTIONS_WITH_VALUE:
+            next(rest, None)
+        elif not str(word).startswith("-"):
+            commands.append(word)
+    return 0
+
+
+def _program_length(words: list[str]) -> int:
+    """How many words it takes to start flowtap. 0 if they start something else."""
+    program = PureWindowsPath(words[0]).stem.lower()
+    if program == "flowtap":
+        return 1
+    if program == "uvx" and words[1:2] == ["--from"] and words[3:4] == ["flowtap"]:
+        return 4
+    for ending in (_AS_MODULE, _AS_MODULE[1:]):
+        if words[1 : len(ending) + 1] == ending:
+            return len(ending) + 1
+    return 0

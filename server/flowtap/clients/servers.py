@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from flowtap_store.errors import RefusedError
 
 _PROJECTS = "projects"
 """Where Claude Code keeps each project's own servers, under the project's path."""
+_IN_SETTINGS = ("mcp", "servers")
+"""Where VS Code's settings.json and workspace files may still have them."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ def survey(paths: Iterable[Path]) -> Survey:
 
 def servers_in(file: ConfigFile) -> Iterator[Server]:
     sections: list[Keys] = [(name,) for name in dict.fromkeys(client.section for client in known_clients())]
+    sections.append(_IN_SETTINGS)
     sections += [(_PROJECTS, project, "mcpServers") for project in table_at(file.values, (_PROJECTS,))]
     for section in sections:
         for name, entry in table_at(file.values, section).items():
@@ -77,17 +81,15 @@ def servers_in(file: ConfigFile) -> Iterator[Server]:
 
 def in_effect(namesakes: list[Server]) -> list[Server]:
     """Of each file's entries, the current project's beats the user's, which beats those of other projects."""
-    here = Path.cwd()
+    chosen = []
+    for file, group in groupby(namesakes, lambda server: server.file):
+        servers, current = list(group), _current_project(file)
+        local = [server for server in servers if server.project and Path(server.project) == current]
+        users = [server for server in servers if not server.project]
+        chosen += local or users or servers
+    return chosen
 
-    def rank(server: Server) -> int:
-        if server.project is None:
-            return 1
-        projects = {Path(project) for project in server.file.values[_PROJECTS]}
-        current = next((folder for folder in (here, *here.parents) if folder in projects), None)
-        return 0 if Path(server.project) == current else 2
 
-    return [
-        server
-        for server in namesakes
-        if rank(server) == min(rank(other) for other in namesakes if other.file is server.file)
-    ]
+def _current_project(file: ConfigFile) -> Path | None:
+    here, projects = Path.cwd(), {Path(project) for project in table_at(file.values, (_PROJECTS,))}
+    return next((folder for folder in (here, *here.parents) if folder in projects), None)

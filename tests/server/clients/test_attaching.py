@@ -1,6 +1,7 @@
 import json
 import os
 import stat
+import sys
 import tomllib
 from codecs import BOM_UTF8
 
@@ -108,6 +109,37 @@ def test_detach_needs_no_record_of_the_original(write):
     assert path.read_text("utf-8") == json.dumps({"mcpServers": expected})
 
 
+@pytest.mark.parametrize(
+    ("line", "is_attached"),
+    [
+        ("flowtap --db run run -q --name -- -- npx", True),
+        ("python3 -m flowtap run --with-http -- npx", True),
+        ("uvx --from source flowtap run -- npx", True),
+        ("flowtap run npx -- argument", False),
+        ("ssh host flowtap run -- npx", False),
+    ],
+)
+def test_a_recorder_written_by_hand_is_recognised(write, launcher, line, is_attached):
+    command, *args = line.split()
+    original = {"command": command, "args": args}
+    path = write(CURSOR, json.dumps({"mcpServers": {"a": original}}))
+    assert attach("a", launcher).outcomes[0].changed != is_attached
+    detach()
+    assert entry(path, "a") == ({"command": "npx"} if is_attached else original)
+
+
+def test_a_program_in_a_folder_with_a_space_is_one_word(write, launcher):
+    path = write(CURSOR, json.dumps(servers("a", command="/opt/My Tools/server")))
+    attach("a", launcher)
+    assert entry(path, "a") == recorded("a", "/opt/My Tools/server")
+
+
+def test_servers_in_vs_codes_settings_are_found(write, launcher):
+    path = write("settings.json", '{"mcp": {"servers": {"a": {"command": "npx"}}}}')
+    attach("a", launcher, config=path)
+    assert json.loads(path.read_bytes()) == {"mcp": {"servers": {"a": recorded("a", "npx")}}}
+
+
 def test_detach_remembers_files_in_unusual_places(write, launcher):
     path = write("elsewhere/servers.json", COMMENTED)
     attach("files", launcher, config=path)
@@ -125,6 +157,9 @@ def test_detach_remembers_files_in_unusual_places(write, launcher):
         (COMMENTED, "remote", "flowtap run --http URL"),
         ('{"mcpServers": {"a": {"command": "x", "args": "-y"}}}', "a", "a list as `args`"),
         ('{"mcpServers": {"a": {"command": "npx -y server"}}}', "a", "Move them to `args`"),
+        (json.dumps(servers("a", command=f"{sys.executable} server.py")), "a", "Move them to `args`"),
+        ('{"mcpServers": {"a": {"type": "http", "command": "x", "url": "http://a.test"}}}', "a", "reached by URL"),
+        ('{"mcpServers": {"a": {"command": "x"}}, "n": [NaN]}', "a", "does not parse.*line 1"),
     ],
 )
 def test_what_cannot_be_wrapped_is_left_untouched(write, launcher, content, name, message):
@@ -138,6 +173,8 @@ def test_what_cannot_be_wrapped_is_left_untouched(write, launcher, content, name
 
 
 def test_an_unknown_name_gets_a_suggestion_and_hears_of_broken_files(write, launcher):
+    with pytest.raises(NotFoundError, match="Found no MCP server at all"):
+        attach("file", launcher)
     write(CURSOR, COMMENTED)
     write(".codex/config.toml", "[oops")
     with pytest.raises(NotFoundError, match=r"Did you mean 'files'.*config\.toml does not parse"):

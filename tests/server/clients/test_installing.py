@@ -4,14 +4,17 @@ import tomllib
 
 import mcp
 import pytest
+from typer import Exit
 
+import flowtap
+from flowtap.cli import clients as cli
 from flowtap.clients.attaching import attach
 from flowtap.clients.catalog import client_named
 from flowtap.clients.installing import install
 from flowtap.clients.launcher import Launcher
 from flowtap_store.errors import NotFoundError
 from tests.support.agent import connect
-from tests.support.processes import run_flowtap
+from tests.support.processes import eventually, run_flowtap
 
 ENTRY = {"command": "/bin/flowtap", "args": ["serve", "--db", "/data/store.db"]}
 
@@ -60,27 +63,32 @@ def test_a_different_entry_is_replaced_only_on_request(write, launcher, name, te
     "url",
     ["postgresql://me:hunter2@db.test/x?sslmode=require", "postgresql://me@db.test/x?password=hunter2&sslmode=require"],
 )
-def test_a_stores_password_is_neither_written_nor_printed(write, url):
+def test_a_stores_password_is_neither_written_nor_printed(write, capsys, url):
     path = write("a.json", "{}")
-    done = run_flowtap("install", "--config", path, "--db", url)
-    assert (
-        json.loads(path.read_bytes())["mcpServers"]["flowtap"]["args"][-1]
-        == "postgresql://me@db.test/x?sslmode=require"
-    )
-    assert "hunter2" not in done.stdout + done.stderr
-    assert ".pgpass" in done.stderr
+    with pytest.raises(Exit):
+        cli.install(config=path, db=url)
+    args = json.loads(path.read_bytes())["mcpServers"]["flowtap"]["args"]
+    assert args[-1] == "postgresql://me@db.test/x?sslmode=require"
+    printed = capsys.readouterr()
+    assert "hunter2" not in printed.out + printed.err
+    assert ".pgpass" in printed.err
 
 
-def test_the_installed_entry_starts_a_server_from_any_folder(home, project):
-    install(Launcher.for_store("relative.db"), client=(cursor := client_named("cursor")))
+def test_an_installed_and_attached_entry_serves_and_records_from_any_folder(home, project):
+    cursor = client_named("cursor")
+    install(Launcher.for_store("served.db"), client=cursor)
+    installed = cursor.user_file.read_bytes()
+    assert json.loads(installed)["mcpServers"]["flowtap"]["args"][-1] == str(project / "served.db")
+
+    attached = run_flowtap("attach", "flowtap", "--db", "calls.db")
+    assert attached.stdout.startswith(f"Attached 'flowtap' in {cursor.user_file}\n  Backup: ")
     entry = json.loads(cursor.user_file.read_bytes())["mcpServers"]["flowtap"]
-    assert entry["args"][-1] == str(project / "relative.db")
-    with connect(mcp.StdioServerParameters(**entry, cwd=home, env=dict(os.environ))) as agent:
+    with (
+        connect(mcp.StdioServerParameters(**entry, cwd=home, env=dict(os.environ))) as agent,
+        flowtap.open(project / "calls.db") as recorded,
+    ):
         assert agent("list_flows").startswith("0 flows")
+        eventually(lambda: recorded.count('tool:list_flows "0 flows"') == 1)
 
-
-def test_the_commands_say_which_file_changed(write):
-    path = write(".cursor/mcp.json", original := '{"mcpServers": {"a": {"command": "npx"}}}')
-    assert run_flowtap("attach", "a").stdout.startswith(f"Attached 'a' in {path}\n  Backup: ")
-    assert run_flowtap("detach").stdout.startswith(f"Detached 'a' in {path}\n")
-    assert path.read_text("utf-8") == original
+    assert run_flowtap("detach").stdout.startswith(f"Detached 'flowtap' in {cursor.user_file}\n")
+    assert cursor.user_file.read_bytes() == installed

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flowtap.clients import json_syntax
 from flowtap.clients.json_syntax import JsonSyntax
 from flowtap.clients.toml_syntax import TomlSyntax
 
@@ -75,6 +76,16 @@ def test_adding_to_json_only_adds_text(text, keys):
 )
 def test_unwrapping_toml_is_the_exact_inverse_of_wrapping(text):
     assert_wraps_and_unwraps(TOML, text)
+
+
+def test_the_slow_parser_sees_little_of_a_big_plain_file(monkeypatch):
+    history = [{"display": 'a "}," b'}] * 1000
+    text = json.dumps({"before": history, "servers": {"b": history, "a": {"command": "npx"}}, "after": history})
+    sources, parse = [], json_syntax.parse
+    monkeypatch.setattr(json_syntax, "parse", lambda source: sources.append(source) or parse(source=source))
+    assert_wraps_and_unwraps(JSON, text)
+    assert JSON.add(text, ("new", "a"), {}) == text[:-1] + ', "new": {"a": {}}}'
+    assert [source.count("display") for source in sources] == [0, 0, 0]
 
 
 def test_a_new_json_member_is_laid_out_like_its_neighbours():
