@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from flowtap.api import Traffic
 from flowtap.cli.options import TAKES_FILTER, Db, FilterWords, join_filter, open_traffic
+from flowtap_store.errors import NotFoundError
 from flowtap_store.filter.syntax import quote
 
 commands = Typer()
@@ -20,6 +22,13 @@ def ui(
     """Browse flows and MCP calls, live. Example: flowtap ui --follow status:5xx"""
     from flowtap.tui.app import run_ui  # Textual is slow to import.
 
-    scope = f"capture:{quote(session)} " if session else ""
     with open_traffic(db) as traffic:
-        run_ui(traffic, filter=(scope + join_filter(filter)).strip(), follow=follow)
+        run_ui(traffic, filter=join_filter(filter), scope=_scope(traffic, session) if session else "", follow=follow)
+
+
+def _scope(traffic: Traffic, session: str) -> str:
+    """A session is named as for `flowtap calls`. Any other capture will do too."""
+    try:
+        return f"capture:{traffic.session(session).id}"
+    except NotFoundError:
+        return f"capture:{quote(session)}"

@@ -24,7 +24,7 @@ from flowtap.formats.repeating import repeat_of
 from flowtap.tui.dialogs import EXAMPLE_FILTER, Help, Prompt
 from flowtap.tui.inspector import Inspector, SheetView
 from flowtap.tui.table import FlowTable
-from flowtap_store.errors import FlowtapError, UsageError
+from flowtap_store.errors import FlowtapError, RefusedError, UsageError
 from flowtap_store.secrets.spans import LABEL
 from flowtap_store.units import counted
 
@@ -32,16 +32,18 @@ _SEARCH_SECONDS = 1.0
 """A search goes on in steps of this length, so that its first matches show early and a new filter can replace it."""
 
 
-def run_ui(traffic: Traffic, *, filter: str = "", follow: bool = False) -> None:
+def run_ui(traffic: Traffic, *, filter: str = "", scope: str = "", follow: bool = False) -> None:
     """Browse until the user quits. Secrets are masked, whether or not `traffic` is.
+
+    `scope` is a filter that stays, whichever the user types.
 
     Raises:
         FlowtapError: There is no terminal, the store cannot be read, or the filter is wrong.
     """
-    traffic.within(0.001).page(filter, limit=0)  # So that the error is a plain line.
+    traffic.within(0.001).page(f"{scope} {filter}", limit=0)  # So that the error is a plain line.
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The UI needs a terminal. In a script or a pipe, use `flowtap flows --follow`.")
-    app = Browser(traffic, filter=filter, follow=follow)
+    app = Browser(traffic, filter=filter, scope=scope, follow=follow)
     app.run()
     if app.return_code:
         sys.exit(app.return_code)
@@ -57,7 +59,7 @@ class Browser(App[None]):
         Binding("left,h", "turn_tab(-1)", show=False),
         Binding("right,l", "turn_tab(1)", show=False),
         Binding("enter", "zoom", "Open"),
-        Binding("escape", "unzoom", show=False),
+        Binding("escape", "back", show=False),
         Binding("plus", "show_more", show=False),
         # With priority, a prompt opens before the next key is read, so fast typing is not taken for commands.
         Binding("slash", "filter", "Filter", priority=True),
@@ -69,11 +71,11 @@ class Browser(App[None]):
         Binding("q,ctrl+c", "quit", "Quit"),
     ]
 
-    def __init__(self, traffic: Traffic, *, filter: str = "", follow: bool = False) -> None:
+    def __init__(self, traffic: Traffic, *, filter: str = "", scope: str = "", follow: bool = False) -> None:
         super().__init__()
         self.animation_level = "none"
         self._traffic = traffic.masked()
-        self._table = FlowTable(self._traffic.within(_SEARCH_SECONDS), filter, follow=follow)
+        self._table = FlowTable(self._traffic.within(_SEARCH_SECONDS), filter, scope=scope, follow=follow)
         self._inspector = Inspector(self._traffic)
         self._state, self._notice = Static(id="state"), Static(id="notice")
 
@@ -88,6 +90,10 @@ class Browser(App[None]):
         yield Container(self._table, self._inspector, id="panes")
         yield Footer()
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """A key with priority would reach past a dialog, so that no `/` could be typed into a filter."""
+        return action not in ("filter", "mark") or not self.screen.is_modal
+
     def on_flow_table_changed(self) -> None:
         self._inspector.inspect(self._table.selected)
         self._show_state()
@@ -100,22 +106,24 @@ class Browser(App[None]):
 
     def action_zoom(self) -> None:
         if self.screen.has_class("-zoomed"):
-            self.action_unzoom()
+            self._unzoom()
         elif self._table.selected:
             if self._table.following:  # The next flow would replace the one being read.
                 self._table.toggle_following()
             self.screen.add_class("-zoomed")
             self.query_one(SheetView).focus()
 
-    def action_unzoom(self) -> None:
-        self.screen.remove_class("-zoomed")
-        self._table.focus()
+    def action_back(self) -> None:
+        if not self._table.has_focus:
+            self._unzoom()
+        elif self._table.filter:
+            self._table.apply_filter("")
 
     def action_show_more(self) -> None:
         self._inspector.show_more()
 
     async def action_filter(self) -> None:
-        self.action_unzoom()
+        self._unzoom()
         await self._ask_for_filter(self._table.filter)
 
     def action_follow(self) -> None:
@@ -142,6 +150,10 @@ class Browser(App[None]):
 
     def action_help(self) -> None:
         self.push_screen(Help())
+
+    def _unzoom(self) -> None:
+        self.screen.remove_class("-zoomed")
+        self._table.focus()
 
     async def _ask_for_filter(self, filter: str, problem: str = "") -> None:
         def apply(typed: str | None) -> None:
@@ -173,17 +185,15 @@ class Browser(App[None]):
             self.notify(one_line(str(error)), severity="error", markup=False)
 
     def _show_state(self) -> None:
-        table, window = self._table, self._table.window
-        states = [
-            (_extent(table), "bold"),
-            ("following" * table.following, "green"),
-            ("secrets revealed" * self._inspector.is_revealing, "bold red"),
-            (one_line(table.filter), "cyan"),
-        ]
-        self._state.update(Text(" · ").join(Text(*state) for state in states if state[0]))
-        notices = [table.problem] if table.problem else window.caveats if window else []
-        if window and not window.stored:
-            notices = [*notices, "Nothing is recorded yet. Start `flowtap tap` or `flowtap run`, or import a file."]
+        table = self._table
+        states = [Text(_extent(table), "bold")]
+        if table.following:
+            states.append(Text("following", "green"))
+        if self._inspector.is_revealing:
+            states.append(Text("secrets revealed", "bold red"))
+        states += [Text(one_line(terms), "cyan") for terms in (table.scope, table.filter) if terms]
+        self._state.update(Text(" · ").join(states))
+        notices = _notices(table)
         self._notice.update(Text(one_line(" ".join(notices))))
         self._notice.display = bool(notices)
 
@@ -194,8 +204,24 @@ class Browser(App[None]):
 
 def _curl(traffic: Traffic, flow_id: int) -> str:
     flow = traffic.flow(flow_id)
-    repeat_of(flow)  # It refuses what no command can repeat, such as an MCP call.
+    try:
+        repeat_of(flow)
+    except RefusedError:
+        raise RefusedError(f"#{flow_id} is no HTTP request that curl could send.") from None
     return curl_command(flow)
+
+
+def _notices(table: FlowTable) -> list[str]:
+    window = table.window
+    if table.problem:
+        return [table.problem]
+    if window is None:
+        return []
+    if not window.stored:
+        return [*window.caveats, "Nothing is recorded yet. Start `flowtap tap` or `flowtap run`, or import a file."]
+    if table.filter and window.is_counted and not window.total:
+        return ["No flow matches. / changes the filter, and Esc clears it.", *window.caveats]
+    return window.caveats
 
 
 def _extent(table: FlowTable) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from flowtap.analysis.listing import Row
+from flowtap.answers.calls import outcome
 from flowtap.answers.listing import short_time, subject
 from flowtap.answers.text import one_line
 from flowtap_store.units import format_duration, format_size
@@ -16,6 +17,8 @@ _FULL_BAR_MS = 10_000
 _SLOW_MS = 1000
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _LONGEST_SUBJECT = 400
+_WITHOUT_STATUS = {"error": "err", "cancelled": "err", "pending": "…", "sent": ""}
+_OUTCOME_STYLES = {"error": "bold red", "cancelled": "bold red", "pending": "cyan", "raw": "yellow"}
 
 
 class _Column(NamedTuple):
@@ -42,8 +45,8 @@ def _timing(row: Row) -> Text:
 
 
 def _outcome(row: Row) -> Text:
-    statusless = "err" if row.failed else "…" if "pending" in row.flags else "ok"
-    return Text(str(row.status or statusless), "bold red" if row.failed else "green")
+    ending = outcome(row)
+    return Text(str(row.status or _WITHOUT_STATUS.get(ending, ending)), _OUTCOME_STYLES.get(ending, "green"))
 
 
 def _called(row: Row) -> Text:

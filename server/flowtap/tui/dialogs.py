@@ -21,7 +21,7 @@ _KEYS = {
     "Enter": "Give the flow the whole screen; Esc goes back",
     "Tab": "Move between the table and the flow",
     "+": "Show more of a long body or stream",
-    "/": "Filter; an empty filter shows all",
+    "/": "Filter; Esc clears it",
     "f": "Follow the newest flow",
     "m": "Mark this moment, for since:NAME",
     "r": "Reveal the secrets of this flow",
@@ -31,7 +31,7 @@ _KEYS = {
 
 
 class Help(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q,enter", "dismiss")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c,question_mark,q,enter", "dismiss")]
 
     def compose(self) -> ComposeResult:
         table = Table.grid(padding=(0, 2))
@@ -49,7 +49,7 @@ class Help(ModalScreen[None]):
 class Prompt(ModalScreen[str]):
     """Gives what was typed, or None after Esc."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "dismiss")]
 
     def __init__(self, label: str, value: str = "", *, placeholder: str, problem: str = "") -> None:
         super().__init__()

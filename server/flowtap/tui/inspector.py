@@ -140,7 +140,8 @@ class Inspector(Vertical):
         self._tabs.active = tabs[(tabs.index(Tab(self._tabs.active)) + step) % len(tabs)]
 
     def toggle_revealing(self) -> None:
-        self._ask(replace(self._wish, reveal=not self._wish.reveal))
+        if self._wish.row:
+            self._ask(replace(self._wish, reveal=not self._wish.reveal))
 
     def show_more(self) -> None:
         self._ask(replace(self._wish, room=self._wish.room * 4))

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from flowtap.analysis.detail import Detail
 from flowtap.analysis.listing import flags_of
+from flowtap.answers.calls import call_record, outcome
 from flowtap.answers.flow import body_title
 from flowtap.answers.listing import row_line
 from flowtap.answers.text import one_line, printable
@@ -73,20 +74,27 @@ def sheet(detail: Detail, tab: Tab, room: int) -> Iterator[Line]:
 
 
 def _outcome(flow: Flow, room: int) -> Line:
-    outcome = "pending" if flow.pending else "no response"
-    if response := flow.response:
-        outcome = f"{response.status or 'answered'} {response.reason}".strip()
-    words = [outcome, flow.duration_ms is not None and format_duration(flow.duration_ms), flow.failure]
-    return Line(one_line(" · ".join(word for word in words if word), room), "bold red" if flow.failed else "bold green")
+    response = flow.response
+    words = [f"{response.status} {response.reason}".strip() if response and response.status else outcome(flow)]
+    if flow.duration_ms is not None:
+        words.append(format_duration(flow.duration_ms))
+    if flow.failure:
+        words.append(flow.failure)
+    return Line(one_line(" · ".join(words), room), "bold red" if flow.failed else "bold green")
 
 
 def _overview(detail: Detail, room: int) -> Iterator[Line]:
     flow = detail.flow
     yield Line(one_line(f"#{flow.id} {flow.method} {flow.url}", room), "bold")
     yield _outcome(flow, _BRIEF_OUTCOME)
-    for name, side in flow.sides.items():
-        if side.content.kind != Kind.EMPTY:
-            yield from _body(flow, name, side.content, room)
+    if gist := _gist_of_call(flow):
+        for title, value in gist.items():
+            yield Line(title, "bold")
+            yield from _cut(_indented(value, room), _JSON, room, f"flowtap show {flow.id}")
+    else:
+        for name, side in flow.sides.items():
+            if side.content.kind != Kind.EMPTY:
+                yield from _body(flow, name, side.content, room)
     if children := detail.children:
         yield Line(f"HTTP during this call ({children.total}; filter parent:{flow.id})", "bold")
         yield from (Line(row_line(row)) for row in children.rows)
@@ -105,6 +113,20 @@ def _overview(detail: Detail, room: int) -> Iterator[Line]:
         if fact:
             yield Line(f"{name}: {one_line(str(fact), room)}", "", _FIELD)
     yield from _waterfall(flow)
+
+
+def _gist_of_call(flow: Flow) -> dict[str, Any]:
+    """An MCP call without its envelope, which would fill a small screen. Empty if a frame is not JSON-RPC."""
+    if not flow.rpc:
+        return {}
+    record = call_record(flow)
+    request, reply = record["request"], record["response"] or {}
+    if not (isinstance(request, dict) and isinstance(reply, dict)) or (reply and "jsonrpc" not in reply):
+        return {}
+    params = request.get("params")
+    asked = {"arguments": params.get("arguments")} if flow.tool and isinstance(params, dict) else {"params": params}
+    gist = asked | {"result": reply.get("result"), "error": reply.get("error")}
+    return {title: value for title, value in gist.items() if value is not None}
 
 
 def _waterfall(flow: Flow) -> Iterator[Line]:
@@ -129,7 +151,8 @@ def _headers(headers: Headers, room: int) -> Iterator[Line]:
 
 
 def _body(flow: Flow, name: str, content: Content, room: int) -> Iterator[Line]:
-    yield Line(body_title(f"{name}.body", content) + ": empty" * (content.kind == Kind.EMPTY), "bold")
+    title = body_title(f"{name}.body", content)
+    yield Line(f"{title}: empty" if content.kind == Kind.EMPTY else title, "bold")
     yield from _content(content, room, f"flowtap show {flow.id} {name}.body")
 
 
@@ -137,10 +160,18 @@ def _content(content: Content, room: int, command: str) -> Iterator[Line]:
     if content.kind == Kind.EMPTY:
         return
     if isinstance(value := content.value, str):
-        is_markup = content.media_type.endswith(("html", "xml"))
-        text, highlights = value, _MARKUP if is_markup else _FIELD if "event-stream" in content.media_type else ()
+        yield from _cut(value, _text_highlights(content.media_type), room, command)
     else:
-        text, highlights = _indented(value, room), _JSON
+        yield from _cut(_indented(value, room), _JSON, room, command)
+
+
+def _text_highlights(media_type: str) -> _Highlights:
+    if media_type.endswith(("html", "xml")):
+        return _MARKUP
+    return _FIELD if "event-stream" in media_type else ()
+
+
+def _cut(text: str, highlights: _Highlights, room: int, command: str) -> Iterator[Line]:
     for line in printable(text[:room].replace("\r\n", "\n")).expandtabs(4).split("\n"):
         yield Line(line, "", highlights)
     if len(text) > room:

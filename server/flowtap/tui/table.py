@@ -45,9 +45,10 @@ class FlowTable(Widget, can_focus=True):
             super().__init__()
             self.filter, self.reason = filter, reason
 
-    def __init__(self, traffic: Traffic, filter: str, *, follow: bool) -> None:
+    def __init__(self, traffic: Traffic, filter: str, *, scope: str, follow: bool) -> None:
         super().__init__()
         self.filter = filter
+        self.scope = scope
         self.following = follow
         self.window: Window | None = None
         self.is_opening = True
@@ -102,7 +103,8 @@ class FlowTable(Widget, can_focus=True):
         self._open(Window.at_oldest, self.filter)
 
     def action_move(self, rows: int) -> None:
-        self.following &= rows >= 0
+        if rows < 0:
+            self.following = False
         self._select(self.index + rows)
 
     def action_turn_page(self, pages: int) -> None:
@@ -119,11 +121,12 @@ class FlowTable(Widget, can_focus=True):
         self.action_move(_WHEEL_ROWS)
 
     def render_line(self, y: int) -> Strip:
-        rows, index = self.window.rows if self.window else (), self._top + y - 1
+        rows = self.window.rows if self.window else ()
+        index = self._top + y - 1  # The first line holds the titles.
         if not rows or index >= len(rows):
             return strip_of(self, Text())
         line = table_line(rows[index] if y else None, self.size.width, max(row.id for row in rows))
-        is_selected = y and index == self.index
+        is_selected = y > 0 and index == self.index
         return strip_of(self, line, self.get_component_rich_style("flow-table--selected") if is_selected else None)
 
     def _select(self, index: int) -> None:
@@ -143,12 +146,12 @@ class FlowTable(Widget, can_focus=True):
         self.is_opening = True
         self._redraw()
         try:
-            window = await asyncio.to_thread(start, self._traffic, filter)
+            window = await asyncio.to_thread(start, self._traffic, f"{self.scope} {filter}".strip())
         except FlowtapError as error:
             self.post_message(self.Rejected(filter, str(error)))
         else:
-            self.filter, self._place = filter, _START if start == Window.at_oldest else None
-            self._line = 0 if self._place else _BOTTOM
+            self.filter = filter
+            self._place, self._line = (_START, 0) if start == Window.at_oldest else (None, _BOTTOM)
             self._show(window)
         self.is_opening = False
         self._redraw()

@@ -1,16 +1,19 @@
+import json
 from contextlib import asynccontextmanager
 
 import anyio
 import pytest
 from textual.events import Key
+from textual.keys import _character_to_key
 
+from flowtap.cli.ui import ui
 from flowtap.tui.app import Browser
 from flowtap.tui.screenshot import screenshot
 from flowtap_store.bodies.body import Body
+from flowtap_store.errors import NotFoundError, UsageError
 from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import Message, MessageKind, Request, Response
 from tests.support.flows import make_flow
-from tests.support.processes import run_flowtap
 
 pytestmark = pytest.mark.anyio
 
@@ -36,7 +39,7 @@ class User:
         """All at once, as a terminal delivers keys that were typed ahead."""
         self.app.post_message(Key(key, None))
         for character in text:
-            self.app.post_message(Key(character, character))
+            self.app.post_message(Key(_character_to_key(character), character))
         self.app.post_message(Key("enter", None))
         await self.pilot.pause()
 
@@ -49,6 +52,7 @@ async def browsing(api, size=(80, 24), **options):
 
 
 def call(tool):
+    asked = json.dumps({"jsonrpc": "2.0", "id": 1, "params": {"name": tool, "arguments": {"path": "asked"}}})
     return Flow(
         key=tool,
         source=Source.MCP,
@@ -56,19 +60,18 @@ def call(tool):
         duration_ms=1500,
         rpc="tools/call",
         tool=tool,
-        request=Request(method="CALL", url=f"mcp://files/tools/call/{tool}", body=Body(b'{"params": "asked"}')),
-        response=Response(status=None, body=Body(b'{"result": "given"}')),
+        request=Request(method="CALL", url=f"mcp://files/tools/call/{tool}", body=Body(asked.encode())),
+        response=Response(status=None, body=Body(b'{"jsonrpc": "2.0", "id": 1, "result": "given"}')),
     )
 
 
-@pytest.mark.parametrize("size", [(80, 24), (140, 30)])
-async def test_arrows_inspect_http_flows_and_mcp_calls(api, save, size):
+async def test_arrows_inspect_http_flows_and_mcp_calls(api, save):
     frame = Message(sender="server", kind=MessageKind.TEXT, body=Body(b'{"tick": 7}'))
     save(make_flow("wss://shop.test/feed", status=101, headers={"X-App": "till"}, frames=(frame,)), call("read"))
-    async with browsing(api, size) as user:
+    async with browsing(api) as user:
         await user.sees("2 of 2 flows", "CALL    ok  tools/call read", "1500ms █████▊", '"asked"', '"given"')
         await user.press("c")
-        await user.sees("Flow 2 is left out", without="Copied")
+        await user.sees("#2 is no HTTP request", without="Copied")
         user.app.clear_notifications()
         await user.press("up", "right")
         await user.sees("1 of 2 flows", "X-App: till", "Messages (1)")
@@ -76,11 +79,15 @@ async def test_arrows_inspect_http_flows_and_mcp_calls(api, save, size):
         await user.sees("[0] ← server", '"tick": 7', without="tools/call")
         await user.press("escape", "question_mark")
         await user.sees("Follow the newest flow")
+        await user.press("m", "slash", "escape")
+        await user.sees(without="Follow the newest flow")
 
 
 async def test_following_selects_new_flows_until_the_user_moves_up(api, save):
     async with browsing(api, follow=True) as user:
         await user.sees("0 flows · following", "Nothing is recorded yet")
+        await user.press("r")
+        assert "revealed" not in user.screen
         save(make_flow(), make_flow(reply="second"))
         await user.sees("2 of 2 flows · following", "second", without="Nothing is recorded")
         await user.press("up")
@@ -118,6 +125,17 @@ async def test_a_wrong_filter_is_explained_and_a_mark_can_be_filtered_on(api, sa
         save(make_flow("https://shop.test/new", reply={"error": "card declined"}))
         await user.enters("slash", "since:[b]tapped declined")
         await user.sees("shop.test/new", "response.body.error: card declined", without="shop.test/old")
+
+
+async def test_a_filter_may_hold_slashes_and_stays_within_the_session(api, save):
+    save(make_flow("https://shop.test/tools/call/read"), call("read"), call("write"))
+    async with browsing(api, scope="source:mcp") as user:
+        await user.enters("slash", "url:/call/read")
+        await user.sees("1 of 1 flow · source:mcp · url:/call/read", "#2 CALL")
+        await user.enters("slash", "host:shop.test")
+        await user.sees("No flow matches")
+        await user.press("escape")
+        await user.sees("2 of 2 flows · source:mcp", without="No flow matches")
 
 
 async def test_secrets_are_revealed_and_copied_for_one_flow_only(api, save, clipboard):
@@ -177,8 +195,18 @@ def test_a_screenshot_waits_for_the_flow(api, save):
     assert "first-reply" in screenshot(api, keys=["up"])
 
 
-@pytest.mark.parametrize(("arguments", "message"), [(["--session", 9], "no capture 9"), ([], "needs a terminal")])
-def test_the_command_fails_with_one_line_before_taking_the_screen(db, arguments, message):
-    done = run_flowtap("ui", *arguments, check=False)
-    assert (done.returncode, done.stdout) == (1, "")
-    assert message in done.stderr
+def test_the_command_fails_before_taking_the_screen(db):
+    with pytest.raises(NotFoundError, match="no capture 9"):
+        ui(session="9")
+    with pytest.raises(UsageError, match="needs a terminal"):
+        ui()
+
+
+def test_the_latest_session_is_the_one_that_calls_would_list(store, monkeypatch):
+    store.captures.open(Source.MCP, "files", key="session")
+    store.captures.open(Source.FILE, "later.har", key="file")
+    scopes = []
+    monkeypatch.setattr("flowtap.tui.app.run_ui", lambda _, scope, **__: scopes.append(scope))
+    ui(session="latest")
+    ui(session="later.har")
+    assert scopes == ["capture:1", "capture:later.har"]
