@@ -5,19 +5,20 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from flowtap_addon.environment import proxy_environment
 from flowtap_addon.mcp.command_line import as_host, maskable, server_name
 from flowtap_addon.mcp.feed import STDERR, STDOUT, Record, read_records, silence, warn
 from flowtap_addon.mcp.links import Links
-from flowtap_addon.mcp.processes import end_tree
+from flowtap_addon.mcp.processes import end_orphans
 from flowtap_addon.mcp.transcript import Transcript
 from flowtap_addon.mcp.trust import trusted_authorities
 from flowtap_store.errors import FlowtapError
-from flowtap_store.flow import Source
+from flowtap_store.flow import Flow, Source
 from flowtap_store.settings import settings
 from flowtap_store.store import Store
 from flowtap_store.writer import Writer
@@ -27,17 +28,23 @@ _SECONDS_FOR_A_BUSY_STORE = 60
 
 
 def record(records: Iterator[Record], *, command: list[str], db: str | None, name: str | None, with_http: bool) -> None:
-    name = name or server_name(command)
+    name, max_body = name or server_name(command), settings().max_body
     with ExitStack() as stack:
         store = stack.enter_context(Store(db))
         writer = Writer(store, Source.MCP, name, {"command": maskable(command)})
         stack.callback(_close, writer)
-        submit = stack.enter_context(_tapping(store, writer)).call if with_http else writer.submit
-        _transcribe(records, Transcript(as_host(name), settings().max_body, submit), writer)
+        submit: Callable[[Flow], None] = writer.submit
+        if with_http:
+            try:
+                submit = stack.enter_context(_tapping(store, writer)).call
+            except (FlowtapError, OSError) as error:
+                warn(f"flowtap: The server's own HTTP is not being recorded, as the tap cannot start: {error}")
+            silence(STDOUT)  # The relay waits for this before it starts the server.
+        _transcribe(records, Transcript(as_host(name), max_body, submit), writer)
 
 
 def _transcribe(records: Iterator[Record], transcript: Transcript, writer: Writer) -> None:
-    facts: dict[str, Any] = {}
+    ending, ended = "flowtap was killed", None
     peers: dict[str, str] = {}
     for kind, sender, moment, data in records:
         if kind == "bytes":
@@ -45,17 +52,24 @@ def _transcribe(records: Iterator[Record], transcript: Transcript, writer: Write
         elif kind == "gap":
             transcript.skip(sender)
             writer.dropped += int(data)
-        else:
-            facts |= json.loads(data) | {"time": moment}
+        elif (code := json.loads(data).get("exit_code")) is not None:
+            writer.describe(exit_code=code)
+            ending, ended = f"the server exited with code {code}", moment
         if peers != transcript.conversation.peers:
-            writer.describe(**(peers := dict(transcript.conversation.peers)))
-    if "exit_code" in facts:
-        writer.describe(exit_code=facts["exit_code"])
-        transcript.end(f"the server exited with code {facts['exit_code']}", facts["time"])
-        return
-    transcript.end("flowtap was killed", time.time())
-    if "pid" in facts:
-        end_tree(facts["pid"])  # Nobody else is left to.
+            peers = dict(transcript.conversation.peers)
+            writer.describe(**peers)
+    transcript.end(ending, ended or time.time())
+
+
+def _watching_the_relay(records: Iterator[Record]) -> Iterator[Record]:
+    """If the records stop before the server has, the relay was killed, and nobody else is left to end the server."""
+    facts: dict[str, Any] = {}
+    for passing in records:
+        if passing.kind == "facts":
+            facts |= json.loads(passing.data)
+        yield passing
+    if "pid" in facts and "exit_code" not in facts:
+        end_orphans(facts["pid"])
 
 
 def _close(writer: Writer) -> None:
@@ -79,20 +93,31 @@ def _tapping(store: Store, writer: Writer) -> Iterator[Links]:
         warn("flowtap: With --with-http, the server's requests go straight to their origins, not through HTTPS_PROXY.")
     links = Links(writer.submit)
     tap = Tap(store=store, writer=writer, interpret=links.request, announce=False)
-    with trusted_authorities() as trusted, TapThread(tap, ssl_verify_upstream_trusted_ca=trusted) as running:
-        print(json.dumps(proxy_environment(running.port, running.ca_file)), flush=True)
-        silence(STDOUT)
+    with (
+        trusted_authorities() as trusted,
+        TapThread(tap, ssl_verify_upstream_trusted_ca=str(trusted)) as running,
+        trusted_authorities(running.ca_file) as with_ours,  # What bypasses the tap must still verify its origin.
+    ):
+        print(json.dumps(proxy_environment(running.port, with_ours) | {"NODE_OPTIONS": _node_options()}), flush=True)
         yield links
 
 
+def _node_options() -> str:
+    script = json.dumps(str(Path(__file__).with_name("node_proxy.cjs")), ensure_ascii=False)
+    return f"{os.environ.get('NODE_OPTIONS', '')} --require {script}".strip()
+
+
 def main() -> None:
-    records = read_records(sys.stdin.buffer)
+    records = _watching_the_relay(read_records(sys.stdin.buffer))
     try:
         if opening := next(records, None):
             record(records, **json.loads(opening.data))
     except FlowtapError as error:
         warn(f"flowtap: {error} Nothing is being recorded.")
+    silence(STDOUT)
     silence(STDERR)  # The relay need not wait for the interpreter to wind down.
+    for _ in records:  # With nothing to record, the relay is still to be watched.
+        pass
 
 
 if __name__ == "__main__":

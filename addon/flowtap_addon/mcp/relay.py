@@ -12,7 +12,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from flowtap_addon.mcp.feed import STDERR, STDIN, STDOUT, Feed, Recorder, Sender, silence, warn
-from flowtap_addon.mcp.processes import STOP_SIGNALS, end_tree, exit_code, make_blocking, start_tree
+from flowtap_addon.mcp.processes import STOP_SIGNALS, Family, exit_code, make_blocking, start_server
 
 SECONDS_AFTER_CLOSE = 5
 """How long a server may take to finish its work once the client has closed its input."""
@@ -38,13 +38,13 @@ def relay(
         warn("flowtap: recording this MCP session; see `flowtap sessions`.")
     recorder = Recorder(command=list(command), db=db, name=name, with_http=with_http)
     try:
-        server = start_tree(command, os.environ | (recorder.proxy_environment() if with_http else {}))
+        server, family = start_server(command, os.environ | (recorder.proxy_environment() if with_http else {}))
     except OSError as error:
         warn(f"flowtap: Cannot start {command[0]!r}: {error.strerror}. Check its path and PATH.")
         code = 127 if isinstance(error, FileNotFoundError) else 126
     else:
         recorder.feed.tell(pid=server.pid)
-        code = _serve(server, recorder.feed, events)
+        code = _serve(server, family, recorder.feed, events)
     recorder.feed.tell(exit_code=code)
     recorder.finish()
     return code
@@ -77,12 +77,13 @@ class _Pump(threading.Thread):
             self.is_refused = True
 
 
-def _serve(server: subprocess.Popen[bytes], feed: Feed, events: SimpleQueue[int]) -> int:
+def _serve(server: subprocess.Popen[bytes], family: Family, feed: Feed, events: SimpleQueue[int]) -> int:
     assert server.stdin
     assert server.stdout
     server_input = server.stdin
 
     def close_input() -> None:
+        family.note_members()
         server_input.close()
         events.put(_CLIENT_LEFT)
 
@@ -98,7 +99,7 @@ def _serve(server: subprocess.Popen[bytes], feed: Feed, events: SimpleQueue[int]
     threading.Thread(target=await_exit, daemon=True).start()
 
     event = _await_end(events, output)
-    end_tree(server.pid, event if event > 0 else signal.SIGTERM)
+    family.end(event if event > 0 else signal.SIGTERM)
     code = exit_code(server.wait())
     # What the server wrote last may still be in the pipe, which a daemon that it started may hold open for ever.
     output.join(1)

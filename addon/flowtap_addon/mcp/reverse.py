@@ -1,6 +1,5 @@
 """A recording relay in front of a Streamable HTTP server: mitmproxy's reverse mode, with the tap."""
 
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,9 +45,12 @@ def http_relay(url: str, port: int, store: Store, name: str | None = None) -> It
     # Dialling lazily lets a client be told that the server is down.
     options = {"mode": [mode], "listen_port": port, "keep_host_header": True, "connection_strategy": "lazy"}
     try:
-        with trusted_authorities() as trusted, TapThread(tap, ssl_verify_upstream_trusted_ca=trusted, **options) as ran:
+        with (
+            trusted_authorities() as trusted,
+            TapThread(tap, ssl_verify_upstream_trusted_ca=str(trusted), **options) as running,
+        ):
             writer.flush(timeout=3)
-            yield HttpRelay(f"http://127.0.0.1:{ran.port}{server.path}", writer.capture_id)
+            yield HttpRelay(f"http://127.0.0.1:{running.port}{server.path}", writer.capture_id)
     finally:
         writer.close(60 if writer.capture_id else 0)
 
@@ -70,7 +72,7 @@ def _check_port(port: int) -> None:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
-        reason = os.strerror(error.errno or 0)
+        reason = (error.strerror or "").partition(" (while")[0]
         raise RefusedError(f"Cannot listen on port {port}: {reason}. Choose another with --port.") from None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,18 +19,29 @@ from tests.support.rpc import line, reply, request, tool_call
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 ECHO = "import shutil, sys; shutil.copyfileobj(sys.stdin.buffer, sys.stdout.buffer)"
-STUBBORN_CHILD = """
+STUBBORN_CHILDREN = """
 import signal, subprocess, sys, time
-child = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print(os.getpid(), flush=True); time.sleep(600)"
-subprocess.Popen([sys.executable, "-c", child])
-time.sleep(600)
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+places = [{}, {"process_group": 0}, {"start_new_session": True}]
+children = [subprocess.Popen(["sleep", "600"], **place) for place in places]
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
+print(*(child.pid for child in children))
 """
 FETCHER = """
-import json, sys, urllib.request
+import json, subprocess, sys, urllib.request
+NODE = {
+    "fetch": "fetch(process.argv[1]).then(response => console.log(response.status))",
+    "https": "https.get(process.argv[1], response => console.log(response.resume().statusCode))",
+}
 for line in sys.stdin:
     call = json.loads(line)
-    status = urllib.request.urlopen(call["params"]["arguments"]["url"]).status
-    print(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": {"status": status}}, separators=(",", ":")))
+    tool, url = call["params"]["name"], call["params"]["arguments"]["url"]
+    if tool in NODE:
+        status = int(subprocess.check_output(["node", "-e", NODE[tool], url], stdin=subprocess.DEVNULL))
+    else:
+        proxies = urllib.request.ProxyHandler({} if tool == "direct" else None)
+        status = urllib.request.build_opener(proxies).open(url).status
+    print(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": {"status": status}}))
 """
 
 
@@ -107,32 +119,48 @@ def test_a_command_that_does_not_exist(db):
 
 @posix_only
 def test_however_the_client_ends_it_the_server_and_its_children_end(api):
-    endings = {
-        "closed": lambda relay: relay.stdin.close(),
-        "interrupted": lambda relay: relay.send_signal(signal.SIGHUP),
-        "killed": lambda relay: relay.kill(),
-    }
+    waits, reads = f"{STUBBORN_CHILDREN}time.sleep(600)", f"{STUBBORN_CHILDREN}sys.stdin.read()"
+    endings = [
+        (relayed(waits), lambda relay: relay.stdin.close(), 128 + signal.SIGTERM),
+        (relayed(reads), lambda relay: relay.stdin.close(), 0),
+        (relayed(waits), lambda relay: relay.send_signal(signal.SIGHUP), 128 + signal.SIGHUP),
+        (relayed(waits), lambda relay: relay.kill(), -signal.SIGKILL),
+        (relayed(waits, "--db", "no://store"), lambda relay: relay.kill(), -signal.SIGKILL),
+    ]
     with ExitStack() as stack:
-        relays = {name: stack.enter_context(started(relayed(STUBBORN_CHILD, "--name", name))) for name in endings}
-        children = [int(relay.stdout.readline()) for relay in relays.values()]
-        for name, relay in relays.items():
-            endings[name](relay)
-        assert [relay.wait(120) for relay in relays.values()] == [128 + signal.SIGTERM, 128 + signal.SIGHUP, -9]
+        relays = [stack.enter_context(started(command)) for command, _, _ in endings]
+        children = [int(pid) for relay in relays for pid in relay.stdout.readline().split()]
+        eventually(lambda: api.count("method:RAW") == 4)
+        for relay, (_, end, _) in zip(relays, endings, strict=True):
+            end(relay)
+        assert [relay.wait(120) for relay in relays] == [code for _, _, code in endings]
+    assert len(children) == 15
     eventually(lambda: all(map(is_gone, children)))
-    eventually(lambda: [capture.flows for capture in api.captures() if capture.ended] == [1, 1, 1])
+    eventually(lambda: [capture.flows for capture in api.captures() if capture.ended] == [1, 1, 1, 1])
 
 
-def test_with_http_links_the_servers_requests_to_its_calls(api, agent, origin):
-    calls = [tool_call(1, "plain", url=f"{origin.http}/one"), tool_call(2, "secure", url=f"{origin.https}/two")]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SSL_CERT_FILE", str(origin.ca_file))
-        with started(relayed(FETCHER, "--with-http")) as relay:
-            for call in calls:
-                relay.stdin.write(line(call))
-                assert json.loads(relay.stdout.readline()) == reply(call["id"], status=200)
-            relay.stdin.close()
-            assert (relay.stdout.read(), relay.wait(120)) == (b"", 0)
-    plain, secure = api.flows("source:mcp")
-    assert [(flow.url, flow.notes) for flow in api.flows(f"parent:{plain.id}")] == [(f"{origin.http}/one", ())]
-    assert "HTTP during this call (1)" in agent("get_flow", id=secure.id)
-    assert [flow.url for flow in api.flows(f"parent:{secure.id}")] == [f"{origin.https}/two"]
+def test_with_http_links_the_servers_requests_to_its_calls(api, agent, origin, confdir, home, monkeypatch):
+    urls = {"plain": f"{origin.http}/one", "secure": f"{origin.https}/two"}
+    if shutil.which("node"):
+        urls |= {"fetch": f"{origin.https}/three", "https": f"{origin.https}/four"}
+    shutil.copytree(confdir, home / ".mitmproxy")
+    monkeypatch.setenv("SSL_CERT_FILE", str(origin.ca_file))
+    with started(relayed(FETCHER, "--with-http")) as relay:
+        for tool, url in (urls | {"direct": origin.https}).items():
+            relay.stdin.write(line(tool_call(1, tool, url=url)))
+            assert json.loads(relay.stdout.readline()) == reply(1, status=200)
+        relay.stdin.close()
+        assert (relay.stdout.read(), relay.wait(120)) == (b"", 0)
+    *calls, direct = api.flows("source:mcp")
+    linked = {call.tool: [(flow.url, flow.notes) for flow in api.flows(f"parent:{call.id}")] for call in calls}
+    assert linked == {tool: [(url, ())] for tool, url in urls.items()}
+    assert "HTTP during this call (1)" in agent("get_flow", id=calls[1].id)
+    assert api.count(f"parent:{direct.id}") == 0
+
+
+def test_a_tap_that_cannot_start_costs_only_the_servers_http(api, origin, home):
+    (home / ".mitmproxy").write_bytes(b"not a folder")
+    done = run(relayed(FETCHER, "--with-http"), line(tool_call(1, "plain", url=origin.http)))
+    assert json.loads(done.stdout) == reply(1, status=200)
+    assert (b"the tap cannot start" in done.stderr, b"Traceback" in done.stderr) == (True, False)
+    assert [(flow.tool, flow.failed) for flow in api.flows()] == [("plain", False)]
