@@ -16,6 +16,8 @@ from flowtap_store.paths import as_text
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_MEMBERS = re.compile(r"[\s,]*")
 _ENVELOPE_KEY = re.compile(r'"(?:jsonrpc|id|method|name|isError)"\s*:')
+_ERROR_OBJECT = re.compile(r'\s*+\{\s*+"error"\s*+:\s*+(?:"[^"]|\{\s*+")')
+"""How many tools answer when they fail. An `error` that is empty, a number or a later field is only data."""
 _HEAD = 2**20
 _ERROR_LENGTH = 1000
 
@@ -52,11 +54,13 @@ class Frame:
             code, message = self.get("error", "code"), self.text("error", "message")
             said = f" {code}: {message}" if message and code is not None else f": {as_text(error)}"
             return shortened(f"JSON-RPC error{said}")
-        if self.get("result", "isError") is not True:
-            return None
         blocks = content if isinstance(content := self.get("result", "content"), list) else []
-        texts = (block["text"] for block in blocks if isinstance(block, dict) and "text" in block)
-        return shortened(f"isError: {as_text(next(texts, 'the tool gave no reason'))}")
+        text = next((block["text"] for block in blocks if isinstance(block, dict) and "text" in block), None)
+        if self.get("result", "isError") is True:
+            return shortened(f"isError: {as_text(text or 'the tool gave no reason')}")
+        if isinstance(text, str) and _ERROR_OBJECT.match(text):
+            return shortened(f"The result is an error, without isError: {text}")
+        return None
 
 
 def shortened(text: str) -> str:

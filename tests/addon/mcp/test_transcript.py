@@ -51,6 +51,13 @@ def test_a_repeated_id_is_answered_in_order():
         (reply(1, isError=True, content=[{"type": "image"}, {"type": "text", "text": "No city"}]), "isError: No city"),
         (reply(1, isError=True, content=3), "isError: the tool gave no reason"),
         (reply(1, isError=True, content=[{"text": f"key {'s' * 2000}"}]), "isError: key …"),
+        (
+            reply(1, content=[{"text": '{"error": "GONE"}'}]),
+            'The result is an error, without isError: {"error": "GONE"}',
+        ),
+        (reply(1, content=[{"text": '{"error": null, "rows": 1}'}]), None),
+        (reply(1, content=[{"text": '{"error": 3, "warning": 5}'}]), None),
+        (reply(1, content=[{"text": '{"job": 1, "error": "out of memory"}'}]), None),
         (reply(1, isError=False), None),
         ({"jsonrpc": "2.0", "id": 1, "result": None, "error": None}, None),
     ],
