@@ -3,12 +3,18 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import PureWindowsPath
 
 from flowtap_store.secrets.names import is_secret_name
 
-_LAUNCHER = re.compile(r"python[\d.]*|py|node|npx|npm|pnpm|yarn|bunx?|deno|tsx|uvx?|pipx|ruby|java|dotnet|(ba|z)?sh")
-_LAUNCHER_WORD = re.compile(r"-[a-bd-zA-Z]|--yes|-jar|run|exec|dlx|tool")
+_LAUNCHER = re.compile(
+    r"python[\d.]*|py|node|npx|npm|pnpm|yarn|bunx?|deno|tsx|uvx?|pipx|ruby|java|dotnet|(ba|z)?sh|cmd"
+)
+_LAUNCHER_WORD = re.compile(r"-[a-bd-zA-Z]|/[cC]|--yes|-jar|run|exec|dlx|tool")
+_LAUNCHER_OPTION = re.compile(r"--(directory|project|from|with|python|package)|-p")
+"""Its value is the next word."""
+_PROGRAM = re.compile(r"(?!-|.*://)[\w@./\\: -]+")
 _PLAIN = re.compile(r"[\w@%+=:,./\\~-]+")
 _SETTING = re.compile(r"([\w.-]+)=(.*)", re.DOTALL)
 _HEADER = re.compile(r"([\w-]+):(?!//) *(.+)")
@@ -17,13 +23,12 @@ _HEADER = re.compile(r"([\w-]+):(?!//) *(.+)")
 def server_name(command: Sequence[str]) -> str:
     """The program or, for a launcher such as npx, what it launches. An option's value is never taken."""
     name = _stem(command[0])
-    for word in command[1:]:
-        if not _LAUNCHER.fullmatch(name.lower()):
+    for previous, word in pairwise(command):
+        if _LAUNCHER_WORD.fullmatch(word) or _LAUNCHER_OPTION.fullmatch(word) or _LAUNCHER_OPTION.fullmatch(previous):
+            continue
+        if not (_LAUNCHER.fullmatch(name.lower()) and _PROGRAM.fullmatch(word)):
             break
-        if not _LAUNCHER_WORD.fullmatch(word):
-            if not re.fullmatch(r"(?!-|.*://)[\w@./\\: -]+", word):
-                break
-            name = _stem(word) or name
+        name = _stem(word) or name
     return name
 
 
@@ -41,7 +46,7 @@ def maskable(command: Sequence[str]) -> str:
     So a credential is quoted apart from its name, and a header has a line to itself.
     """
     text = ""
-    for previous, word in zip(("", *command), command, strict=False):
+    for previous, word in pairwise(("", *command)):
         if re.fullmatch(r"-[\w-]+", previous) and is_secret_name(previous) and not word.startswith("--"):
             value = _quoted(word, is_secret=True)
             reads_plainly = previous.startswith("--") and not value.startswith(('"', "-"))
