@@ -91,7 +91,8 @@ class Feed:
 
     def _report_gap(self, sender: Sender) -> None:
         if sender in self._lost:
-            self._put("gap", sender, b"%d" % (self._lost.pop(sender) + (sender in self._mid_line)))
+            unfinished = 1 if sender in self._mid_line else 0
+            self._put("gap", sender, b"%d" % (self._lost.pop(sender) + unfinished))
 
     def _put(self, kind: Kind, sender: Sender, data: bytes) -> None:
         record = _HEADER.pack(_KINDS.index(kind), _SENDERS.index(sender), time.time(), len(data)) + data

@@ -51,6 +51,11 @@ class _Exchange:
     """The keys of the several that it carries."""
     is_old_stream: bool = False
 
+    def update_call(self, changed: list[Flow]) -> None:
+        for call in changed:
+            if call.key == self.snapshot.key:
+                self.call = call
+
 
 class HttpCalls:
     """`describe` is told the names of the client, the server and the protocol."""
@@ -116,11 +121,10 @@ class HttpCalls:
         for event, is_whole in exchange.events.new_in(flow):
             data = event.body.data
             if event.event == "endpoint":
-                exchange.session, exchange.is_old_stream = (
-                    self._session_of(flow, urljoin(flow.url, to_text(data))),
-                    True,
-                )
-            for frame in read_frames(data, settings().max_body, len(data) + (not is_whole)):
+                exchange.session = self._session_of(flow, urljoin(flow.url, to_text(data)))
+                exchange.is_old_stream = True
+            least_size = len(data) if is_whole else len(data) + 1
+            for frame in read_frames(data, settings().max_body, least_size):
                 changed += self._hear_server(exchange, frame, event.time)
         return changed
 
@@ -140,7 +144,7 @@ class HttpCalls:
         changed = [] if heard.method in (Method.REPLY, Method.RAW) else [heard, *cancelled]
         if heard.pending:
             changed += _settle_early(session, heard, sender, frame)
-        exchange.call = next((call for call in reversed(changed) if call.key == exchange.snapshot.key), exchange.call)
+        exchange.update_call(changed)
         return changed
 
     def _end(self, exchange: _Exchange) -> list[Flow]:
@@ -152,12 +156,9 @@ class HttpCalls:
         if flow.status != 202:
             for key in (flow.key, *exchange.batch):
                 changed += conversation.give_up(key, _why_unanswered(flow), _end_of(flow))
-        exchange.call = next((call for call in changed if call.key == flow.key), exchange.call)
-        if (
-            exchange.call
-            and exchange.call.method == Method.CALL
-            and (exchange.call.error or not exchange.call.response)
-        ):
+        exchange.update_call(changed)
+        call = exchange.call
+        if call and call.method == Method.CALL and (call.error or not call.response):
             self._unsettled[flow.key] = exchange
             if len(self._unsettled) > _MOST_UNSETTLED:
                 self._unsettled.popitem(last=False)
@@ -167,7 +168,8 @@ class HttpCalls:
         """A call that was ended from another exchange. A reply that came there is added as its last message."""
         if not (exchange := self._exchanges.get(call.key) or self._unsettled.get(call.key)):
             return call
-        was_answered, exchange.call = exchange.call and exchange.call.response, call
+        was_answered = exchange.call and exchange.call.response
+        exchange.call = call
         if was_answered or not call.response:
             return _merged(exchange)
         reply = Message(sender="server", kind=MessageKind.EVENT, body=call.response.body, time=_end_of(call))
@@ -214,7 +216,9 @@ def _settle_early(session: _Session, call: Flow, caller: Sender, request: Frame)
         named = frame.get("id") if frame.is_reply else frame.get("params", "requestId")
         if at >= call.started and named == request.get("id") and (sender != caller) == frame.is_reply:
             session.early.remove(early)
-            return (session.conversation.hear if frame.is_reply else session.conversation.cancel)(sender, frame, at)
+            if frame.is_reply:
+                return session.conversation.hear(sender, frame, at)
+            return session.conversation.cancel(sender, frame, at)
     return []
 
 

@@ -57,7 +57,8 @@ class Links:
             elif span := self._open.pop(flow.key, None):
                 span.ended = moment
                 self._ended.append(span)
-                flow = replace(flow, notes=flow.notes + (_OVERLAP_NOTE,) * span.overlapped)
+                if span.overlapped:
+                    flow = replace(flow, notes=(*flow.notes, _OVERLAP_NOTE))
             self._submit(flow)
             self._settle(moment)
 

@@ -91,9 +91,8 @@ class Conversation:
         """End a call that is still open."""
         if not (call := self._close(key)):
             return []
-        return [
-            self._remember(call, replace(_ended(call.flow, time), error=None if call.flow.rpc == LISTEN else error))
-        ]
+        ended = replace(_ended(call.flow, time), error=None if call.flow.rpc == LISTEN else error)
+        return [self._remember(call, ended)]
 
     def end(self, why: str, time: float) -> list[Flow]:
         return [flow for key in list(self._open) for flow in self.give_up(key, f"No answer: {why}", time)]

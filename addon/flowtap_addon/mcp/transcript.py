@@ -35,7 +35,9 @@ class Transcript:
         for sender, lines in self._lines.items():
             for line in lines.close():
                 self._hear(sender, line, time)
-        for flow in self.conversation.end(why + ", or the reply passed unrecorded" * self._has_gaps, time):
+        if self._has_gaps:
+            why += ", or the reply passed unrecorded"
+        for flow in self.conversation.end(why, time):
             self._submit(flow)
 
     def _hear(self, sender: Sender, line: Line, time: float) -> None:

@@ -32,7 +32,7 @@ def sessions(reveal: Reveal = False, db: Db = None, as_json: Json = False) -> No
             times = {"started": format_time(session.started), "ended": session.ended and format_time(session.ended)}
             print_json(dataclasses.asdict(session) | times)
         return
-    say(f"{counted(len(found), 'MCP session')}." + " Record one with `flowtap run -- CMD`." * (not found))
+    say(f"{counted(len(found), 'MCP session')}." if found else "No MCP sessions. Record one with `flowtap run -- CMD`.")
     print_table(["id", "started", "state", "calls", "errors", "server"], map(_session_cells, found), wide="server")
 
 
@@ -59,7 +59,7 @@ def calls(
             totals = f"{counted(found.calls, 'call')}, {counted(found.errors, 'error')}"
             say(f"Session {found.id} ({one_line(found.name, 80)}) has {totals}. Matching flows: {page.total}.")
             print_table(
-                ["id", "time", "from", "call", "took", "result", "outcome"], map(_cells, page.rows), wide="call"
+                ["id", "time", "from", "call", "took", "result", "outcome"], map(_call_cells, page.rows), wide="call"
             )
             if page.total > len(page.rows):
                 warn(f"{page.total - len(page.rows)} more; add --limit {page.total}, or a filter.")
@@ -68,22 +68,32 @@ def calls(
 
 
 def _session_cells(session: Session) -> list[str | Text]:
-    state = "live" if session.live else f"exit {session.exit_code}" if session.exit_code else "ended"
-    facts = [session.transport, session.client and f"client {session.client}"]
-    facts += [f"{session.dropped} dropped"] * bool(session.dropped)
-    server = Text(one_line(f"{session.name} ({', '.join(filter(None, facts))})", 200))
+    facts = [session.transport]
+    if session.client:
+        facts.append(f"client {session.client}")
+    if session.dropped:
+        facts.append(f"{session.dropped} dropped")
+    server = Text(one_line(f"{session.name} ({', '.join(facts)})", 200))
     if started_as := session.command or session.url:
         server.append(f"\n{one_line(started_as, 400)}", style="dim")
     started = format_time(session.started)[: -len(".000Z")] + "Z"
-    return [str(session.id), started, state, str(session.calls), str(session.errors), server]
+    return [str(session.id), started, _state(session), str(session.calls), str(session.errors), server]
 
 
-def _cells(row: Row) -> list[str | Text]:
+def _state(session: Session) -> str:
+    if session.live:
+        return "live"
+    return f"exit {session.exit_code}" if session.exit_code else "ended"
+
+
+def _call_cells(row: Row) -> list[str | Text]:
     ending = outcome(row)
     unnamed = "(not JSON-RPC)" if ending == "raw" else f"{row.method} {subject(row)}"
     called = Text(one_line(subject(row) if row.rpc else unnamed, 160))
-    called.append(f"\n{one_line(row.error, 160)}" if row.error else "", style="red")
-    called.append("".join(f"\n{line}" for line in match_lines(row)), style="dim")
+    if row.error:
+        called.append(f"\n{one_line(row.error, 160)}", style="red")
+    for line in match_lines(row):
+        called.append(f"\n{line}", style="dim")
     return [
         f"#{row.id}",
         short_time(row.started),
