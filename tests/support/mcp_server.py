@@ -65,6 +65,8 @@ def check_conversation(api, mode):
     [hung, sunny, failed] = api.flows("source:mcp tool:hang,forecast")
     assert hung.error.startswith(("Cancelled by the client", "No answer: the client disconnected")), hung.error
     assert (sunny["request.body.params.arguments.city"], sunny.error, sunny.client) == ("Köln", None, "test-agent")
+    assert sunny["response.body.result.content[0].text"] == "Sunny in Köln"
+    assert [flow.id for flow in api.flows("json:response.body.result.isError")] == [failed.id]
     assert sunny.duration_ms > 0
     assert api.count('tool:forecast "Sunny in Köln"') == 1
     assert failed.error.startswith("isError: ")

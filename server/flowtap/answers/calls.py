@@ -12,7 +12,8 @@ def outcome(call: Flow | Row) -> str:
     """`ok`, `error`, `cancelled`, `pending`, `raw`, or `sent` for what expects no reply."""
     if call.failed:
         return "cancelled" if is_cancellation(call.error) else "error"
-    if call.pending if isinstance(call, Flow) else "pending" in call.flags:
+    is_pending = call.pending if isinstance(call, Flow) else "pending" in call.flags
+    if is_pending:
         return "pending"
     if call.method == Method.RAW:
         return "raw"
@@ -27,7 +28,6 @@ def sender(call: Flow | Row) -> str:
 
 
 def call_record(flow: Flow) -> dict[str, Any]:
-    request = flow.request.content.value
     return {
         "id": flow.id,
         "session": flow.capture,
@@ -43,17 +43,14 @@ def call_record(flow: Flow) -> dict[str, Any]:
         "status": flow.status,
         "truncated": flow.truncated,
         "notes": flow.notes,
-        "request": request,
-        "response": _reply(flow),
+        "request": flow.request.content.value,
+        "response": _response(flow),
     }
 
 
-def _reply(flow: Flow) -> Any:
-    """Over HTTP, the reply may be one event among several."""
-    if flow.rpc:
-        for message in reversed(flow.messages):
-            if isinstance(data := message.data, dict) and "method" not in data:
-                return data
-    if flow.messages:
+def _response(flow: Flow) -> Any:
+    """The reply or, for a stream that holds none, its events."""
+    body = flow.response and flow["response.body"]
+    if flow.messages and not isinstance(body, dict):
         return [message.data for message in flow.messages]
-    return flow.response and flow.response.content.value
+    return body

@@ -116,7 +116,7 @@ def test_a_cancellation_explains_a_call_that_was_seen_to_end_first(events):
 def test_a_reply_may_come_on_a_resumed_stream():
     broken = stream(tool_call(4, "slow"), headers=SESSION)
     call, _ = interpret(broken, make_flow(URL, headers=SESSION, reply_headers=SSE, reply=sse(reply(4, done=True))))
-    assert (call.error, call["messages[-1].data.result.done"]) == (None, True)
+    assert (call.error, call["response.body.result.done"]) == (None, True)
 
 
 def test_the_transport_of_2024_answers_on_its_stream():
@@ -125,7 +125,7 @@ def test_the_transport_of_2024_answers_on_its_stream():
         *[post(request(id, "tools/list"), status=202, url="https://tools.test/messages?session=7") for id in (1, 2)],
         make_flow("https://tools.test/sse", reply_headers=SSE, reply=events),
     )
-    assert (answered["messages[-1].data.result"], unanswered.error) == ({"tools": []}, "No answer: the stream ended")
+    assert (answered["response.body.result"], unanswered.error) == ({"tools": []}, "No answer: the stream ended")
 
 
 def test_a_batch_is_one_exchange_and_a_flow_for_each_member():

@@ -64,6 +64,36 @@ def test_calls_as_json_hold_whole_frames_masked(session):
     assert (found[2]["response"], found[2]["duration_ms"]) == (reply(2, text=LONG_TEXT), 1000)
 
 
+def record(store, name, command, *messages):
+    capture = store.captures.open(Source.MCP, name, details={"command": command})
+    transcript = Transcript("server", 2**20, lambda flow: store.save(capture, [flow]))
+    for time, message in enumerate(messages):
+        transcript.add("client" if "method" in message else "server", line(message), time)
+
+
+def everything_shown(agent):
+    commands = [["sessions"], ["captures"], ["calls", "latest"]]
+    shown = [flowtap(*command, *options) for command in commands for options in ([], ["--json"])]
+    return "\n".join([*shown, agent("list_captures"), agent("list_flows"), agent("get_flow", id=1)])
+
+
+@pytest.mark.parametrize("secret", ["horse-42", "correct-horse-battery"])
+def test_a_secret_in_a_tools_arguments_is_masked_throughout_the_session(store, agent, secret):
+    echo = [tool_call(1, "whoami"), refusal(1, 7, f"Rejected {secret}")]
+    record(store, secret, f"server {secret}", *echo, tool_call(2, "login", password=secret))
+    assert secret not in everything_shown(agent)
+    assert f"Rejected {secret}" in flowtap("calls", "latest", "--reveal")
+
+
+@pytest.mark.parametrize("secret", ["horse-42", "correct-horse-battery"])
+def test_a_secret_on_the_command_line_is_masked_where_the_server_repeats_it(store, agent, secret):
+    command = f"server --token {secret} postgresql://postgres:{secret}@db"
+    record(store, "server", command, tool_call(1, "query"), refusal(1, 7, f"postgres rejected {secret}"))
+    shown = everything_shown(agent)
+    assert secret not in shown
+    assert "postgres rejected <secret:" in shown
+
+
 def test_calls_take_a_filter_and_a_session_by_name(session):
     assert [call["tool"] for call in records("calls", "weather", "is:error", "-tool:slow")] == ["login"]
 
