@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowtap.analysis.lens import Coverage
-from flowtap.answers.text import coverage_line, one_line, printable
+from flowtap.answers.text import coverage_line, one_line, printable, unsearched_lines
 
 type Json = dict[str, Any]
 
@@ -61,8 +61,10 @@ def truncation(what: str, advice: str) -> str:
     return f"output_truncated: {what}, to stay within {MAX_RESULT} characters. {advice}"
 
 
-def incomplete(coverage: Coverage | None) -> list[str]:
-    return [f"search_incomplete: {coverage_line(coverage)} Narrow the search."] if coverage else []
+def search_gaps(coverage: Coverage | None, unsearched: Iterable[int] = ()) -> list[str]:
+    """Warnings for what a search did not see: the flows that it had no time for, and bodies that are not whole."""
+    out_of_time = [f"search_incomplete: {coverage_line(coverage)} Narrow the search."] if coverage else []
+    return out_of_time + [f"bodies_unsearched: {line}" for line in unsearched_lines(sorted(unsearched))]
 
 
 def without_nulls(value: Any) -> Any:

@@ -6,18 +6,22 @@ A flow that one stretch caught in flight is also part of the first stretch after
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from flowtap.analysis.summary import Summary
 from flowtap.api import Traffic
+from flowtap_addon.mcp.pairing import Method
 from flowtap_store.flow import Source
 
-LIVE = "source:tap,charles"
+LIVE = f"-source:file -method:{','.join(Method)}"
+"""What crossed a proxy. That includes MCP calls over HTTP. Those over stdio have methods of their own."""
 NOTHING = "id:0"
 
 _MOST_IN_FLIGHT = 200  # A filter takes only so many values.
 _TAP_LAG_SECONDS = 0.3  # A tap saves what it has gathered every tenth of a second.
+_LONGEST_TAP_LAG_SECONDS = 2
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -39,23 +43,36 @@ class Window:
     end: Place
 
 
-def is_tapping(traffic: Traffic) -> bool:
-    return any(capture.source == Source.TAP for capture in traffic.store.captures.live())
+def running_taps(traffic: Traffic) -> list[int]:
+    return [capture.id for capture in traffic.store.captures.live() if capture.source == Source.TAP]
 
 
-def wait_for_taps(traffic: Traffic) -> None:
-    """Call after a sync. The tap's view of an exchange replaces Charles's, and must not fall into a later window."""
-    if is_tapping(traffic):
-        time.sleep(_TAP_LAG_SECONDS)
+@contextmanager
+def letting_taps_catch_up(traffic: Traffic) -> Iterator[None]:
+    """Wrap the sync before a window, which would otherwise miss the request that the user has just made.
+
+    The tap's view of an exchange also replaces Charles's, under a new id that must not fall into a later window.
+    So where the two are chained, this waits for the pairing, with a limit: Charles answers some requests itself.
+    """
+    before = traffic.store.last_id()
+    yield
+    if not (taps := running_taps(traffic)):
+        return
+    unpaired = f"source:charles -source:tap,mcp id:>{before} id:<={traffic.store.last_id()}"
+    deadline = time.monotonic() + _LONGEST_TAP_LAG_SECONDS
+    time.sleep(_TAP_LAG_SECONDS)
+    if traffic.count(f"{in_captures(taps)} source:charles"):
+        while traffic.count(unpaired) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
 
 
 def next_window(traffic: Traffic, filter: str, start: Place, most: int | None = None) -> Window:
     """The matches from `start` on, or the first `most` of them. `filter` must need no search."""
+    through = traffic.store.last_id()  # First, as any query may sync flows that the tap has yet to save.
     landed = ids_of(traffic, f"{filter} {among(start.in_flight)} -is:pending")
     unread = f"{filter} id:{','.join([f'>{start.after}', *map(str, landed)])}"
-    through = last_id(traffic, filter, start.after)
     count = total = traffic.count(f"{unread} id:<={through}")
-    if most is not None and most < total:
+    if most is not None and most <= total:
         count = most
         through = bisect_left(range(through), most, key=lambda id: traffic.count(f"{unread} id:<={id}"))
     repeated = {id for id in landed if id <= through}
@@ -65,27 +82,33 @@ def next_window(traffic: Traffic, filter: str, start: Place, most: int | None = 
     return Window(filter=f"{unread} id:<={through}", count=count, repeated=len(repeated), unread=total, end=end)
 
 
-def last_id(traffic: Traffic, filter: str, least: int = 0) -> int:
-    ids = range(traffic.store.last_change())  # Every new flow is a change too.
-    return bisect_left(ids, True, lo=least, key=lambda id: not traffic.count(f"{filter} id:>{id}"))
+def count_between(traffic: Traffic, filter: str, one: Place, other: Place) -> int:
+    after, through = sorted((one.after, other.after))
+    return traffic.count(f"{filter} id:>{after} id:<={through}")
 
 
 def id_before(traffic: Traffic, filter: str) -> int:
-    """The id below the first match's, or 0 if nothing matches."""
-    return max(0, next_window(traffic, filter, Place(), 1).end.after - 1)
+    """The id below the first match's. If nothing matches, the id below that of any flow yet to come."""
+    first = next_window(traffic, filter, Place(), 1)
+    return first.end.after - 1 if first.count else first.end.after
 
 
 def among(ids: Iterable[int]) -> str:
     return f"id:{','.join(map(str, ids)) or 0}"
 
 
+def in_captures(ids: Iterable[int | None]) -> str:
+    values = ",".join(str(id) for id in ids if id)
+    return f"capture:{values}" if values else NOTHING
+
+
 def ids_of(traffic: Traffic, filter: str) -> list[int]:
-    return [row.id for row in traffic.rows(filter)]
+    return [row.id for row in unmasked(traffic).rows(filter)]
 
 
-def raw_summary(traffic: Traffic, filter: str, by: str, seconds: float) -> Summary:
-    """For regrouping. Masking the keys would load a flow for each, so they are raw: show a masked example's."""
-    return Traffic(traffic.store).within(seconds).summarize(filter, by=by)
+def unmasked(traffic: Traffic) -> Traffic:
+    """For ids and counts, which are far cheaper without masking. Show only text that `traffic` itself gave."""
+    return Traffic(traffic.store)
 
 
 def host_in(authority: str) -> str:

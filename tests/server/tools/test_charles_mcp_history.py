@@ -7,6 +7,7 @@ import pytest
 from flowtap.formats.chlsj import write_chlsj
 from flowtap.tools.charles_mcp import toolset
 from flowtap.tools.charles_mcp.priority import TIERS, priority_of
+from flowtap_store.bodies.body import Body
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
 
@@ -111,6 +112,8 @@ def test_every_filter(call, record):
         ({"request_content_type": "json"}, "request.content_type", ["/api/pay"]),
         ({"response_content_type": "html"}, "response.content_type", ["/"]),
         ({"request_body_contains": '{"brand": "visa"}'}, "request.body", ["/api/pay"]),
+        ({"request_body_contains": '{"card":{"brand":"visa"}}'}, "request.body", ["/api/pay"]),
+        ({"request_body_contains": '{"card":"visa"'}, None, []),
         ({"response_body_contains": 'say "hi"'}, "response.body", ["/api/cart"]),
         ({"request_json_query": "card.brand == 'visa'"}, "request.body.json", ["/api/pay"]),
         ({"response_json_query": "total"}, "response.body.json", ["/api/cart"]),
@@ -157,6 +160,18 @@ def test_a_search_that_runs_out_of_time_says_so(call, record, configure):
     assert found["warnings"][0].startswith("search_incomplete")
 
 
+def test_a_search_names_the_bodies_that_it_could_not_see(call, record):
+    record([make_flow(reply="needle"), make_flow(reply=Body.unrecorded(100))])
+    for found in (
+        call("analyze_recorded_traffic", response_body_contains="needle", min_priority_score=1),
+        call("group_capture_analysis", group_by="host", response_body_contains="needle", **HISTORY),
+        call("query_recorded_traffic", keyword_regex="needle"),
+    ):
+        [warning] = found["warnings"]
+        assert re.fullmatch("bodies_unsearched: .*: #2.", warning)
+        assert not found["truncated"]
+
+
 def test_a_huge_entry_is_cut_and_flagged(call, record):
     headers = {f"X-{n}": "v" * 300 for n in range(200)}
     record(
@@ -169,6 +184,8 @@ def test_a_huge_entry_is_cut_and_flagged(call, record):
     full = call("get_traffic_entry_detail", entry_id=big_body, include_full_body=True, max_body_chars=10**6, **HISTORY)
     assert [warning.partition(":")[0] for warning in full["warnings"]] == ["large_response", "output_truncated"]
     assert full["detail"]["entry"]["response"]["body"]["full_text_truncated"]
+    [hint] = call("get_traffic_entry_detail", entry_id=big_body, **HISTORY)["detail"]["warnings"]
+    assert "include_full_body" in hint
     assert "flowtap show 2" in call("get_traffic_entry_detail", entry_id=big_head, **HISTORY)["warnings"][-1]
     for result in (call("get_recording_snapshot"), call("analyze_recorded_traffic")):
         assert (len(result["items"]), result["truncated"]) == (2, True)
@@ -184,7 +201,8 @@ def test_raw_entries_of_the_latest_recording(call, record):
     assert "card_declined" in item["_match_location"]["content"]
     assert paths(call("query_recorded_traffic", host_contains="old.test")) == []
     assert paths(call("get_recording_snapshot", path="old.chlsj")) == ["/api/cart"]
-    assert "regex" in call.error("query_recorded_traffic", keyword_regex="(")
+    for broken in ("(", "cart\\"):
+        assert "regex" in call.error("query_recorded_traffic", keyword_regex=broken)
     assert "not found" in call.error("get_traffic_entry_detail", entry_id="2", recording_path="old.chlsj", **HISTORY)
 
 

@@ -9,10 +9,12 @@ import pytest
 from mcp import StdioServerParameters
 
 from flowtap.tools.charles_mcp import captures, toolset
+from flowtap_store.flow import Source
 from tests.support.agent import connect
 from tests.support.charles import entry, finish, run_charles
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
+from tests.support.processes import eventually
 
 TOKEN = "tok-0123456789abcdef"
 
@@ -96,6 +98,39 @@ def test_only_reading_moves_the_cursor(call, save):
     assert "not found" in call.error("read_live_capture", capture_id="other")
 
 
+def test_a_cursor_counts_only_the_captures_own_requests(call, save):
+    live = {"capture_id": call("start_live_capture")["capture_id"]}
+    save(make_flow())
+    assert call("peek_live_capture", **live)["next_cursor"] == 1
+    save(make_flow("mcp://server/ping", "CALL", source=Source.MCP))
+    assert call("read_live_capture", **live)["next_cursor"] == 1
+    save(make_flow("https://a.test/mcp", "POST", source=Source.MCP))
+    read = call("read_live_capture", **live)
+    assert (paths(read), read["next_cursor"]) == (["/mcp"], 2)
+
+
+def test_a_read_says_that_charles_failed_or_was_cleared(charles, call):
+    live = {"capture_id": call("start_live_capture")["capture_id"]}
+    charles.add(entry("https://a.test/kept"))
+    call("peek_live_capture", **live)
+    charles.session = [entry("https://a.test/after")]
+    read = call("read_live_capture", **live)
+    assert (read["status"], read["warnings"]) == ("reset_detected", ["session_reset_detected"])
+    assert paths(read) == ["/kept", "/after"]
+    assert call("read_live_capture", **live)["status"] == "active"
+    charles.close()
+    assert "not running" in call("query_live_capture_entries", **live)["warnings"][0]
+
+
+def test_a_charles_that_never_let_us_in_does_not_block_the_stop(charles, call, save):
+    charles.login = ("someone", "else")
+    live = {"capture_id": call("start_live_capture")["capture_id"]}
+    save(make_flow())
+    stopped = call("stop_live_capture", **live)
+    assert (stopped["status"], stopped["total_items"]) == ("stopped", 1)
+    assert "401" in stopped["warnings"][0]
+
+
 def test_a_read_that_is_cut_loses_nothing(call, save):
     live = {"capture_id": call("start_live_capture")["capture_id"]}
     sent = [f"/{n}/{'x' * 900}" for n in range(30)]
@@ -123,7 +158,8 @@ def test_existing_traffic_is_charless_current_session(charles, call, api):
     charles.add(entry("https://a.test/old", started=time.time() - 600), entry("https://a.test/new"))
     live = {"capture_id": call("start_live_capture", include_existing=True)["capture_id"]}
     assert paths(call("peek_live_capture", **live)) == ["/old", "/new"]
-    assert paths(call("query_live_capture_entries", since_seconds=300, **live)) == ["/new"]
+    recent = call("query_live_capture_entries", since_seconds=300, **live)
+    assert (paths(recent), recent["next_cursor"]) == (["/new"], 2)
 
 
 def test_only_reset_session_clears_charles_which_is_synced_first(charles, call, api):
@@ -170,7 +206,19 @@ def test_a_capture_can_be_stopped_after_charles_has_quit(charles, call):
     assert [call("stop_live_capture", **live)["status"] for _ in range(2)] == ["stop_failed", "stopped"]
 
 
-def test_a_capture_ends_by_itself(call, save, monkeypatch):
+def test_a_capture_ends_and_is_saved_without_any_call(charles, call, monkeypatch):
+    monkeypatch.setenv("CHARLES_MAX_STOPTIME", "0.01")
+    charles.add(entry("https://a.test/in"))
+    call("start_live_capture", include_existing=True)
+    [recording] = eventually(lambda: call("list_recordings")["items"])
+    assert [one["path"] for one in json.loads(Path(recording["path"]).read_bytes())] == ["/in"]
+    charles.recording = False
+    assert call("start_live_capture", reset_session=True)["managed"]
+    eventually(lambda: call("list_recordings")["total_items"] == 2)
+    assert not charles.recording
+
+
+def test_a_capture_ends_on_time_after_the_machine_slept(call, save, monkeypatch):
     monkeypatch.setenv("CHARLES_MAX_STOPTIME", "100")
     live = {"capture_id": call("start_live_capture")["capture_id"]}
     later = time.time() + 101
@@ -180,7 +228,8 @@ def test_a_capture_ends_by_itself(call, save, monkeypatch):
     assert (read["status"], paths(read)) == ("stopped", ["/in"])
     assert read["warnings"][0].startswith("max_stoptime_reached")
     assert call("charles_status")["live_capture"] == {"active_capture": None}
-    assert call("stop_live_capture", **live)["total_items"] == 1
+    stopped = call("stop_live_capture", **live)
+    assert (stopped["total_items"], [stopped["persisted_path"]]) == (1, paths(call("list_recordings")))
 
 
 def test_a_saved_recording_outlives_pruning(call, save, api):

@@ -1,16 +1,18 @@
 import base64
 import json
 import random
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from flowtap.tools import windows
 from flowtap.tools.pi_charles import toolset
+from flowtap_store.bodies.body import Body
+from flowtap_store.flow import Source
 from tests.support.charles import entry, finish, run_charles
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
-from tests.support.processes import eventually
 
 TOKEN = "tok-0123456789abcdef"
 
@@ -97,16 +99,19 @@ def test_a_flow_in_flight_gets_its_response_and_none_is_dropped(charles, call):
     assert paths(call("filter_by_status", status_code=201)) == ["/slow"]
 
 
-def test_a_request_through_both_proxies_is_harvested_once(charles, call, start_tap, origin, store, monkeypatch):
-    def until_the_tap_has_saved(_):
-        eventually(lambda: store.query("source:tap status:503").count())
+def test_a_request_through_both_proxies_is_harvested_once_though_the_tap_lags(charles, call, store, monkeypatch):
+    tap, now = store.captures.open(Source.TAP, "tap", live=True), time.time()
+    urls = ["https://a.test/prompt", "https://a.test/late"]
+    charles.add(*(entry(url, started=now) for url in urls))
+    unsaved = [make_flow(url, started=now) for url in urls]
 
-    monkeypatch.setattr(windows, "time", SimpleNamespace(sleep=until_the_tap_has_saved))
-    charles.external_proxy = start_tap().port
-    with charles.client() as client:
-        client.get(f"{origin.http}/status/503")
-    assert [call("harvest_data")["new_entries"] for _ in range(2)] == [1, 0]
-    assert call("load_checkpoint", checkpoint_id=1)["loaded"] == 1
+    def save_the_next(_):
+        if unsaved:
+            store.save(tap, [unsaved.pop(0)])
+
+    monkeypatch.setattr(windows, "time", SimpleNamespace(sleep=save_the_next, monotonic=lambda: 0))
+    assert [call("harvest_data")["new_entries"] for _ in range(2)] == [2, 0]
+    assert call("load_checkpoint", checkpoint_id=1)["loaded"] == 2
 
 
 def test_charles_is_cleared_only_on_request(charles, call):
@@ -119,6 +124,7 @@ def test_failures_of_charles_are_reported(charles, call):
     assert call("set_throttling", preset="56 kbps Modem")["success"]
     assert call("set_throttling", preset=None) == {"action": "deactivate", "preset": None, "success": True}
     assert not charles.throttling
+    assert call("set_throttling", preset="Off")["action"] == "deactivate"
     assert not call("set_throttling", preset="6G")["success"]
     charles.login = ("pi-charles", "123456")
     assert not call("set_throttling", preset="3G")["success"]
@@ -134,10 +140,20 @@ def test_many_matches_need_a_check_first(call, save):
     check = call("check_keyword_exists", keyword="NEEDLE")
     assert (check["total"], len(check["matches"]), check["matches"][0]["hit_at"]) == (61, 50, ["url_path"])
     assert check["matches"][-1] == {"id": 61, "path": "/all", "hit_at": ["req_header", "req_body", "res_body"]}
-    assert call("filter_by_keyword", keyword="needle", limit=99)["returned"] == 50
+    capped = call("filter_by_keyword", keyword="needle", limit=99)
+    assert (capped["returned"], capped["truncated"], capped["warnings"]) == (50, True, check["warnings"])
     call("load_checkpoint", checkpoint_id=1)
     assert call("filter_by_keyword", keyword="needle")["error"] == "PRE_CHECK_REQUIRED"
     assert call("filter_by_keyword", keyword="status:200")["total_matched"] == 0
+
+
+def test_a_search_names_the_bodies_that_it_could_not_see(call, save):
+    save(make_flow(reply="needle"), make_flow(reply=Body.unrecorded(100)))
+    call("harvest_data")
+    for name in ("check_keyword_exists", "filter_by_keyword"):
+        [warning] = call(name, keyword="needle")["warnings"]
+        assert warning.startswith("bodies_unsearched")
+        assert warning.endswith("#2.")
 
 
 def test_encryption_is_told_from_text_unless_a_threshold_is_given(call, save):
@@ -152,6 +168,9 @@ def test_encryption_is_told_from_text_unless_a_threshold_is_given(call, save):
     found = call("filter_by_encryption")
     assert paths(found) == ["/binary", "/wrapped"]
     assert (found["results"][0]["req_preview"], found["results"][0]["req_body_len"]) == ("[binary 2.0KB]", 2000)
+    ciphertext = call("get_raw_data", entry_id="3")["entry"]["request"]["body"]["encoded"]
+    assert base64.b64decode(ciphertext) == noise
+    assert call("get_raw_data", entry_id="4")["entry"]["response"]["body"]["text"] == "[image/png 2.0KB]"
     assert paths(call("filter_by_encryption", threshold=3.9)) == ["/binary", "/wrapped", "/text"]
 
 

@@ -77,9 +77,9 @@ def group_capture_analysis(
     matches = Matches(sources.traffic, scope, criteria)
     total, groups = matches.groups(group_by)
     fitted = fit(islice(groups, min(max_groups, total)), "Narrow the filters to see the others.")
-    truncated = len(fitted.items) < total or scope.is_limited or bool(matches.warnings or fitted.warnings)
+    truncated = len(fitted.items) < total or scope.is_limited or bool(matches.coverage or fitted.warnings)
     result = {"source": source, "group_by": group_by, "groups": fitted.items, **matches.counts()}
-    return sources.answer(result | {"truncated": truncated}, *scope.warnings, *matches.warnings[:1], *fitted.warnings)
+    return sources.answer(result | {"truncated": truncated}, *scope.warnings, *matches.warnings, *fitted.warnings)
 
 
 @tool(READS)
@@ -113,7 +113,8 @@ def get_traffic_entry_detail(
     chars = min(max_body_chars, MAX_RESULT) if include_full_body else None
     detail = entries.detail(flow, scope.origin, chars)
     while chars and chars > 1000 and len(dumps(detail)) > ROOM:
-        detail = entries.detail(flow, scope.origin, chars := chars * 4 // 5)
+        chars = chars * 4 // 5
+        detail = entries.detail(flow, scope.origin, chars)
     warnings = scope.warnings + sources.traffic.caveats()
     rest = f"`flowtap show {flow.id} response.body` prints a whole body, or any other part."
     if (size := len(dumps(detail))) > _LARGE_DETAIL:
@@ -153,9 +154,9 @@ def _query(sources: Sources, scope: Scope, criteria: Criteria, most: int, *, pre
 
     advice = "Narrow the filters, or lower max_preview_chars and max_headers_per_side."
     fitted = fit((row(traffic.flow(id)) for id in matches.best(most)), advice)
-    truncated = len(fitted.items) < matches.count or scope.is_limited or bool(matches.warnings or fitted.warnings)
+    truncated = len(fitted.items) < matches.count or scope.is_limited or bool(matches.coverage or fitted.warnings)
     result = {"source": scope.source, "items": fitted.items, **matches.counts(), "next_cursor": scope.next_cursor}
-    warnings = [*scope.warnings, *matches.warnings[:1], *fitted.warnings]
+    warnings = [*scope.warnings, *matches.warnings, *fitted.warnings]
     return sources.answer(without_nulls(result | {"truncated": truncated}), *warnings)
 
 

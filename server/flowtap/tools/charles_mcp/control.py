@@ -66,12 +66,12 @@ def reset_environment(sources: Sources) -> str:
 def _describe(capture: LiveCapture) -> Json:
     return {
         "capture_id": capture.id,
-        "status": capture.status,
+        "status": "active",
         "managed": capture.managed,
         "include_existing": capture.include_existing,
         "cursor": capture.cursor,
         "started_at": format_time(capture.started),
-        "warnings": capture.notes,
+        "warnings": capture.start_warnings,
     }
 
 

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from flowtap.tools.charles_mcp.priority import CLASS_NAMES, TIERS, ClassName, Tier
 from flowtap.tools.windows import NOTHING
+from flowtap_store.errors import UsageError
 from flowtap_store.filter.syntax import quote
 from flowtap_store.paths import compile_expression
 from flowtap_store.secrets.vault import Vault
@@ -71,7 +72,7 @@ class Criteria:
         return " ".join([*preset, *(condition.term for condition in self.conditions(vault))])
 
     def conditions(self, vault: Vault) -> list[Condition]:
-        return [*self._on_routing(), *self._on_headers(vault), *self._on_bodies()]
+        return [*self._on_routing(), *self._on_headers(vault), *self._on_bodies(vault)]
 
     def _on_routing(self) -> Iterator[Condition]:
         for name, text in (("host", self.host_contains), ("path", self.path_contains)):
@@ -103,10 +104,10 @@ class Criteria:
             term = f"type:{quote(self.response_content_type)}"
             yield Condition("response.content_type", "response content type matches", term)
 
-    def _on_bodies(self) -> Iterator[Condition]:
+    def _on_bodies(self, vault: Vault) -> Iterator[Condition]:
         for side, text in (("request", self.request_body_contains), ("response", self.response_body_contains)):
             if text:
-                yield Condition(f"{side}.body", f"{side} body has the text", f"{side}.body:{quote(text)}")
+                yield Condition(f"{side}.body", f"{side} body has the text", _body_term(side, vault.resolve(text)))
         for query in filter(None, (self.request_json_query, self.response_json_query)):
             compile_expression(query)  # It must be valid alone, and not only between our brackets.
         for side, expression in self.json_queries.items():
@@ -131,12 +132,23 @@ def with_criteria(function: Callable[..., str]) -> Callable[..., str]:
 
 def regex_value(pattern: str) -> str:
     """Write a regex as one value of a filter."""
+    if (len(pattern) - len(pattern.rstrip("\\"))) % 2:
+        raise UsageError("The regex ends in a lone backslash. Double it, or remove it.")
     escaped = re.sub(r'(\\.)|"', lambda found: found[1] or '\\"', pattern, flags=re.DOTALL)
     return f'~"{escaped}"'
 
 
 def _header_term(side: str, name: str, value: str) -> str:
     return f"{side}.header:" + regex_value(f"^{re.escape(name) or '.+?'}: .*{re.escape(value)}")
+
+
+def _body_term(side: str, text: str) -> str:
+    """Previews show JSON without its spaces, and a piece of one must find the body that has them."""
+    values = [quote(text)]
+    if '":' in text or '","' in text:
+        pieces = filter(None, re.split(r"([][{}:,])", text))
+        values.append(regex_value(r"\s*".join(map(re.escape, pieces))))
+    return f"{side}.body:{','.join(values)}"
 
 
 def _of_classes(names: tuple[ClassName, ...]) -> str:

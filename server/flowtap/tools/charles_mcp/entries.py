@@ -11,6 +11,7 @@ from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
 from flowtap_store.parts import Side
 from flowtap_store.paths import as_text
+from flowtap_store.units import counted
 
 _DETAIL_PREVIEW = 256
 _PART_PREVIEW = 80
@@ -68,11 +69,18 @@ def detail(flow: Flow, origin: Json, full_chars: int | None) -> Any:
     for name in ("request", "response"):
         entry[name] = _side(flow.sides.get(name) or Side(), raw[name], full_chars)
     bodies = [entry["request"]["body"], entry["response"]["body"]]
+    is_cut = any(body["preview_truncated"] or body["full_text_truncated"] for body in bodies)
+    warnings = []
+    if is_cut:
+        more = "include_full_body" if full_chars is None else "A higher max_body_chars"
+        warnings.append(f"A body is cut. {more} gives more, and `flowtap show {flow.id} PATH` any part whole.")
+    if flow.frames:
+        warnings.append(f"It has {counted(len(flow.frames), 'message')}; see `flowtap show {flow.id}`.")
     facts = {
         "entry": entry,
         "raw_body_included": any(body.get("full_text") for body in bodies),
-        "body_truncated": any(body["preview_truncated"] or body["full_text_truncated"] for body in bodies),
-        "warnings": [f"It has {len(flow.frames)} messages; see `flowtap show {flow.id}`."] if flow.frames else [],
+        "body_truncated": is_cut,
+        "warnings": warnings,
     }
     return without_nulls(facts)
 
@@ -116,7 +124,7 @@ def _side(side: Side, raw: Json, full_chars: int | None) -> Json:
         "preview_truncated": False,
         "full_text_truncated": False,
         "multipart_summary": _parts(content),
-        "decode_warnings": list(filter(None, [content.problem])),
+        "decode_warnings": [content.problem] if content.problem else [],
     }
     if text := _text(content):
         if full_chars is None or content.kind in (Kind.BINARY, Kind.UNRECORDED):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from flowtap.analysis.listing import Row
 from flowtap.formats.chlsj import entry_from_flow
-from flowtap.tools.bounded_json import Json, fit, incomplete, render
+from flowtap.tools.bounded_json import Json, fit, render, search_gaps
 from flowtap.tools.charles_mcp.criteria import regex_value
 from flowtap.tools.charles_mcp.recordings import all_recordings
 from flowtap.tools.charles_mcp.scope import NO_RECORDINGS, Sources
@@ -51,8 +51,9 @@ def query_recorded_traffic(
     """Use for the raw Charles entries of the latest recording that match."""
     given = {"host": host_contains.strip(), "method": http_method.strip()}
     terms = [f"{key}:{quote(text)}" for key, text in given.items() if text]
-    terms += [regex_value(keyword_regex)] * bool(keyword_regex)
-    dropped = ["request"] * (not keep_request) + ["response"] * (not keep_response)
+    if keyword_regex:
+        terms.append(regex_value(keyword_regex))
+    dropped = [side for side, kept in (("request", keep_request), ("response", keep_response)) if not kept]
     return _raw_entries(sources, "", " ".join(terms), dropped)
 
 
@@ -65,9 +66,9 @@ def _raw_entries(sources: Sources, path: str, terms: str, dropped: list[str]) ->
     scope = sources.history(path)
     page = sources.traffic.page(f"{scope.window.filter} {terms}", sort="oldest", limit=_MOST_ENTRIES)
     fitted = fit(map(entry, page.rows), _FOR_THE_REST)
-    cuts = fitted.warnings + incomplete(page.coverage)
     result = {"source": "history", "path": scope.recording_path, "items": fitted.items, "total_items": page.total}
-    return sources.answer(result | {"truncated": bool(cuts)}, *scope.warnings, *cuts)
+    result["truncated"] = bool(fitted.warnings or page.coverage)
+    return sources.answer(result, *scope.warnings, *fitted.warnings, *search_gaps(page.coverage, page.unsearched))
 
 
 TOOLS = [list_recordings, get_recording_snapshot, query_recorded_traffic]

@@ -7,10 +7,8 @@ from pydantic import Field
 from flowtap.charles.errors import CharlesError
 from flowtap.tools.bounded_json import Json, fit, render
 from flowtap.tools.charles_mcp.entries import read_line
-from flowtap.tools.charles_mcp.recordings import save_recording
 from flowtap.tools.charles_mcp.scope import Sources
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool
-from flowtap.tools.windows import Place, next_window, wait_for_taps
 from flowtap_store.errors import RefusedError
 
 Cursor = Annotated[int | None, Field(ge=0, description="An earlier next_cursor, or 0 for the start")]
@@ -35,7 +33,7 @@ def start_live_capture(
             resume=start_recording_if_stopped,
         )
     facts = {"status": "active", "managed": capture.managed, "include_existing": include_existing}
-    return render({"capture_id": capture.id, **facts, "warnings": capture.notes})
+    return render({"capture_id": capture.id, **facts, "warnings": capture.start_warnings})
 
 
 @tool(ADDS)
@@ -43,7 +41,8 @@ def read_live_capture(sources: Sources, capture_id: str, cursor: Cursor = None, 
     """Use to follow a capture: a short line for each new request. Moves the cursor, so each comes once."""
     with sources.captures.turn:
         result, warnings = _read(sources, capture_id, cursor, limit)
-        sources.captures.get(capture_id).cursor = result["next_cursor"]
+        capture = sources.captures.get(capture_id)
+        capture.cursor, capture.was_reset = result["next_cursor"], False
     return sources.answer(result, *warnings)
 
 
@@ -57,25 +56,20 @@ def peek_live_capture(sources: Sources, capture_id: str, cursor: Cursor = None, 
 @tool(ADDS)
 def stop_live_capture(sources: Sources, capture_id: str, persist: bool = True) -> str:
     """Use when done: ends the capture and saves it as a .chlsj. After stop_failed it is still readable; try again."""
-    traffic, captures = sources.traffic, sources.captures
-    error = None
+    captures, error = sources.captures, None
     with captures.turn:
         capture = captures.get(capture_id)
         try:
-            warnings = [] if capture.stopped else captures.release_charles(capture)
+            warnings = captures.stop(capture)
         except (CharlesError, RefusedError) as failure:
             error, warnings = str(failure), ["stop_recording_failed_after_retry"]
-        wait_for_taps(traffic)
-        window = next_window(traffic, capture.filter, Place())
-        if not error:
-            if persist and not capture.saved_as:
-                capture.saved_as = save_recording(traffic, window.filter)
-            capture.filter, capture.stopped = window.filter, True
+        if persist and not error:
+            captures.save(capture)
     result = {
         "capture_id": capture.id,
         "status": "stop_failed" if error else "stopped",
         "persisted_path": capture.saved_as,
-        "total_items": window.count,
+        "total_items": sources.traffic.count(capture.filter),
         "recoverable": bool(error),
         "active_capture_preserved": bool(error),
         "error": error,
@@ -86,7 +80,7 @@ def stop_live_capture(sources: Sources, capture_id: str, persist: bool = True) -
 def _read(sources: Sources, capture_id: str, cursor: int | None, limit: int) -> tuple[Json, list[str]]:
     captures = sources.captures
     capture = captures.get(capture_id)
-    captures.refresh(capture)
+    warnings = captures.refresh(capture)
     cursor = capture.cursor if cursor is None else cursor
     window, following = captures.window(capture, cursor, min(limit, _MOST_LINES))
     lines = {flow.id: read_line(flow) for flow in sources.traffic.iter_flows(window.filter)}
@@ -101,7 +95,7 @@ def _read(sources: Sources, capture_id: str, cursor: int | None, limit: int) -> 
         "total_new_items": window.unread,
         "truncated": len(fitted.items) < window.unread,
     }
-    return result, capture.warnings + fitted.warnings
+    return result, warnings + fitted.warnings
 
 
 TOOLS = [start_live_capture, read_live_capture, peek_live_capture, stop_live_capture]

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from flowtap.analysis.lens import Coverage
 from flowtap.analysis.listing import Row
 from flowtap.analysis.summary import Group
 from flowtap.api import Traffic
-from flowtap.tools.bounded_json import Json, incomplete
+from flowtap.tools.bounded_json import Json, search_gaps
 from flowtap.tools.charles_mcp.criteria import Criteria
 from flowtap.tools.charles_mcp.entries import entry_id_of
 from flowtap.tools.charles_mcp.priority import CLASS_NAMES, class_name
 from flowtap.tools.charles_mcp.scope import Scope
-from flowtap.tools.windows import host_in, raw_summary
+from flowtap.tools.windows import host_in, unmasked
 from flowtap_store.flow import Flow
 from flowtap_store.settings import settings
 
@@ -53,18 +54,24 @@ def count_classes(traffic: Traffic, scope: Scope) -> dict[str, int]:
 
 class Matches:
     def __init__(self, traffic: Traffic, scope: Scope, criteria: Criteria) -> None:
-        self.warnings: list[str] = []
-        """Of searches that ran out of time."""
+        self.coverage: Coverage | None = None
+        """Of the first search that ran out of time."""
+        self._unsearched: set[int] = set()
         self._traffic, self._scope, self._criteria = traffic, scope, criteria
         self._filter = f"{scope.window.filter} {criteria.filter(traffic.store.vault)}"
         tiers = [f"{self._filter} {tier.filter}" for tier in criteria.tiers]
         seconds = _shares_of(settings().search_seconds)
         self._cells: list[Group] = []
         for part in tiers if criteria.min_priority_score else [self._filter]:
-            summary = raw_summary(traffic, part, "host,path,status,class,method", seconds())
+            summary = unmasked(traffic).within(seconds()).summarize(part, by="host,path,status,class,method")
             self._cells += summary.groups
-            self.warnings += incomplete(summary.coverage)
+            self.coverage = self.coverage or summary.coverage
+            self._unsearched.update(summary.unsearched)
         self.count = sum(cell.count for cell in self._cells)
+
+    @property
+    def warnings(self) -> list[str]:
+        return search_gaps(self.coverage, self._unsearched)
 
     def counts(self) -> Json:
         classes = count_classes(self._traffic, self._scope)
@@ -86,9 +93,9 @@ class Matches:
                 break
             rows: list[Row] = []
             for tier in equals:
-                page = self._traffic.within(seconds()).page(f"{self._filter} {tier.filter}", limit=wanted)
+                page = unmasked(self._traffic).within(seconds()).page(f"{self._filter} {tier.filter}", limit=wanted)
                 rows += page.rows
-                self.warnings = self.warnings or incomplete(page.coverage)
+                self.coverage = self.coverage or page.coverage
             best += sorted(rows, key=lambda row: (row.started, row.id), reverse=True)[:wanted]
         return [row.id for row in best]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flowtap.api import Traffic
 from flowtap.formats.export_files import export_file, new_export_path
-from flowtap.tools.windows import NOTHING
+from flowtap.tools.windows import in_captures
 from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Source
 
@@ -83,4 +83,4 @@ def _whole(traffic: Traffic, recording: Recording) -> Recording:
     if traffic.count(recording.filter) >= recording.flows:
         return recording
     capture = traffic.import_file(recording.path).capture
-    return replace(recording, filter=f"capture:{capture}" if capture else NOTHING)
+    return replace(recording, filter=in_captures([capture]))

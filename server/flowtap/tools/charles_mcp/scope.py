@@ -29,7 +29,7 @@ class Scope:
 
     @property
     def warnings(self) -> list[str]:
-        return self.notes + ["scan_limit_reached"] * self.is_limited
+        return [*self.notes, "scan_limit_reached"] if self.is_limited else self.notes
 
     @property
     def origin(self) -> Json:
@@ -48,9 +48,9 @@ class Sources:
 
     def live(self, capture_id: str, cursor: int = 0, most: int | None = None, terms: str = "") -> Scope:
         capture = self.captures.get(capture_id)
-        self.captures.refresh(capture)
+        notes = self.captures.refresh(capture)
         window, following = self.captures.window(capture, cursor, most, terms)
-        return Scope(source="live", window=window, capture_id=capture.id, next_cursor=following, notes=capture.warnings)
+        return Scope(source="live", window=window, capture_id=capture.id, next_cursor=following, notes=notes)
 
     def history(self, path: str, most: int | None = None) -> Scope:
         recording = find_recording(self.traffic, path)

@@ -9,7 +9,7 @@ from typing import Any
 from flowtap.api import Traffic
 from flowtap.formats.importing import ImportReport
 from flowtap.tools.bounded_json import Json, render
-from flowtap.tools.windows import LIVE, NOTHING, Place, id_before, next_window
+from flowtap.tools.windows import LIVE, NOTHING, Place, id_before, in_captures, next_window
 from flowtap_store.units import format_time
 
 _DETAILS_KEY = "checkpoint"
@@ -74,7 +74,7 @@ class Archive:
             return self._add(window.filter, repeated=window.repeated, **asdict(window.end))
 
     def add_recording(self, report: ImportReport) -> Checkpoint:
-        filter = f"capture:{report.capture}" if report.capture else NOTHING
+        filter = in_captures([report.capture])
         with self._turn:
             return self._add(filter, file=report.path.name, first_id=id_before(self.traffic, filter) + 1)
 

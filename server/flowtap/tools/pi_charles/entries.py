@@ -23,17 +23,18 @@ def row(flow: Flow, entry_id: int | str) -> Json:
 
 
 def whole_entry(flow: Flow) -> tuple[Json, bool]:
-    """Also says whether a body became a placeholder, as the start of a large image is of no use."""
+    """Also says whether a body became a placeholder. A binary one stays if it fits, as it may be the ciphertext."""
     entry, replaced = entry_from_flow(flow), False
     for name, side in flow.sides.items():
-        if _is_opaque(side.content) and len(dumps(entry[name])) > ROOM // 2:
-            entry[name]["body"], replaced = {"text": _placeholder(side.content), "cut": True}, True
+        content = side.content
+        is_large_binary = content.kind == Kind.BINARY and len(dumps(entry[name])) > ROOM // 2
+        if side.body.data and (_is_asset(content) or is_large_binary):
+            entry[name]["body"], replaced = {"text": _placeholder(content), "cut": True}, True
     return entry, replaced
 
 
-def _is_opaque(content: Content) -> bool:
-    is_asset = content.media_type.startswith(_ASSET_TYPES) or content.media_type.endswith(("javascript", "ecmascript"))
-    return is_asset or content.kind == Kind.BINARY
+def _is_asset(content: Content) -> bool:
+    return content.media_type.startswith(_ASSET_TYPES) or content.media_type.endswith(("javascript", "ecmascript"))
 
 
 def _placeholder(content: Content) -> str:
@@ -44,6 +45,6 @@ def _placeholder(content: Content) -> str:
 def _preview(content: Content) -> str | None:
     if content.kind == Kind.EMPTY:
         return None
-    if _is_opaque(content):
+    if _is_asset(content) or content.kind == Kind.BINARY:
         return _placeholder(content)
     return (content.text if content.kind in TEXT_KINDS else as_text(content.value))[:_PREVIEW_CHARS]

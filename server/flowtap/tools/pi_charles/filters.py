@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -11,11 +10,11 @@ from flowtap.analysis.lens import Coverage
 from flowtap.analysis.listing import Page
 from flowtap.analysis.summary import Group
 from flowtap.tools.arguments import Limit
-from flowtap.tools.bounded_json import Json, fit, incomplete, render, truncation
+from flowtap.tools.bounded_json import Json, fit, render, search_gaps
 from flowtap.tools.pi_charles import entries
 from flowtap.tools.pi_charles.checkpoints import Archive, Checkpoint
 from flowtap.tools.toolset import READS, tool
-from flowtap.tools.windows import among, host_in, ids_of, raw_summary
+from flowtap.tools.windows import among, host_in, ids_of, unmasked
 from flowtap_store.bodies.entropy import shannon_entropy
 from flowtap_store.errors import NotFoundError
 from flowtap_store.filter.syntax import quote
@@ -29,7 +28,7 @@ _MOST_ROWS, _MOST_BY_ENTROPY, _TOP = 50, 100, 10
 _MOST_WITHOUT_CHECK = 30
 _NO_DATA = {"warn": "There is no checkpoint yet. Call harvest_data() or load_recording()."}
 _NO_ROWS = {"results": [], "total_matched": 0, "returned": 0}
-_FOR_THE_REST = "Use a narrower filter, or get_raw_data for one entry."
+_FOR_THE_REST = "Use a narrower filter, or `flowtap flows FILTER --all` for every match."
 _PLACES = {
     "url_path": "url",
     "req_header": "request.header",
@@ -46,12 +45,14 @@ def summarize_traffic(archive: Archive) -> str:
     if not (checkpoint := archive.loaded()):
         return render(_NO_DATA | {"total": 0})
     traffic = archive.traffic
-    summary = raw_summary(traffic, checkpoint.filter, "host,path,status,method", settings().search_seconds)
+    traffic.charles.sync_if_due()
+    summary = unmasked(traffic).summarize(checkpoint.filter, by="host,path,status,method")
 
     def top(of_group: Callable[[Group], str], of_flow: Callable[[Flow], str]) -> list[Json]:
         counts, examples = Counter[str](), {}
         for group in summary.groups:
-            counts[key := of_group(group)] += group.count
+            key = of_group(group)
+            counts[key] += group.count
             examples[key] = group.example or 0
         return [{"key": of_flow(traffic.flow(examples[key])), "count": n} for key, n in counts.most_common(_TOP)]
 
@@ -112,7 +113,8 @@ def check_keyword_exists(archive: Archive, keyword: Keyword) -> str:
     fitted = fit(matches, _FOR_THE_REST)
     archive.unlock(keyword)
     result = {"total": page.total, "matches": fitted.items[::-1], "truncated": len(fitted.items) < page.total}
-    return archive.answer(result, *fitted.warnings, *incomplete(page.coverage))
+    cuts = fitted.warnings or _capped(page.total, _MOST_ROWS)
+    return archive.answer(result, *cuts, *search_gaps(page.coverage, page.unsearched))
 
 
 @tool(READS)
@@ -120,11 +122,11 @@ def filter_by_keyword(archive: Archive, keyword: Keyword, limit: Limit = 10) -> 
     """Use to list the newest requests with a text in any part. Above 30 matches, call check_keyword_exists first."""
     if not (checkpoint := archive.loaded()):
         return render(_NO_DATA | _NO_ROWS)
-    page = archive.traffic.page(f"{checkpoint.filter} {quote(keyword)}", limit=min(limit, _MOST_ROWS))
+    page = _page(archive, f"{checkpoint.filter} {quote(keyword)}", limit)
     if page.total > _MOST_WITHOUT_CHECK and not archive.is_unlocked(keyword):
         message = f"{page.total} entries match. Call check_keyword_exists with this keyword first."
         return render({"error": "PRE_CHECK_REQUIRED", "message": message})
-    return _newest(archive, checkpoint, page)
+    return _newest(archive, checkpoint, page, limit)
 
 
 @tool(READS)
@@ -143,21 +145,24 @@ def filter_by_encryption(
     measures = {flow.id: _measure(flow) for _, flow in scan}
     ranked = sorted(measures, key=lambda id: -max(measures[id]["req_entropy"], measures[id]["res_entropy"]))
     rows = (_row(archive, checkpoint, id) | measures[id] for id in ranked[: min(limit, _MOST_BY_ENTROPY)])
-    result, cuts = _listing(rows, len(ranked))
+    result, cuts = _listing(rows, len(ranked), limit)
     coverage = Coverage(scan.examined, query.count()) if scan.timed_out else None
-    return archive.answer(result | {"threshold": threshold}, *cuts, *incomplete(coverage))
+    return archive.answer(result | {"threshold": threshold}, *cuts, *search_gaps(coverage))
 
 
 @tool(READS)
 def get_raw_data(archive: Archive, entry_id: Annotated[str, BeforeValidator(str)]) -> str:
     """Use for one entry's headers and bodies, by the id that a filter gave."""
-    with suppress(NotFoundError):
+    try:
         flow = archive.traffic.flow(archive.flow_id(entry_id) or 0)
-        entry, replaced = entries.whole_entry(flow)
-        rest = f"`flowtap show {flow.id} PATH` prints any part whole, and `flowtap export id:{flow.id}` all of it."
-        cut = {"truncated": True, "warnings": [truncation("A placeholder stands for a body", rest)]} if replaced else {}
-        return render({"entry": {"id": flow.id if entry_id.isdecimal() else entry_id} | entry} | cut, rest)
-    return render({"error": "NOT_FOUND", "entry_id": entry_id})
+    except NotFoundError:
+        return render({"error": "NOT_FOUND", "entry_id": entry_id})
+    entry, replaced = entries.whole_entry(flow)
+    result: Json = {"entry": {"id": flow.id if entry_id.isdecimal() else entry_id} | entry}
+    rest = f"`flowtap show {flow.id} PATH` prints any part whole, and `flowtap export id:{flow.id}` all of it."
+    if replaced:
+        result |= {"truncated": True, "warnings": [f"output_truncated: A placeholder stands for a body. {rest}"]}
+    return render(result, rest)
 
 
 def _term(key: str, text: str) -> str:
@@ -177,24 +182,33 @@ def _measure(flow: Flow) -> dict[str, float]:
 def _filter(archive: Archive, term: str, limit: int) -> str:
     if not (checkpoint := archive.loaded()):
         return render(_NO_DATA | _NO_ROWS)
-    page = archive.traffic.page(f"{checkpoint.filter} {term}", limit=min(limit, _MOST_ROWS))
-    return _newest(archive, checkpoint, page)
+    return _newest(archive, checkpoint, _page(archive, f"{checkpoint.filter} {term}", limit), limit)
 
 
-def _newest(archive: Archive, checkpoint: Checkpoint, page: Page) -> str:
-    result, cuts = _listing((_row(archive, checkpoint, row.id) for row in page.rows), page.total)
+def _page(archive: Archive, filter: str, limit: int) -> Page:
+    return archive.traffic.page(filter, limit=min(limit, _MOST_ROWS))
+
+
+def _newest(archive: Archive, checkpoint: Checkpoint, page: Page, limit: int) -> str:
+    result, cuts = _listing((_row(archive, checkpoint, row.id) for row in page.rows), page.total, limit)
     result["results"].reverse()
-    return archive.answer(result, *cuts, *incomplete(page.coverage))
+    return archive.answer(result, *cuts, *search_gaps(page.coverage, page.unsearched))
 
 
 def _row(archive: Archive, checkpoint: Checkpoint, flow_id: int) -> Json:
     return entries.row(archive.traffic.flow(flow_id), checkpoint.entry_id(flow_id))
 
 
-def _listing(rows: Iterable[Json], total: int) -> tuple[Json, list[str]]:
+def _listing(rows: Iterable[Json], total: int, limit: int) -> tuple[Json, list[str]]:
     fitted = fit(rows, _FOR_THE_REST)
-    result = {"results": fitted.items, "total_matched": total, "returned": len(fitted.items)}
-    return result | {"truncated": True} if fitted.warnings else result, fitted.warnings
+    result: Json = {"results": fitted.items, "total_matched": total, "returned": len(fitted.items)}
+    if cuts := fitted.warnings or _capped(min(total, limit), len(fitted.items)):
+        result["truncated"] = True
+    return result, cuts
+
+
+def _capped(wanted: int, most: int) -> list[str]:
+    return [f"output_truncated: At most {most} entries are shown. {_FOR_THE_REST}"] if wanted > most else []
 
 
 TOOLS = [

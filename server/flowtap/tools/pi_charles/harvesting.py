@@ -11,7 +11,7 @@ from flowtap.formats.entries import RecordingError
 from flowtap.tools.bounded_json import Json, fit, render
 from flowtap.tools.pi_charles.checkpoints import Archive, Checkpoint
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool
-from flowtap.tools.windows import LIVE, is_tapping, wait_for_taps
+from flowtap.tools.windows import LIVE, letting_taps_catch_up, running_taps
 from flowtap_store.errors import FlowtapError, NotFoundError, RefusedError
 
 
@@ -23,15 +23,15 @@ def harvest_data(
 ) -> str:
     """Use first, and after each action: loads the traffic since the last harvest as a new checkpoint."""
     traffic, warnings = archive.traffic, []
-    try:
-        in_session = traffic.charles.sync().entries
-    except CharlesError as error:
-        if not isinstance(error, AbsentError) and not (is_tapping(traffic) or archive.unharvested()):
-            return render({"error": _code(error), "message": str(error)})
-        in_session = traffic.count(LIVE)
-        warnings.append(f"charles_not_synced: {error} The tap's traffic is harvested all the same.")
-    cleanup = {"charles_cleanup": _clear(archive)} if clear_charles else {}
-    wait_for_taps(traffic)
+    with letting_taps_catch_up(traffic):
+        try:
+            in_session = traffic.charles.sync().entries
+        except CharlesError as error:
+            if not (isinstance(error, AbsentError) or running_taps(traffic) or archive.unharvested()):
+                return render({"error": _code(error), "message": str(error)})
+            in_session = traffic.count(LIVE)
+            warnings.append(f"charles_not_synced: {error} The tap's traffic is harvested all the same.")
+        cleanup = {"charles_cleanup": _clear(archive)} if clear_charles else {}
     checkpoint = archive.harvest(fresh_start=fresh_start)
     result = {
         "checkpoint_id": checkpoint.id,
@@ -98,9 +98,10 @@ def set_throttling(
     preset: Annotated[str, Field(description="One of Charles's, such as 3G or 56 kbps Modem. None turns it off")] = "",
 ) -> str:
     """Use to test a slow network: throttles Charles until turned off, or until this server exits."""
-    result = {"action": "activate" if preset not in ("", OFF) else "deactivate", "preset": preset or None}
+    turns_off = preset.strip().lower() in ("", OFF)
+    result = {"action": "deactivate" if turns_off else "activate", "preset": preset or None}
     try:
-        archive.traffic.charles.set_throttling(preset or OFF)
+        archive.traffic.charles.set_throttling(OFF if turns_off else preset)
     except FlowtapError as error:
         return render(result | {"success": False, "message": str(error)})
     return render(result | {"success": True})
@@ -124,9 +125,12 @@ def _hint(checkpoint: Checkpoint) -> str:
     if checkpoint.is_reset:
         return "Let the user act in the app, then call harvest_data()."
     if not checkpoint.count:
-        return "Nothing is new. load_checkpoint goes back to earlier traffic."
-    again = f"{checkpoint.repeated} of these were in flight at an earlier harvest. " * bool(checkpoint.repeated)
-    return f"{again}summarize_traffic gives an overview."
+        return "Nothing is new. load_checkpoint goes back to earlier traffic, and load_recording opens a file."
+    if checkpoint.repeated:
+        return (
+            f"{checkpoint.repeated} of these were in flight at an earlier harvest. summarize_traffic gives an overview."
+        )
+    return "summarize_traffic gives an overview."
 
 
 def _span(checkpoint: Checkpoint) -> Json:
