@@ -24,8 +24,10 @@ def import_lines(report: ImportReport) -> list[str]:
     else:
         outcome = f"{name} was already imported as capture {report.capture}, with {flows}. Nothing was added."
     hint = "" if report.capture is None else f" Filter with capture:{report.capture}."
-    ignored = ", ".join(counted(count, kind) for kind, count in report.ignored.items())
-    return [outcome + hint] + [f"Left out, as not the app's HTTP traffic: {ignored}."] * bool(ignored)
+    lines = [outcome + hint]
+    if ignored := ", ".join(counted(count, kind) for kind, count in report.ignored.items()):
+        lines.append(f"Left out, as not the app's HTTP traffic: {ignored}.")
+    return lines
 
 
 def problem_lines(report: ImportReport) -> list[str]:

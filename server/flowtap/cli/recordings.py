@@ -97,5 +97,5 @@ def export(
 
 def _format_by_ending(output: Path | None) -> str:
     """A name in .json does not say which JSON is meant."""
-    ending = output.suffix.lower() if output else ""
-    return next((one.name for one in FORMATS.values() if one.suffix == ending != ".json"), "har")
+    names = {one.suffix: one.name for one in FORMATS.values() if one.suffix != ".json"}
+    return names.get(output.suffix.lower() if output else "", "har")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from flowtap.formats.fields import as_count
+from flowtap.formats.long_text import CutText
 from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.bodies.compression import decompress, encoding_layers
 from flowtap_store.bodies.content import codec_for
@@ -59,9 +60,11 @@ def mend_latin1(text: str) -> str:
 
 def is_compressed(data: bytes, encoding: str) -> bool:
     """Tools undo the encodings that they know and leave the header, so only a trial tells."""
-    limit = settings().max_decompressed
-    trial = decompress(data, encoding, limit)
-    return trial.readable and bool(trial.data) and (trial.problem is None or len(trial.data) == limit)
+    trial = decompress(data, encoding, settings().max_decompressed)
+    if trial.problem is None:
+        return bool(trial.data)
+    # Plain bytes can pass for the start of a stream, but not for one that grows.
+    return trial.readable and len(trial.data) > len(data) and exact_text(data, "") is None
 
 
 def recorded_body(data: bytes, *, size: int | None = None, decompressed: bool = False, cut: bool = False) -> Body:
@@ -71,6 +74,11 @@ def recorded_body(data: bytes, *, size: int | None = None, decompressed: bool = 
         return body
     wire_size = size if size and size != len(data) else body.wire_size
     return Body(body.data, BodyState.CUT if cut else body.state, wire_size, decompressed)
+
+
+def size_if_cut(written: object, data: bytes, declared: int | None) -> int | None:
+    """The size of a body that was too long to read whole. None for any other."""
+    return (declared or written.whole_size(data)) if isinstance(written, CutText) else None
 
 
 def typed(body: Body, headers: Headers, content_type: str) -> Body:

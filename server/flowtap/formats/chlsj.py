@@ -9,6 +9,7 @@ from flowtap.formats import bodies, websocket
 from flowtap.formats.entries import EntryError, Ignored, Outcome, convert_each
 from flowtap.formats.fields import (
     Fields,
+    as_body_text,
     as_bytes,
     as_count,
     as_fields,
@@ -24,8 +25,9 @@ from flowtap.formats.fields import (
     with_ssl_in_connect,
 )
 from flowtap.formats.json_stream import array_items, write_items
+from flowtap.formats.long_text import CutText
 from flowtap.formats.urls import CHARLES_CONTROL_HOST, join_url
-from flowtap_store.bodies.body import Body
+from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.flow import Flow, Phase, Source
 from flowtap_store.parts import DEFAULT_PORTS, Headers, Message, Request, Response, Side, split_content_type, to_bytes
 from flowtap_store.units import format_time
@@ -102,10 +104,7 @@ def _exchange(entry: Fields) -> tuple[Request, Response | None, tuple[Message, .
     status = as_status(received.get("status"))
     frames: tuple[Message, ...] = ()
     if entry.get("webSocket") is True or websocket.is_upgrade(status, received_headers):
-        frames = (
-            *websocket.read_messages(_data(sent, ""), "client"),
-            *websocket.read_messages(_data(received, ""), "server"),
-        )
+        frames = websocket.read_messages(_frame_stream(sent), _frame_stream(received))
     body = Body() if frames else _body(sent, sent_headers)
     request = Request(method=method, url=_url(entry, method), version=version, headers=sent_headers, body=body)
     if not (status or received_headers or received.get("body")):
@@ -149,10 +148,16 @@ def _data(side: Fields, content_type: str) -> bytes:
         return data
     if body.get("encoded") is not None:
         return as_bytes(body["encoded"], "a body")
-    text = as_text(body.get("text"))
+    text = as_body_text(body.get("text"))
     if body.get("charset", side.get("charset")):
         return bodies.encode_text(text, content_type)
     return bodies.latin1_bytes(text) or to_bytes(text)
+
+
+def _frame_stream(side: Fields) -> Body:
+    written = as_fields(side.get("body"))
+    is_cut = written.get("cut") or isinstance(written.get("encoded"), CutText)
+    return Body(_data(side, ""), BodyState.CUT if is_cut else BodyState.WHOLE)
 
 
 def _body(side: Fields, headers: Headers) -> Body:
@@ -164,13 +169,23 @@ def _body(side: Fields, headers: Headers) -> Body:
         size = bodies.content_length(headers) if size is None else size
         is_missing = (size and not written.get("decoded")) or written.get("cut")
         return bodies.typed(Body.unrecorded(size or None) if is_missing else Body(), headers, content_type)
-    cut, encoding = bool(written.get("cut")), bodies.content_encoding(headers)
-    if (decoded := written.get("decoded")) is None:
-        decoded = encoding and ("text" in written or not (size == len(data) or bodies.is_compressed(data, encoding)))
+    long_size = bodies.size_if_cut(written.get("encoded") or written.get("text"), data, size)
+    cut, encoding = bool(long_size or written.get("cut")), bodies.content_encoding(headers)
     if "encoded" in written and not (encoding or headers.get("transfer-encoding")):
         cut = cut or len(data) < (size or 0)  # It began before the session was cleared.
-    body = bodies.recorded_body(data, size=size, decompressed=bool(decoded and encoding), cut=cut)
+    decompressed = bool(encoding) and _is_decoded(written, data, size, encoding)
+    body = bodies.recorded_body(data, size=long_size or size, decompressed=decompressed, cut=cut)
     return bodies.typed(body, headers, content_type)
+
+
+def _is_decoded(written: Fields, data: bytes, sent_size: int | None, encoding: str) -> bool:
+    if written.get("decoded") is not None:
+        return bool(written["decoded"])
+    if "text" in written:
+        return True
+    # A short text can happen to be as long as it was when compressed.
+    is_as_sent = sent_size == len(data) and bodies.exact_text(data, "") is None
+    return not (is_as_sent or bodies.is_compressed(data, encoding))
 
 
 def entry_from_flow(flow: Flow) -> Fields:

@@ -17,8 +17,9 @@ from flowtap.formats.entries import (
     too_deep,
     too_large,
 )
-from flowtap.formats.fields import Fields
+from flowtap.formats.fields import Fields, as_count
 from flowtap.formats.json_stream import TextReader
+from flowtap.formats.long_text import CutText, LongText
 from flowtap_store.parts import to_bytes
 from flowtap_store.settings import settings
 
@@ -53,6 +54,8 @@ class _SessionParser:
     def __init__(self) -> None:
         self._entries: list[Fields | EntryError] = []
         self._builder = TreeBuilder()
+        self._bodies: dict[Element, LongText] = {}
+        self._open_body: LongText | None = None
         self._depth = self._weight = 0
         self._limit = entry_limit()
         self._is_session = self._in_cdata = False
@@ -93,23 +96,32 @@ class _SessionParser:
             self._is_session = True
             return
         if self._depth == 2:
-            self._builder, self._weight = TreeBuilder(), 0
+            self._builder, self._bodies, self._weight = TreeBuilder(), {}, 0
         self._weight += _WEIGHT_OF_ELEMENT
         if self._weight <= self._limit:
-            self._builder.start(tag, attributes)
+            element = self._builder.start(tag, attributes)
+            if tag == "body":
+                self._open_body = self._bodies[element] = LongText()
 
     def _end(self, tag: str) -> None:
         self._depth -= 1
+        self._open_body = None
         element = self._builder.end(tag) if self._depth and self._weight <= self._limit else None
         if self._depth == 1 and tag == "transaction":
-            self._entries.append(too_large() if element is None else _entry(element))
+            self._entries.append(too_large() if element is None else _entry(element, self._bodies))
 
     def _text(self, written: str) -> None:
         if self._depth < 2 or (written.startswith("<") and not self._in_cdata):
             return
-        self._weight += len(written)
+        text = _resolved(written) if written.startswith("&") and not self._in_cdata else written
+        if body := self._open_body:
+            kept = body.kept
+            body.add(text)
+            self._weight += body.kept - kept
+            return
+        self._weight += len(text)
         if self._weight <= self._limit:
-            self._builder.data(_resolved(written) if written.startswith("&") and not self._in_cdata else written)
+            self._builder.data(text)
 
     def _toggle_cdata(self) -> None:
         self._in_cdata = not self._in_cdata
@@ -124,7 +136,7 @@ def _resolved(reference: str) -> str:
     return unescape(reference, {"&quot;": '"', "&apos;": "'"})
 
 
-def _entry(transaction: Element) -> Fields:
+def _entry(transaction: Element, bodies: dict[Element, LongText]) -> Fields:
     """The same transaction as the JSON session has it."""
     attributes = transaction.attrib
     return {
@@ -134,12 +146,12 @@ def _entry(transaction: Element) -> Fields:
         "times": {"start": attributes.get("startTimeMillis") or attributes.get("startTime")},
         "durations": {name: attributes.get(attribute) for name, attribute in _DURATIONS.items()},
         "webSocket": attributes.get("webSocket") == "true",
-        "request": _side(transaction.find("request")),
-        "response": _side(transaction.find("response")),
+        "request": _side(transaction.find("request"), bodies),
+        "response": _side(transaction.find("response"), bodies),
     }
 
 
-def _side(side: Element | None) -> Fields:
+def _side(side: Element | None, bodies: dict[Element, LongText]) -> Fields:
     if side is None:
         return {}
     headers = [(header.findtext("name"), header.findtext("value")) for header in side.iterfind("headers/header")]
@@ -151,8 +163,25 @@ def _side(side: Element | None) -> Fields:
         "header": {"firstLine": side.findtext("headers/first-line"), "headers": headers},
     }
     if (body := side.find("body")) is not None:
-        fields["body"] = {
-            "encoded" if body.get("encoding") == "base64" else "text": body.text,
-            "decoded": body.get("decoded") == "true" or None,
-        }
+        text = bodies[body].value()
+        name = "encoded" if body.get("encoding") == "base64" else "text"
+        if body.get("decoded") == "true":
+            fields["body"] = {name: text, "decoded": True}
+        elif name == "text":
+            fields["body"] = {name: _with_sent_line_ends(text, as_count(side.get("body")))}
+        else:
+            fields["body"] = {name: text}
     return fields
+
+
+def _with_sent_line_ends(text: str | CutText, sent_size: int | None) -> str | CutText:
+    """Editors and Git change a file's line ends, those in its bodies too. A body's size tells what they were."""
+    if isinstance(text, CutText) or sent_size in _sizes(text):
+        return text
+    with_lf = text.replace("\r\n", "\n")
+    return next((one for one in (with_lf, with_lf.replace("\n", "\r\n")) if sent_size in _sizes(one)), text)
+
+
+def _sizes(text: str) -> tuple[int, int]:
+    """In Latin-1 and in UTF-8."""
+    return len(text), len(to_bytes(text))

@@ -7,7 +7,6 @@ import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
@@ -28,16 +27,18 @@ _MEMBER = re.compile(r"(?:.*/)?(?P<number>[0-9]{1,9})-(?P<role>meta|req|res|req-
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _LOCAL_MAGIC, _DESCRIPTOR_MAGIC = b"PK\x03\x04", b"PK\x07\x08"
 _HAS_DESCRIPTOR = 0x08
+_UTMOST_EXPANSION = 1032  # Deflate can do no more.
 _ZIP_ERRORS = (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError, struct.error)
 
 
 def read_chlz(file: io.BufferedReader) -> Iterator[Outcome]:
+    size = file.seek(0, io.SEEK_END)
     try:
         archive, is_cut = ZipFile(file), False
     except _ZIP_ERRORS:
         archive, is_cut = _without_directory(file), True
     with archive:
-        session = _Session(archive, {PurePosixPath(info.filename).name: info for info in archive.infolist()})
+        session = _Session(archive, size)
         entries: dict[int, dict[str, ZipInfo]] = defaultdict(dict)
         for info in archive.infolist():
             if member := _MEMBER.fullmatch(info.filename):
@@ -49,13 +50,14 @@ def read_chlz(file: io.BufferedReader) -> Iterator[Outcome]:
         ordered = (session.entry(entries[number]) for number in sorted(entries))
         yield from convert_each(enumerate(ordered, 1), flow_unless_control)
     if is_cut:
-        raise RecordingError(f"it is cut short after entry {len(entries)}, at byte {file.seek(0, io.SEEK_END)}")
+        raise RecordingError(f"it is cut short after entry {len(entries)}, at byte {size}")
 
 
-@dataclass(frozen=True)
 class _Session:
-    archive: ZipFile
-    by_name: dict[str, ZipInfo]
+    def __init__(self, archive: ZipFile, file_size: int) -> None:
+        self._archive = archive
+        self._by_name = {PurePosixPath(info.filename).name: info for info in archive.infolist()}
+        self._room = max(entry_limit(), _UTMOST_EXPANSION * file_size)
 
     def entry(self, members: dict[str, ZipInfo]) -> Fields | EntryError:
         """The entry as the JSON session has it, but with its bodies as bytes."""
@@ -81,7 +83,7 @@ class _Session:
 
     def _attach_body(self, side: Fields, decoded: ZipInfo | None, encoded: ZipInfo | None) -> None:
         named = as_text(side.get("bodyFile") or as_fields(side.get("body")).get("bodyFile"))
-        if member := self.by_name.get(PurePosixPath(named).name) or decoded or encoded:
+        if member := self._by_name.get(PurePosixPath(named).name) or decoded or encoded:
             data = self._read(member, settings().max_body)
             cut = member.file_size > len(data)
             side["body"] = {"bytes": data, "decoded": False if member is encoded else None, "cut": cut}
@@ -92,10 +94,14 @@ class _Session:
         if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # zipfile expands the others without limit.
             raise EntryError("it is compressed by a method that Charles does not use")
         try:
-            with self.archive.open(member) as opened:
-                return opened.read(most)
+            with self._archive.open(member) as opened:
+                data = opened.read(most)
         except _ZIP_ERRORS:
             raise EntryError("its part of the archive is damaged or encrypted") from None
+        self._room -= len(data)
+        if self._room < 0:
+            raise RecordingError("its entries use the same members again and again, and so expand past the limit")
+        return data
 
 
 def _has_its_bodies(session: _Session, members: dict[str, ZipInfo]) -> bool:

@@ -15,8 +15,10 @@ _NOT_PLAIN = re.compile(rb"[^ -~]|[%\\']|\A-")
 
 
 def write_curl(flows: Iterable[Flow], out: BinaryIO) -> None:
-    for position, flow in enumerate(flows):
-        out.write(b"\n" * bool(position) + curl_command(flow).encode("utf-8") + b"\n")
+    separator = ""
+    for flow in flows:
+        out.write(f"{separator}{curl_command(flow)}\n".encode())
+        separator = "\n"
 
 
 def curl_command(flow: Flow) -> str:
@@ -56,7 +58,9 @@ def _headers(request: Repeat) -> list[str]:
     """To curl, `Name;` is an empty header and `Name:` takes back one that it would add."""
     added = ["Accept", "User-Agent"]
     if request.body is not None:
-        added += ["Content-Type"] + ["Expect"] * (len(request.body) > _LONGEST_ARGUMENT)
+        added.append("Content-Type")
+        if len(request.body) > _LONGEST_ARGUMENT:
+            added.append("Expect")
     sent = [f"{name}: {value}" if value else f"{name};" for name, value in request.headers]
     return sent + [f"{name}:" for name in added if request.headers.get(name) is None]
 

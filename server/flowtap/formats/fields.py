@@ -1,6 +1,6 @@
 """The fields of an entry, read as tools really write them: absent, null, -1, or a number in quotes."""
 
-import base64
+import binascii
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from flowtap.formats.entries import EntryError
+from flowtap.formats.long_text import CutText
 from flowtap_store.flow import Phase
 from flowtap_store.parts import Headers, to_bytes
 
@@ -41,7 +42,14 @@ def as_list(value: object) -> list[Any]:
 def as_text(value: object) -> str:
     if isinstance(value, str):
         return value if value.isascii() else _HALF_CHARACTER.sub("\ufffd", value)
+    if isinstance(value, CutText):
+        raise EntryError("a text in it that is no body is longer than the limit (FLOWTAP_MAX_BODY)")
     return str(value) if type(value) in (int, float) else ""
+
+
+def as_body_text(value: object) -> str:
+    """Unlike other texts, a body may be cut."""
+    return as_text(value.start if isinstance(value, CutText) else value)
 
 
 def as_number(value: Any) -> float | None:
@@ -90,9 +98,11 @@ def as_start(value: object) -> float:
 
 
 def as_bytes(encoded: object, what: str) -> bytes:
-    text = "".join(as_text(encoded).split())
+    text = "".join(as_body_text(encoded).split()).replace("-", "+").replace("_", "/")
+    if isinstance(encoded, CutText):
+        text = text[: len(text) // 4 * 4]
     try:
-        return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+        return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
     except ValueError:
         raise EntryError(f"{what} is not valid base64") from None
 

@@ -3,15 +3,17 @@
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
-from flowtap.formats import bodies, websocket
+from flowtap.formats import bodies, har_forms, websocket
 from flowtap.formats.chlsj import CONTROL_REQUEST, UNEXPLAINED_FAILURE, is_in_flight
 from flowtap.formats.entries import EntryError, Ignored, Outcome, convert_each
 from flowtap.formats.fields import (
     PHASES,
     Fields,
+    as_body_text,
     as_bytes,
     as_count,
     as_epoch,
@@ -34,7 +36,6 @@ from flowtap_store.flow import Flow, Phase, Source
 from flowtap_store.parts import Headers, Message, Request, Response, split_content_type, to_bytes
 from flowtap_store.units import MB
 
-_BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x1f\x80-\x9f]")
 _FIREFOX_BODY_LIMIT = MB
 
@@ -50,12 +51,12 @@ def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
     if request.host == CHARLES_CONTROL_HOST:
         return CONTROL_REQUEST
     state, own = as_text(received.get("_charlesStatus")), as_fields(entry.get("_flowtap"))
-    causes = (received.get("_error"), entry.get("_error"), received.get("_failureText"), received.get("_errorMessage"))
-    error = next(filter(None, map(_cause, causes)), UNEXPLAINED_FAILURE if state == "EXCEPTION" else None)
+    messages = [as_fields(one) for one in as_list(entry.get("_webSocketMessages"))]
+    error = _error(entry, received, messages) or (UNEXPLAINED_FAILURE if state == "EXCEPTION" else None)
     pending = own.get("pending") is True or (is_in_flight(state) and not error)
     total = as_milliseconds(entry.get("time"))
     comments = (as_text(part.get("comment")) for part in (entry, entry["request"], received))
-    return Flow(
+    flow = Flow(
         key=key,
         source=source,
         started=as_start(entry.get("startedDateTime")),
@@ -68,13 +69,31 @@ def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
         client=as_text(entry.get("_clientAddress")) or None,
         client_port=as_count(entry.get("_clientPort")) or None,
         server_address=as_text(entry.get("serverIPAddress")).strip("[]") or None,
-        frames=tuple(_frames(as_list(entry.get("_webSocketMessages")))),
+        frames=tuple(_frames(messages)),
         notes=tuple(line for comment in comments for line in comment.splitlines() if line),
         mocked=own.get("mocked") is True,
         replayed=own.get("replayed") is True,
+        lost_parts=as_count(own.get("lost_parts")) or 0,
         rpc=as_text(own.get("rpc")) or None,
         tool=as_text(own.get("tool")) or None,
     )
+    return _with_bodies_as_frames(flow) if state else flow
+
+
+def _with_bodies_as_frames(flow: Flow) -> Flow:
+    """Charles writes a WebSocket's raw frames as its bodies."""
+    request, response = flow.request, flow.response
+    if flow.frames or not (response and websocket.is_upgrade(response.status, response.headers)):
+        return flow
+    if not (frames := websocket.read_messages(request.body, response.body)):
+        return flow
+    return replace(flow, request=replace(request, body=Body()), response=replace(response, body=Body()), frames=frames)
+
+
+def _error(entry: Fields, received: Fields, messages: list[Fields]) -> str | None:
+    causes = [received.get("_error"), entry.get("_error"), received.get("_failureText"), received.get("_errorMessage")]
+    causes += [message.get("data") for message in messages if message.get("type") == "error"]
+    return next(filter(None, map(_cause, causes)), None)
 
 
 def _cause(error: object) -> str:
@@ -98,12 +117,31 @@ def _request(sent: Fields) -> Request:
     headers = _headers(sent)
     return Request(
         method=method,
-        url=_tunnel_url(as_text(url)) if method == "CONNECT" else as_text(url),
+        url=_tunnel_url(as_text(url)) if method == "CONNECT" else _with_query(as_text(url), sent),
         version=as_version(sent.get("httpVersion")),
-        headers=headers,
+        headers=_with_cookies(headers, sent),
         body=_request_body(sent, headers),
         trailers=as_headers(sent.get("_trailers")),
     )
+
+
+def _pairs(listed: object) -> list[tuple[str, str]]:
+    pairs = ((as_text(one.get("name")), as_text(one.get("value"))) for one in map(as_fields, as_list(listed)))
+    return [(name, value) for name, value in pairs if name]
+
+
+def _with_query(url: str, sent: Fields) -> str:
+    """API clients list the query, and leave it out of the URL."""
+    if "?" in url or "#" in url or not (query := _pairs(sent.get("queryString"))):
+        return url
+    return f"{url}?{urlencode(query, errors='surrogateescape')}"
+
+
+def _with_cookies(headers: Headers, sent: Fields) -> Headers:
+    """They do the same with the cookies from their jar."""
+    if headers.get("cookie") is not None or not (cookies := _pairs(sent.get("cookies"))):
+        return headers
+    return headers.with_value("Cookie", "; ".join(f"{name}={value}" for name, value in cookies))
 
 
 def _tunnel_url(written: str) -> str:
@@ -119,31 +157,15 @@ def _request_body(sent: Fields, headers: Headers) -> Body:
     content_type = headers.get("content-type") or mime_type
     data, lacks_files = _data(posted, content_type, size), False
     if not data and (parameters := [as_fields(one) for one in as_list(posted.get("params"))]):
-        data, content_type = _form(parameters, content_type)
-        mime_type, lacks_files = content_type, any(one.get("fileName") and not one.get("value") for one in parameters)
-    elif "multipart/" in content_type.lower():
+        data, mime_type = har_forms.rebuild_form(parameters, content_type, length or size)
+        lacks_files = har_forms.lacks_files(parameters)
+    elif har_forms.is_multipart(content_type):
         lacks_files = len(data) < (length or 0)  # Browsers leave out the files that were uploaded.
     if not data:
-        is_missing = size or length or posted.get("_unrecorded")
-        return bodies.typed(Body.unrecorded(size or length) if is_missing else Body(), headers, mime_type)
+        is_missing = size or length or posted.get("_unrecorded") or sent.get("_requestBodyStatus")
+        return bodies.typed(Body.unrecorded(size or length or None) if is_missing else Body(), headers, mime_type)
     sent_size = length if lacks_files and "_cut" not in posted else size
     return bodies.typed(_body(data, posted, headers, sent_size, cut=lacks_files), headers, mime_type)
-
-
-def _form(parameters: list[Fields], content_type: str) -> tuple[bytes, str]:
-    """Rebuild a body that was recorded only as its fields. Return it with its type."""
-    if "multipart/" not in content_type.lower():
-        pairs = [(to_bytes(as_text(one.get("name"))), to_bytes(as_text(one.get("value")))) for one in parameters]
-        return urlencode(pairs).encode("ascii"), content_type or "application/x-www-form-urlencoded"
-    declared = _BOUNDARY.search(content_type)
-    boundary, lines = declared[1] if declared else "flowtap-boundary", []
-    for one in parameters:
-        file_name, part_type = as_text(one.get("fileName")), as_text(one.get("contentType"))
-        disposition = f'Content-Disposition: form-data; name="{as_text(one.get("name"))}"'
-        lines += [f"--{boundary}", f'{disposition}; filename="{file_name}"' if file_name else disposition]
-        lines += [f"Content-Type: {part_type}"] * bool(part_type) + ["", as_text(one.get("value"))]
-    data = to_bytes("\r\n".join([*lines, f"--{boundary}--", ""]))
-    return data, content_type if declared else f"{content_type}; boundary={boundary}"
 
 
 def _response(received: Fields, method: str, events: list[Any]) -> Response | None:
@@ -179,9 +201,10 @@ def _absent_body(content: Fields, size: int | None, sent_size: int | None, lengt
 def _data(content: Fields, content_type: str, size: int | None) -> bytes:
     if isinstance(content.get("text"), dict | list):
         raise EntryError("a body's text is not a string")
-    text, encoding = as_text(content.get("text")), as_text(content.get("encoding") or content.get("_encoding")).lower()
+    encoding = as_text(content.get("encoding") or content.get("_encoding")).lower()
     if encoding == "base64":
-        return as_bytes(text, "a body")
+        return as_bytes(content.get("text"), "a body")
+    text = as_body_text(content.get("text"))
     if encoding == "latin-1" or _was_read_as_latin1(text, content_type, size):
         return bodies.latin1_bytes(text) or to_bytes(text)
     return bodies.encode_text(text, content_type)
@@ -197,7 +220,9 @@ def _was_read_as_latin1(text: str, content_type: str, size: int | None) -> bool:
 def _body(data: bytes, content: Fields, headers: Headers, sent_size: int | None, *, cut: bool) -> Body:
     encoding = bodies.content_encoding(headers)
     decompressed = bool(encoding) and not (content.get("_compressed") or bodies.is_compressed(data, encoding))
-    return bodies.recorded_body(data, size=sent_size, decompressed=decompressed, cut=bool(content.get("_cut", cut)))
+    long_size = bodies.size_if_cut(content.get("text"), data, sent_size or as_count(content.get("size")))
+    cut = bool(long_size or content.get("_cut", cut))
+    return bodies.recorded_body(data, size=long_size or sent_size, decompressed=decompressed, cut=cut)
 
 
 def _event_stream(events: list[Any]) -> bytes:
@@ -210,13 +235,14 @@ def _event_stream(events: list[Any]) -> bytes:
     return to_bytes("".join(lines))
 
 
-def _frames(messages: list[Any]) -> Iterator[Message]:
-    for message in map(as_fields, messages):
+def _frames(messages: list[Fields]) -> Iterator[Message]:
+    for message in messages:
         opcode = websocket.TEXT if message.get("opcode") is None else as_count(message["opcode"])
-        if opcode not in (websocket.TEXT, websocket.BINARY):
+        if opcode not in (websocket.TEXT, websocket.BINARY) or message.get("type") == "error":
             continue
-        written, size = message.get("data"), as_count(message.get("_size"))
-        data = as_bytes(written, "a WebSocket message") if opcode == websocket.BINARY else to_bytes(as_text(written))
+        written, is_binary = message.get("data"), opcode == websocket.BINARY
+        data = as_bytes(written, "a WebSocket message") if is_binary else to_bytes(as_body_text(written))
+        size = as_count(message.get("_size")) or bodies.size_if_cut(written, data, None)
         yield Message(
             sender="client" if as_text(message.get("type")).lower() in ("send", "sent") else "server",
             kind=websocket.message_kind(opcode),

@@ -56,17 +56,25 @@ def _entry(flow: Flow) -> Fields:
             _resourceType="websocket" if flow.is_websocket else None,
             _webSocketMessages=[_message(frame) for frame in flow.frames],
         ),
-        "_flowtap": own | _given(rpc=flow.rpc, tool=flow.tool) | {"timings": dict(flow.timings)},
+        "_flowtap": own
+        | _given(lost_parts=flow.lost_parts, rpc=flow.rpc, tool=flow.tool)
+        | {"timings": dict(flow.timings)},
     }
 
 
 def _request(request: Request) -> Fields:
     url = _portable_url(request.url)
     fields = {"method": percent_encoded(request.method), "url": url, **_side(request)}
-    fields |= {"queryString": named_values(request.query), **_given(_url=request.url != url and request.url)}
+    fields["queryString"] = named_values(_portable(request.query))
+    if url != request.url:
+        fields["_url"] = request.url
     if request.body.data or not request.body.is_recorded:
         fields["postData"] = _posted(request)
     return fields
+
+
+def _portable(pairs: Iterable[tuple[str, str]]) -> Headers:
+    return Headers((valid_unicode(name), valid_unicode(value)) for name, value in pairs)
 
 
 def _portable_url(url: str) -> str:
@@ -89,25 +97,21 @@ def _response(response: Response) -> Fields:
         "statusText": response.reason,
         **_side(response),
         "content": content,
-        "redirectURL": response.headers.get("location", ""),
+        "redirectURL": valid_unicode(response.headers.get("location", "")),
     }
 
 
 def _side(side: Request | Response) -> Fields:
-    portable = Headers(
-        (valid_unicode(name), valid_unicode(value))
-        for name, value in side.headers
-        if name.lower() != "content-encoding" or _has_common_encoding(side)
-    )
-    return {
+    portable = _portable(side.headers if _has_common_encoding(side) else side.headers.without("content-encoding"))
+    fields = {
         "httpVersion": side.version or "",
-        "cookies": named_values(side.cookies),
+        "cookies": named_values(_portable(side.cookies)),
         "headers": named_values(portable),
         "headersSize": -1,
         "bodySize": side.body.size,
-        **_given(_headers=portable != side.headers and named_values(side.headers)),
-        **_given(_trailers=named_values(side.trailers)),
     }
+    exact = named_values(side.headers) if portable != side.headers else None
+    return fields | _given(_headers=exact, _trailers=named_values(side.trailers))
 
 
 def _has_common_encoding(side: Side) -> bool:
@@ -138,5 +142,5 @@ def _message(frame: Message) -> Fields:
         "time": frame.time or 0,
         "opcode": opcode,
         "data": base64.b64encode(data).decode("ascii") if opcode == websocket.BINARY else to_text(data),
-        **_given(_size=frame.body.is_cut and frame.body.size),
+        **_given(_size=frame.body.size if frame.body.is_cut else None),
     }

@@ -93,7 +93,8 @@ def _tallied(recording: Recording, report: ImportReport, advance: Callable[[], N
                     ignored[outcome.kind] += 1
                 case Skipped():
                     report.skipped += 1
-                    report.problems += [outcome] * (report.skipped <= _MOST_LISTED)
+                    if report.skipped <= _MOST_LISTED:
+                        report.problems.append(outcome)
     except RecordingError as error:
         report.broke = str(error)
     report.ignored = dict(ignored)

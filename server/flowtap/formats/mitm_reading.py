@@ -1,43 +1,28 @@
 """Reading mitmproxy's flow dumps. mitmproxy decodes each record, so that one bad record costs only itself."""
 
 import io
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from mitmproxy import flow as mitm
 from mitmproxy import http
-from mitmproxy.io import compat, tnetstring
+from mitmproxy.io import compat
 from mitmproxy.version import FLOW_FORMAT_VERSION
 
 from flowtap.formats import bodies
 from flowtap.formats.chlsj import CONTROL_REQUEST
-from flowtap.formats.entries import (
-    EntryError,
-    Ignored,
-    Outcome,
-    RecordingError,
-    convert,
-    entry_limit,
-    too_deep,
-    too_large,
-)
+from flowtap.formats.entries import EntryError, Ignored, Outcome, RecordingError, convert, too_deep
 from flowtap.formats.fields import Fields, as_count, as_epoch, as_fields, as_milliseconds, as_phases, as_text
+from flowtap.formats.mitm_records import DAMAGE, NO_FLOW, CutBytes, read_records
 from flowtap.formats.urls import CHARLES_CONTROL_HOST
 from flowtap_addon.conversion import convert_flow
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import Side, to_text
-from flowtap_store.units import MB
 
 OWN_METADATA = "flowtap"
 """Under this key, our own dumps keep what mitmproxy's flows have no place for."""
-
-_LENGTH = re.compile(rb"([0-9]{1,12}):")
-# mitmproxy checks a record only by using it, so any of these may come from a damaged one.
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError)
 
 
 def read_mitm(file: io.BufferedReader) -> Iterator[Outcome]:
@@ -45,7 +30,7 @@ def read_mitm(file: io.BufferedReader) -> Iterator[Outcome]:
     handshakes: dict[str, Outcome] = {}
     broke = None
     try:
-        for position, record in _records(file):
+        for position, record in read_records(file):
             decoded = record if isinstance(record, EntryError) else _decoded(record)
             outcome = convert(position, decoded, _flow)
             if isinstance(decoded, http.HTTPFlow) and "websocket" in as_fields(decoded.metadata):
@@ -62,43 +47,15 @@ def read_mitm(file: io.BufferedReader) -> Iterator[Outcome]:
         raise broke
 
 
-def _records(file: io.BufferedReader) -> Iterator[tuple[int, bytes | EntryError]]:
-    offset = 0
-    for position in count(1):
-        prefix = b""
-        while (character := file.read(1)).isdigit() and len(prefix) < 12:
-            prefix += character
-        prefix += character
-        if not prefix.strip() and not file.read(MB).strip():
-            return
-        where = f"after entry {position - 1}, at byte {offset}"
-        if not (length := _LENGTH.fullmatch(prefix)):
-            raise RecordingError(f"it is {'damaged' if character else 'cut short'} {where}")
-        size = int(length[1]) + 1
-        data = file.read(size) if size <= entry_limit() else None
-        if (_step_over(file, size) if data is None else len(data)) < size:
-            raise RecordingError(f"it is cut short {where}")
-        offset += len(prefix) + size
-        yield position, too_large() if data is None else prefix + data
-
-
-def _step_over(file: io.BufferedReader, size: int) -> int:
-    passed = 0
-    while piece := file.read(min(MB, size - passed)):
-        passed += len(piece)
-    return passed
-
-
-def _decoded(record: bytes) -> mitm.Flow | EntryError:
+def _decoded(state: Any) -> mitm.Flow | EntryError:
     try:
-        state: Any = tnetstring.loads(record)
         if problem := _version_problem(state.get("version", state.get(b"version"))):
             return EntryError(problem)
         return mitm.Flow.from_state(compat.migrate_flow(state))
     except RecursionError:
         return too_deep()
-    except _DAMAGE:
-        return EntryError("it is not a flow as mitmproxy writes them")
+    except DAMAGE:
+        return EntryError(NO_FLOW)
 
 
 def _version_problem(version: Any) -> str | None:
@@ -116,11 +73,23 @@ def _flow(dumped: mitm.Flow, key: str, source: Source) -> Flow | Ignored:
     if not isinstance(dumped, http.HTTPFlow):
         return Ignored(f"{dumped.type.upper()} record")
     try:
-        flow = convert_flow(dumped, source, key=key, started=as_epoch(dumped.request.timestamp_start) or 0)
+        flow = convert_flow(
+            dumped,
+            source,
+            request_body=_cut_body(dumped.request),
+            response_body=_cut_body(dumped.response),
+            key=key,
+            started=as_epoch(dumped.request.timestamp_start) or 0,
+        )
         flow = _with_own(_checked(flow), as_fields(dumped.metadata.get(OWN_METADATA)))
-    except _DAMAGE:
-        raise EntryError("it is not a flow as mitmproxy writes them") from None
+    except DAMAGE:
+        raise EntryError(NO_FLOW) from None
     return CONTROL_REQUEST if flow.request.host == CHARLES_CONTROL_HOST else flow
+
+
+def _cut_body(message: http.Message | None) -> Body | None:
+    data = message and message.raw_content
+    return bodies.recorded_body(data, size=data.whole_size, cut=True) if isinstance(data, CutBytes) else None
 
 
 def _checked(flow: Flow) -> Flow:
@@ -149,6 +118,7 @@ def _with_own(flow: Flow, own: Fields) -> Flow:
         timings=as_phases(own.get("timings")),
         pending=own.get("pending") is True,
         mocked=own.get("mocked") is True,
+        lost_parts=as_count(own.get("lost_parts")) or 0,
         rpc=as_text(own.get("rpc")) or None,
         tool=as_text(own.get("tool")) or None,
     )

@@ -116,6 +116,7 @@ def _own(flow: Flow) -> Fields:
         "timings": dict(flow.timings),
         "pending": flow.pending,
         "mocked": flow.mocked,
+        "lost_parts": flow.lost_parts,
         "rpc": valid_unicode(flow.rpc or ""),
         "tool": valid_unicode(flow.tool or ""),
     } | {

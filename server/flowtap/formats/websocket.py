@@ -2,9 +2,11 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from flowtap.formats.bodies import recorded_body
+from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.parts import Headers, Message, MessageKind
 from flowtap_store.settings import settings
 
@@ -35,8 +37,19 @@ def is_upgrade(status: int | None, headers: Headers) -> bool:
     return status == 101 and headers.get("upgrade", "").lower() == "websocket"
 
 
-def read_messages(stream: bytes, sender: Sender) -> Iterator[Message]:
-    """One direction's messages. Pings, pongs and the close are no messages; one that breaks off is cut."""
+def read_messages(sent: Body, received: Body) -> tuple[Message, ...]:
+    """The messages in the frames of both directions. Pings, pongs and the close are none."""
+    return (*_one_direction(sent, "client"), *_one_direction(received, "server"))
+
+
+def _one_direction(stream: Body, sender: Sender) -> list[Message]:
+    messages = list(_messages(stream.data, sender))
+    if messages and stream.is_cut:  # Even between two frames, the cut must show.
+        messages[-1] = replace(messages[-1], body=replace(messages[-1].body, state=BodyState.CUT))
+    return messages
+
+
+def _messages(stream: bytes, sender: Sender) -> Iterator[Message]:
     inflater, room = zlib.decompressobj(-zlib.MAX_WBITS), settings().max_decompressed
     for frames in _fragments(stream):
         data, last = b"".join(frame.payload for frame in frames), frames[-1]

@@ -157,3 +157,30 @@ def test_a_binary_session_goes_through_charles_convert(read, write, monkeypatch)
     charles.write_bytes(b"#!/bin/sh\n")
     with pytest.raises(RecordingError, match="`charles convert` failed"):
         read(JAVA)
+
+
+def test_a_decoded_body_may_be_as_long_as_the_one_that_was_sent(read):
+    response = {"status": 200, "sizes": {"body": 7}, "header": {"headers": named({"Content-Encoding": "br"})}}
+    [flow] = read(archive({"0-meta.json": charles_entry(response=response), "0-res.json": b'{"n":1}'}))
+    assert flow["response.body.n"] == 1
+
+
+def test_a_zip_may_not_expand_by_sharing_a_member(read, configure):
+    configure(max_body="1MB", max_decompressed="1MB")
+    entry = charles_entry(response={"status": 200, "bodyFile": "zeros"})
+    with pytest.raises(RecordingError, match="expand past the limit"):
+        read(archive({"zeros": bytes(1_000_000)} | {f"{number}-meta.json": entry for number in range(20)}))
+
+
+def test_frames_past_the_body_limit_are_not_lost_in_silence(read, configure):
+    configure(max_body=6)
+    entry = charles_entry(webSocket=True, response={"status": 101})
+    [flow] = read(archive({"0-meta.json": entry, "0-res.dat": b"\x81\x01a" * 3}))
+    assert (len(flow.messages), flow.truncated) == (2, True)
+
+
+@pytest.mark.parametrize("saved", ["a\nb\n", "a\r\nb\r\n"])
+@pytest.mark.parametrize("sent", [b"a\nb\n", b"a\r\nb\r\n"])
+def test_xml_bodies_get_back_the_line_ends_that_were_sent(read, saved, sent):
+    [flow] = read(xml(transaction(f'<request body="{len(sent)}"><body><![CDATA[{saved}]]></body></request>')))
+    assert flow.request.body.data == sent

@@ -1,6 +1,8 @@
 import base64
 import gzip
+import zlib
 
+import brotli
 import pytest
 import zstandard
 
@@ -123,3 +125,55 @@ def test_a_body_past_the_limit_is_cut(flow_of, configure):
     configure(max_body=4)
     body = flow_of(response={"content": {"text": "0123456789"}}).response.body
     assert (body.data, body.is_cut, body.size) == (b"0123", True, 10)
+
+
+def test_a_form_is_rebuilt_in_its_charset(flow_of):
+    posted = {"mimeType": "application/x-www-form-urlencoded; charset=GBK", "params": named({"city": "北京"})}
+    assert flow_of(request={"postData": posted}).request.body.data == b"city=%B1%B1%BE%A9"
+
+
+@pytest.mark.parametrize("content", [b"\x89PNG\0\xff", b"iVBORwD/"])
+def test_an_upload_is_base64_only_if_the_length_says_so(flow_of, content):
+    head = b'--b\r\nContent-Disposition: form-data; name="f"; filename="a.png"\r\nContent-Type: image/png\r\n\r\n'
+    sent = head + content + b"\r\n--b--\r\n"
+    part = {"name": "f", "fileName": "a.png", "contentType": "image/png", "value": "iVBORwD/"}
+    posted = {"mimeType": "multipart/form-data; boundary=b", "params": [part]}
+    assert flow_of(request={"postData": posted, "bodySize": len(sent)}).request.body.data == sent
+
+
+def test_a_query_and_cookies_that_are_only_listed_are_kept(flow_of):
+    listed = {"queryString": named({"q": "a b"}), "cookies": named({"a": "1", "b": "2"})}
+    flow = flow_of(request=listed)
+    assert (flow.url, flow.request.headers) == ("https://shop.test/?q=a+b", (("Cookie", "a=1; b=2"),))
+    flow = flow_of("https://shop.test/?q=a%20b", request=listed | {"headers": named({"cookie": "a=1"})})
+    assert (flow.url, flow.request.headers) == ("https://shop.test/?q=a%20b", (("cookie", "a=1"),))
+
+
+def test_the_raw_frames_in_a_har_from_charles_are_messages(flow_of):
+    def encoded(frames):
+        return {"text": base64.b64encode(frames).decode(), "encoding": "base64"}
+
+    response = {"status": 101, "_charlesStatus": "COMPLETE", "headers": named({"Upgrade": "websocket"})}
+    flow = flow_of(
+        request={"postData": encoded(b"\x81\x81\x01\x02\x03\x04`")},
+        response=response | {"content": encoded(b"\x81\x01b")},
+    )
+    assert [(one.sender, one.data) for one in flow.messages] == [("client", "a"), ("server", "b")]
+    assert flow.request.body.data == flow.response.body.data == b""
+
+
+def test_a_websocket_error_is_an_error_and_no_message(flow_of):
+    flow = flow_of(_webSocketMessages=[{"type": "error", "opcode": -1, "data": "Invalid frame header"}])
+    assert (flow.error, flow.messages) == ("Invalid frame header", ())
+
+
+def test_a_discarded_request_body_is_not_empty(flow_of):
+    assert not flow_of(request={"_requestBodyStatus": "discarded:too-large"}).request.body.is_recorded
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [("deflate", zlib.compress), ("br", brotli.compress)])
+def test_a_compressed_body_that_breaks_off_is_still_searched(flow_of, encoding, compress):
+    data = compress(b"password=hunter2 " + str(list(range(2000))).encode())[:-20]
+    content = {"text": base64.b64encode(data).decode(), "encoding": "base64"}
+    flow = flow_of(response={"headers": named({"Content-Encoding": encoding}), "content": content})
+    assert flow.response.content.data.startswith(b"password=hunter2")

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from mitmproxy.io import tnetstring
 from mitmproxy.test import tflow
 
-from flowtap.formats import json_stream
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.reading import read_flows
 from flowtap_store.errors import FlowtapError, NotFoundError
@@ -91,7 +90,7 @@ def test_an_unreadable_entry_costs_only_itself(api, write, configure):
         har_entry(startedDateTime="hunter2"),
         "DEEP",
         "BROKEN",
-        har_entry(comment="x" * 3_000_000),
+        har_entry(comment="x" * 4_000_000),
         har_entry(),
     ]
     data = har(*entries).replace(b'"DEEP"', b"[" * 20_000 + b"]" * 20_000).replace(b'"BROKEN"', b'{"a]": hunter2}')
@@ -102,7 +101,7 @@ def test_an_unreadable_entry_costs_only_itself(api, write, configure):
         "entry 2: its start time is not in ISO 8601",
         "entry 3: it is nested deeper than the limit of 200",
         f"entry 4: it is not valid JSON at character {data.index(b'hunter2}')}",
-        "entry 5: it is larger than the limit of 1.0 MB (FLOWTAP_MAX_DECOMPRESSED)",
+        "entry 5: a text in it that is no body is longer than the limit (FLOWTAP_MAX_BODY)",
     ]
     assert api.import_file(write(data)).problems == report.problems
 
@@ -174,13 +173,6 @@ def test_an_old_dump_gives_one_flow_for_a_websocket(read):
     handshake, whole = tflow.twebsocketflow(), tflow.twebsocketflow()
     handshake.websocket, whole.id = None, handshake.id
     assert [len(flow.messages) for flow in read(dump(handshake, whole, metadata={"websocket": True}))] == [3]
-
-
-@given(st.lists(json_values, max_size=5), st.integers(1, 9))
-def test_json_is_read_across_any_window(monkeypatch, items, window):
-    monkeypatch.setattr(json_stream, "_WINDOW", window)
-    file = io.BufferedReader(io.BytesIO(json.dumps({"a": items, "b": items, "c": items}).encode()))
-    assert [item for _, item in json_stream.array_items(file, "b")] == items
 
 
 @given(st.sampled_from(["quirks.har", *SHOP, "dump"]), st.floats(0, 1), st.integers(0, 20), st.binary(max_size=4))

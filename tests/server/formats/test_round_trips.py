@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 from dataclasses import replace
 
 import pytest
@@ -103,7 +104,7 @@ def test_trailers_flags_and_odd_urls_survive(export, read, format):
     flow = make_flow(
         "wss://me@shop.test:443/a b#c", key="1", source=Source.FILE, started=1e9, mocked=True, replayed=True
     )
-    flow = replace(flow, response=replace(flow.response, trailers=Headers([("grpc-status", "5")])))
+    flow = replace(flow, lost_parts=2, response=replace(flow.response, trailers=Headers([("grpc-status", "5")])))
     assert read(export(format, flow)) == [flow]
 
 
@@ -117,3 +118,21 @@ def test_mitmproxy_reads_the_bodies_of_a_masked_export(api, save, format):
     assert dumped.request.content == b"\x00\xff\xfe"
     assert dumped.response.json()["access_token"].startswith("<secret:")
     assert int(dumped.response.headers["content-length"]) == len(dumped.response.raw_content)
+
+
+def test_a_har_is_valid_unicode_when_a_query_is_not(export):
+    [entry] = json.loads(export("har", make_flow("https://shop.test/?hash=%FF")))["log"]["entries"]
+    assert entry["request"]["queryString"] == [{"name": "hash", "value": "\ufffd"}]
+
+
+@pytest.mark.parametrize("format", ["har", "chlsj", "mitm"])
+def test_the_fields_that_make_a_round_trip_exact_are_masked_too(api, save, format):
+    secret = "s3cr3t-0123456789"
+    headers = {"Authorization": f"Bearer {secret}", "Cookie": f"id={secret}", "X-Odd": to_text(b"\xff")}
+    flow = make_flow(f"wss://me:{secret}@a..test/é?token={secret}", headers=headers, notes=(secret,), error=secret)
+    frame = Message(sender="client", kind=MessageKind.TEXT, body=Body(secret.encode()))
+    response = replace(flow.response, reason=secret, trailers=Headers([("x-api-key", secret)]))
+    save(replace(flow, response=response, frames=(frame,), tool=secret))
+    api.masked().export("", format, out := io.BytesIO())
+    assert b"<secret:" in out.getvalue()
+    assert b"s3cr3t" not in out.getvalue()
