@@ -51,7 +51,8 @@ def recorder_length(words: list[str]) -> int:
     start = _program_length(words)
     if not start:
         return 0
-    commands, rest = [], enumerate(words[start:-1], start + 1)
+    commands: list[str] = []
+    rest = enumerate(words[start:-1], start + 1)
     for length, word in rest:
         if word == "--":
             return length if commands == ["run"] else 0

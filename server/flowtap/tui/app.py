@@ -59,7 +59,7 @@ class Browser(App[None]):
         Binding("left,h", "turn_tab(-1)", show=False),
         Binding("right,l", "turn_tab(1)", show=False),
         Binding("enter", "zoom", "Open"),
-        Binding("escape", "back", show=False),
+        Binding("escape", "escape", show=False),
         Binding("plus", "show_more", show=False),
         # With priority, a prompt opens before the next key is read, so fast typing is not taken for commands.
         Binding("slash", "filter", "Filter", priority=True),
@@ -113,7 +113,7 @@ class Browser(App[None]):
             self.screen.add_class("-zoomed")
             self.query_one(SheetView).focus()
 
-    def action_back(self) -> None:
+    def action_escape(self) -> None:
         if not self._table.has_focus:
             self._unzoom()
         elif self._table.filter:
