@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Row, case, func, insert, select, update
 
 from flowtap_store.amending import interrupt_pending
 from flowtap_store.database import Database
+from flowtap_store.drop_notes import DropNote, DropNotes
 from flowtap_store.errors import NotFoundError, StoreError
 from flowtap_store.flow import Source
 from flowtap_store.saving import take_numbers
@@ -21,6 +22,7 @@ from flowtap_store.tables import BUCKET, CAPTURE, storable, to_micros, to_second
 
 HEARTBEAT_SECONDS = 5
 _MISSED_HEARTBEATS = 12
+_BRIEF_WAIT = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,7 @@ class Captures:
     def __init__(self, database: Database, machine: str) -> None:
         self._database = database
         self._machine = machine
+        self.drop_notes = DropNotes(database)
 
     def open(
         self,
@@ -58,19 +61,22 @@ class Captures:
         key: str | None = None,
         details: Mapping[str, Any] | None = None,
         live: bool = False,
+        started: float | None = None,
+        wait: float = 30,
     ) -> int:
         """Return the id of the capture with this `key`, which is created if there is none.
 
         A `live` capture belongs to this process: if that dies, its pending flows become interrupted.
         """
         key = storable(key or uuid.uuid4().hex)
-        with self._database.write() as connection:
+        with self._database.write(wait) as connection:
             known: int | None = connection.execute(select(CAPTURE.c.id).where(CAPTURE.c.key == key)).scalar()
             if known:
                 return known
             [capture_id], now = take_numbers(connection, "last_capture", 1), to_micros(time.time())
             row = insert(CAPTURE).values(id=capture_id, key=key, source=source.value, name=storable(name))
-            row = row.values(started=now, dropped=0, dropped_parts=0, details=dict(details or {}))
+            row = row.values(started=to_micros(started) if started else now)
+            row = row.values(dropped=0, dropped_parts=0, details=dict(details or {}))
             row = row.values(machine=self._machine, hostname=socket.gethostname())
             connection.execute(row.values(pid=os.getpid(), heartbeat=now) if live else row)
             return capture_id
@@ -81,9 +87,13 @@ class Captures:
             known = connection.execute(select(CAPTURE.c.details).where(CAPTURE.c.id == capture_id)).scalar()
             _update(connection, capture_id, details=(known or {}) | details)
 
-    def beat(self, connection: Connection, capture_id: int, **columns: Any) -> None:
-        """Report that a live capture's recorder still runs."""
-        _update(connection, capture_id, heartbeat=to_micros(time.time()), ended=None, **columns)
+    def beat(self, connection: Connection, capture_id: int, **columns: Any) -> int:
+        """Report that a live capture's recorder still runs. Return what `last_beat` gives once that is committed."""
+        _update(connection, capture_id, heartbeat=(now := to_micros(time.time())), ended=None, **columns)
+        return now
+
+    def last_beat(self, connection: Connection, capture_id: int) -> int | None:
+        return connection.execute(select(CAPTURE.c.heartbeat).where(CAPTURE.c.id == capture_id)).scalar()
 
     def end(self, capture_id: int) -> None:
         with self._database.write() as connection:
@@ -95,13 +105,22 @@ class Captures:
         _update(connection, capture_id, ended=CAPTURE.c.heartbeat)
 
     def end_abandoned(self) -> None:
-        """End the captures whose recorders died. A store that we cannot write to is left to someone who can."""
+        """End the captures whose recorders died, and take in the counts of drops that any had to leave outside.
+
+        A store that we cannot write to is left to someone who can.
+        """
         with self._database.read() as connection:
-            rows = connection.execute(_UNENDED).all()
-        if abandoned := [row.id for row in rows if not _is_running(row)]:
-            with suppress(StoreError), self._database.write(wait=0.5) as connection:
-                for capture_id in abandoned:
-                    self.end_live(connection, capture_id)
+            abandoned = self._abandoned(connection)
+        with suppress(StoreError):
+            for note in self.drop_notes.all():
+                capture_id = self.open(note.source, note.source.value, key=note.capture_key, wait=_BRIEF_WAIT)
+                with self._database.write(_BRIEF_WAIT) as connection:
+                    _update(connection, capture_id, dropped=note.dropped, dropped_parts=note.dropped_parts)
+                self.drop_notes.remove(note)
+            if abandoned:
+                with self._database.write(_BRIEF_WAIT) as connection:
+                    for capture_id in self._abandoned(connection):  # Some may have reported while we waited.
+                        self.end_live(connection, capture_id)
 
     def all(self) -> list[Capture]:
         """Newest first."""
@@ -123,8 +142,13 @@ class Captures:
         raise NotFoundError(f"There is no capture {capture_id}. List the captures to see their ids.")
 
     def dropped(self) -> int:
+        noted = {note.capture_key: note.dropped for note in self.drop_notes.all()}
         with self._database.read() as connection:
-            return int(connection.execute(select(func.sum(CAPTURE.c.dropped))).scalar() or 0)
+            stored: dict[str, int] = {row.key: row.dropped for row in connection.execute(_DROPS)}
+        return sum((stored | noted).values())
+
+    def _abandoned(self, connection: Connection) -> list[int]:
+        return [row.id for row in connection.execute(_UNENDED) if not _is_running(row, self._machine)]
 
     def _read(self, *conditions: Any) -> list[Capture]:
         errors = func.sum(case((BUCKET.c.failed, BUCKET.c.flows), else_=0))
@@ -132,19 +156,21 @@ class Captures:
         with self._database.read() as connection:
             rows = connection.execute(select(CAPTURE).where(*conditions).order_by(CAPTURE.c.id.desc())).all()
             counts = {row[0]: row[1:] for row in connection.execute(totals)} if rows else {}
-        return [_capture(row, *counts.get(row.id, (0, 0))) for row in rows]
+        noted = {note.capture_key: note for note in self.drop_notes.all()}
+        return [_capture(row, self._machine, noted.get(row.key), *counts.get(row.id, (0, 0))) for row in rows]
 
 
 _IS_UNENDED = CAPTURE.c.ended.is_(None) & CAPTURE.c.pid.is_not(None)
-_UNENDED = select(*CAPTURE.c["id", "hostname", "pid", "started", "heartbeat"]).where(_IS_UNENDED)
+_UNENDED = select(*CAPTURE.c["id", "machine", "hostname", "pid", "heartbeat"]).where(_IS_UNENDED)
+_DROPS = select(*CAPTURE.c["key", "dropped"]).where(CAPTURE.c.dropped > 0)
 
 
 def _update(connection: Connection, capture_id: int, **columns: Any) -> None:
     connection.execute(update(CAPTURE).where(CAPTURE.c.id == capture_id).values(**columns))
 
 
-def _is_running(row: Row[Any]) -> bool:
-    if row.hostname != socket.gethostname():
+def _is_running(row: Row[Any], machine: str) -> bool:
+    if (row.machine, row.hostname) != (machine, socket.gethostname()):  # Clones of one image share a host name.
         return time.time() - to_seconds(row.heartbeat) < HEARTBEAT_SECONDS * _MISSED_HEARTBEATS
     try:
         process = psutil.Process(row.pid)
@@ -155,7 +181,7 @@ def _is_running(row: Row[Any]) -> bool:
         return isinstance(error, psutil.AccessDenied)
 
 
-def _capture(row: Row[Any], flows: int, errors: int) -> Capture:
+def _capture(row: Row[Any], machine: str, note: DropNote | None, flows: int, errors: int) -> Capture:
     return Capture(
         id=row.id,
         key=row.key,
@@ -163,12 +189,12 @@ def _capture(row: Row[Any], flows: int, errors: int) -> Capture:
         name=row.name,
         started=to_seconds(row.started),
         ended=row.ended and to_seconds(row.ended),
-        live=row.ended is None and row.pid is not None and _is_running(row),
+        live=row.ended is None and row.pid is not None and _is_running(row, machine),
         machine=row.machine,
         pid=row.pid,
         flows=int(flows),
         errors=int(errors),
-        dropped=row.dropped,
-        dropped_parts=row.dropped_parts,
+        dropped=(note or row).dropped,
+        dropped_parts=(note or row).dropped_parts,
         details=row.details,
     )

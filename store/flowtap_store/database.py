@@ -1,9 +1,12 @@
 """The connection to SQLite or PostgreSQL. Everything that differs between the two is here."""
 
+import errno
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,23 @@ from flowtap_store.tables import META, METADATA
 
 _LOCK_WAIT_SECONDS = 30
 _MIGRATION_LOCK = 0x666C6F77  # Any number that all of flowtap's processes agree on.
+_PLACE_PARAMETERS = ("host", "port", "options")
+_POSTGRES_DEFAULTS = {
+    "application_name": "flowtap",
+    # A server that has vanished from the network is noticed within about half a minute, not hours.
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "30000",
+}
+# libpq gives no code for a failed login, only the server's words.
+_LOGIN_REFUSED = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied")
+_MISTYPED_URL = re.compile(r"(^|[\\/])postgres(ql)?(\+\w+)?:|(^|\s)(host|dbname|password) ?=", re.IGNORECASE)
+
+
+class StoreFullError(StoreBusyError):
+    """The disk takes no more. Unlike a lock or a restart, that does not pass by itself."""
 
 
 class Database:
@@ -32,7 +52,8 @@ class Database:
 
     def __str__(self) -> str:
         """Where it is, without any password."""
-        return str(self.path or self._url.set(drivername="postgresql", query={}))
+        place = {name: value for name, value in self._url.query.items() if name in _PLACE_PARAMETERS}
+        return str(self.path or self._url.set(drivername="postgresql", query=place))
 
     def open(self) -> Engine:
         """
@@ -50,6 +71,27 @@ class Database:
                     raise
                 self._engine = engine
             return self._engine
+
+    def check_writable(self, wait: float = 2) -> None:
+        """Refuse a store that will never take a write. One that is busy, or silent for `wait` seconds, passes.
+
+        Raises:
+            StoreError: It is no flowtap store, or this user may not write to it.
+        """
+        outcome: Future[None] = Future()
+
+        def attempt() -> None:
+            try:
+                with self.write(wait=0.01):
+                    pass
+            except Exception as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(None)
+
+        threading.Thread(target=attempt, name="flowtap-check", daemon=True).start()
+        with suppress(StoreBusyError, TimeoutError):
+            outcome.result(wait)
 
     def close(self) -> None:
         if self._engine:
@@ -70,7 +112,11 @@ class Database:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {wait * 1000:.0f}")
+                # A machine that falls asleep during its turn must not hold up all the others for good.
+                connection.exec_driver_sql(
+                    f"SET LOCAL lock_timeout = {max(1, wait * 1000):.0f}; "
+                    f"SET LOCAL idle_in_transaction_session_timeout = '{_LOCK_WAIT_SECONDS}s'"
+                )
                 connection.execute(select(META.c.id).with_for_update())
             yield connection
 
@@ -102,6 +148,9 @@ class Database:
                 return
         if not self.path:
             with engine.begin() as connection:
+                encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+                if encoding not in ("UTF8", "SQL_ASCII"):
+                    raise StoreError(f"{self} is in {encoding}, which cannot hold all text. Create it in UTF8.")
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
                 migrations.upgrade(connection, str(self))
             return
@@ -121,20 +170,42 @@ class Database:
         try:
             yield
         except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
-            reason = str(getattr(error, "orig", None) or error).partition("\n")[0]
-            if isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError | OSError):
-                raise StoreBusyError(
-                    f"The store at {self} is unavailable: {reason}. Free it, or choose another with --db."
-                ) from None
-            raise StoreError(f"The store at {self} cannot be used: {reason}. Choose another with --db.") from None
+            raise self._translated(error) from None
+
+    def _translated(self, error: Exception) -> StoreError:
+        cause = getattr(error, "orig", None) or error
+        reason = str(cause).partition("\n")[0].rstrip(".")
+        unavailable, unusable = f"The store at {self} is unavailable", f"The store at {self} cannot be used"
+        match _code_of(cause):
+            case "SQLITE_FULL" | "SQLITE_IOERR_WRITE" | "SQLITE_IOERR_SHMSIZE" | "53100" | errno.ENOSPC:
+                return StoreFullError(f"{unavailable}: {reason}. Make room on its disk, or choose another with --db.")
+            case "42501":  # insufficient_privilege
+                return StoreError(f"{unusable} for this: {reason}. Connect as a role that may write to it.")
+            case "3F000":  # invalid_schema_name
+                return StoreError(f"{unusable}: {reason}. Create the schema in search_path, and grant its use.")
+            case "25006":  # read_only_sql_transaction, as during a failover
+                return StoreBusyError(f"{unavailable} for writing: {reason}. Connect to the primary, as a writer.")
+        if not self.path and not self._engine and _LOGIN_REFUSED.search(reason):
+            return StoreError(f"{unusable}: {reason}. Check the URL's user, password and database.")
+        passing = exc.OperationalError | exc.InterfaceError | exc.TimeoutError | OSError
+        if isinstance(error, passing) or getattr(error, "connection_invalidated", False):
+            remedy = "Free it" if self.path else "Check its server"
+            return StoreBusyError(f"{unavailable}: {reason}. {remedy}, or choose another with --db.")
+        return StoreError(f"{unusable}: {reason}. Choose another with --db.")
+
+
+def _code_of(error: BaseException) -> object:
+    return next((getattr(error, name) for name in ("sqlite_errorname", "sqlstate", "errno") if hasattr(error, name)), 0)
 
 
 def _parse_location(location: str) -> URL:
-    if "://" not in location:
+    """A URL that is mistyped or ambiguous is refused unseen, since its password would be shown as a name."""
+    if "://" not in location and not _MISTYPED_URL.search(location):
         return URL.create("sqlite", database=str(Path(location).expanduser().absolute()))
     with suppress(exc.ArgumentError, ValueError):
         url = make_url(location)
-        if url.get_backend_name() in ("postgres", "postgresql") and "@" not in (url.host or ""):
+        is_ambiguous = location.count("@") > 1 or "password=" in (url.password or "")
+        if url.get_backend_name() in ("postgres", "postgresql") and not is_ambiguous:
             return url.set(drivername="postgresql+psycopg")
         if url.get_backend_name() == "sqlite" and url.database:
             return _parse_location(url.database)
@@ -156,7 +227,17 @@ def _sqlite_engine(url: URL, path: Path) -> Engine:
 
 
 def _postgres_engine(url: URL) -> Engine:
+    url = url.set(query={**_POSTGRES_DEFAULTS, **url.query, "client_encoding": "utf8"})
     try:
-        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        engine = create_engine(url, pool_pre_ping=True)
     except ImportError:
         raise StoreError("PostgreSQL needs flowtap's `postgres` extra. Install flowtap[postgres].") from None
+    except exc.ArgumentError:
+        raise UsageError("The hosts and ports in the store's URL do not fit. Write HOST:PORT.") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute(f"SET lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
+        connection.commit()
+
+    return engine

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import batched
 
-from sqlalchemy import ColumnElement, delete, exists, func, select, union
+from sqlalchemy import ColumnElement, delete, except_, exists, func, select
 
 from flowtap_store.amending import part_twins
 from flowtap_store.buckets import Bucket, adjust_counts, bucket_in
@@ -80,8 +80,9 @@ def prune(database: Database, plan: PrunePlan) -> None:
             for column in (FLOW.c.id, DETAIL.c.flow_id, FRAME.c.flow_id):
                 connection.execute(delete(column.table).where(column.in_(ids)))
     with database.write() as connection:
-        used = union(*(select(side).where(side.is_not(None)) for side in DETAIL.c["request_body", "response_body"]))
-        connection.execute(delete(BODY).where(BODY.c.address.not_in(used)))
+        # With NOT IN, PostgreSQL takes quadratic time once the addresses outgrow its working memory.
+        unused = except_(select(BODY.c.address), select(DETAIL.c.request_body), select(DETAIL.c.response_body))
+        connection.execute(delete(BODY).where(BODY.c.address.in_(unused)))
         is_empty = ~exists().where(BUCKET.c.capture_id == CAPTURE.c.id)
         has_stopped = CAPTURE.c.pid.is_(None) | CAPTURE.c.ended.is_not(None)
         connection.execute(delete(CAPTURE).where(CAPTURE.c.id.in_(plan.capture_ids), is_empty, has_stopped))

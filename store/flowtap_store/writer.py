@@ -3,6 +3,7 @@
 - `submit` never blocks and never raises, whatever state the store is in.
 - Every finished flow is either saved or counted in `dropped`.
 - While the store is locked, full or unreachable, the queue is kept and retried.
+- A commit whose answer was lost is not repeated, which would double its frames.
 """
 
 import logging
@@ -16,18 +17,22 @@ from typing import Any
 
 from flowtap_store.bodies.body import Body
 from flowtap_store.captures import HEARTBEAT_SECONDS
-from flowtap_store.errors import StoreBusyError, StoreError
+from flowtap_store.database import StoreFullError
+from flowtap_store.drop_notes import DropNote
+from flowtap_store.errors import NotFoundError, StoreBusyError, StoreError
 from flowtap_store.flow import Flow, Source
 from flowtap_store.loading import in_batches
 from flowtap_store.parts import Message, Side
 from flowtap_store.saving import weight_of
 from flowtap_store.settings import settings
 from flowtap_store.store import Store
+from flowtap_store.units import counted
 
 logger = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
+_TURN_SECONDS = 2
 
 
 @dataclass
@@ -55,15 +60,18 @@ class Writer:
         self.dropped_parts = 0
         self._store = store
         self._source, self._name, self._details = source, name, dict(details or {})
+        self._started = time.time()
         self._max_queue = max_queue or settings().max_queue
         self._changed = threading.Condition()
         self._queue: dict[str, _Queued] = {}
         self._weight = 0  # Of the queue, and of what is being written.
         self._in_flight: set[str] = set()
+        self._stored_pending: set[str] = set()
         self._lost_parts: Counter[str] = Counter()
         self._asked, self._done = 1, 0  # Rounds of writing. The first opens the capture.
         self._hurry = True
         self._give_up_at: float | None = None
+        self._has_given_up = self._has_ended = False
         self._problem: str | None = None
         self._thread = threading.Thread(target=self._run, name="flowtap-writer", daemon=True)
         self._thread.start()
@@ -102,15 +110,20 @@ class Writer:
             return self._changed.wait_for(lambda: self._done >= asked, timeout)
 
     def close(self, timeout: float = 60) -> None:
-        """Save the queue and end the capture, waiting up to `timeout` seconds for a busy store."""
+        """Save the queue and end the capture, waiting up to `timeout` seconds for a store that is busy but not full."""
         with self._changed:
             self._give_up_at = time.monotonic() + timeout
             self._changed.notify_all()
+        self._thread.join(_TURN_SECONDS)
+        if self._thread.is_alive() and timeout > _TURN_SECONDS:
+            logger.warning("flowtap: Saving the queue. Waiting up to %d seconds for the store.", timeout)
         self._thread.join()
         if self.dropped or self.dropped_parts:
-            logger.warning(
-                "flowtap did not record %d flows and %d messages or bodies.", self.dropped, self.dropped_parts
-            )
+            if not self._has_ended:
+                note = DropNote(self.capture_key, self._source, self.dropped, self.dropped_parts)
+                self._store.captures.drop_notes.leave(note)
+            lost = f"{counted(self.dropped, 'flow')} and {self.dropped_parts} messages or bodies"
+            logger.error("flowtap: %s passed unrecorded.", lost)  # As an error, it shows under `mitmdump -q` too.
 
     def _wake(self) -> None:
         self._asked += 1
@@ -173,46 +186,72 @@ class Writer:
                 self._changed.notify_all()
 
     def _save(self, flows: list[Flow], *, last: bool = False) -> None:
-        while True:
-            try:
-                self._write(flows, last=last)
-            except StoreBusyError as error:
-                self._report(f"{error} Flows are queued meanwhile.")
-                if self._give_up_at and time.monotonic() > self._give_up_at:
-                    return self._drop(flows)
-                time.sleep(_RETRY_SECONDS)
-            except StoreError as error:
-                self._report(f"{error} Nothing is being recorded.")
-                return self._drop(flows)
-            except Exception as error:
-                self._report(f"A flow could not be recorded: {type(error).__name__}.")
-                if len(flows) <= 1:
-                    return self._drop(flows)
+        try:
+            self._write_patiently(flows, last=last)
+        except StoreBusyError:
+            self._has_given_up = True
+            self._drop(flows)
+        except Exception as error:
+            cause = str(error) if isinstance(error, StoreError) else f"{type(error).__name__}."
+            self._report(f"Flows are passing unrecorded. {cause}")
+            if len(flows) > 1 and self.capture_id:
                 for flow in flows:  # One bad flow must not cost its neighbours.
                     self._save([flow])
-                return None
             else:
-                self._problem = None
-                return None
+                self._drop(flows)
 
-    def _write(self, flows: list[Flow], *, last: bool) -> None:
+    def _write_patiently(self, flows: list[Flow], *, last: bool) -> None:
+        """
+        Raises:
+            StoreBusyError: The writer is closing, and can wait no longer.
+        """
+        if self._has_given_up:
+            raise StoreBusyError
+        beats: set[int | None] = set()
+        while True:
+            give_up_at = self._give_up_at
+            try:
+                return self._write(flows, beats, last=last)
+            except NotFoundError:  # We were silent for so long that our capture was ended, and pruned.
+                self.capture_id = None
+            except StoreBusyError as error:
+                self._report(f"{error} Flows are queued meanwhile.")
+                if give_up_at and (time.monotonic() > give_up_at or isinstance(error, StoreFullError)):
+                    raise
+                time.sleep(_RETRY_SECONDS)
+
+    def _write(self, flows: list[Flow], beats: set[int | None], *, last: bool) -> None:
+        """`beats` gathers the heartbeat of each attempt at these flows. If the store has one, it has the flows."""
         captures = self._store.captures
         if self.capture_id is None:
             self.capture_id = captures.open(
-                self._source, self._name, key=self.capture_key, details=self._details, live=True
+                self._source,
+                self._name,
+                key=self.capture_key,
+                details=self._details,
+                live=True,
+                started=self._started,
+                wait=_TURN_SECONDS,
             )
         batch = self._store.prepare(self.capture_id, flows)
-        with self._store.database.write(wait=2) as connection:
-            batch.write(connection, append_frames=True)
+        with self._store.database.write(_TURN_SECONDS) as connection:
+            if not beats or captures.last_beat(connection, self.capture_id) not in beats:
+                batch.write(connection, append_frames=True)
             counts = {"dropped": self.dropped, "dropped_parts": self.dropped_parts}
-            captures.beat(connection, self.capture_id, details=self._details, **counts)
+            beats.add(captures.beat(connection, self.capture_id, details=self._details, **counts))
             if last:
                 captures.end_live(connection, self.capture_id)
+        self._problem, self._has_ended = None, last
+        self._stored_pending |= {flow.key for flow in flows if flow.pending}
+        self._stored_pending -= {flow.key for flow in flows if not flow.pending}
 
     def _drop(self, flows: list[Flow]) -> None:
+        """A flow that is stored as pending loses only its end, and will read as interrupted."""
+        ended = {flow.key for flow in flows if not flow.pending}
         with self._changed:
-            self.dropped += sum(not flow.pending for flow in flows)
-            self.dropped_parts += sum(len(flow.frames) for flow in flows)
+            self.dropped += len(ended - self._stored_pending)
+            self.dropped_parts += len(ended & self._stored_pending) + sum(len(flow.frames) for flow in flows)
+            self._stored_pending -= ended
             if flows:
                 self._wake()
 

@@ -1,6 +1,7 @@
 """Schema versions. Alembic is imported only when there is something to migrate, since it loads slowly."""
 
 import logging
+import re
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
@@ -12,17 +13,22 @@ REVISIONS = ("0001",)
 """Oldest first. A test keeps it equal to the scripts in `versions`."""
 
 
+def version_table(connection: Connection) -> str:
+    """A PostgreSQL database may hold the user's own tables too, and Alembic's usual one among them."""
+    return "alembic_version" if connection.dialect.name == "sqlite" else "flowtap_version"
+
+
 def is_current(connection: Connection, location: str) -> bool:
     """
     Raises:
         StoreError: The database is from a newer flowtap, or some other program's.
     """
-    tables = set(inspect(connection).get_table_names())
-    if "alembic_version" not in tables:
-        if tables and (connection.dialect.name == "sqlite" or tables & METADATA.tables.keys()):
+    tables, versions = inspect(connection).get_table_names(), version_table(connection)
+    revision = connection.execute(text(f"SELECT version_num FROM {versions}")).scalar() if versions in tables else None
+    if not re.fullmatch("[0-9]{4}", str(revision)):
+        if tables and connection.dialect.name == "sqlite":
             raise StoreError(f"{location} is another program's database. Choose a new one with --db.")
         return False
-    revision = connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
     if revision not in REVISIONS:
         raise StoreError(
             f"The store at {location} is from a newer flowtap (schema {revision}; this one reads up to "
@@ -35,6 +41,7 @@ def upgrade(connection: Connection, location: str) -> None:
     """Migrate within the caller's transaction, which must hold the lock."""
     if is_current(connection, location):
         return
+    _refuse_taken_names(connection, location)
     from alembic import command
     from alembic.config import Config
 
@@ -42,3 +49,13 @@ def upgrade(connection: Connection, location: str) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     command.upgrade(config, "head")
+
+
+def _refuse_taken_names(connection: Connection, location: str) -> None:
+    found = inspect(connection)
+    names = {*found.get_table_names(found.default_schema_name), *found.get_view_names(found.default_schema_name)}
+    if version_table(connection) not in names and (taken := names & {*METADATA.tables, "traffic"}):
+        raise StoreError(
+            f"{location} has another program's table named {min(taken)}. Give flowtap a schema of its own: "
+            "CREATE SCHEMA flowtap, and add ?options=-csearch_path=flowtap to the URL."
+        )

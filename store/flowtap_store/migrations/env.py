@@ -2,7 +2,9 @@
 
 from alembic import context
 
+from flowtap_store.migrations import version_table
 from flowtap_store.tables import METADATA
 
-context.configure(connection=context.config.attributes["connection"], target_metadata=METADATA)
+connection = context.config.attributes["connection"]
+context.configure(connection=connection, target_metadata=METADATA, version_table=version_table(connection))
 context.run_migrations()

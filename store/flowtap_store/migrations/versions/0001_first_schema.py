@@ -10,6 +10,8 @@ revision = "0001"
 down_revision = None
 
 _INT64 = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+# Text compares and folds as in SQLite, whatever the database's language. In Turkish, lower("I") is not "i".
+_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def _columns(kind: Any, names: str) -> list[sa.Column[Any]]:
@@ -24,7 +26,7 @@ def upgrade() -> None:
     meta = op.create_table(
         "meta",
         *_columns(_INT64, "id last_id last_change last_capture"),
-        *_columns(sa.Text, "label_key"),
+        *_columns(_TEXT, "label_key"),
         sa.PrimaryKeyConstraint("id"),
     )
     counters = {"last_id": 0, "last_change": 0, "last_capture": 0}
@@ -32,7 +34,7 @@ def upgrade() -> None:
     op.create_table(
         "capture",
         *_columns(_INT64, "id started ended? pid? heartbeat? dropped dropped_parts"),
-        *_columns(sa.Text, "key source name machine hostname"),
+        *_columns(_TEXT, "key source name machine hostname"),
         *_columns(sa.JSON, "details"),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("key"),
@@ -41,14 +43,14 @@ def upgrade() -> None:
         "bucket",
         *_columns(_INT64, "id flows capture_id twin_capture_id status"),
         *_columns(sa.Boolean, "hidden failed pending truncated mocked replayed websocket sse"),
-        *_columns(sa.Text, "source client host method endpoint resource_class media_type rpc tool"),
+        *_columns(_TEXT, "source client host method endpoint resource_class media_type rpc tool"),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "flow",
         *_columns(_INT64, "id change capture_id bucket_id started duration request_size response_size"),
         *_columns(_INT64, "weight frames twin_id?"),
-        *_columns(sa.Text, "key parent_key? path folded_path folded_url"),
+        *_columns(_TEXT, "key parent_key? path folded_path folded_url"),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("flow_by_key", "flow", ["key", "capture_id"], unique=True)
@@ -62,7 +64,7 @@ def upgrade() -> None:
     op.create_table(
         "detail",
         *_columns(_INT64, "flow_id"),
-        *_columns(sa.Text, "url error?"),
+        *_columns(_TEXT, "url error?"),
         *_columns(sa.LargeBinary, "request_body? response_body? head"),
         sa.PrimaryKeyConstraint("flow_id"),
     )
@@ -75,7 +77,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "secret",
-        *_columns(sa.Text, "digest"),
+        *_columns(_TEXT, "digest"),
         *_columns(_INT64, "capture_id change"),
         *_columns(sa.LargeBinary, "value"),
         sa.PrimaryKeyConstraint("digest", "capture_id"),
@@ -83,14 +85,14 @@ def upgrade() -> None:
     op.create_index("secret_by_change", "secret", ["change"])
     op.create_table(
         "mark",
-        *_columns(sa.Text, "folded_name name"),
+        *_columns(_TEXT, "folded_name name"),
         *_columns(_INT64, "time"),
         *_columns(sa.JSON, "details"),
         sa.PrimaryKeyConstraint("folded_name"),
     )
     op.create_table(
         "memo",
-        *_columns(sa.Text, "machine name"),
+        *_columns(_TEXT, "machine name"),
         *_columns(sa.JSON, "value"),
         sa.PrimaryKeyConstraint("machine", "name"),
     )
