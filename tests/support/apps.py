@@ -6,7 +6,9 @@ import json
 import random
 import uuid
 
+from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Source
+from flowtap_store.parts import Message, MessageKind
 from tests.support.flows import make_flow
 
 DAWN = 1_790_000_000
@@ -43,6 +45,10 @@ class App:
     def jwt(self, **claims):
         parts = [b'{"alg":"HS256"}', json.dumps(claims).encode(), self.random.randbytes(32)]
         return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
+def frame(sender, data, time=None):
+    return Message(sender=sender, kind=MessageKind.TEXT, body=Body(json.dumps(data).encode()), time=time)
 
 
 def sign(*parts, digest="sha256"):

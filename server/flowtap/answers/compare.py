@@ -3,7 +3,7 @@
 from flowtap.analysis.compare import Comparison
 from flowtap.analysis.compare.differences import Difference, Share
 from flowtap.analysis.compare.endpoints import Activity, Change, EndpointChange
-from flowtap.answers.findings import BRIEF, outcome_counts, size_of, taking_turns
+from flowtap.answers.findings import BRIEF, outcome_counts, size_of, taking_turns, with_ellipsis
 from flowtap.answers.text import coverage_line, one_line
 from flowtap_store.units import counted, format_duration
 
@@ -16,6 +16,12 @@ def render_comparison(comparison: Comparison, room: int = BRIEF) -> str:
     changes = [[_change(one) for one in comparison.changes if one.change == change] for change in Change]
     closing = [*_scope(comparison), *_set_aside(comparison), *_limits(comparison)]
     verdict = [] if requests or not any(comparison.compared) else ["No request field separates A from B."]
+    if run := comparison.failing_run:
+        outage = f"The failures came in a row, from #{run[0]} to #{run[1]}."
+        if verdict:
+            verdict[0] += f" {outage}"
+        else:
+            closing.insert(0, outage)
     sections = [*changes, requests, responses]
     kept = taking_turns(sections, room - size_of([*verdict, *closing]) - 170, shares=[*[1] * len(changes), 2, 1])
     *shown_changes, shown_requests, shown_responses = kept
@@ -31,30 +37,38 @@ def render_comparison(comparison: Comparison, room: int = BRIEF) -> str:
     lines += [*verdict, *shown_requests, *shown_responses]
     if comparison.change_counts == {}:
         lines.insert(len(lines) if requests else 0, "No endpoint appeared, vanished, began to fail or slowed down.")
-    cut = [one_line(f"Not shown: {', '.join(hidden)}.", 130) + " Narrow a and b to see them."] * bool(hidden)
-    return "\n".join([*lines, *closing, *cut])
+    if hidden:
+        closing.append(one_line(f"Not shown: {', '.join(hidden)}.", 130) + " Narrow a and b to see them.")
+    return "\n".join([*lines, *closing])
 
 
-def _share(share: Share, group: str) -> str:
-    return f"{share.count} of {share.total} {group}"
+def _count(share: Share) -> str:
+    return f"{share.count} of {share.total}"
 
 
 def _difference(difference: Difference) -> str:
-    sides = [(difference.a, "A"), (difference.b, "B")]
-    if difference.a.state != difference.b.state:
-        told = " and ".join(f"{one_line(share.state, 130)} in {_share(share, group)}" for share, group in sides)
+    """A always comes before B."""
+    a, b = difference.a, difference.b
+    told = f"{one_line(a.state, 130)} in {_count(a)} and "
+    if a.state != b.state:
+        told += f"{one_line(b.state, 130)} in {_count(b)}"
     else:
-        (more, here), (less, there) = sorted(sides, key=lambda side: -side[0].count / side[0].total)
-        instead = one_line(", ".join(difference.instead), 110)
-        told = f"{one_line(more.state, 130)} in {_share(more, here)} but {_share(less, there)}"
-        told += f" ({there} {'otherwise ' * bool(less.count)}has {instead})" * bool(instead)
+        told += f"in {_count(b)}{_instead(difference)}"
     if difference.endpoint_wide and difference.in_request:
         like_a, like_b = difference.endpoint_wide
-        subject = "so" if difference.a.state == difference.b.state else f"{one_line(like_a.state, 24)}"
-        told += f"; endpoint-wide, {subject} in {_share(like_a, 'ending like A')}, {_share(like_b, 'like B')}"
+        subject = "so" if a.state == b.state else one_line(like_a.state, 24)
+        told += f"; endpoint-wide, {subject} in {_count(like_a)} that ended like A, {_count(like_b)} like B"
     if places := difference.endpoints:
         told += f", at {one_line(places[0], 90) if len(places) == 1 else counted(len(places), 'endpoint')}"
-    return f"{one_line(difference.path, 160)} is {told}"
+    return f"{one_line(str(difference.place), 160)} is {told}"
+
+
+def _instead(difference: Difference) -> str:
+    if not difference.instead:
+        return ""
+    group, share = min(("A", difference.a), ("B", difference.b), key=lambda side: side[1].count / side[1].total)
+    verb = "otherwise has" if share.count else "has"
+    return f" ({group} {verb} {one_line(', '.join(difference.instead), 110)})"
 
 
 def _change(change: EndpointChange) -> str:
@@ -77,6 +91,8 @@ def _activity(activity: Activity) -> str:
 def _scope(comparison: Comparison) -> list[str]:
     a, b = (f"{_activity(one)}, p50 {format_duration(one.p50_ms)}" for one in (comparison.a, comparison.b))
     parts = [f"A: {a}. B: {b}."]
+    if comparison.differences:
+        parts.insert(0, "Each field's line gives A, then B.")
     if comparison.changes:
         parts.append(
             "Changes run from B, the earlier, to A." if comparison.b_is_earlier else "Changes run from A to B."
@@ -89,7 +105,7 @@ def _scope(comparison: Comparison) -> list[str]:
     if len(endpoints) == 1:
         parts.append(f"Compared {which}within {one_line(endpoints[0], 110)}.")
     elif endpoints:
-        some = f"{len(endpoints)} of the " * (len(endpoints) < shared)
+        some = f"{len(endpoints)} of the " if len(endpoints) < shared else ""
         parts.append(f"Compared {which}within each of {some}{shared} shared endpoints.")
     else:
         parts.append("They share no endpoint.")
@@ -103,9 +119,7 @@ def _set_aside(comparison: Comparison) -> list[str]:
         return []
     [named] = taking_turns([[one_line(path, 80) for path in comparison.always_vary]], _SET_ASIDE_NAMED)
     vary = "varies" if count == 1 else "vary"
-    return [
-        f"Set aside {counted(count, 'field')} that always {vary}: {', '.join(named + ['…'] * (count > len(named)))}"
-    ]
+    return [f"Set aside {counted(count, 'field')} that always {vary}: {', '.join(with_ellipsis(named, count))}"]
 
 
 def _limits(comparison: Comparison) -> list[str]:

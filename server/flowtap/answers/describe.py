@@ -6,12 +6,12 @@ from itertools import islice
 from flowtap.analysis.describe import Description
 from flowtap.analysis.describe.behaviours import Behaviour, RequestField
 from flowtap.analysis.evidence.schemas import JsonSchema
-from flowtap.answers.findings import BRIEF, outcome_counts, size_of
+from flowtap.answers.findings import BRIEF, outcome_counts, size_of, with_ellipsis
 from flowtap.answers.text import coverage_line, fitting, listed, one_line
 from flowtap_store.paths import format_path
 from flowtap_store.units import counted
 
-_FEW_FLOWS = 5
+_FEW_SAMPLES = 5
 _SCHEMAS_SHOWN = 4
 _SHORT_TYPES = {"string": "str", "integer": "int", "number": "num", "boolean": "bool"}
 # Depth, and properties of an object: from generous to bare.
@@ -30,25 +30,27 @@ def render_description(description: Description, room: int = BRIEF) -> str:
 def _head(description: Description) -> list[str]:
     flows = f"{counted(description.count, 'flow')} ({outcome_counts(description.outcomes)})"
     lines = [f"{one_line(description.endpoint, 120)}: {flows}, e.g. #{description.example}.{_verdict(description)}"]
-    if description.read < _FEW_FLOWS:
-        lines.append(f"Too few samples to judge behaviour well: {description.read}. Record more calls, and a retry.")
+    samples = max([description.read, *(field.total for field in description.fields)])
+    if samples < _FEW_SAMPLES:
+        lines.append(f"Too few samples to judge behaviour well: {samples}. Record more calls, and a retry.")
     return lines
 
 
 def _verdict(description: Description) -> str:
     for behaviour in (Behaviour.SIGNATURE, Behaviour.POSSIBLE_SIGNATURE):
-        paths = [field.path for field in description.fields if field.behaviour == behaviour]
+        paths = [str(field.place) for field in description.fields if field.behaviour == behaviour]
         if len(paths) > 1:
-            return f" Signature candidates tie: {listed(paths, 3)}."
+            return f" Signature candidates tie: {listed(paths, 3)}. Sending one payload twice may tell them apart."
         if paths:
             return f" {behaviour.capitalize()}: {one_line(paths[0], 120)}."
-    return ""
+    unsure = [str(field.place) for field in description.fields if field.behaviour == Behaviour.RANDOM_OR_TRUNCATED]
+    return f" Random or a truncated digest: {listed(unsure, 3)}." if unsure else ""
 
 
 def _fields(description: Description, room: int) -> list[str]:
     """Short of room, the plainest fields give up their own lines first."""
-    fields, read = description.fields, description.read
-    own = [_field(field, read) for field in fields]
+    fields = description.fields
+    own = [_field(field) for field in fields]
     for kept in range(len(fields), sum(field.behaviour not in _PLAIN for field in fields) - 1, -1):
         lines = own[:kept] + _together(fields[kept:])
         if size_of(lines) <= room and len(fields) == description.field_count:
@@ -58,17 +60,19 @@ def _fields(description: Description, room: int) -> list[str]:
     return [*lines, f"Not shown: {hidden}. See get_flow {description.example}, or `flowtap describe`."]
 
 
-def _field(field: RequestField, read: int) -> str:
-    presence = f"; only in {field.count} of {read}" * (field.count < read)
+def _field(field: RequestField) -> str:
+    presence = f"; only in {field.count} of {field.total}" if field.count < field.total else ""
+    place = one_line(str(field.place), 120)
     separator = " " if field.behaviour in (Behaviour.COPIED, Behaviour.CONSTANT) else ", "
-    return f"{one_line(field.path, 120)}: {field.behaviour}{separator}{one_line(field.evidence, 220)}{presence}"
+    return f"{place}: {field.behaviour}{separator}{one_line(field.evidence, 260)}{presence}"
 
 
 def _together(fields: list[RequestField]) -> list[str]:
     names = defaultdict(list)
     for field in fields:
-        _, part, name = (*field.path.split(".", 2), "")[:3]
-        names[f"Also {field.behaviour}, in request.{one_line(part, 60)}"].append(one_line(name or "itself", 60))
+        root, part, name = (*field.path.split(".", 2), "")[:3]
+        title = f"Also {field.behaviour}, in {root}.{one_line(part, 60)}"
+        names[title].append(one_line(field.inside or name or "itself", 60))
     return [f"{title}: {', '.join(found)}" for title, found in names.items()]
 
 
@@ -84,8 +88,10 @@ def _schemas(description: Description, room: int) -> list[str]:
         sketches = (one_line(f"{title}: {_sketch(schema, *detail)}") for detail in _DETAIL)
         lines[label] = next((sketch for sketch in sketches if len(sketch) <= share), one_line(title, max(share, 2)))
         room -= len(lines[label]) + 1
-    more = [f"Not shown: {counted(hidden, 'rarer schema')}; export_flows as openapi has all."] * bool(hidden)
-    return [lines[label] for label, _ in schemas] + more
+    shown = [lines[label] for label, _ in schemas]
+    if hidden:
+        shown.append(f"Not shown: {counted(hidden, 'rarer schema')}; export_flows as openapi has all.")
+    return shown
 
 
 def _sketch(schema: JsonSchema, depth: int, most: int) -> str:
@@ -105,12 +111,12 @@ def _sketch(schema: JsonSchema, depth: int, most: int) -> str:
 def _properties(schema: JsonSchema, depth: int, most: int) -> str:
     required = set(schema.get("required", []))
     named = [
-        (one_line(format_path((name,)), 60) + "?" * (name not in required), child)
+        (one_line(format_path((name,)), 60) + ("" if name in required else "?"), child)
         for name, child in schema.get("properties", {}).items()
     ]
     named += [("*", schema["additionalProperties"])] if "additionalProperties" in schema else []
     shown = [f"{name}:{_sketch(child, depth - 1, most)}" for name, child in named[: most if depth else 0]]
-    return ",".join(shown + ["…"] * (len(shown) < len(named)))
+    return ",".join(with_ellipsis(shown, len(named)))
 
 
 def _limits(description: Description) -> list[str]:

@@ -31,4 +31,8 @@ def taking_turns(sections: Sequence[Sequence[str]], room: int, shares: Sequence[
 
 def outcome_counts(outcomes: dict[str, int]) -> str:
     shown = [f"{outcome}×{count}" for outcome, count in islice(outcomes.items(), _OUTCOMES_SHOWN)]
-    return " ".join(shown + ["…"] * (len(outcomes) > _OUTCOMES_SHOWN))
+    return " ".join(with_ellipsis(shown, len(outcomes)))
+
+
+def with_ellipsis(shown: list[str], total: int) -> list[str]:
+    return [*shown, "…"] if len(shown) < total else shown

@@ -24,13 +24,14 @@ def render_trace(trace: Trace, room: int = BRIEF) -> str:
     return "\n".join([*head, *lines, *closing])
 
 
-def _place(place: Origin | Use) -> str:
-    return one_line(place.path, 160) + (f" ({place.encoding})" if place.encoding else "")
-
-
 def _origin(origin: Origin) -> str:
-    where = f"#{origin.flow} {one_line(origin.endpoint, 120)} at {_place(origin)}, {format_time(origin.time)}"
-    return f"First seen in {where}." + " The client sent it before any response had it." * origin.sent
+    where = f"#{origin.flow} {one_line(origin.endpoint, 120)} at {one_line(origin.path, 160)}"
+    line = f"First seen{_encoded(origin)} in {where}, {format_time(origin.time)}."
+    return f"{line} The client sent it before any response had it." if origin.sent else line
+
+
+def _encoded(place: Origin | Use) -> str:
+    return f" ({place.encoding})" if place.encoding else ""
 
 
 def _expiry(jwt: Jwt | None) -> list[str]:
@@ -55,7 +56,7 @@ def _places(uses: list[Use]) -> list[str]:
     """A token goes to many endpoints in the same header, which is named once."""
     by_place = defaultdict(list)
     for use in uses:
-        by_place[f"{'Sent' if use.sent else 'Received'} in {_place(use)}"].append(use)
+        by_place[f"{'Sent' if use.sent else 'Received'}{_encoded(use)} in {one_line(use.path, 160)}"].append(use)
     lines = []
     for place, found in by_place.items():
         calls = [_use(use) for use in sorted(found, key=lambda use: -use.count)]
@@ -65,7 +66,8 @@ def _places(uses: list[Use]) -> list[str]:
 
 def _use(use: Use) -> str:
     flows = f"#{use.first}" if use.count == 1 else f"#{use.first}…#{use.last}"
-    return f"{use.count}× {one_line(use.endpoint, 110)} {flows}" + f", {use.errors} failed" * bool(use.errors)
+    failed = f", {use.errors} failed" if use.errors else ""
+    return f"{use.count}× {one_line(use.endpoint, 110)} {flows}{failed}"
 
 
 def _limits(trace: Trace) -> list[str]:

@@ -197,7 +197,9 @@ def _document(operations: dict[tuple[str, str], _Operation], left_out: int) -> d
     credentials = {one for operation in operations.values() for sent in operation.credentials for one in sent}
     description = f"Inferred by flowtap from {counted(sum(one.count for one in operations.values()), 'flow')}."
     if left_out:
-        description += f" Left out: {counted(left_out, 'flow')} that OpenAPI cannot describe, such as tunnels."
+        description += (
+            f" Left out: {counted(left_out, 'flow')} that OpenAPI cannot describe, such as tunnels and MCP calls."
+        )
     return {
         "openapi": "3.1.0",
         "info": {

@@ -1,10 +1,11 @@
 import base64
+import string
 from urllib.parse import urlencode
 
 import pytest
 
 from flowtap_store.flow import Flow
-from tests.support.apps import App, sign
+from tests.support.apps import App, frame, sign
 
 
 @pytest.fixture
@@ -127,18 +128,88 @@ def test_signatures_in_any_place_and_alphabet(app, save, api, spell, digest, pla
 
 def test_candidates_that_behave_alike_tie(app, save, ask):
     save(*(app.post("/a", {"x": number, "p": app.hex(32), "q": sign(number).hex()}) for number in range(9)))
-    assert ask("path:/a")[0].endswith("Signature candidates tie: request.body.q, request.body.p.")
+    assert "Signature candidates tie: request.body.q, request.body.p." in ask("path:/a")[0]
 
 
-@pytest.mark.parametrize("digest", ["md5", "sha256"])
-def test_repeated_payloads_break_the_tie(app, save, api, digest):
-    size = len(sign(digest=digest))
+@pytest.mark.parametrize(
+    "make_nonce",
+    [
+        lambda app: (app.uuid() + app.uuid()).replace("-", ""),
+        lambda app: f"{app.now:08x}{app.hex(28)}",
+        lambda app: "".join(app.random.choices(string.ascii_letters + string.digits, k=43)),
+    ],
+)
+def test_a_nonce_of_the_same_size_gives_itself_away_by_its_make(app, save, ask, make_nonce):
+    save(*(app.post("/a", {"q": sign(n).hex(), "ts": app.now, "p": make_nonce(app)}) for n in range(12)))
+    assert ask("path:/a")[0].endswith("Likely signature: request.body.q.")
+
+
+def test_a_nonce_of_the_same_size_gives_itself_away_by_coming_back(app, save, ask):
+    for number in range(6):
+        nonce = app.hex(32)
+        save(app.post("/a", {"q": sign(number).hex(), "ts": app.now, "p": nonce}, reply={"for": nonce}))
+    assert ask("path:/a")[0].endswith("Likely signature: request.body.q.")
+
+
+def test_a_truncated_digest_without_repeats_is_not_taken_for_certain(app, save, ask):
+    save(*(app.post("/a", {"ts": app.now, "id": f"or_{app.hex(10)}", "q": sign(n).hex()[:20]}) for n in range(9)))
+    assert ask("path:/a")[0].endswith("Random or a truncated digest: request.body.q.")
+
+
+def test_a_short_id_that_lasts_through_a_retry_does_not_outrank_the_signature(app, save, ask):
+    for amount in range(6):
+        key = app.hex(12)
+        save(*(app.post("/a", {"x": amount, "key": key, "ts": app.now, "q": sign(app.now).hex()}) for _ in range(2)))
+    assert ask("path:/a")[0].endswith("Likely signature: request.body.q.")
+
+
+def test_a_signature_in_protobuf(app, save, api):
+    digests = [sign(number) for number in range(9)] + [b"\x0a\x1e" + sign()[:30]]  # The last parses as a message.
+    for number, digest in enumerate(digests):
+        body = bytes([0x08, number, 0x12, 32]) + digest
+        save(app.post("/a", body, headers={"Content-Type": "application/x-protobuf"}))
+    in_body = {path: behaviour for path, behaviour in behaviours(api).items() if path.startswith("body")}
+    assert in_body == {'body."2"': "likely signature", 'body."1"': "counter"}
+
+
+def test_the_messages_that_a_client_sends_are_judged_too(app, save, ask):
+    room, device = f"room_{app.hex(5)}", app.hex(6)
+    said = [{"n": number, "room": room, "device": device, "mac": sign(number).hex()} for number in range(8)]
+    frames = tuple(frame("client", message, app.now + 10 + message["n"]) for message in said)
+    save(app.call("/ws", status=101, frames=frames), app.call("/rooms", reply={"id": room}))
+    assert ask("path:/ws")[1:4] == [
+        "messages[*].data.mac: likely signature, 32 bytes in hex (SHA-256 size); "
+        "new in every request, so judged by its looks alone",
+        "messages[*].data.room: copied from response.body.id of GET ride.test/rooms (#2), in 8 of 8",
+        "messages[*].data.n: counter, 0 to 7, in steps of 1",
+    ]
+    save(app.post("/report", {"device": device}, started=app.now + 60))
+    assert not any("copied" in line for line in ask("path:/report"))
+
+
+def test_small_numbers_are_copied_only_if_they_follow_a_response(app, save, api):
+    for _ in range(12):
+        car, seats = app.random.randrange(10, 900), app.random.randrange(1, 7)
+        save(
+            app.call("/nearby", reply={"car": car, "seats": [1, 2, 3, 4, 5, 6]}),
+            app.call(f"/echo?zone={car + 7}", reply={"zone": car + 7}),
+            app.post("/book", {"car": car, "seats": seats, "zone": car + 7}),
+        )
+    copied = {field.path: field.evidence for field in api.describe("path:/book").fields if field.behaviour == "copied"}
+    assert copied == {
+        "request.body.car": "from response.body.car of GET ride.test/nearby (#1), in 12 of its last 12 changes"
+    }
+
+
+@pytest.mark.parametrize(("size", "nonce_size"), [(32, 32), (16, 16), (10, 32), (4, 16)])
+def test_repeated_payloads_break_the_tie(app, save, api, size, nonce_size):
     for amount in (5, 9, 5, 7, 3, 9, 2, 5):
-        save(app.post("/a", {"p": app.hex(size), "ts": app.now, "x": amount, "q": sign(amount, digest=digest).hex()}))
+        save(app.post("/a", {"p": app.hex(nonce_size), "ts": app.now, "x": amount, "q": sign(amount)[:size].hex()}))
     found = api.describe("").fields
     assert (found[0].path, found[0].behaviour) == ("request.body.q", "likely signature")
     assert "when and only when" in found[0].evidence
-    assert behaviours(api)["body.p"] == "random"
+    # A longer one might still be a signature, over the timestamp.
+    assert behaviours(api)["body.p"] == ("random" if nonce_size == size else "possible signature")
 
 
 def test_identical_retries_prove_it(app, save, api):
@@ -147,7 +218,7 @@ def test_identical_retries_prove_it(app, save, api):
         save(flow := app.post("/a", body | {"q": sign(body).hex()}), again(app, flow))
     first = api.describe("").fields[0]
     assert first.path == "request.body.q"
-    assert first.evidence.endswith("changes when and only when other fields do (6 values, 6 repeats)")
+    assert "changes when and only when other fields do (6 values, 6 repeats): request.body.nonce, " in first.evidence
     assert behaviours(api)["body.nonce"] == "random"
 
 
@@ -182,10 +253,10 @@ def test_an_echo_is_no_copy_but_a_page_or_a_cookie_is_a_source(app, save, api):
             app.call(f"/form?d={device}", reply=f'<input value="{csrf}"> {device}', reply_headers=page),
             app.post(f"/trips/{trip}", {"c": csrf, "d": device}, headers={"Cookie": f"s={session}"}),
         )
-    fields = {field.path: f"{field.behaviour} {field.evidence}" for field in api.describe("method:POST").fields}
+    fields = {str(field.place): f"{field.behaviour} {field.evidence}" for field in api.describe("method:POST").fields}
     assert fields["request.body.c"].startswith("copied from response.body of GET ride.test/form")
     assert fields["request.cookies.s"].startswith("copied from response.cookies.s ")
-    assert fields["request.path (segment 2)"].startswith("copied from response.headers.link ")
+    assert fields["segment 2 inside request.path"].startswith("copied from response.headers.link ")
     assert fields["request.body.d"].startswith("constant")
 
 
@@ -204,6 +275,14 @@ def test_no_secret_leaks(app, save, ask, api):
         save(app.post(f"/in/{token}", body, headers={"X-Api-Key": token}, reply={token: {"a": 1}}))
     shown = "\n".join(ask("")) + repr(api.masked().describe(""))
     assert not any(secret in shown for secret in (token, "my pass", "9731", "1284", "5550"))
+
+
+def test_no_secret_leaks_from_xml(app, save, ask):
+    xml = "<in><password>hunter%d</password><city>Leeds</city></in>"
+    save(*(app.post("/soap", xml % number, headers={"Content-Type": "text/xml"}) for number in (2, 3)))
+    lines = ask("")
+    assert "in.city inside request.body: constant Leeds" in lines
+    assert "hunter" not in "".join(lines)
 
 
 def test_a_huge_endpoint_fits_and_says_what_it_cut(app, save, ask):

@@ -5,8 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from flowtap_store.bodies.body import Body
-from flowtap_store.parts import Message, MessageKind
-from tests.support.apps import DAWN, App
+from tests.support.apps import DAWN, App, frame
 
 
 @pytest.fixture
@@ -48,7 +47,6 @@ def test_a_pasted_header_value_leads_to_the_bare_token(app, save, api):
 
 def test_every_encoding_and_place(app, save, api):
     value = 'Köln/"7" a+b=c'
-    frame = Message(sender="client", kind=MessageKind.TEXT, body=Body(json.dumps({"q": [value]}).encode()))
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     stream = {"Content-Type": "text/event-stream"}
     save(
@@ -61,7 +59,7 @@ def test_every_encoding_and_place(app, save, api):
             app.call("/f", headers={"X-State": base64.b64encode(f"{'x' * n}{value}!".encode()).decode()})
             for n in range(3)
         ),
-        app.call("/g", status=101, frames=(frame,)),
+        app.call("/g", status=101, frames=(frame("client", {"q": [value]}),)),
         app.call("/h", reply=f"data: {value}\n\n", reply_headers=stream),
         app.call("/other"),
     )
@@ -79,6 +77,14 @@ def test_every_encoding_and_place(app, save, api):
     assert all(api.flow(use.first)[use.path] for use in found.uses)
 
 
+def test_a_value_that_was_escaped_before_it_went_into_base64(app, save, ask):
+    state = base64.b64encode(b"next=home&mail=ada%2B1%40example.test").decode()
+    save(app.call("/a", headers={"X-State": state}))
+    assert ask("ada+1@example.test")[0].startswith(
+        'First seen (base64) in #1 GET bank.test/a at request.headers."x-state", '
+    )
+
+
 def test_a_number_is_not_found_inside_a_longer_one(app, save, ask):
     save(app.call("/a", reply={"id": 148213}), app.call("/b", reply={"rows": [{"id": 5}, {"id": 4821}]}))
     save(app.call("/loans/4821"))
@@ -94,8 +100,8 @@ def test_a_value_that_the_client_made_up(app, save, ask):
 
 
 def test_a_long_open_socket_is_not_the_origin_of_what_it_sent_later(app, save, api):
-    frame = Message(sender="client", kind=MessageKind.TEXT, body=Body(b"join room-551"), time=DAWN + 9)
-    save(app.call("/ws", status=101, frames=(frame,)), app.call("/rooms", reply={"id": "room-551"}))
+    join = frame("client", {"join": "room-551"}, DAWN + 9)
+    save(app.call("/ws", status=101, frames=(join,)), app.call("/rooms", reply={"id": "room-551"}))
     assert api.trace("room-551").origin.flow == 2
 
 

@@ -22,7 +22,7 @@ def run(save):
 
 
 def test_compare(run):
-    assert run("compare", "is:error", "-is:error").startswith(r'request.body.plan is "[b]\u001b[2J" in 3 of 3 A')
+    assert run("compare", "is:error", "-is:error").startswith(r'request.body.plan is "[b]\u001b[2J" in 3 of 3')
     first = json.loads(run("compare", "2", "#1", "--json"))["differences"][0]
     assert (first["path"], first["b"]) == ("request.body.plan", {"state": "gold", "count": 1, "total": 1})
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from flowtap.analysis.compare.differences import Difference, put_into_words
 from flowtap.analysis.compare.endpoints import Activity, Change, EndpointChange, endpoint_changes
-from flowtap.analysis.compare.pairings import Pairing, examine, is_outcome, rank_findings
+from flowtap.analysis.compare.pairings import Pairing, examine, rank_findings
 from flowtap.analysis.evidence.groups import Call, Endpoint, by_endpoint, find_calls, sharing_time
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.lens import Coverage, Lens
@@ -30,6 +30,8 @@ class Comparison:
     always_vary: list[str]
     """The fields that were set aside: ids, clocks, nonces, signatures."""
     always_vary_count: int
+    failing_run: tuple[int, int] | None
+    """If the failures came in a row, as in an outage: the first and the last of them."""
     changes: list[EndpointChange]
     change_counts: dict[Change, int] | None
     """None unless the filters name captures, time windows or the like."""
@@ -62,7 +64,7 @@ def compare(lens: Lens, a: str, b: str) -> Comparison:
     surveys = _asks_for_survey(a, b, min(len(at_a), len(at_b)))
     pairings = shared[:MOST_ENDPOINTS] or ([] if surveys and len(at_a | at_b) > 2 else [Pairing(None, in_a, in_b)])
     for pairing in pairings:
-        examine(sharing_time(lens, 2 * len(pairings)), pairing, _ROOM // len(pairings), drop_trends=surveys)
+        examine(sharing_time(lens, 2 * len(pairings)), pairing, _ROOM // len(pairings), is_survey=surveys)
 
     quoter = Quoter(lens)
     b_is_earlier = in_b[0].started < in_a[-1].started
@@ -75,16 +77,17 @@ def compare(lens: Lens, a: str, b: str) -> Comparison:
         where = tuple(names[pairing.endpoint] for pairing, _ in found if pairing.endpoint and len(pairings) > 1)
         differences.append(put_into_words([finding for _, finding in found], ids_a, where, quoter))
     varying = {column.field: column for pairing in pairings for column in pairing.always_vary}
+    named = sorted(varying, key=lambda name: name[0] != "request")[:MOST_DIFFERENCES]
+    run = pairings[0].run if pairings and not surveys else []
     read = {flow for pairing in pairings for flow in pairing.read}
     return Comparison(
         a=Activity.of(in_a),
         b=Activity.of(in_b),
         differences=differences,
         difference_count=len(ranked),
-        always_vary=[
-            quoter.field(min(varying[name].flows), name) for name in sorted(varying, key=is_outcome)[:MOST_DIFFERENCES]
-        ],
+        always_vary=[str(quoter.place(min(varying[name].flows), name)) for name in named],
         always_vary_count=len(varying),
+        failing_run=(run[-1].id, run[0].id) if run else None,
         changes=changes,
         change_counts=change_counts,
         b_is_earlier=b_is_earlier,

@@ -1,6 +1,7 @@
 """Clues: things that hold for a field in some flows and not in others, and how well each tells two groups apart."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from flowtap.analysis.evidence.shapes import jwt_expiry, number_in, rises
 A_TIME = "a time in"
 _CLOCK_SKEW = 300
 _MOST_ALTERNATIVES = 4
+_PREFIX = re.compile(r"[A-Za-z]{1,12}[_:/-]")  # Of an id, or a URL's scheme.
+_ENDING = re.compile(r"(?:@[\w.-]+|\.[A-Za-z]\w{1,4})\Z")  # A mail domain, or a file's extension.
 
 
 class Kind(Enum):
@@ -24,7 +27,7 @@ class Kind(Enum):
     NUMBER = auto()
     ITEMS = auto()
     LENGTH = auto()
-    CHARACTER = auto()
+    SPELLING = auto()
 
 
 BOUNDS = (Kind.NUMBER, Kind.ITEMS, Kind.LENGTH)
@@ -45,7 +48,7 @@ _RULES = {
     Kind.NUMBER: Rule(0.85, 0.1),
     Kind.ITEMS: Rule(0.85, 0.1),
     Kind.LENGTH: Rule(0.7, 0.01),
-    Kind.CHARACTER: Rule(0.75, 0.01),
+    Kind.SPELLING: Rule(0.75, 0.01),
 }
 
 
@@ -95,11 +98,18 @@ class Finding:
     wide: Split
     """The split with the endpoint's other flows added, each to the group that ended as it did."""
     score: float
+    is_sent: bool = False
+    """Whether the client sent the field, in its request or in a message."""
 
     @property
     def is_only_a_trend(self) -> bool:
         """Any counter separates earlier flows from later ones."""
         return self.clue.kind == Kind.NUMBER and self.column.novelty > 0.5 and rises(self.column.numbers)
+
+    @property
+    def is_only_a_session(self) -> bool:
+        """Any two runs of an app have different tokens and ids."""
+        return self.clue.kind in (Kind.VALUE, Kind.VALUES) and self.column.is_random
 
 
 def always_varies(column: Column) -> bool:
@@ -113,7 +123,7 @@ def always_varies(column: Column) -> bool:
 
 def best_finding(column: Column, split: Split, wide: Split) -> Finding | None:
     """The clue that best separates the groups. Of two that do equally well, the one about `split.own`."""
-    general = [*_shapes(column, wide), *_traits(column), *_characters(column)]
+    general = [*_shapes(column, wide), *_traits(column), *_spellings(column)]
     findings = []
     for handicap, near, far in ((0.0, split, wide), (0.02, split.reversed(), wide.reversed())):
         for clue in (*general, *_values(column, near, far), *_bounds(column, near, far)):
@@ -175,18 +185,30 @@ def _traits(column: Column) -> Iterator[Clue]:
     return (Clue(Kind.TRAIT, flows, words) for words, flows in having.items() if flows != column.flows)
 
 
-def _characters(column: Column) -> Iterator[Clue]:
+def _spellings(column: Column) -> Iterator[Clue]:
     having: dict[str, list[Cell]] = defaultdict(list)
     for cell in column.scalars:
         if cell.type == "string":
-            marks = {"non-ASCII" if mark > "~" else repr(mark) for mark in set(cell.value[:2000]) if not mark.isalnum()}
-            for mark in sorted(marks | (set() if cell.value.isascii() else {"non-ASCII"})):
-                having[f"text with {mark}"].append(cell)
+            for words in _peculiarities(cell.value[:2000]):
+                having[words].append(cell)
         elif cell.type == "number":
             having["a number with decimals"].append(cell)
     for words, cells in having.items():
         if len(cells) < len(column.scalars):
-            yield Clue(Kind.CHARACTER, {flow for cell in cells for flow in cell.flows}, words)
+            yield Clue(Kind.SPELLING, {flow for cell in cells for flow in cell.flows}, words)
+
+
+def _peculiarities(text: str) -> Iterator[str]:
+    """What texts may share although each is different."""
+    if not text.isascii():
+        yield "text with non-ASCII"
+    yield from (f"text with {mark!r}" for mark in sorted(set(text)) if mark.isascii() and not mark.isalnum())
+    if prefix := _PREFIX.match(text):
+        yield f"text starting {prefix[0]!r}"
+    if ending := _ENDING.search(text[-40:]):
+        yield f"text ending {ending[0]!r}"
+    if text != text.lower():
+        yield "text with capitals"
 
 
 def _values(column: Column, split: Split, wide: Split) -> Iterator[Clue]:

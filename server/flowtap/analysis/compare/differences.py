@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from flowtap.analysis.compare.clues import A_TIME, BOUNDS, Finding, Kind, measure, type_words
 from flowtap.analysis.evidence.columns import Cell
-from flowtap.analysis.evidence.fields import Spot
+from flowtap.analysis.evidence.fields import Place, Spot
 from flowtap.analysis.evidence.quoting import Quoter, literal
 
 _INSTEAD_SHOWN = 3
@@ -26,6 +26,10 @@ class Share:
 @dataclass(frozen=True, kw_only=True)
 class Difference:
     path: str
+    inside: str | None
+    """Where in the text at `path` it is, if it is only a part: `segment 2`, `user.kind`."""
+    in_request: bool
+    """Or in a message from the client."""
     a: Share
     b: Share
     instead: tuple[str, ...]
@@ -38,8 +42,8 @@ class Difference:
     """A flow that shows it."""
 
     @property
-    def in_request(self) -> bool:
-        return self.path.startswith("request")
+    def place(self) -> Place:
+        return Place(self.path, self.inside)
 
 
 def put_into_words(findings: list[Finding], in_a: set[int], endpoints: tuple[str, ...], quoter: Quoter) -> Difference:
@@ -56,8 +60,11 @@ def put_into_words(findings: list[Finding], in_a: set[int], endpoints: tuple[str
         instead.clear()
     wide = [Share(state=state, count=len(first.clue.flows & flows), total=len(flows)) for flows in first.wide]
     a, b = (0, 1) if first.split.own <= in_a else (1, 0)
+    path, inside = quoter.place(min(first.column.flows), first.column.field)
     return Difference(
-        path=quoter.field(next(iter(first.column.cells.values())).spot.flow, first.column.field),
+        path=path,
+        inside=inside,
+        in_request=first.is_sent,
         a=shares[a],
         b=shares[b],
         instead=tuple(state for state in instead if state != "present"),
@@ -78,17 +85,17 @@ def _state(finding: Finding, quoter: Quoter) -> str:
     having = [cell for cell in finding.column.scalars if (clue.flows & finding.split.own).issuperset(cell.flows)]
     if clue.kind == Kind.TYPE:
         return _typed([cell for cell in having if type_words(cell) == clue.words], clue.words, quoter)
-    if clue.kind == Kind.CHARACTER and having:
-        shown = quoter.value(having[0].spot)
-        is_secret = shown != having[0].value
-        return "text with an unusual character" if is_secret else f"{clue.words} (e.g. {literal(shown, 40)})"
-    return "text with an unusual character" if clue.kind == Kind.CHARACTER else clue.words
+    if clue.kind == Kind.SPELLING:
+        is_secret = not having or quoter.value(having[0].spot) != having[0].value
+        return "spelt unusually" if is_secret else f"{clue.words} (e.g. {literal(having[0].value, 40)})"
+    return clue.words
 
 
 def _typed(cells: list[Cell], words: str, quoter: Quoter) -> str:
     if not cells or not cells[0].is_scalar or cells[0].value is None:
         return words
-    return f"{words} ({'e.g. ' * (len(cells) > 1)}{literal(quoter.value(cells[0].spot), 30)})"
+    example = literal(quoter.value(cells[0].spot), 30)
+    return f"{words} (e.g. {example})" if len(cells) > 1 else f"{words} ({example})"
 
 
 def _bound(kind: Kind, words: str, cell: Cell, quoter: Quoter) -> str:

@@ -98,7 +98,8 @@ def _delay(old: Activity, new: Activity) -> float:
     """The milliseconds lost, if they are too many for jitter. A tail needs many flows, and a wider margin."""
     fewest = min(old.count, new.count)
     measures = [(old.p50_ms, new.p50_ms, _SLOWER if fewest >= 10 else 2 * _SLOWER - 1)]
-    measures += [(old.p95_ms, new.p95_ms, 2 * _SLOWER)] * (fewest >= _ENOUGH_FOR_P95)
+    if fewest >= _ENOUGH_FOR_P95:
+        measures.append((old.p95_ms, new.p95_ms, 2 * _SLOWER))
     for was, now, factor in measures:
         if was is not None and now is not None and now >= max(was * factor, was + _NOTICEABLE_MS):
             return now - was

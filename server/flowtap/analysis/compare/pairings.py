@@ -11,7 +11,7 @@ from itertools import zip_longest
 from flowtap.analysis.compare.clues import Finding, Kind, Split, always_varies, best_finding
 from flowtap.analysis.compare.endpoints import Activity, failure_rate_differs
 from flowtap.analysis.evidence.columns import Column, Table
-from flowtap.analysis.evidence.fields import URL_PATH, Field, request_parts, response_parts
+from flowtap.analysis.evidence.fields import URL_PATH, Field, ancestors, messages_of, request_parts, response_parts
 from flowtap.analysis.evidence.groups import Call, Endpoint, calls_of, load
 from flowtap.analysis.lens import Lens
 
@@ -22,6 +22,7 @@ _PRECEDENCE: dict[Field, float] = {("response", "status"): 1, ("error",): 1, ("r
 _FEW = 10
 """A smaller group cannot show by itself what is usual for its endpoint."""
 _NEIGHBOURS = 100
+_SHORTEST_RUN = 5
 
 
 @dataclass
@@ -36,22 +37,22 @@ class Pairing:
     findings: list[Finding] = field(default_factory=list)
     always_vary: list[Column] = field(default_factory=list)
 
+    @property
+    def run(self) -> list[Call]:
+        """The group that fails, if all its flows came in a row among the others. That points to an outage."""
+        failing = max(self.a, self.b, key=lambda calls: Activity.of(calls).error_rate)
+        if not self.ends_differently or min(len(self.a), len(self.b)) < _SHORTEST_RUN:
+            return []
+        during = [call for call in (*self.a, *self.b) if failing[-1].started <= call.started <= failing[0].started]
+        return failing if len(during) == len(failing) else []
+
     def __post_init__(self) -> None:
         self.ends_differently = failure_rate_differs(self.a, self.b)
 
 
-def examine(lens: Lens, pairing: Pairing, room: int, *, drop_trends: bool) -> None:
+def examine(lens: Lens, pairing: Pairing, room: int, *, is_survey: bool) -> None:
     like_a, like_b, unlike = _neighbours(lens, pairing)
-    table = Table(room)
-    for flow in load(lens, _in_turns(pairing.a, pairing.b, like_a, like_b, unlike)):
-        line = {("request", name): flow.view["request"][name] for name in ("method", "host", "version")}
-        whole_path = {} if pairing.endpoint else {URL_PATH: flow.request.path}
-        table.add(flow, request_parts(flow) | line | whole_path, REQUEST_ITEMS)
-        table.add(flow, response_parts(flow) | {("server_address",): flow.server_address}, RESPONSE_ITEMS)
-        if not all(side.content.complete for side in flow.sides.values()):
-            table.cut.add(flow.id)
-        if table.is_full:
-            break
+    table, sent_messages = _read(lens, pairing, _in_turns(pairing.a, pairing.b, like_a, like_b, unlike), room)
     a, b, more_a, more_b = (
         {call.id for call in calls} & table.started.keys() for calls in (pairing.a, pairing.b, like_a, like_b)
     )
@@ -59,10 +60,36 @@ def examine(lens: Lens, pairing: Pairing, room: int, *, drop_trends: bool) -> No
     if Activity.of(pairing.b).error_rate > Activity.of(pairing.a).error_rate:
         split, wide = split.reversed(), wide.reversed()
     pairing.read, pairing.partly_read = a | b, table.cut & (a | b)
-    pairing.findings = _findings(table, split, wide, drop_trends=drop_trends)
+    findings = [replace(one, is_sent=_is_sent(one.column, sent_messages)) for one in _findings(table, split, wide)]
+    is_routine = is_survey and not pairing.ends_differently
+    sessions = {finding.column for finding in findings if is_routine and finding.is_only_a_session}
+    pairing.findings = [one for one in findings if not one.is_only_a_trend and one.column not in sessions]
+    # A counter is the last resort, and only if it tells every flow apart.
+    if not is_survey and not any(finding.is_sent for finding in pairing.findings):
+        trends = (finding for finding in findings if finding.is_only_a_trend and finding.is_sent)
+        pairing.findings += [trend for trend in trends if trend.split.separation(trend.clue.flows) == 1]
     telling = {finding.column for finding in pairing.findings}
-    rest = (column for column in table.columns.values() if column not in telling and column.flows & pairing.read)
-    pairing.always_vary = [column for column in rest if always_varies(column) or column.novelty == 1]
+    rest = (column for column in table.real_columns() if column not in telling and column.flows & pairing.read)
+    pairing.always_vary = [one for one in rest if always_varies(one) or one.novelty == 1 or one in sessions]
+
+
+def _read(lens: Lens, pairing: Pairing, calls: Iterator[Call], room: int) -> tuple[Table, set[tuple[int, int]]]:
+    """Return the flows' fields, and the flow and index of each message that the client sent."""
+    table, sent_messages = Table(room), set()
+    for flow in load(lens, calls):
+        line = {("request", name): flow.view["request"][name] for name in ("method", "host", "version")}
+        whole_path = {} if pairing.endpoint else {URL_PATH: flow.request.path}
+        table.add(flow, request_parts(flow) | line | whole_path, REQUEST_ITEMS)
+        outcome = response_parts(flow) | {("server_address",): flow.server_address}
+        if messages := messages_of(flow)[: RESPONSE_ITEMS + 1]:
+            outcome["messages",] = [{"data": message.data} for message in messages]
+            sent_messages |= {(flow.id, index) for index, one in enumerate(messages) if one.sender == "client"}
+        table.add(flow, outcome, RESPONSE_ITEMS)
+        if not all(side.content.complete for side in flow.sides.values()):
+            table.cut.add(flow.id)
+        if table.is_full:
+            break
+    return table, sent_messages
 
 
 def _neighbours(lens: Lens, pairing: Pairing) -> tuple[list[Call], list[Call], list[Call]]:
@@ -87,23 +114,37 @@ def _in_turns(*groups: list[Call]) -> Iterator[Call]:
     return (call for turn in zip_longest(*shuffled) for call in turn if call)
 
 
-def _findings(table: Table, split: Split, wide: Split, *, drop_trends: bool) -> list[Finding]:
+def _findings(table: Table, split: Split, wide: Split) -> list[Finding]:
     found: dict[Field, Finding] = {}
     complaints = _complaints(table, split)
-    for name, column in table.columns.items():
-        parents = (found.get(name[:depth]) for depth in range(1, len(name)))
-        if any(parent and _explains_children(parent) for parent in parents):
+    for column in table.real_columns():
+        name = column.field
+        if any(_explains_children(found[parent]) for parent in ancestors(name) if parent in found):
             continue
         # A body that was not recorded, or a response that never came, lacks no field.
         known = table.columns[name[:2]].flows if name[:2] in table.columns and name[:1] != name[:2] else None
         near, far = (split, wide) if known is None else (split.within(known), wide.within(known))
         if near.own and near.other and (finding := best_finding(column, near, far)):
             is_blamed = len(word := str(name[-1]).lower()) > 2 and word in complaints
-            found[name] = replace(finding, score=finding.score + _BLAME * is_blamed)
-    solid = [finding for finding in found.values() if not finding.is_only_a_trend]
-    is_explained = drop_trends or any(not is_outcome(finding.column.field) for finding in solid)
-    trends = [one for one in found.values() if one.is_only_a_trend and not is_outcome(one.column.field)]
-    return solid if is_explained else solid + trends
+            found[name] = replace(finding, score=finding.score + _BLAME) if is_blamed else finding
+    side_effects = _side_effects(found)
+    return [finding for name, finding in found.items() if name not in side_effects]
+
+
+def _is_sent(column: Column, sent_messages: set[tuple[int, int]]) -> bool:
+    if column.field[0] != "messages" or len(column.field) == 1:
+        return column.field[0] == "request"
+    return all((cell.spot.flow, cell.spot.path[1]) in sent_messages for cell in column.cells.values())
+
+
+def _side_effects(found: dict[Field, Finding]) -> set[Field]:
+    """Where one kind of item is to blame, it is no news that the failing lists are never empty."""
+    return {
+        parent
+        for name, finding in found.items()
+        for parent in ancestors(name)
+        if parent in found and found[parent].score < finding.score / 2
+    }
 
 
 def _complaints(table: Table, split: Split) -> set[str]:
@@ -118,10 +159,6 @@ def _explains_children(finding: Finding) -> bool:
     return (
         finding.clue.kind in (Kind.ABSENT, Kind.TYPE, Kind.TRAIT) and finding.split.separation(finding.clue.flows) > 0.9
     )
-
-
-def is_outcome(name: Field) -> bool:
-    return name[0] != "request"
 
 
 def rank_findings(pairings: list[Pairing]) -> list[list[tuple[Pairing, Finding]]]:
@@ -141,6 +178,6 @@ def rank_findings(pairings: list[Pairing]) -> list[list[tuple[Pairing, Finding]]
         matters = any(pairing.ends_differently for pairing, _ in found)
         name = found[0][1].column.field
         score = max(one.score for _, one in found) + min(evidence, 20) / 100 + matters
-        return is_outcome(name), -score - _PRECEDENCE.get(name, 0)
+        return not found[0][1].is_sent, -score - _PRECEDENCE.get(name, 0)
 
     return sorted(merged.values(), key=rank)

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 
-from flowtap.analysis.describe.behaviours import RequestField, judge_fields
-from flowtap.analysis.describe.sources import find_sources
-from flowtap.analysis.evidence.columns import Table
-from flowtap.analysis.evidence.fields import request_parts
+from flowtap.analysis.describe.behaviours import Evidence, RequestField, judge_fields
+from flowtap.analysis.describe.sample import Sample
+from flowtap.analysis.describe.small_numbers import find_small_sources
+from flowtap.analysis.describe.sources import Source, find_sources
+from flowtap.analysis.evidence.columns import Column, Table
 from flowtap.analysis.evidence.groups import (
     Call,
     Endpoint,
     Matches,
     by_endpoint,
     calls_of,
+    calls_until,
     find_calls,
     flow_id_in,
     load,
@@ -19,17 +21,14 @@ from flowtap.analysis.evidence.groups import (
     sharing_time,
 )
 from flowtap.analysis.evidence.quoting import Quoter
-from flowtap.analysis.evidence.schemas import JsonSchema, Schema
+from flowtap.analysis.evidence.schemas import JsonSchema
 from flowtap.analysis.lens import Coverage, Lens
-from flowtap_store.bodies.content import Kind
-from flowtap_store.bodies.entropy import is_ciphertext
 from flowtap_store.filter.syntax import parse_filter
-from flowtap_store.flow import Flow
 
 MOST_FIELDS = 300
+MOST_EARLIER_FLOWS = 20_000
+_MAY_HAND_OUT_VALUES = "class:api,document,other"
 _OTHERS_NAMED = 5
-_ITEMS_READ = 200
-_ROOM = 300_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,36 +61,31 @@ def describe(lens: Lens, filter: str) -> Description:
     Raises:
         NotFoundError: Nothing matches.
     """
-    lens = sharing_time(lens, 3)
+    lens = sharing_time(lens, 4)
     matches = _matching(lens, filter)
     (endpoint, calls), *others = _by_relevance(by_endpoint(matches.calls), filter)
-    table, bodies, ciphertext = Table(_ROOM), _Bodies(), set()
-    by_id = {call.id: call for call in calls}
+    sample, by_id = Sample(), {call.id: call for call in calls}
     for flow in load(lens, calls):
-        table.add(flow, request_parts(flow), _ITEMS_READ)
-        bodies.add(flow, by_id[flow.id].outcome)
-        content = flow.request.content
-        if not content.complete:
-            table.cut.add(flow.id)
-        elif content.kind == Kind.BINARY and is_ciphertext(content.data):
-            ciphertext.add(flow.id)
-        if table.is_full:
+        sample.add(flow, by_id[flow.id].outcome)
+        if sample.requests.is_full or sample.messages.is_full:
             break
-    columns = [column for column in table.columns.values() if any(cell.value is not None for cell in column.scalars)]
-    sources, source_coverage = find_sources(lens, columns, calls[0])
+    in_requests, in_messages = _with_values(sample.requests), _with_values(sample.messages)
+    columns = in_requests + in_messages
+    sources, source_coverage = _sources(lens, columns, sample.latest)
+    evidence = Evidence(sources, sample.echoed(), sample.ciphertext)
     quoter = Quoter(lens)
     return Description(
         endpoint=quoter.text(calls[0].id, str(endpoint)),
         count=len(calls),
         outcomes=outcomes(calls),
         example=min(calls, key=lambda call: call.failed).id,
-        fields=judge_fields(columns, sources, ciphertext, quoter, MOST_FIELDS),
+        fields=judge_fields([in_requests, in_messages], evidence, quoter, MOST_FIELDS),
         field_count=len(columns),
-        schemas=bodies.schemas(quoter),
+        schemas=sample.schemas(quoter),
         other_endpoints={quoter.text(rest[0].id, str(other)): len(rest) for other, rest in others[:_OTHERS_NAMED]},
         other_endpoint_count=len(others),
-        read=len(table.started),
-        partly_read=len(table.cut),
+        read=len(sample.requests.started),
+        partly_read=len(sample.requests.cut | sample.messages.cut),
         coverage=matches.coverage,
         source_coverage=source_coverage,
     )
@@ -115,27 +109,14 @@ def _by_relevance(grouped: dict[Endpoint, list[Call]], filter: str) -> list[tupl
     return [(endpoint, grouped[endpoint]) for endpoint in sorted(grouped, key=rank)]
 
 
-class _Bodies:
-    def __init__(self) -> None:
-        self._schemas: dict[tuple[str, str], Schema] = {}
-        self._flows: dict[tuple[str, str], int] = {}
+def _with_values(table: Table) -> list[Column]:
+    return [column for column in table.real_columns() if any(cell.value is not None for cell in column.scalars)]
 
-    def add(self, flow: Flow, outcome: str) -> None:
-        for name, side in flow.sides.items():
-            content = side.content
-            if content.complete and content.kind != Kind.EMPTY and not (name == "response" and flow.is_sse):
-                label = ("request" if name == "request" else f"response {outcome}", side.media_type)
-                self._add(label, content.value, flow.id, spelt=content.kind == Kind.FORM)
-        for message in flow.messages if flow.frames or flow.is_sse else ():
-            self._add((f"messages from the {message.sender}", ""), message.data, flow.id, spelt=False)
 
-    def _add(self, label: tuple[str, str], value: object, flow_id: int, *, spelt: bool) -> None:
-        self._flows[label] = flow_id
-        self._schemas.setdefault(label, Schema(spelt=spelt)).add(value, flow_id)
-
-    def schemas(self, quoter: Quoter) -> dict[str, JsonSchema]:
-        labels = sorted(self._schemas, key=lambda label: (label[0] != "request", -self._schemas[label].count))
-        return {
-            quoter.text(self._flows[label], " ".join(label).strip()): self._schemas[label].json(quoter.text)
-            for label in labels
-        }
+def _sources(lens: Lens, columns: list[Column], until: float) -> tuple[dict[Column, Source], Coverage | None]:
+    matches = calls_until(lens, _MAY_HAND_OUT_VALUES, until, MOST_EARLIER_FLOWS)
+    earlier = matches.calls[::-1]
+    copied, searched = find_sources(lens, columns, earlier)
+    copied |= find_small_sources(lens, [column for column in columns if column not in copied], earlier)
+    candidates = matches.coverage.candidates if matches.coverage else len(earlier)
+    return copied, Coverage(searched, candidates) if searched < candidates else None

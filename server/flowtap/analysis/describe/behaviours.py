@@ -3,21 +3,23 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import NamedTuple
 
-from flowtap.analysis.describe.signatures import Verdict, digest_in, judge_signatures, may_be_signature
+from flowtap.analysis.describe.signatures import Candidate, Proof, Size, find_signatures
 from flowtap.analysis.describe.sources import Source
 from flowtap.analysis.evidence.columns import Column, commonest
-from flowtap.analysis.evidence.fields import EACH, Field
+from flowtap.analysis.evidence.fields import Place
 from flowtap.analysis.evidence.quoting import Quoter, literal
 from flowtap.analysis.evidence.shapes import UUID, blob_in, jwt_claims, number_in, rises
 from flowtap_store.bodies.entropy import is_encoded_ciphertext
 from flowtap_store.units import counted, format_size
 
-_MOST_CANDIDATES = 30
+_FOLLOWED_NAMED = 3
 _MOST_CHOICES = 12
 _CHOICES_SHOWN = 5
 _CIPHER_BLOCK = 16
+_HEX = re.compile(r"[0-9a-fA-F]+")
 _NUMBERED = re.compile(r"(\D{1,40})([0-9]{1,18})")
 
 
@@ -26,6 +28,7 @@ class Behaviour(StrEnum):
 
     SIGNATURE = "likely signature"
     POSSIBLE_SIGNATURE = "possible signature"
+    RANDOM_OR_TRUNCATED = "random or a truncated digest"
     ENCRYPTED = "encrypted"
     COPIED = "copied"
     TIMESTAMP = "timestamp"
@@ -40,34 +43,56 @@ class Behaviour(StrEnum):
 @dataclass(frozen=True, kw_only=True)
 class RequestField:
     path: str
+    inside: str | None
+    """Where in the text at `path` it is, if it is only a part: `segment 2`, `user.kind`."""
     behaviour: Behaviour
     evidence: str
     count: int
-    """The flows that had it."""
+    """How many had it, of the `total` requests or messages that were read."""
+    total: int
+
+    @property
+    def place(self) -> Place:
+        return Place(self.path, self.inside)
+
+
+class Evidence(NamedTuple):
+    """What a field's own values do not show."""
+
+    sources: dict[Column, Source]
+    echoed: set[Column]
+    ciphertext: set[int]
+    """The flows whose whole body looks encrypted."""
 
 
 type _Judgement = tuple[Behaviour, str]
 
 
-def judge_fields(
-    columns: list[Column], sources: dict[Field, Source], ciphertext: set[int], quoter: Quoter, most: int
-) -> list[RequestField]:
-    """The first `most`, in the order of `Behaviour`. `ciphertext` are the flows whose whole body looks encrypted."""
-    candidates = [column for column in columns if column.field not in sources and may_be_signature(column)]
-    verdicts = judge_signatures(candidates[:_MOST_CANDIDATES], columns)
-    signatures = {verdict.column: _signature(verdict, verdicts) for verdict in verdicts}
+def judge_fields(tables: list[list[Column]], known: Evidence, quoter: Quoter, most: int) -> list[RequestField]:
+    """The first `most` columns, in the order of `Behaviour`. A signature covers only columns of its own table."""
+    candidates = [one for columns in tables for one in find_signatures(columns, {*known.sources}, known.echoed)]
+    candidates.sort(key=lambda candidate: candidate.strength, reverse=True)
+    signatures = {candidate.column: _signature(candidate, candidates[0], quoter) for candidate in candidates}
+    columns = dict.fromkeys([*signatures, *(column for columns in tables for column in columns)])
     fields = []
-    for column in list(dict.fromkeys([*signatures, *columns]))[:most]:
+    for column in islice(columns, most):
         behaviour, evidence = (
             signatures.get(column)
-            or _copied(column, sources.get(column.field), quoter)
-            or _encrypted(column, ciphertext)
+            or _copied(column, known.sources.get(column), quoter)
+            or _encrypted(column, known.ciphertext)
             or _by_series(column, quoter)
             or _by_spread(column, quoter)
         )
-        path = quoter.field(column.scalars[0].spot.flow, column.field)
-        fields.append(RequestField(path=path, behaviour=behaviour, evidence=evidence, count=len(column.flows)))
+        path, inside = _place(column, quoter)
+        count, total = len(column.flows), len(column.started)
+        fields.append(
+            RequestField(path=path, inside=inside, behaviour=behaviour, evidence=evidence, count=count, total=total)
+        )
     return sorted(fields, key=_order)
+
+
+def _place(column: Column, quoter: Quoter) -> Place:
+    return quoter.place(column.scalars[0].spot.flow, column.field)
 
 
 def _order(field: RequestField) -> tuple[int, bool]:
@@ -75,27 +100,42 @@ def _order(field: RequestField) -> tuple[int, bool]:
     return list(Behaviour).index(field.behaviour), is_boilerplate
 
 
-def _signature(verdict: Verdict, ranked: list[Verdict]) -> _Judgement:
-    best, column = ranked[0], verdict.column
-    if not verdict.strength:
-        return (Behaviour.RANDOM, _randomness(column)) if column.novelty > 0.9 else (Behaviour.VARIES, verdict.evidence)
-    if verdict.strength == best.strength:
-        is_likely = verdict.is_convincing and len(column.flows) > 2
-        return (Behaviour.SIGNATURE if is_likely else Behaviour.POSSIBLE_SIGNATURE), verdict.evidence
-    own, other = digest_in(column), digest_in(best.column)
-    if own and other and own.size > other.size:
-        return Behaviour.POSSIBLE_SIGNATURE, verdict.evidence
-    return Behaviour.RANDOM, _randomness(column)
+def _signature(candidate: Candidate, best: Candidate, quoter: Quoter) -> _Judgement | None:
+    """One that is outranked stays in the running only if it beats the best in size or in proof."""
+    is_tied = candidate.strength == best.strength
+    has_an_edge = candidate.size > best.size or candidate.proof > max(best.proof, Proof.LIKE_A_NAME)
+    if candidate.size == Size.TRUNCATED and candidate.proof == Proof.NONE:
+        behaviour, is_named = Behaviour.RANDOM_OR_TRUNCATED, is_tied
+    elif is_tied and candidate.is_convincing:
+        behaviour, is_named = Behaviour.SIGNATURE, True
+    else:
+        behaviour, is_named = Behaviour.POSSIBLE_SIGNATURE, is_tied or has_an_edge
+    if not is_named:
+        return None
+    return behaviour, f"{candidate.digest}; {_how_it_changes(candidate, quoter)}"
+
+
+def _how_it_changes(candidate: Candidate, quoter: Quoter) -> str:
+    if candidate.proof == Proof.NONE:
+        if candidate.repeats:
+            return "changes with most other fields"
+        return "new in every request, so judged by its looks alone"
+    counts = f"{counted(len(candidate.column.scalars), 'value')}, {counted(candidate.repeats, 'repeat')}"
+    names = [str(_place(column, quoter)) for column in candidate.follows[:_FOLLOWED_NAMED]]
+    if len(candidate.follows) > len(names):
+        names.append(f"{len(candidate.follows) - len(names)} more")
+    return f"changes when and only when other fields do ({counts}): {', '.join(names)}"
 
 
 def _copied(column: Column, source: Source | None, quoter: Quoter) -> _Judgement | None:
     if source is None or column.clock_offset is not None:
         return None
-    place = f"{quoter.field(source.flow, source.field)} of {quoter.text(source.flow, str(source.endpoint))}"
+    place = f"{quoter.place(source.flow, source.field)} of {quoter.text(source.flow, str(source.endpoint))}"
     # The word in front may itself be part of a secret.
     is_shown = source.scheme and str(quoter.value(column.scalars[0].spot)).startswith(source.scheme)
     prefix = f", after {literal(source.scheme)}" if is_shown else ""
-    return Behaviour.COPIED, f"from {place} (#{source.flow}){prefix}, in {source.copies} of {len(column.series)}"
+    total = f"its last {source.changes_checked} changes" if source.changes_checked else len(column.series)
+    return Behaviour.COPIED, f"from {place} (#{source.flow}){prefix}, in {source.copies} of {total}"
 
 
 def _encrypted(column: Column, ciphertext: set[int]) -> _Judgement | None:
@@ -108,8 +148,12 @@ def _encrypted(column: Column, ciphertext: set[int]) -> _Judgement | None:
     if not in_blocks and not column.mostly(lambda value: is_encoded_ciphertext(str(value)), 0.5):
         return None
     span = " to ".join(dict.fromkeys(map(format_size, (sizes[0], sizes[-1]))))
-    remark = ", in 16-byte blocks" if in_blocks else ", as an RSA signature is too" * (set(sizes) in ({256}, {512}))
-    return Behaviour.ENCRYPTED, f"encoded random bytes, {span}{remark}"
+    evidence = f"encoded random bytes, {span}"
+    if in_blocks:
+        evidence += ", in 16-byte blocks"
+    elif set(sizes) in ({256}, {512}):
+        evidence += ", as an RSA signature is too"
+    return Behaviour.ENCRYPTED, evidence
 
 
 def _by_series(column: Column, quoter: Quoter) -> _Judgement | None:
@@ -118,7 +162,7 @@ def _by_series(column: Column, quoter: Quoter) -> _Judgement | None:
     if (offset := column.clock_offset) is not None:
         return Behaviour.TIMESTAMP, f"{column.times[0][1].form}, {_against_the_clock(offset)}"
     numbers = column.numbers or _serial_numbers(column)
-    if len(set(numbers)) < 3 or EACH in column.field or not all(isinstance(number, int) for number in numbers):
+    if len(set(numbers)) < 3 or not column.is_single or not all(isinstance(number, int) for number in numbers):
         return None
     steps = [after - before for before, after in pairwise(numbers) if after != before]
     step, count = commonest(steps)
@@ -127,8 +171,10 @@ def _by_series(column: Column, quoter: Quoter) -> _Judgement | None:
     if not ((is_steady and column.novelty > 0.3) or (rises(numbers) and len(steps) >= 4)):
         return None
     first, last = (quoter.literal(column.series[end][1].spot) for end in (0, -1))
-    pace = f", {'mostly ' * (count < len(steps))}in steps of {step}" if is_steady else ""
-    return Behaviour.COUNTER, f"{first} to {last}{pace}"
+    evidence = f"{first} to {last}"
+    if is_steady:
+        evidence += f", mostly in steps of {step}" if count < len(steps) else f", in steps of {step}"
+    return Behaviour.COUNTER, evidence
 
 
 def _against_the_clock(offset: float) -> str:
@@ -150,11 +196,11 @@ def _by_spread(column: Column, quoter: Quoter) -> _Judgement:
     cells, seen = column.scalars, len(column.series)
     if seen == 1:
         return Behaviour.SEEN_ONCE, quoter.literal(cells[0].spot)
-    if column.novelty > 0.5 and column.is_random:
+    if column.is_random and column.novelty > (0.5 if column.recurs else 0.3):
         return Behaviour.RANDOM, _randomness(column)
     if len(cells) <= _MOST_CHOICES and seen >= 2 * len(cells) and not column.is_random:
         choices = [f"{literal(quoter.value(cell.spot), 30)} ×{len(cell.flows)}" for cell in cells[:_CHOICES_SHOWN]]
-        more = f" and {len(cells) - len(choices)} more" * (len(cells) > len(choices))
+        more = f" and {len(cells) - len(choices)} more" if len(cells) > len(choices) else ""
         return Behaviour.ENUM, ", ".join(choices) + more
     if len(column.numbers) == seen:
         ordered = sorted(cells, key=lambda cell: number_in(cell.value) or 0)
@@ -164,11 +210,17 @@ def _by_spread(column: Column, quoter: Quoter) -> _Judgement:
 
 
 def _randomness(column: Column) -> str:
-    sample = str(column.scalars[0].value)
-    lengths = sorted(len(str(cell.value)) for cell in column.scalars)
+    texts = [str(cell.value) for cell in column.scalars]
+    lengths = sorted(map(len, texts))
     span = " to ".join(dict.fromkeys(map(str, (lengths[0], lengths[-1]))))
-    alphabet = (
-        "digits" if sample.isdecimal() else "hex digits" if re.fullmatch(r"[0-9a-fA-F]+", sample) else "characters"
-    )
-    looks = "UUID" if UUID.fullmatch(sample) else "JWT" if jwt_claims(sample) is not None else f"{span} {alphabet}"
-    return f"{looks}, {counted(len(column.scalars), 'value')}"
+    if UUID.fullmatch(texts[0]):
+        looks = "UUID"
+    elif jwt_claims(texts[0]) is not None:
+        looks = "JWT"
+    elif column.mostly(lambda value: str(value).isdecimal()):
+        looks = f"{span} digits"
+    elif column.mostly(lambda value: _HEX.fullmatch(str(value))):
+        looks = f"{span} hex digits"
+    else:
+        looks = f"{span} characters"
+    return f"{looks}, {counted(len(texts), 'value')}"

@@ -1,87 +1,121 @@
-"""Which field is the signature? One that has a digest's size, and changes when and only when other fields do.
+"""Which field is the signature? One that looks like a digest, and changes when and only when other fields do.
 
-Only repeated requests can prove the second. Without them a signature and a nonce of its size look alike.
+Only repeated requests can show the second. Without them a signature and a nonce of its size look alike.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from enum import IntEnum
 
-from flowtap.analysis.evidence.columns import Column, commonest
-from flowtap.analysis.evidence.fields import EACH, INSIDE
-from flowtap.analysis.evidence.shapes import Blob, blob_in, rises
-from flowtap_store.units import counted
+from flowtap.analysis.describe.digests import Digest, digest_in
+from flowtap.analysis.evidence.columns import Column
+from flowtap.analysis.evidence.fields import INSIDE
+from flowtap.analysis.evidence.shapes import rises
 
-DIGESTS = {16: "MD5", 20: "SHA-1", 28: "SHA-224", 32: "SHA-256", 48: "SHA-384", 64: "SHA-512"}
-_ALSO_USUAL_FOR_IDS = 16
-_BARE_UUID = re.compile(r"[0-9a-f]{12}[47][0-9a-f]{3}[89ab][0-9a-f]{15}", re.IGNORECASE)
+_MOST_CANDIDATES = 30
 
 type _Values = dict[int, Hashable]
 """A field's values, by flow."""
 
 
+class Size(IntEnum):
+    """The points that a size earns. The more usual it is for ids too, the fewer."""
+
+    UNDER_8_BYTES = 1
+    TRUNCATED = 2
+    LIKE_AN_ID = 3
+    LIKE_A_DIGEST = 6
+
+
+class Proof(IntEnum):
+    """The points that repeats earn. The better an id could explain them, the fewer."""
+
+    NONE = 0
+    LIKE_A_NAME = 1
+    """It goes with one other field, as an account's id does with the account's name."""
+    WEAK = 2
+    """It leaves some of the payload out, or is short and only lasts through retries."""
+    STRONG = 6
+
+
 @dataclass(frozen=True)
-class Verdict:
+class Candidate:
     column: Column
-    evidence: str
-    strength: int
-    """0 if its behaviour rules it out. Proof counts for more than size, and a rare size for more than a usual one."""
+    digest: Digest
+    proof: Proof
+    follows: list[Column]
+    """The fields that never changed without it, the payload first."""
+    repeats: int
+    is_echoed: bool
+
+    @property
+    def size(self) -> Size:
+        return _size(self.digest)
+
+    @property
+    def strength(self) -> tuple[int, bool]:
+        """A server has reason to send back an id or a nonce, but not a signature."""
+        return self.size + self.proof, not self.is_echoed
 
     @property
     def is_convincing(self) -> bool:
-        return self.strength > 1
+        return self.size + self.proof >= Size.LIKE_AN_ID + Proof.WEAK and len(self.column.flows) > 2
 
 
-def digest_in(column: Column) -> Blob | None:
-    """A sample of the digest-sized bytes that nearly all its values hold."""
-    blobs = [blob for cell in column.scalars[:200] if (blob := blob_in(cell.value))]
-    if not blobs or (len(blobs) > 2 and all(_BARE_UUID.fullmatch(blob.text) for blob in blobs)):
-        return None
-    (alphabet, size), count = commonest([blob[:2] for blob in blobs])
-    # A padded counter, or an id that starts with the time, is not random throughout.
-    is_spread = len(blobs) < 4 or len({blob.text[:3] for blob in blobs}) > 1
-    is_digest = size in DIGESTS and count >= 0.9 * len(column.scalars[:200]) and is_spread
-    return next(blob for blob in blobs if blob[:2] == (alphabet, size)) if is_digest else None
-
-
-def judge_signatures(candidates: list[Column], columns: list[Column]) -> list[Verdict]:
-    """The likeliest first. `columns` are all the request's fields."""
+def find_signatures(columns: list[Column], copied: set[Column], echoed: set[Column]) -> list[Candidate]:
+    """The fields whose behaviour allows it, the likeliest first. `columns` are all the request's fields."""
+    digests = [(column, digest) for column in columns if column not in copied and (digest := _digest(column))]
+    digests.sort(key=lambda pair: -_size(pair[1]))
     varying = {column: _by_flow(column) for column in columns if _varies(column)}
     # In a tie the later field leads, since a signature is made after what it signs.
-    verdicts = (_judge(candidate, varying) for candidate in reversed(candidates))
-    return sorted(verdicts, key=lambda verdict: -verdict.strength)
+    judged = (_judge(*pair, varying, is_echoed=pair[0] in echoed) for pair in reversed(digests[:_MOST_CANDIDATES]))
+    return sorted(filter(None, judged), key=lambda found: (found.strength, found.digest.size), reverse=True)
 
 
-def _judge(column: Column, varying: dict[Column, _Values]) -> Verdict:
-    digest, flows, own = digest_in(column), column.flows, _by_flow(column)
-    assert digest, "only digest-sized fields are candidates"
-    by_size = 1 if digest.size == _ALSO_USUAL_FOR_IDS else 3
-    others = {other: values for other, values in varying.items() if other is not column}
-    distinct = _distinct(flows, own)
+def _digest(column: Column) -> Digest | None:
+    """A request has one signature, not one for each item, and an id in the path names what is asked for."""
+    is_placed = column.is_single and column.field[1:3] != ("path", INSIDE)
+    return digest_in(column) if is_placed and (len(column.scalars) > 1 or len(column.flows) == 1) else None
+
+
+def _size(digest: Digest) -> Size:
+    if digest.is_truncated:
+        return Size.UNDER_8_BYTES if digest.size < 8 else Size.TRUNCATED
+    return Size.LIKE_AN_ID if digest.size == 16 else Size.LIKE_A_DIGEST
+
+
+def _judge(column: Column, digest: Digest, varying: dict[Column, _Values], *, is_echoed: bool) -> Candidate | None:
+    own = _by_flow(column)
+    flows, distinct = set(own), len(column.scalars)
     repeats, is_seldom_new = len(flows) - distinct, distinct < len(flows) / 2
-
-    def verdict(behaviour: str, strength: int) -> Verdict:
-        looks = f"{digest.size} bytes in {digest.alphabet} ({DIGESTS[digest.size]} size)"
-        return Verdict(column, f"{looks}; {behaviour}", strength)
-
+    others = {other: values for other, values in varying.items() if other is not column}
     # It can sign only the fields that never changed without it.
     covered = {other: values for other, values in others.items() if _distinct(flows, own, values) == distinct}
     payload = [other for other, values in others.items() if _is_payload(other) and _distinct(flows, values) > 1]
     missed = [other for other in payload if other not in covered]
-    if len(missed) > len(payload) / 2 or (is_seldom_new and (missed or not payload)):
-        return verdict("stays the same while other fields change", 0)
-    if repeats and not missed and _distinct(flows, *covered.values()) == distinct:
-        # An account's id also goes with one other field: the account's name.
-        proof = 1 if is_seldom_new and len(payload) == 1 else 3
-        counts = f"{distinct} values, {counted(repeats, 'repeat')}"
-        return verdict(f"changes when and only when other fields do ({counts})", by_size + proof)
+    follows = [other for other, values in covered.items() if _distinct(flows, values) > 1]
+    is_determined = bool(repeats and follows) and _distinct(flows, *covered.values()) == distinct
+    is_like_a_name = is_seldom_new and any(_distinct(flows, covered[other]) == distinct for other in follows)
+
+    def candidate(proof: Proof) -> Candidate:
+        return Candidate(column, digest, proof, sorted(follows, key=_is_payload, reverse=True), repeats, is_echoed)
+
+    if len(missed) > len(payload) / 2 or (is_seldom_new and not payload):
+        return None
+    if is_like_a_name and (missed or digest.is_truncated):
+        return None
+    if is_determined and (is_seldom_new or not missed):
+        if is_like_a_name:
+            return candidate(Proof.LIKE_A_NAME)
+        is_weak = missed or (digest.is_truncated and not column.recurs)
+        return candidate(Proof.WEAK if is_weak else Proof.STRONG)
+    if (is_seldom_new and missed) or (digest.is_truncated and repeats) or _size(digest) == Size.UNDER_8_BYTES:
+        return None
     # It might sign a nonce. But beside no timestamp, and of an id's size, it is far likelier one itself.
-    needs_no_nonce = by_size == 1 and not any(other.clock_offset is not None for other in others)
-    causes = [values for other, values in covered.items() if not (needs_no_nonce and _is_nonce(other))]
-    if _distinct(flows, *causes) < distinct:
-        return verdict("changes when nothing else does", 0)
-    return verdict("changes with most other fields" if repeats else "new each time; no repeat proves it", by_size)
+    may_sign_a_nonce = _size(digest) == Size.LIKE_A_DIGEST or any(other.clock_offset is not None for other in others)
+    causes = [values for other, values in covered.items() if may_sign_a_nonce or not _is_nonce(other)]
+    return candidate(Proof.NONE) if _distinct(flows, *causes) == distinct else None
 
 
 def _is_nonce(column: Column) -> bool:
@@ -109,9 +143,3 @@ def _by_flow(column: Column) -> _Values:
 
 def _distinct(flows: set[int], *fields: _Values) -> int:
     return len({tuple(values.get(flow) for values in fields) for flow in flows})
-
-
-def may_be_signature(column: Column) -> bool:
-    """A request has one signature, not one for each item, and an id in the path names what is asked for."""
-    is_placed = EACH not in column.field and column.field[1:3] != ("path", INSIDE)
-    return is_placed and (len(column.scalars) > 1 or len(column.flows) == 1) and digest_in(column) is not None

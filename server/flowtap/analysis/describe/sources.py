@@ -1,21 +1,32 @@
 """Which request fields were copied from an earlier response, and from which."""
 
+import heapq
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from flowtap.analysis.evidence.columns import Column
-from flowtap.analysis.evidence.fields import Field, Parts, read_fields, request_parts, response_parts
-from flowtap.analysis.evidence.groups import Call, Endpoint, calls_until, load
+from flowtap.analysis.evidence.fields import (
+    Field,
+    Parts,
+    message_parts,
+    messages_of,
+    read_fields,
+    request_parts,
+    response_parts,
+)
+from flowtap.analysis.evidence.groups import Call, Endpoint, load
 from flowtap.analysis.evidence.shapes import looks_random
-from flowtap.analysis.lens import Coverage, Lens
-from flowtap_store.parts import Message, Side
+from flowtap.analysis.lens import Lens
+from flowtap_store.bodies.content import Content
+from flowtap_store.flow import Flow
+from flowtap_store.parts import Side
 from flowtap_store.secrets.discovery import scannable_text
 
-MOST_EARLIER_FLOWS = 20_000
-_MAY_HAND_OUT_VALUES = "class:api,document,other"
+SMALLEST_TELLTALE = 1000
 _ITEMS_READ = 2000
 _SCHEME = re.compile(r"[A-Za-z-]{3,20} (?=\S+\Z)")
 _RUN = re.compile(r"\\u....|\\.|%..|([A-Za-z0-9]+)")  # Letters and digits, which no encoder escapes.
@@ -29,8 +40,10 @@ class Source(NamedTuple):
     """The first of the flows that handed a value out."""
     copies: int
     """How many of the field's values, counting repeats, came from there."""
-    scheme: str
+    scheme: str = ""
     """What the client puts in front, such as `Bearer `."""
+    changes_checked: int | None = None
+    """Of small numbers, only the latest changes are checked and counted."""
 
 
 class _Sighting(NamedTuple):
@@ -39,25 +52,50 @@ class _Sighting(NamedTuple):
     flow: int
 
 
-def find_sources(lens: Lens, columns: list[Column], last: Call) -> tuple[dict[Field, Source], Coverage | None]:
-    """A value is a copy only if a response had it before any request did. Otherwise the server merely echoed it."""
+class Sources(NamedTuple):
+    copied: dict[Column, Source]
+    searched: int
+    """How many of the earlier flows."""
+
+
+class _Transfer(NamedTuple):
+    """A request, a response or a message that may hold some of the values."""
+
+    time: float
+    serial: int
+    parts: Parts
+    server: tuple[Endpoint, int] | None
+    """The endpoint and the flow, unless the client sent it."""
+
+
+def find_sources(lens: Lens, columns: list[Column], earlier: list[Call]) -> Sources:
+    """A value is a copy only if a response had it before any request did. Otherwise the server merely echoed it.
+
+    `earlier` is oldest first. A socket's messages wait their turn among the flows that began while it was open.
+    """
     unseen = _Unseen({text for column in columns for cell in column.scalars if (text := _telltale(cell.value))})
-    earlier = calls_until(lens, _MAY_HAND_OUT_VALUES, last, MOST_EARLIER_FLOWS)
     first: dict[str, _Sighting] = {}
-    read = 0
-    for flow in load(lens, reversed(earlier.calls)):
+    waiting: list[_Transfer] = []
+
+    def read_until(time: float) -> None:
+        while waiting and waiting[0].time <= time:
+            transfer = heapq.heappop(waiting)
+            taken = unseen.take(transfer.parts)
+            if transfer.server:
+                endpoint, flow_id = transfer.server
+                first.update({text: _Sighting(endpoint, field, flow_id) for text, field in taken.items()})
+
+    searched = 0
+    for flow in load(lens, earlier):
         if not unseen.texts:
-            read = len(earlier.calls)
+            searched = len(earlier)
             break
-        read += 1
-        if unseen.may_be_in(flow.url, flow.request):
-            unseen.take(request_parts(flow))
-        if flow.response and unseen.may_be_in("", flow.response, *flow.frames):
-            taken = unseen.take(response_parts(flow))
-            first |= {text: _Sighting(Endpoint.of(flow), field, flow.id) for text, field in taken.items()}
-    sources = {column.field: source for column in columns if (source := _source(column, first))}
-    candidates = earlier.coverage.candidates if earlier.coverage else len(earlier.calls)
-    return sources, Coverage(read, candidates) if read < candidates else None
+        searched += 1
+        for transfer in unseen.transfers(flow):
+            heapq.heappush(waiting, transfer)
+        read_until(flow.started)
+    read_until(float("inf"))
+    return Sources({column: source for column in columns if (source := _source(column, first))}, searched)
 
 
 class _Unseen:
@@ -66,22 +104,39 @@ class _Unseen:
     def __init__(self, texts: set[str]) -> None:
         self.texts = texts
         self._anchors = Counter(map(_anchor, texts))
+        self._serials = count()
 
-    def may_be_in(self, url: str, side: Side, *frames: Message) -> bool:
-        contents = [side.content, *(frame.content for frame in frames)]
-        texts = [url, *(value for _, value in side.headers), *map(scannable_text, contents)]
-        return "" in self._anchors or not self._anchors.keys().isdisjoint(_RUN.findall("\n".join(texts)))
+    def transfers(self, flow: Flow) -> Iterator[_Transfer]:
+        def transfer(time: float | None, parts: Parts, sender: str) -> _Transfer:
+            server = None if sender == "client" else (Endpoint.of(flow), flow.id)
+            return _Transfer(time or flow.started, next(self._serials), parts, server)
+
+        if self._may_be_in(flow.request.content, flow.url, *_header_values(flow.request)):
+            yield transfer(flow.started, request_parts(flow), "client")
+        if flow.response and self._may_be_in(flow.response.content, *_header_values(flow.response)):
+            yield transfer(flow.started, response_parts(flow), "server")
+        for index, message in enumerate(messages_of(flow)):
+            if self._may_be_in(message.content):
+                yield transfer(message.time, message_parts(index, message), message.sender)
+
+    def _may_be_in(self, content: Content, *texts: str) -> bool:
+        runs = _RUN.findall("\n".join([*texts, scannable_text(content)]))
+        return "" in self._anchors or not self._anchors.keys().isdisjoint(runs)
 
     def take(self, parts: Parts) -> dict[str, Field]:
         found: dict[str, Field] = {}
         for text, field in _texts(parts, self.texts):
             found.setdefault(text, field)
-        self.texts -= found.keys()
+        self.texts.difference_update(found)
         for anchor in map(_anchor, found):
             self._anchors[anchor] -= 1
             if not self._anchors[anchor]:
                 del self._anchors[anchor]
         return found
+
+
+def _header_values(side: Side) -> list[str]:
+    return [value for _, value in side.headers]
 
 
 def _anchor(text: str) -> str:
@@ -91,7 +146,7 @@ def _anchor(text: str) -> str:
 def _telltale(value: Any) -> str | None:
     """The part of a value that is too particular to turn up in a response by chance."""
     if type(value) is int:
-        return str(value) if 1000 <= value < 10**30 else None
+        return str(value) if SMALLEST_TELLTALE <= value < 10**30 else None
     if not isinstance(value, str):
         return None
     text = value.removeprefix(_scheme(value))

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from statistics import median
 from typing import Any
 
-from flowtap.analysis.evidence.fields import EACH, Field, Parts, Spot, read_fields
+from flowtap.analysis.evidence.fields import ANY_KEY, EACH, Field, Parts, Spot, ancestors, message_parts, read_fields
 from flowtap.analysis.evidence.shapes import Time, are_random_digits, json_type, looks_random, number_in, rises, time_in
 from flowtap_store.flow import Flow
 
@@ -57,6 +58,21 @@ class Column:
         """The share of its values that no other flow had before: 1 for a nonce, 0 for a constant."""
         return (len(self.scalars) - 1) / max(1, len(self.series) - 1)
 
+    @property
+    def recurs(self) -> bool:
+        """Whether a value comes back after another, which is more than lasting through a retry."""
+        return sum(1 for _ in groupby(cell.value for _, cell in self.series)) > len(self.scalars)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether no flow has several values here, as the items of a list may."""
+        return len(self.series) <= len(self.flows)
+
+    @cached_property
+    def holds_bytes(self) -> bool:
+        """Protobuf's bytes, some of which parse as a message by luck."""
+        return len(self.series) >= 0.8 * len(self.flows) and self.mostly(lambda value: str(value).startswith("0x"))
+
     def mostly(self, test: Callable[[Any], object], share: float = 0.8) -> bool:
         glimpse = self.scalars[:_GLIMPSE]
         return bool(glimpse) and sum(bool(test(cell.value)) for cell in glimpse) >= share * len(glimpse)
@@ -103,27 +119,42 @@ class Table:
         return self._room <= 0 and len(self.started) >= 2
 
     def add(self, flow: Flow, parts: Parts, most_items: int) -> None:
-        self.started[flow.id] = flow.started
+        self._room -= sum(len(side.body.data) for side in flow.sides.values()) // 500
+        self._add_row(flow.id, flow.started, flow.id, parts, most_items)
+
+    def add_message(self, flow: Flow, index: int, most_items: int) -> None:
+        """In a table of messages, each counts as a flow of its own. Only spots name the real one."""
+        message = flow.messages[index]
+        parts = message_parts(index, message)
+        self._add_row(len(self.started), message.time or flow.started, flow.id, parts, most_items)
+
+    def real_columns(self) -> list[Column]:
+        """Once it is filled: all but the fields that were misread from random bytes."""
+        opaque = {field for field, column in self.columns.items() if column.holds_bytes}
+        return [column for field, column in self.columns.items() if opaque.isdisjoint(ancestors(field))]
+
+    def _add_row(self, row: int, started: float, flow_id: int, parts: Parts, most_items: int) -> None:
+        self.started[row] = started
         fields, is_cut = read_fields(parts, most_items)
         if is_cut:
-            self.cut.add(flow.id)
-        self._room -= sum(len(side.body.data) for side in flow.sides.values()) // 500
+            self.cut.add(flow_id)
         for field, found in fields.items():
             column = self.columns.get(field) or self.columns.setdefault(field, Column(field, self.started))
             for path, value in found:
-                self._note(column, Spot(flow.id, path), value)
-            if EACH in field[:-1] and field[-1] != EACH and len(found) < len(fields.get(field[:-1], ())):
-                column.gaps.add(flow.id)
+                self._note(column, row, Spot(flow_id, path), value)
+            if field[-1] not in (EACH, ANY_KEY) and len(found) < len(fields.get(field[:-1], ())):
+                column.gaps.add(row)
 
-    def _note(self, column: Column, spot: Spot, value: Any) -> None:
+    def _note(self, column: Column, row: int, spot: Spot, value: Any) -> None:
         kind = json_type(value)
-        value = len(value) if kind == "array" else None if kind == "object" else value
+        if kind in ("array", "object"):
+            value = len(value) if kind == "array" else None
         self._room -= 1
         if (cell := column.cells.get((kind, value))) is None:
-            column.cells[kind, value] = Cell(kind, value, spot, [spot.flow])
+            column.cells[kind, value] = Cell(kind, value, spot, [row])
             self._room -= len(value) // 100 if kind == "string" else 0
-        elif cell.flows[-1] != spot.flow:
-            cell.flows.append(spot.flow)
+        elif cell.flows[-1] != row:
+            cell.flows.append(row)
 
 
 def commonest[Item: Hashable](items: list[Item]) -> tuple[Item, int]:

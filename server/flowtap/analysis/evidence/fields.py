@@ -1,18 +1,21 @@
 """Fields: the places that many flows have in common.
 
-A field is a path whose array indexes are `EACH`, so an item counts the same wherever it stands. `INSIDE` steps
-into a text that has parts: JSON in a string, or the segments of a URL's path.
+A field is a path whose array indexes are `EACH`, so an item counts the same wherever it stands, and whose keys are
+`ANY_KEY` where they are ids. `INSIDE` steps into a text that has parts: JSON, XML, or the segments of a URL's path.
 """
 
-import json
 from collections import deque
+from itertools import islice
 from typing import Any, NamedTuple
 
+from flowtap.analysis.evidence.embedded import embedded_fields
+from flowtap.analysis.evidence.shapes import is_id
 from flowtap_store.classify import path_template
 from flowtap_store.flow import Flow
+from flowtap_store.parts import Message
 from flowtap_store.paths import Path, format_path, value_at
 
-EACH, INSIDE = -1, -2
+EACH, INSIDE, ANY_KEY = -1, -2, -3
 URL_PATH: Path = ("request", "path")
 MOST_VALUES = 10_000
 """Of one side of one flow."""
@@ -33,17 +36,46 @@ class Spot(NamedTuple):
     path: Path
 
 
+class Place(NamedTuple):
+    """A field as it is reported."""
+
+    path: str
+    """JMESPath that selects it."""
+    inside: str | None = None
+    """Where in the text at `path` it is, which JMESPath cannot say: `segment 2`, `user.kind`."""
+
+    def __str__(self) -> str:
+        return f"{self.inside} inside {self.path}" if self.inside else self.path
+
+
 def field_of(path: Path) -> Field:
-    return tuple(EACH if isinstance(step, int) else step for step in path)
+    return tuple(EACH if isinstance(step, int) and step != INSIDE else step for step in path)
+
+
+def ancestors(field: Field) -> list[Field]:
+    return [field[:depth] for depth in range(1, len(field))]
+
+
+def place_of(field: Field) -> Place:
+    if INSIDE not in field:
+        return Place(format_field(field))
+    outer, inner = _around_inside(field)
+    return Place(format_field(outer), str(inner[0]) if outer == URL_PATH else format_field(inner))
 
 
 def format_field(field: Field) -> str:
-    """A JMESPath that selects it, and in brackets what JMESPath cannot reach: `request.path (segment 2)`."""
-    if INSIDE in field:
-        outer, inner = field[: field.index(INSIDE)], field[field.index(INSIDE) + 1 :]
-        return f"{format_field(outer)} ({inner[0] if outer == URL_PATH else f'JSON at {format_field(inner)}'})"
-    steps = ("[*]" if step == EACH else "." * isinstance(step, str) + format_path((step,)) for step in field)
-    return "".join(steps).removeprefix(".")
+    return "".join(map(_format_step, field)).removeprefix(".")
+
+
+def _format_step(step: str | int) -> str:
+    if step in (EACH, ANY_KEY):
+        return "[*]" if step == EACH else ".*"
+    return f"[{step}]" if isinstance(step, int) else f".{format_path((step,))}"
+
+
+def _around_inside(path: Path) -> tuple[Path, Path]:
+    position = path.index(INSIDE)
+    return path[:position], path[position + 1 :]
 
 
 def request_parts(flow: Flow) -> Parts:
@@ -54,13 +86,22 @@ def request_parts(flow: Flow) -> Parts:
 
 
 def response_parts(flow: Flow) -> Parts:
-    """What came back, or what went wrong instead."""
+    """What came back, or what went wrong instead. Messages are apart."""
     parts: Parts = {("response", "status"): flow.status, ("error",): flow.failure}
-    parts |= _side_parts(flow, "response") if flow.response else {}
-    if flow.is_sse or flow.frames:
+    if flow.response:
+        parts |= _side_parts(flow, "response")
+    if flow.is_sse:
         parts.pop(("response", "body"), None)
-        parts["messages",] = [{"data": message["data"]} for message in flow.view["messages"]]
     return parts
+
+
+def messages_of(flow: Flow) -> tuple[Message, ...]:
+    """Frames and events. gRPC messages are read as the bodies that they are."""
+    return flow.messages if flow.frames or flow.is_sse else ()
+
+
+def message_parts(index: int, message: Message) -> Parts:
+    return {("messages", index, "data"): message.data}
 
 
 def _side_parts(flow: Flow, side: str) -> Parts:
@@ -82,28 +123,30 @@ def _may_embed(path: Path) -> bool:
     return INSIDE not in path and path[1:2] not in (("cookies",), ("headers",))
 
 
-def _embedded(text: str) -> Any:
-    try:
-        return json.loads(text) if text.startswith(('{"', "[{", "{\n", "{ ")) else None
-    except (ValueError, RecursionError):
-        return None
+def _is_keyed_by_ids(value: dict[str, Any]) -> bool:
+    return all(isinstance(child, dict) and is_id(name) for name, child in value.items())
 
 
 def read_fields(parts: Parts, most_items: int) -> tuple[dict[Field, list[tuple[Path, Any]]], bool]:
     """Return every value by field, objects and arrays included, and whether some had to be left out."""
     found: dict[Field, list[tuple[Path, Any]]] = {}
-    waiting = deque((path, path, value) for path, value in parts.items())
+    waiting = deque((field_of(path), path, value) for path, value in parts.items())
     is_cut = False
     for _ in range(MOST_VALUES):
         if not waiting:
             break
         field, path, value = waiting.popleft()
-        if isinstance(value, str) and _may_embed(path) and (inner := _embedded(value)):
+        if isinstance(value, str) and _may_embed(path) and (inner := embedded_fields(value)):
             found.setdefault(field, []).append((path, inner if isinstance(inner, dict) else {}))
             field, path, value = (*field, INSIDE), (*path, INSIDE), inner
         else:
             found.setdefault(field, []).append((path, value))
-        if isinstance(value, dict):
+        if isinstance(value, dict) and _is_keyed_by_ids(value):
+            is_cut |= len(value) > most_items
+            for name, child in islice(value.items(), most_items):
+                # Which ids are there may matter as much as what they hold.
+                waiting.extend([((*field, name), (*path, name), {}), ((*field, ANY_KEY), (*path, name), child)])
+        elif isinstance(value, dict):
             waiting.extend(((*field, name), (*path, name), child) for name, child in value.items())
         elif isinstance(value, list):
             is_cut |= len(value) > most_items
@@ -118,6 +161,6 @@ def value_in(flow: Flow, path: Path) -> Any:
     """
     if INSIDE not in path:
         return value_at(flow.view, path)
-    outer, inner = path[: path.index(INSIDE)], path[path.index(INSIDE) + 1 :]
+    outer, inner = _around_inside(path)
     text = str(value_at(flow.view, outer))
-    return value_at(_segments(text) if outer == URL_PATH else _embedded(text), inner)
+    return value_at(_segments(text) if outer == URL_PATH else embedded_fields(text), inner)

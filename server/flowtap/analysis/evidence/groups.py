@@ -14,7 +14,7 @@ from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
 from flowtap_store.loading import in_batches
 from flowtap_store.queries import Query
-from flowtap_store.tables import BUCKET, FLOW
+from flowtap_store.tables import BUCKET, FLOW, to_micros
 
 MOST_CALLS = 200_000
 _FLOW_ID = re.compile(r"\s*#?([0-9]{1,18})\s*")
@@ -98,9 +98,9 @@ def calls_of(lens: Lens, endpoint: Endpoint, most: int = MOST_CALLS) -> Matches:
     return _matches(lens, query, most)
 
 
-def calls_until(lens: Lens, filter: str, last: Call, most: int) -> Matches:
+def calls_until(lens: Lens, filter: str, until: float, most: int) -> Matches:
     query = lens.store.query(filter)
-    query.selection.on_flow.append(FLOW.c.started <= last.started)
+    query.selection.on_flow.append(FLOW.c.started <= to_micros(until))
     return _matches(lens, query, most)
 
 

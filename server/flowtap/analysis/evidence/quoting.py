@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from flowtap.analysis.evidence.fields import Field, Spot, format_field, value_in
+from flowtap.analysis.evidence.fields import Field, Place, Spot, place_of, value_in
 from flowtap.analysis.lens import Lens
 from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
@@ -33,8 +33,8 @@ class Quoter:
     def text(self, flow_id: int, text: str) -> str:
         return self._mask(flow_id).text(text)
 
-    def field(self, flow_id: int, field: Field) -> str:
-        return format_field(self._path(flow_id, field))
+    def place(self, flow_id: int, field: Field) -> Place:
+        return place_of(self._path(flow_id, field))
 
     def value(self, spot: Spot) -> Any:
         """It is read from the masked flow, since a short password is secret only by its place."""

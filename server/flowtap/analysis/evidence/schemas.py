@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from flowtap.analysis.evidence.shapes import UUID, json_type
-from flowtap_store.classify import ID_PLACEHOLDER, path_template
+from flowtap.analysis.evidence.shapes import UUID, is_id, json_type
 
 MOST_PROPERTIES = 300
 _ITEMS_READ = 1000
@@ -56,7 +55,7 @@ class Schema:
     def _property(self, name: str, flow: int) -> "Schema":
         if known := self._properties.get(name):
             return known
-        if len(self._properties) < MOST_PROPERTIES and (self._spelt or not _is_id(name)):
+        if len(self._properties) < MOST_PROPERTIES and (self._spelt or not is_id(name)):
             return self._properties.setdefault(name, Schema(spelt=self._spelt, flow=flow))
         self._by_id = self._by_id or Schema(spelt=self._spelt)
         return self._by_id
@@ -79,8 +78,3 @@ class Schema:
         if "array" in types:
             schema["items"] = self._items.json(rename) if self._items else {}
         return schema
-
-
-def _is_id(name: str) -> bool:
-    """An object keyed by ids is a map. Small numbers are protobuf's field names."""
-    return not (name.isdecimal() and len(name) < 3) and path_template(name) == ID_PLACEHOLDER

@@ -9,6 +9,8 @@ from email.utils import parsedate_to_datetime
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from flowtap_store.classify import ID_PLACEHOLDER, path_template
+
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 ISO_TIME = re.compile(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}[T ][0-9]{2}:?[0-9]{2}[0-9:.,Z+-]{0,22}")
 
@@ -20,7 +22,7 @@ _EPOCH_UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nan
 _PLAUSIBLE_EPOCHS = (1_300_000_000, 2_500_000_000)  # From 2011 to 2049.
 _JWT = re.compile(r"(?<![\w-])eyJ[\w-]++\.([\w-]++)\.[\w-]*+", re.ASCII)
 _LATEST_EXPIRY = 32_503_680_000  # The year 3000, past which Windows cannot write a date.
-_HEX_RUN = re.compile(r"(?<![A-Za-z0-9+/])(?:[0-9a-f]{16,}+|[0-9A-F]{16,}+)(?![A-Za-z0-9+/=])")
+_HEX_RUN = re.compile(r"(?<![A-Za-z0-9+/])(?:0x)?([0-9a-f]{16,}+|[0-9A-F]{16,}+)(?![A-Za-z0-9+/=])")
 _BASE64_RUN = re.compile(r"[A-Za-z0-9+/_-]{20,}+")
 _ALPHANUMERIC_RUN = re.compile(r"[A-Za-z0-9]{6,}")
 _SAME_CLASS = re.compile(r"[0-9]+|[A-Z]?[a-z]+|[A-Z]+")
@@ -42,6 +44,11 @@ class Blob(NamedTuple):
 def json_type(value: Any) -> str:
     names = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
     return names.get(type(value), "null")
+
+
+def is_id(key: str) -> bool:
+    """An object keyed by ids is a map. Small numbers are protobuf's field names."""
+    return not (key.isdecimal() and len(key) < 3) and path_template(key) == ID_PLACEHOLDER
 
 
 def number_in(value: Any) -> float | None:

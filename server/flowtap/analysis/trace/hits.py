@@ -1,13 +1,14 @@
 """Every place in one flow that carries a value, however it is encoded there."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote_plus, unquote
 
 from flowtap_store.bodies.content import Content, Kind
 from flowtap_store.flow import Flow
-from flowtap_store.parts import to_text
+from flowtap_store.parts import to_bytes, to_text
 from flowtap_store.paths import Path, as_text
 from flowtap_store.secrets.discovery import scannable_text
 from flowtap_store.secrets.spans import Span, find_spans
@@ -33,7 +34,9 @@ class Needle:
         self.value = value
         # A plus and a space stand for each other in forms, and the value may have been copied from a URL.
         self._plain = list(dict.fromkeys([value, unquote(value), value.replace(" ", "+"), value.replace("+", " ")]))
-        self._base64 = sorted(spelling for spelling in base64_spellings(value) if len(spelling) >= MIN_LENGTH)
+        # What goes into base64 is often a form or JSON, which escaped the value first.
+        wrapped = {value, quote_plus(to_bytes(value)), json.dumps(value)[1:-1]}
+        self._base64 = sorted({one for text in wrapped for one in base64_spellings(text) if len(one) >= MIN_LENGTH})
         spellings = (*self._plain, *self._base64)
         self._anchors = {max(_NEVER_ESCAPED.findall(spelling), key=len, default="") for spelling in spellings}
 
@@ -52,7 +55,10 @@ class Needle:
                 is_partial = any(len(edge) == 2 and edge.isascii() and edge.isalnum() for edge in edges)
                 # After an escape such as %20, it is whole one layer down.
                 is_partial &= not re.search(r"(%..|\\u....|\\[nrt])\Z", text[max(0, start - 6) : start])
-                yield Span(start, end, _BASE64 if spelling in self._base64 else PARTIAL * is_partial)
+                if spelling in self._base64:
+                    yield Span(start, end, _BASE64)
+                else:
+                    yield Span(start, end, PARTIAL if is_partial else "")
 
     def find(self, text: str) -> tuple[str | None, bool] | None:
         """How it is encoded in `text`, and whether it stands there whole."""

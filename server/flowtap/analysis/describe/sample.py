@@ -1,0 +1,73 @@
+"""What is read of one endpoint's flows: the fields that the client sent, and the schemas of both sides."""
+
+from collections import Counter
+
+from flowtap.analysis.evidence.columns import Column, Table
+from flowtap.analysis.evidence.fields import Field, messages_of, read_fields, request_parts
+from flowtap.analysis.evidence.quoting import Quoter
+from flowtap.analysis.evidence.schemas import JsonSchema, Schema
+from flowtap_store.bodies.content import Kind
+from flowtap_store.bodies.entropy import is_ciphertext
+from flowtap_store.flow import Flow
+from flowtap_store.secrets.discovery import scannable_text
+
+_ECHOES_CHECKED = 20
+_ITEMS_READ = 200
+_ROOM = 300_000
+
+
+class Sample:
+    def __init__(self) -> None:
+        self.requests = Table(_ROOM)
+        self.messages = Table(_ROOM)
+        """Those that the client sent."""
+        self.ciphertext: set[int] = set()
+        self._echoes = Counter[Field]()
+        self._schemas: dict[tuple[str, str], Schema] = {}
+        self._flows: dict[tuple[str, str], int] = {}
+
+    @property
+    def latest(self) -> float:
+        return max([*self.requests.started.values(), *self.messages.started.values()], default=0)
+
+    def add(self, flow: Flow, outcome: str) -> None:
+        self.requests.add(flow, request_parts(flow), _ITEMS_READ)
+        if not (body := flow.request.content).complete:
+            self.requests.cut.add(flow.id)
+        elif body.kind == Kind.BINARY and is_ciphertext(body.data):
+            self.ciphertext.add(flow.id)
+        if len(self.requests.started) <= _ECHOES_CHECKED:
+            self._echoes.update(_echoed_fields(flow))
+        for name, side in flow.sides.items():
+            content = side.content
+            if content.complete and content.kind != Kind.EMPTY and not (name == "response" and flow.is_sse):
+                label = ("request" if name == "request" else f"response {outcome}", side.media_type)
+                self._add(label, content.value, flow.id, spelt=content.kind == Kind.FORM)
+        for index, message in enumerate(messages_of(flow)):
+            self._add((f"messages from the {message.sender}", ""), message.data, flow.id, spelt=False)
+            if message.sender == "client" and not self.messages.is_full:
+                self.messages.add_message(flow, index, _ITEMS_READ)
+
+    def echoed(self) -> set[Column]:
+        """The fields whose value mostly comes back in the response."""
+        checked = min(len(self.requests.started), _ECHOES_CHECKED)
+        return {self.requests.columns[field] for field, count in self._echoes.items() if count > checked / 2}
+
+    def _add(self, label: tuple[str, str], value: object, flow_id: int, *, spelt: bool) -> None:
+        self._flows[label] = flow_id
+        self._schemas.setdefault(label, Schema(spelt=spelt)).add(value, flow_id)
+
+    def schemas(self, quoter: Quoter) -> dict[str, JsonSchema]:
+        labels = sorted(self._schemas, key=lambda label: (label[0] != "request", -self._schemas[label].count))
+        return {
+            quoter.text(self._flows[label], " ".join(label).strip()): self._schemas[label].json(quoter.text)
+            for label in labels
+        }
+
+
+def _echoed_fields(flow: Flow) -> list[Field]:
+    if flow.response is None:
+        return []
+    answer = "\n".join([*(value for _, value in flow.response.headers), scannable_text(flow.response.content)[:20_000]])
+    fields, _ = read_fields(request_parts(flow), _ITEMS_READ)
+    return [field for field, [(_, value), *_] in fields.items() if isinstance(value, str) and value in answer]
