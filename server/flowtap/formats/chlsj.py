@@ -25,11 +25,10 @@ from flowtap.formats.fields import (
     with_ssl_in_connect,
 )
 from flowtap.formats.json_stream import array_items, write_items
-from flowtap.formats.long_text import CutText
 from flowtap.formats.urls import CHARLES_CONTROL_HOST, join_url
-from flowtap_store.bodies.body import Body, BodyState
+from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Flow, Phase, Source
-from flowtap_store.parts import DEFAULT_PORTS, Headers, Message, Request, Response, Side, split_content_type, to_bytes
+from flowtap_store.parts import DEFAULT_PORTS, Headers, Request, Response, Side, split_content_type, to_bytes
 from flowtap_store.units import format_time
 
 CONTROL_REQUEST = Ignored(f"{CHARLES_CONTROL_HOST} request")
@@ -78,13 +77,13 @@ def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
     error = as_text(entry.get("errorMessage")) or as_text(entry.get("exception"))
     error = error or (UNEXPLAINED_FAILURE if state in ("EXCEPTION", "FAILED") else "")
     pending, total = is_in_flight(state) and not error, as_milliseconds(durations.get("total"))
-    request, response, frames = _exchange(entry)
-    return Flow(
+    request = _request(entry)
+    flow = Flow(
         key=key,
         source=source,
         started=as_start(as_fields(entry.get("times")).get("start")),
         request=request,
-        response=response,
+        response=_response(as_side(entry, "response"), request),
         duration_ms=None if pending else total,
         timings=as_timings(durations, _DURATIONS, None),
         error=error or None,
@@ -92,41 +91,40 @@ def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
         client=_address(entry.get("clientAddress")),
         client_port=as_count(entry.get("clientPort")) or None,
         server_address=_address(entry.get("remoteAddress")),
-        frames=frames,
         notes=tuple(filter(None, as_text(entry.get("notes")).splitlines())),
     )
+    was_refused = (flow.status or 0) >= 300
+    has_frames = (entry.get("webSocket") is True and not was_refused) or websocket.is_upgrade(flow.response)
+    return websocket.with_bodies_as_messages(flow) if has_frames else flow
 
 
-def _exchange(entry: Fields) -> tuple[Request, Response | None, tuple[Message, ...]]:
-    sent, received = as_side(entry, "request"), as_side(entry, "response")
-    sent_headers, received_headers = _headers(sent), _headers(received)
-    method, version = as_text(entry.get("method")).strip(), as_version(entry.get("protocolVersion"))
-    status = as_status(received.get("status"))
-    frames: tuple[Message, ...] = ()
-    if entry.get("webSocket") is True or websocket.is_upgrade(status, received_headers):
-        frames = websocket.read_messages(_frame_stream(sent), _frame_stream(received))
-    body = Body() if frames else _body(sent, sent_headers)
-    request = Request(method=method, url=_url(entry, method), version=version, headers=sent_headers, body=body)
-    if not (status or received_headers or received.get("body")):
-        return request, None, frames
-    is_empty = frames or (bodies.has_no_body(method, status) and status != 101 and not received.get("body"))
+def _request(entry: Fields) -> Request:
+    sent, method = as_side(entry, "request"), as_text(entry.get("method")).strip()
+    version, headers = as_version(entry.get("protocolVersion")), _headers(sent)
+    return Request(method=method, url=_url(entry, method), version=version, headers=headers, body=_body(sent, headers))
+
+
+def _response(received: Fields, request: Request) -> Response | None:
+    status, headers = as_status(received.get("status")), _headers(received)
+    if not (status or headers or received.get("body")):
+        return None
+    is_empty = bodies.has_no_body(request.method, status) and status != 101 and not received.get("body")
     line_version, _, rest = as_text(as_fields(received.get("header")).get("firstLine")).partition(" ")
-    response = Response(
+    return Response(
         status=status,
         reason=rest.partition(" ")[2],
-        version=as_version(line_version) or version,
-        headers=received_headers,
-        body=Body() if is_empty else _body(received, received_headers),
+        version=as_version(line_version) or request.version,
+        headers=headers,
+        body=Body() if is_empty else _body(received, headers),
     )
-    return request, response, frames
 
 
 def _url(entry: Fields, method: str) -> str:
     """Map Remote changes `actualPort`, so only `port` says what the app asked for."""
-    host, port = as_text(entry["host"]), as_count(entry.get("port")) or None
+    host, port = as_text(entry["host"]).strip(), as_count(entry.get("port")) or None
     if method == "CONNECT":
         return join_url("https", host, port or as_count(entry.get("actualPort")) or None)
-    scheme, query = as_text(entry.get("scheme")).lower() or "http", entry.get("query")
+    scheme, query = as_text(entry.get("scheme")).strip().lower() or "http", entry.get("query")
     target = bodies.mend_latin1(as_text(entry.get("path")) + ("" if query is None else f"?{as_text(query)}"))
     return join_url(scheme, host, port, target) if host else f"{scheme}:{target}"
 
@@ -152,12 +150,6 @@ def _data(side: Fields, content_type: str) -> bytes:
     if body.get("charset", side.get("charset")):
         return bodies.encode_text(text, content_type)
     return bodies.latin1_bytes(text) or to_bytes(text)
-
-
-def _frame_stream(side: Fields) -> Body:
-    written = as_fields(side.get("body"))
-    is_cut = written.get("cut") or isinstance(written.get("encoded"), CutText)
-    return Body(_data(side, ""), BodyState.CUT if is_cut else BodyState.WHOLE)
 
 
 def _body(side: Fields, headers: Headers) -> Body:
@@ -204,7 +196,7 @@ def entry_from_flow(flow: Flow) -> Fields:
         "path": None if is_connect else request.path,
         "query": request.query_string,
         "tunnel": is_connect and not flow.error,
-        "webSocket": flow.is_websocket,
+        "webSocket": flow.is_websocket and (bool(flow.frames) or flow.status == 101),
         "remoteAddress": flow.server_address and f"{request.host}/{flow.server_address}",
         "clientAddress": flow.client and f"/{flow.client}",
         "clientPort": flow.client_port,
@@ -220,7 +212,7 @@ def entry_from_flow(flow: Flow) -> Fields:
         status_line = f"{_charles_version(response) or ''} {response.status or 0} {response.reason}"
         entry["response"] = {"status": response.status, **_side(response, status_line)}
     for name, sender in senders.items():
-        if flow.is_websocket and (stream := websocket.write_messages(flow.frames, sender)):
+        if entry["webSocket"] and (stream := websocket.write_messages(flow.frames, sender)):
             entry[name] |= {"sizes": {"headers": 0, "body": len(stream)}, "body": _b64(stream)}
     remarks = {"errorMessage": flow.error, "notes": "\n".join(flow.notes)}
     return entry | {name: text for name, text in remarks.items() if text}

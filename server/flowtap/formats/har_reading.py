@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -77,17 +76,8 @@ def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
         rpc=as_text(own.get("rpc")) or None,
         tool=as_text(own.get("tool")) or None,
     )
-    return _with_bodies_as_frames(flow) if state else flow
-
-
-def _with_bodies_as_frames(flow: Flow) -> Flow:
-    """Charles writes a WebSocket's raw frames as its bodies."""
-    request, response = flow.request, flow.response
-    if flow.frames or not (response and websocket.is_upgrade(response.status, response.headers)):
-        return flow
-    if not (frames := websocket.read_messages(request.body, response.body)):
-        return flow
-    return replace(flow, request=replace(request, body=Body()), response=replace(response, body=Body()), frames=frames)
+    has_raw_frames = state and not flow.frames and websocket.is_upgrade(flow.response)
+    return websocket.with_bodies_as_messages(flow) if has_raw_frames else flow
 
 
 def _error(entry: Fields, received: Fields, messages: list[Fields]) -> str | None:

@@ -7,13 +7,15 @@ from typing import Literal, NamedTuple
 
 from flowtap.formats.bodies import recorded_body
 from flowtap_store.bodies.body import Body, BodyState
-from flowtap_store.parts import Headers, Message, MessageKind
+from flowtap_store.flow import Flow
+from flowtap_store.parts import Message, MessageKind, Response, to_text
 from flowtap_store.settings import settings
 
 type Sender = Literal["client", "server"]
 
 TEXT, BINARY = 1, 2
-_FIRST_CONTROL = 8
+_CLOSE = _FIRST_CONTROL = 8
+_NORMAL_CLOSE_CODES = (1000, 1001)
 _FINAL, _DEFLATED, _MASKED = 0x80, 0x40, 0x80
 _LENGTH_BYTES = {126: 2, 127: 8}
 _DEFLATE_TAIL = b"\x00\x00\xff\xff"
@@ -33,13 +35,30 @@ def opcode_of(message: Message) -> int:
     return BINARY if message.kind == MessageKind.BINARY else TEXT
 
 
-def is_upgrade(status: int | None, headers: Headers) -> bool:
-    return status == 101 and headers.get("upgrade", "").lower() == "websocket"
+def is_upgrade(response: Response | None) -> bool:
+    return (
+        response is not None and response.status == 101 and response.headers.get("upgrade", "").lower() == "websocket"
+    )
 
 
-def read_messages(sent: Body, received: Body) -> tuple[Message, ...]:
-    """The messages in the frames of both directions. Pings, pongs and the close are none."""
-    return (*_one_direction(sent, "client"), *_one_direction(received, "server"))
+def with_bodies_as_messages(flow: Flow) -> Flow:
+    """Charles keeps a WebSocket's raw frames as its two bodies. Pings, pongs and the close are no messages."""
+    request, response = flow.request, flow.response
+    sent, received = request.body, response.body if response else Body()
+    return replace(
+        flow,
+        request=replace(request, body=Body()) if sent.data else request,
+        response=replace(response, body=Body()) if response and received.data else response,
+        frames=(*_one_direction(sent, "client"), *_one_direction(received, "server")),
+        error=flow.error or _close_error(received) or _close_error(sent),
+    )
+
+
+def _close_error(stream: Body) -> str | None:
+    close = next((frame.payload for frame in _frames(stream.data) if frame.flags & 0x0F == _CLOSE), b"")
+    if len(close) < 2 or (code := int.from_bytes(close[:2])) in _NORMAL_CLOSE_CODES:
+        return None
+    return f"WebSocket closed with code {code} {to_text(close[2:])}".rstrip()
 
 
 def _one_direction(stream: Body, sender: Sender) -> list[Message]:

@@ -184,3 +184,14 @@ def test_frames_past_the_body_limit_are_not_lost_in_silence(read, configure):
 def test_xml_bodies_get_back_the_line_ends_that_were_sent(read, saved, sent):
     [flow] = read(xml(transaction(f'<request body="{len(sent)}"><body><![CDATA[{saved}]]></body></request>')))
     assert flow.request.body.data == sent
+
+
+@pytest.mark.parametrize(("code", "error"), [(1000, None), (1011, "WebSocket closed with code 1011 bye")])
+def test_a_close_frame_may_name_an_error(code, error):
+    flow = flow_of(webSocket=True, response=side(b"\x88\x05" + code.to_bytes(2) + b"bye", status=101))
+    assert (flow.error, flow.messages, flow.response.body.data) == (error, (), b"")
+
+
+def test_a_refused_websocket_keeps_its_body():
+    flow = flow_of(webSocket=True, response=side(b"Forbidden", status=403))
+    assert (flow.messages, flow.response.body.data) == ((), b"Forbidden")
