@@ -99,10 +99,10 @@ class Syncer:
         self._paired_through = 0
 
     def state(self, address: str) -> SyncState:
-        return SyncState(**self._store.memos.read(f"charles sync {address}"))
+        return SyncState(**self._store.memos.read(_memo_of(address)))
 
     def note(self, address: str, **changes: Any) -> None:
-        with self._store.memos.edit(f"charles sync {address}") as memo:
+        with self._store.memos.edit(_memo_of(address)) as memo:
             memo.update(asdict(replace(SyncState(**memo), **changes)))
 
     @contextmanager
@@ -202,20 +202,22 @@ class Syncer:
         if self._is_absent:
             rest = max(_LOOK_AGAIN, _THRIFT * (time.monotonic() - began))
             if state.capture or state.sealed:
-                with self._prompt_turn():
+                with self._prompt_turn(address):
                     self.end_session(address)
         else:
             if not state.due_in:
-                with self._prompt_turn():
+                with self._prompt_turn(address):
                     self._attempt(web)
             rest = min(self.state(address).due_in, INTERVAL)
         self._next_look = time.monotonic() + rest
 
     @contextmanager
-    def _prompt_turn(self) -> Iterator[None]:
+    def _prompt_turn(self, address: str) -> Iterator[None]:
         with self.locked(PATIENCE):
-            with self._store.database.write(_STORE_WAIT):
-                pass  # Saving would wait half a minute for a store that is locked.
+            # A trial write. Saving would wait half a minute for a locked store, and a read-only one could keep
+            # neither the interval nor the news that Charles records control requests.
+            with self._store.memos.edit(_memo_of(address), _STORE_WAIT):
+                pass
             yield
 
     def _attempt(self, web: WebInterface) -> None:
@@ -287,8 +289,12 @@ class Syncer:
         pairs = self._matchmaker.pairs(after, state.synced)
         is_over = time.time() > state.synced + _TAP_DELAY
         if pairs or is_over:
-            with self._prompt_turn():
+            with self._prompt_turn(address):
                 self._store.pair(pairs)
                 if is_over and self.state(address).synced == state.synced:
                     self.note(address, paired_through=None)
         self._paired_through = through
+
+
+def _memo_of(address: str) -> str:
+    return f"charles sync {address}"

@@ -2,6 +2,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import event
 
 from flowtap.charles import syncing
 from flowtap.charles.errors import AbsentError, CharlesError, SilentError
@@ -131,6 +132,18 @@ def test_a_locked_store_still_answers(charles, api, other, always_due, monkeypat
         assert "may be stale" in api.caveats()[0]
         assert "may be stale. The store" in api.status().charles[1]
     assert (api.count(), api.caveats()) == (2, [])
+
+
+def test_a_read_only_store_asks_for_no_export(charles, api):
+    def refuse_changes(_connection, _cursor, statement, *_):
+        if statement.startswith(("INSERT", "UPDATE")):  # SQLite lets a transaction begin all the same.
+            raise OSError("read-only")
+
+    event.listen(api.store.database.open(), "before_cursor_execute", refuse_changes)
+    charles.add(entry())
+
+    assert (api.count(), charles.calls) == (0, [])
+    assert "read-only" in api.caveats()[0]
 
 
 def test_a_wrong_setting_is_a_caveat_and_no_failure(api, monkeypatch):
