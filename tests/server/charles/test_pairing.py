@@ -101,7 +101,7 @@ def test_the_tap_s_view_may_be_stored_after_the_sync(charles, api, other, save, 
 
 
 def test_twins_stay_paired_as_they_finish_and_show_throttled_timing(charles, agent, save, always_due):
-    now = time.time() - 5
+    now = int(time.time()) - 5  # Charles cuts times to milliseconds.
     [flow_id] = save(make_flow(URL, started=now + 0.002))
     charles.add(pending := entry(URL, status=None, started=now))
     assert agent("list_flows").startswith("1 flow")
