@@ -11,6 +11,8 @@ FlowtapError
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+OUT_OF_MEMORY = "flowtap ran out of memory. Narrow the filter, or lower FLOWTAP_MAX_DECOMPRESSED."
+
 
 class FlowtapError(Exception):
     """The base of every error that a front end shows as one plain line."""

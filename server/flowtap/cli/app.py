@@ -25,7 +25,7 @@ from flowtap.cli import (
     tap,
     ui,
 )
-from flowtap_store.errors import FlowtapError
+from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError
 
 # Typer's own tracebacks would print local variables, which hold raw traffic.
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -60,3 +60,5 @@ def main() -> None:
         app(prog_name="flowtap")
     except FlowtapError as error:
         sys.exit(f"flowtap: {one_line(str(error))}")
+    except MemoryError:
+        sys.exit(f"flowtap: {OUT_OF_MEMORY}")

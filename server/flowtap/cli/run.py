@@ -59,7 +59,7 @@ def _relay_http(url: str, port: int, db: str | None, name: str | None, *, ui: bo
         if ui:
             from flowtap.tui.app import run_ui
 
-            run_ui(traffic, filter=f"capture:{running.capture}" if running.capture else "source:mcp", follow=True)
+            run_ui(traffic, scope=f"capture:{running.capture}" if running.capture else "source:mcp", follow=True)
             return
         while True:
             time.sleep(1)

@@ -15,7 +15,7 @@ from mcp_types import Tool as ListedTool
 from pydantic import ValidationError
 
 from flowtap.answers.text import one_line
-from flowtap_store.errors import FlowtapError, unknown
+from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError, unknown
 
 READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 ADDS = ToolAnnotations(destructive_hint=False, open_world_hint=False)
@@ -89,6 +89,8 @@ def _handler(toolset: Toolset, offered: Tool) -> Callable[..., Awaitable[str]]:
             return toolset.finish(offered, offered.function(toolset.subject, **arguments))
         except FlowtapError as error:
             raise ToolError(one_line(str(error), 2000)) from None
+        except MemoryError:
+            raise ToolError(OUT_OF_MEMORY) from None
 
     async def handler(**arguments: Any) -> str:
         # Abandoning the thread lets the server stop while a call still waits.

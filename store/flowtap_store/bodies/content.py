@@ -46,6 +46,7 @@ _DECLARED = {
     r"protobuf|[/+]proto$": Kind.PROTOBUF,
     r"^(image|audio|video|font)/(?!svg|.*mpegurl)|/(pdf|zip|wasm)$": Kind.BINARY,
 }
+_MOST_VALUES = 4_000_000
 _JSON_START = re.compile(r"\s*+[\[{]")
 _NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\udc80-\udcff]")
 _WIDER_CHARSETS = {"gb2312": "gb18030", "gbk": "gb18030", "ascii": "utf-8", "shift_jis": "cp932"}
@@ -160,6 +161,8 @@ class Content:
     @cached_property
     def _decoded(self) -> tuple[Any, str | None]:
         fallback = self.text if self.kind in TEXT_KINDS else self.placeholder
+        if self._has_too_many_values():
+            return fallback, f"not decoded: more than {_MOST_VALUES:,} values"
         try:
             fields = self._fields()
             if _nested_deeper(fields, settings().max_nesting):
@@ -169,6 +172,11 @@ class Content:
         except (ValueError, TypeError, msgpack.UnpackException):
             return fallback, f"corrupt: not valid {self.kind}" if self.declared_kind == self.kind else None
         return fields, None
+
+    def _has_too_many_values(self) -> bool:
+        """A decoded value takes some thirty times the room of its shortest spelling."""
+        separators = {Kind.JSON: ",[{", Kind.FORM: "&"}.get(self.kind, "")
+        return sum(self.text.count(separator) for separator in separators) > _MOST_VALUES
 
     def _fields(self) -> Any:
         match self.kind:

@@ -70,7 +70,7 @@ class Vault:
     def _look_up(self, label: str) -> str:
         prefix = digest_prefix(label)
         with self._database.read() as connection:
-            indexed = select(SECRET.c.value).where(SECRET.c.digest.between(prefix, prefix + "f" * 20))
+            indexed = select(SECRET.c.value).where(SECRET.c.digest >= prefix, SECRET.c.digest < f"{prefix}g")
             value: bytes | None = connection.execute(indexed.limit(1)).scalar()
         if value is not None:
             return value.decode("utf-8", "surrogatepass")

@@ -91,6 +91,11 @@ def test_json_nesting_is_limited(depth, decodes):
     assert decoded.problem == (None if decodes else "not decoded: nested deeper than the limit of 200")
 
 
+def test_a_small_body_cannot_decode_to_millions_of_values():
+    decoded = content(gzip.compress(b"[" + b"[]," * 2_100_000 + b"[]]"), "application/json", content_encoding="gzip")
+    assert decoded.problem == "not decoded: more than 4,000,000 values"
+
+
 def test_deeply_nested_protobuf_ends_in_a_placeholder():
     data = b"\x08\x01"
     for _ in range(3000):
