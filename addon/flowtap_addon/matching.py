@@ -97,6 +97,12 @@ class _Fingerprint:
     def body(self) -> Fields:
         return self._kept(body_fields(self.flow.request))
 
+    @cached_property
+    def repeats(self) -> Fields:
+        """The query's repeated names, with their values in the order sent."""
+        query = gather(self.flow.request.query)
+        return self._kept({("request", "query", name): one for name, one in query.items() if isinstance(one, list)})
+
     def _kept(self, fields: Fields) -> Fields:
         return {path: value for path, value in fields.items() if not any(_within(path, one) for one in self._ignored)}
 
@@ -107,15 +113,17 @@ class _Fingerprint:
     def differences(self, sent: "_Fingerprint") -> list[Path]:
         return _differences(self.url, sent.url) + self.body_differences(sent)
 
-    def distance(self, sent: "_Fingerprint") -> tuple[int, bool, int]:
-        """A 304 is of no use to a client that has no copy, and an equal value beats one that a label admits."""
+    def distance(self, sent: "_Fingerprint") -> tuple[int, bool, int, bool]:
+        """The body counts first. Then, a 304 is of no use to a client that has no copy, an equal value beats one that
+        a label admits, and `sort=a&sort=b` need not mean `sort=b&sort=a`."""
         is_conditional = any(name.lower().startswith("if-") for name, _ in sent.flow.request.headers)
         fields = sent.url | sent.body
         labels = sum(
             isinstance(value, str) and value != fields.get(path) and LABEL.search(value) is not None
             for path, value in (self.url | self.body).items()
         )
-        return len(self.body_differences(sent)), self.flow.status == 304 and not is_conditional, labels
+        is_useless = self.flow.status == 304 and not is_conditional
+        return len(self.body_differences(sent)), is_useless, labels, self.repeats != sent.repeats
 
 
 class Matcher:
@@ -167,7 +175,9 @@ def _miss(sent: _Fingerprint, similar: list[_Fingerprint]) -> Miss:
 
 
 def _path(request: Request) -> str:
-    return unquote(request.path, errors="surrogateescape") or "/"
+    """Decoded, except that an escaped slash stays within its segment."""
+    segments = (unquote(segment, errors="surrogateescape") for segment in request.path.split("/"))
+    return "/".join(segment.replace("/", "%2F") for segment in segments) or "/"
 
 
 def _within(path: Path, ignored: Path) -> bool:

@@ -36,6 +36,8 @@ def answers(matcher, *requests):
         (f"{SHOP}/a?x=1", f"{SHOP}/a?x=1&x=1", False),
         (f"{SHOP}/a", f"{SHOP}/a?x=", False),
         (f"{SHOP}/a", f"{SHOP}/A", False),
+        (f"{SHOP}/a%2Fb", f"{SHOP}/a/b", False),
+        (f"{SHOP}/a%2Fb", f"{SHOP}/a%2fb", True),
         (f"{SHOP}/a", f"{SHOP}:8443/a", False),
         (f"{SHOP}/a", "http://api.shop.test/a", False),
         (f"{SHOP}/a?key={ONE}", f"{SHOP}/a?key=anything", True),
@@ -54,6 +56,11 @@ def test_urls(recorded, sent, matches):
 def test_repeats_come_in_recorded_order_and_the_last_stays():
     matcher = Matcher([get("/job", 200, started=3), get("/job", 201, started=1), get("/job", 202, started=2)])
     assert answers(matcher, *[get("/job")] * 4) == [201, 202, 200, 200]
+
+
+def test_the_order_of_a_repeated_name_chooses_among_candidates():
+    matcher = Matcher([get("/a?sort=x&sort=y&n=1", 201), get("/a?sort=y&sort=x&n=1", 202)])
+    assert answers(matcher, get("/a?n=1&sort=y&sort=x"), get("/a?n=1&sort=x&sort=y")) == [202, 201]
 
 
 def test_the_body_chooses_among_candidates():
