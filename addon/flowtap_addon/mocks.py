@@ -21,6 +21,7 @@ from mitmproxy.proxy.layers.http import HTTPMode
 from flowtap_addon.answering import claim
 from flowtap_addon.serving import to_mitmproxy
 from flowtap_store.errors import StoreError
+from flowtap_store.flow import Flow
 from flowtap_store.mocks import HITS, Rule, RuleBook
 from flowtap_store.store import Store
 from flowtap_store.url_globs import UrlGlob
@@ -30,6 +31,18 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 _REQUEST_LINE = re.compile(rb"[A-Z]{3,} ")
+_DELAYED = "Delayed by mock"
+
+
+def was_only_delayed(flow: Flow) -> bool:
+    """Whether the flow is marked as mocked, and yet holds the origin's own answer."""
+    return any(note.startswith(_DELAYED) for note in flow.notes)
+
+
+def _note(rule: Rule) -> str:
+    if rule.drop:
+        return f"Dropped by mock {rule.id}."
+    return f"Answered by mock {rule.id}." if rule.response else f"{_DELAYED} {rule.id}."
 
 
 @dataclass
@@ -117,7 +130,7 @@ class Mocks:
     async def request(self, flow: http.HTTPFlow) -> None:
         if not (rule := self._chosen.pop(flow.id, None)):
             return
-        flow.comment = f"{'Dropped' if rule.drop else 'Answered' if rule.response else 'Delayed'} by mock {rule.id}."
+        flow.comment = _note(rule)
         if rule.delay:
             await asyncio.sleep(rule.delay)
         if rule.drop and flow.killable:

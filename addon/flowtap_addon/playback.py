@@ -18,6 +18,12 @@ from flowtap_store.store import Store
 from flowtap_store.units import counted
 from flowtap_store.writer import Writer
 
+_HANG_UPS = ("Client disconnected", "stream reset by client")  # mitmproxy's words, for HTTP/1 and HTTP/2.
+
+
+def client_hung_up(flow: Flow) -> bool:
+    return (flow.error or "").startswith(_HANG_UPS)
+
 
 class Playback:
     """A responder. Another thread may replace `matcher` at any time; without one, requests go to their origin."""
@@ -91,7 +97,7 @@ def _broke_off(recorded: Flow) -> bool:
         return False
     if length := response.headers.get("content-length"):
         return length != str(response.body.size)
-    return recorded.error not in (None, "Client disconnected.")
+    return recorded.error is not None and not client_hung_up(recorded)
 
 
 def _needs_no_body(recorded: Flow) -> bool:

@@ -4,6 +4,7 @@ Every pytest run on the machine imports this module, so it loads the rest of flo
 """
 
 from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 import pytest
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from flowtap.testing.traffic import ScopedStore, TestTraffic
 
 _SCENE: "pytest.StashKey[Scene]" = pytest.StashKey()
+_PROXY: "pytest.StashKey[Proxy]" = pytest.StashKey()
 _SCENE_FIXTURE = "_flowtap_scene"
 
 
@@ -39,16 +41,16 @@ def traffic(_flowtap_scene: "Scene") -> "TestTraffic":
 
 
 @pytest.fixture(scope="session")
-def _flowtap_tap() -> "Iterator[tuple[Proxy, ScopedStore]]":
-    from contextlib import closing
-
+def _flowtap_tap(pytestconfig: pytest.Config) -> "Iterator[tuple[Proxy, ScopedStore]]":
     from flowtap.testing.proxy import Proxy
 
     with closing(Proxy()) as proxy:
         from flowtap.testing.traffic import ScopedStore  # While the tap starts.
 
         with ScopedStore(proxy.db) as store:
+            pytestconfig.stash[_PROXY] = proxy
             yield proxy, store
+            del pytestconfig.stash[_PROXY]
 
 
 @pytest.fixture
@@ -76,6 +78,11 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         known = item._fixtureinfo.name2fixturedefs
         wider = [name for name in item.fixturenames if known.get(name) and known[name][-1].scope != "function"]
         item.fixturenames = list(dict.fromkeys([*wider, _SCENE_FIXTURE, *item.fixturenames]))
+    elif proxy := item.config.stash.get(_PROXY, None):
+        from flowtap_store.errors import FlowtapError
+
+        with suppress(FlowtapError):  # A tap that has stopped is no fault of this test.
+            proxy.call("go_online")  # A client that an earlier test made and cached still uses the tap.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -90,6 +97,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     except Exception as error:
         if misses := scene.take_misses():
             error.add_note(misses)
+        raise
+    except pytest.skip.Exception:  # A test that skips when its server seems down must not hide a miss.
+        if misses := scene.take_misses():
+            raise pytest.fail.Exception(misses, pytrace=False) from None
         raise
     if misses := scene.take_misses():
         pytest.fail(misses, pytrace=False)

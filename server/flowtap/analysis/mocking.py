@@ -48,8 +48,11 @@ class Mock:
 
 
 class Mocks:
-    def __init__(self, lens: Lens) -> None:
+    """`notify` is called after each change, by a caller that can tell its tap sooner than the tap would look."""
+
+    def __init__(self, lens: Lens, *, notify: Callable[[], None] = lambda: None) -> None:
         self._lens = lens
+        self._notify = notify
         self._book = RuleBook(lens.store)
 
     def add(
@@ -84,7 +87,8 @@ class Mocks:
                 url, method = self._endpoint(recorded), method or recorded.method
         elif set or remove:
             raise UsageError("set and remove change a recorded response. Name its flow too, or give a body instead.")
-        UrlGlob(url := (url or "").strip())
+        url = (url or "").strip()
+        UrlGlob(url)  # Refused here, if the tap could not use it.
         response = response and overridden(response, status, headers or {}, body)
         rule = self._book.add(
             Rule(url=url, method=_method(method), response=response, delay=seconds, drop=drop, times=times, flow=flow)
@@ -116,7 +120,7 @@ class Mocks:
     def clear(self) -> list[Mock]:
         """Remove every rule."""
         mocks = self.all()
-        return mocks and self._remove(mocks)
+        return self._remove(mocks) if mocks else []
 
     def reset(self) -> list[str]:
         """Like `clear`, with one line for each thing done."""
@@ -133,6 +137,7 @@ class Mocks:
         return mocks
 
     def _await_taps(self, has_caught_up: Callable[[Capture], bool]) -> None:
+        self._notify()
         store, deadline = self._lens.store, time.monotonic() + _CONFIRMATION_SECONDS
         while time.monotonic() < deadline:
             if all(has_caught_up(tap) for tap in store.captures.live() if tap.machine == store.machine):

@@ -6,7 +6,6 @@ recording it again replaces only those.
 
 import hashlib
 import io
-import re
 import tempfile
 import uuid
 from dataclasses import replace
@@ -17,6 +16,8 @@ from filelock import FileLock
 
 from flowtap.formats.exporting import FORMATS, export_flows
 from flowtap.formats.reading import read_flows
+from flowtap_addon.mocks import was_only_delayed
+from flowtap_addon.playback import client_hung_up
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
 from flowtap_store.flow import Flow
 from flowtap_store.parts import DEFAULT_PORTS, Response
@@ -26,7 +27,6 @@ from flowtap_store.secrets.vault import WIDESPREAD_LENGTH, Vault
 from flowtap_store.store import Store
 
 _OWNER = "Recorded by "
-_ORIGIN_FAILED = re.compile("Connection refused|DNS lookup failed|Bad origin certificate|server closed")
 _FORMATS = {FORMATS[name].suffix: name for name in ("har", "chlsj", "mitm")}
 
 
@@ -88,14 +88,13 @@ def _owner(flow: Flow) -> str:
 
 def _is_from_origin(flow: Flow) -> bool:
     """The test's mocks will answer again by themselves."""
-    was_only_delayed = any(note.startswith("Delayed by mock") for note in flow.notes)
     is_http = flow.request.scheme in DEFAULT_PORTS and flow.method != "CONNECT"
-    return is_http and (was_only_delayed or not flow.mocked)
+    return is_http and (was_only_delayed(flow) or not flow.mocked)
 
 
 def _as_the_client_saw_it(flow: Flow) -> Flow:
     """When the origin fails to answer, mitmproxy does so with a 502, which the flow does not hold."""
-    if flow.response or not _ORIGIN_FAILED.match(flow.error or ""):
+    if flow.response or not flow.error or client_hung_up(flow):
         return flow
     return replace(flow, response=Response(status=502, reason="Bad Gateway"), error=None)
 

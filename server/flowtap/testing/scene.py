@@ -6,9 +6,11 @@ import urllib.request
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
+from flowtap.testing.fence import Fence
 from flowtap.testing.proxy import Proxy
 from flowtap.testing.traffic import ScopedStore, TestTraffic
 from flowtap_store.errors import FlowtapError, UsageError
@@ -43,20 +45,28 @@ class Scene:
         self.reports: list[pytest.TestReport] = []
         self.problem: str | None = None
         """Why the test cannot run."""
-        self.marker: Marker | None = None
-        self._proxy, self._records = proxy, records
+        self._marker: Marker | None = None
+        self._fence: Fence | None = None
+        """Only during a playback."""
+        self._proxy = proxy
         self._patch = pytest.MonkeyPatch()
         self._trusted: str | None = None
         if mark := item.get_closest_marker("recording"):
             try:
-                self.marker = marker = Marker.read(item, mark)
+                self._marker = Marker.read(item, mark)
                 if not records:
-                    options = {"ignore": marker.ignore, "match_body": marker.match_body}
-                    proxy.call("play", path=str(marker.path), test=marker.test, **options)
+                    self._play(self._marker)
             except FlowtapError as error:
                 self.problem = str(error)
                 proxy.call("stay_offline")
         self.point_at_tap()
+
+    def _play(self, marker: Marker) -> None:
+        ports = self._proxy.call(
+            "play", path=str(marker.path), test=marker.test, ignore=marker.ignore, match_body=marker.match_body
+        )
+        self._fence = Fence(urlsplit(self.traffic.proxy_url).port or 0, ports)
+        self._fence.put_up(self._patch)
 
     @property
     def passed(self) -> bool:
@@ -77,9 +87,12 @@ class Scene:
 
     def take_misses(self) -> str | None:
         """The requests that the recording could not answer, since the last call."""
-        if not (self.marker and not self._records and (misses := self._proxy.call("take_misses"))):
+        if not (self._marker and self._fence):
             return None
-        return "\n".join([*misses, f"The recording is {self.marker.path}.", _ADVICE])
+        lines = self._fence.take_stopped()
+        if misses := self._proxy.call("take_misses"):
+            lines += [*misses, f"The recording is {self._marker.path}.", _ADVICE]
+        return "\n".join(lines) or None
 
     def account(self) -> str:
         """What the report of a failure shows."""
@@ -89,22 +102,20 @@ class Scene:
             return str(error)
 
     def end(self) -> None:
-        """After a playback the tap stays offline, for the sake of threads that the test left running.
+        """After a playback the tap stays offline until the next test, for the sake of threads left running.
 
         Raises:
             FlowtapError: A request went unanswered during teardown, or the recording cannot be written.
         """
         self._patch.undo()
         self._proxy.call("drop_mocks")
-        if not self.marker:
-            return
-        if not self._records:
+        if self._fence:
             misses = self.take_misses()
             self._proxy.call("stay_offline")
             if misses and self.passed:
                 raise FlowtapError(misses)
-        elif self.passed:
-            self._proxy.call("record", path=str(self.marker.path), test=self.marker.test)
+        elif self._marker and self.passed:
+            self._proxy.call("record", path=str(self._marker.path), test=self._marker.test)
 
 
 def _name_of(item: pytest.Item) -> str:

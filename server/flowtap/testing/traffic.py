@@ -1,8 +1,7 @@
 """What the `traffic` fixture gives a test: the analysis API over that test's flows."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, override
 
 from flowtap.analysis.lens import Lens
 from flowtap.analysis.listing import read_page
@@ -11,7 +10,6 @@ from flowtap.answers.listing import row_line
 from flowtap.api import Traffic
 from flowtap.testing.proxy import Proxy
 from flowtap_addon.environment import proxy_environment
-from flowtap_store.captures import Capture
 from flowtap_store.errors import RefusedError
 from flowtap_store.queries import Order, Query
 from flowtap_store.store import Store
@@ -25,19 +23,9 @@ class ScopedStore(Store):
 
     last_earlier_id = 0
 
+    @override
     def query(self, filter: str = "", order: Order = Order.NEWEST) -> Query:
         return super().query(f"id:>{self.last_earlier_id} {filter}", order)
-
-
-class _PromptMocks(Mocks):
-    """Tells the tap of each change, instead of waiting for it to look."""
-
-    def __init__(self, lens: Lens, proxy: Proxy) -> None:
-        super().__init__(lens)
-        self._proxy = proxy
-
-    def _await_taps(self, has_caught_up: Callable[[Capture], bool]) -> None:
-        self._proxy.call("load_mocks")
 
 
 class TestTraffic(Traffic):
@@ -55,18 +43,21 @@ class TestTraffic(Traffic):
         self.environment = proxy_environment(begun["port"], self.ca_file)
         """The variables that are set for the test, for a subprocess that is given an environment of its own."""
 
+    @override
     def _fresh(self) -> Lens:
         self._proxy.call("flush")
         return self._lens
 
     @property
+    @override
     def mocks(self) -> Mocks:
-        return _PromptMocks(self._fresh(), self._proxy)
+        return Mocks(self._fresh(), notify=lambda: self._proxy.call("load_mocks"))
 
     def mock(self, url: str | None = None, **rule: Any) -> Mock:
         """Add a rule until the test ends. It beats the recording. The arguments are those of `mocks.add`."""
-        return _PromptMocks(self._lens, self._proxy).add(url, **rule)
+        return self.mocks.add(url, **rule)
 
+    @override
     def replay(self, *_: Any, **__: Any) -> NoReturn:
         raise RefusedError("replay goes past the tap, to the real origin. In a test, send the request with a client.")
 

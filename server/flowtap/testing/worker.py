@@ -43,7 +43,7 @@ class Worker:
 
     def begin(self) -> dict[str, Any]:
         """Start a test, which is observed until `play` is called."""
-        self._playback.matcher = None
+        self.go_online()
         self._began = time.time()
         self.flush()
         self._misses.clear()
@@ -51,9 +51,14 @@ class Worker:
             self._last_earlier_id = connection.execute(select(META.c.last_id)).scalar_one()
         return {"port": self.proxy.port, "ca_file": str(self.proxy.ca_file), "last_earlier_id": self._last_earlier_id}
 
-    def play(self, path: str, test: str, ignore: list[str], match_body: bool) -> None:
+    def play(self, path: str, test: str, ignore: list[str], match_body: bool) -> list[int]:
+        """Return the ports of the recording's origins."""
         self.stay_offline()  # Also if the recording cannot be read.
-        self._playback.matcher = Matcher(flows_for(Path(path), test), ignore=ignore, match_body=match_body)
+        self._playback.matcher = matcher = Matcher(flows_for(Path(path), test), ignore=ignore, match_body=match_body)
+        return list({flow.request.port for flow in matcher.flows if flow.request.port})
+
+    def go_online(self) -> None:
+        self._playback.matcher = None
 
     def stay_offline(self) -> None:
         self._playback.matcher = Matcher()
@@ -87,8 +92,9 @@ class Worker:
         learn_secrets(self._playback.matcher.flows, lens := Lens(self._store, masked=True))
         distinct = list({(miss.sent.method, miss.sent.url, miss.differences): miss for miss in misses}.values())
         texts = [render_miss(miss, lens) for miss in distinct[:_MOST_MISSES]]
-        rest = distinct[_MOST_MISSES:]
-        return texts + [f"And {counted(len(rest), 'more request')}."] * bool(rest)
+        if rest := distinct[_MOST_MISSES:]:
+            texts.append(f"And {counted(len(rest), 'more request')}.")
+        return texts
 
     def record(self, path: str, test: str) -> int:
         self.flush()

@@ -142,10 +142,20 @@ def test_shares_nothing_with_the_tap(traffic, no_proxies, caplog, monkeypatch):
     assert traffic.count("path:frozen") == 1
     assert not caplog.records
 
+@pytest.mark.recording("empty.har")
+def test_caches_a_client(kept):
+    kept["cached"] = httpx2.Client()
+
+def test_a_cached_client_is_online_again(kept):
+    assert kept["cached"].get(f"{HTTP}/later").status_code == 200
+
 def test_the_environment_is_restored():
+    assert "connect" not in vars(socket.socket)
     assert os.environ | {"PYTEST_CURRENT_TEST": ""} == BEFORE | {"PYTEST_CURRENT_TEST": ""}
     assert not urllib.request.getproxies_environment()
 """)
+    with (pytester.path / "app" / "empty.har").open("wb") as file:
+        export_flows([], "har", file)
     assert run() == {}
     assert not list(home.iterdir())
     assert not list(pytester.path.rglob("*mitmproxy*"))
@@ -155,6 +165,32 @@ def test_playing_back(project, pytester, origin, configure):
     configure(secrets="raw")
     run = project("""
 pytestmark = pytest.mark.recording("shop.har")
+EARLY, EARLY_ASYNC = httpx2.Client(), httpx2.AsyncClient()
+
+@pytest.fixture(scope="module")
+def connected():
+    with EARLY:
+        EARLY.get(f"{HTTP}/before")
+        yield EARLY
+
+def test_an_early_client(connected):
+    with pytest.raises(httpx2.ConnectError):
+        connected.get(f"{HTTPS}/job")
+
+def test_an_early_connection(connected):
+    connected.get(f"{HTTP}/job")
+
+def test_an_early_async_client():
+    with pytest.raises(httpx2.ConnectError):
+        asyncio.run(EARLY_ASYNC.get(f"{HTTPS}/job"))
+
+def test_other_services_are_left_alone():
+    with socket.create_server(("127.0.0.1", 0)) as database, socket.create_connection(database.getsockname()) as link:
+        link.sendall(b"SELECT 1")
+
+def test_skipped():
+    if httpx2.get(f"{HTTPS}/health").is_error:
+        pytest.skip("The shop is down.")
 
 @pytest.mark.parametrize("again", range(2))
 def test_the_marker_alone(again):
@@ -205,7 +241,12 @@ def test_fails_by_itself(traffic):
         export_flows(flows, "har", file)
 
     failed = run()
+    stopped = "went past the tap, and was stopped"
     expected = {
+        "test_an_early_client": f"A request to {origin.https.removeprefix('https://')} {stopped}",
+        "test_an_early_connection": stopped,
+        "test_an_early_async_client": stopped,
+        "test_skipped": "/health is not in the recording",
         "test_swallowed": 'request.query.page: recorded "1", sent "2"',
         "test_raised": f"Nearest recorded request: GET {origin.https}/items?page=1&api_key=<secret:",
         "test_another_body": 'request.body.country: recorded "GB", sent "UK"',
@@ -219,7 +260,7 @@ def test_fails_by_itself(traffic):
         assert text in failed[name]
         assert TOKEN not in failed[name]
         assert failed[name].startswith("teardown" if name == "test_teardown" else "call")
-    assert origin.received == []
+    assert [received.target for received in origin.received] == ["/before"]
 
 
 def test_recording_and_playing_back(project, pytester, origin, configure):
@@ -252,6 +293,8 @@ def test_odd_origins():
     with httpx2.stream("GET", f"{HTTP}/lines") as response:
         assert next(response.iter_lines()) == "first"
     assert httpx2.get(f"{HTTP}/silent").status_code == 502
+    with pytest.raises(httpx2.TransportError):
+        httpx2.get(f"{HTTP}/hold", timeout=httpx2.Timeout(60, read=1))
 
 @pytest.mark.parametrize("name", ["ada", "mary"])
 def test_sharing_a_file(name):
@@ -263,7 +306,7 @@ def test_sharing_a_file(name):
 
     assert run("--flowtap-record").keys() == {"test_failing"}
     assert [flow.status for flow in read_flows(good)] == [200]
-    assert [flow.status for flow in read_flows(file)] == [200, 200, 200, 200, 502, 200, 200]
+    assert [flow.status for flow in read_flows(file)] == [200, 200, 200, 200, 502, None, 200, 200]
     assert not [secret for secret in (TOKEN, PASSWORD) if secret in file.read_text(encoding="utf-8")]
 
     origin.reset()
