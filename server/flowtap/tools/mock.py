@@ -12,7 +12,7 @@ from flowtap_store.errors import UsageError
 from flowtap_store.paths import as_text
 
 # Declared as plain text, or the SDK would parse a body that looks like JSON and lose its spelling.
-_Text = Annotated[str, BeforeValidator(as_text)]
+_Text = Annotated[str, BeforeValidator(lambda body: "" if body is None else as_text(body))]
 
 
 @tool(ADDS)

@@ -185,3 +185,9 @@ def test_a_body_without_fields_is_not_edited_by_field(body):
 def test_removing_what_is_not_there_is_an_error():
     with pytest.raises(NotFoundError, match="Did you mean country"):
         edited(remove=["request.body.contry"], body={"country": "UK"})
+
+
+@pytest.mark.parametrize("body", ["tag[0]=a", "tag=a"])
+def test_an_index_needs_a_repeated_name(body):
+    with pytest.raises(UsageError, match="not repeated"):
+        edited({"body.tag[0]": "b"}, headers=FORM, body=body)

@@ -30,6 +30,10 @@ def test_a_rule_does_not_wait_for_ever(api, monkeypatch):
     assert api.mocks.rules() == []
 
 
+def test_a_body_of_null_is_no_body(agent):
+    assert "→ the origin's own answer after" in agent("mock", url="*/cart", body=None, delay=1)
+
+
 def test_a_tap_that_does_not_confirm_is_reported(agent, store, monkeypatch):
     monkeypatch.setattr(mocking, "_CONFIRMATION_SECONDS", 0)
     store.captures.open(Source.TAP, "tap", live=True)

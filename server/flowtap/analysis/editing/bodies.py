@@ -30,8 +30,9 @@ def edit_body[S: Side](side: S, edits: list[Edit]) -> S:
     """Apply edits to the decoded body, and compress it again as it was."""
     if not edits:
         return side
-    is_secretly_gzipped = side.body.data.startswith(GZIP_MAGIC) and side.content.data != side.body.data
-    layers = declared_layers(side) or ["gzip"] * is_secretly_gzipped
+    layers = declared_layers(side)
+    if not layers and side.body.data.startswith(GZIP_MAGIC) and side.content.data != side.body.data:
+        layers = ["gzip"]  # Some apps compress without saying so.
     for edit in edits:
         try:
             data = _edited_field(side, edit) if edit.steps else _replaced(side, edit)

@@ -29,6 +29,8 @@ def _edited[Item](
             values = edit.value if isinstance(edit.value, list) else [edit.value]
         case [str(name), int(index)]:
             found = [position for position, other in enumerate(names) if other == name]
+            if not found or (len(found) == 1 and index != 1):
+                raise edit.rejected("that name is not repeated. Leave the index out, or quote a name with brackets.")
             if not -len(found) <= index <= len(found):
                 raise edit.rejected(f"it occurs {len(found)} times. Use an index below that.")
             found, values = found[index:][:1], [edit.value]
