@@ -90,6 +90,10 @@ _AFTER_TAG = re.compile(
     r'(?:\s[^<>]{0,200})?>(?:<!\[CDATA\[(?P<cdata>[^]]*+)|(?P<element>(?:[^<"]|"(?!\s*+[,:\]}]))++)</)'
 )
 _AFTER_LINE_START = re.compile(r":[ ]*+(?P<line>[^\r\n\"\\]++)(?<![,;{(\[])")
+# As in `Login{user=a,password=b}`, but not an assignment in minified script.
+_AFTER_LISTED_NAME = re.compile(
+    r"=(?![\w$]{1,2}[.(,)}\[]|[=!\[{(]|(?:this|null|void|function|new)\b)(?P<plain>[^\s,&;)}\"'<>\\]++)"
+)
 _AFTER_FLAG = re.compile(r"[ ]++(?!-)(?:'(?P<python>[^'\"]*+)'|(?P<plain>[^\s\"\\]++))")
 _AFTER_BEARER = re.compile(r"[ ]++(?P<plain>(?=[\w.~+/-]{0,40}[0-9])[\w.~+/=-]{12,}+|[\w.~+/=-]{20,}+)", re.ASCII)
 _SCHEME = re.compile(r"(?:bearer|basic|token|apikey|api-key|jwt|key|bot|oauth|negotiate|ntlm) +(?=\S)", re.I)
@@ -149,7 +153,7 @@ def _value_after(text: str, start: int, end: int) -> re.Match[str] | None:
         return part
     value = _AFTER_BARE_NAME.match(text, end)
     if value and value.lastgroup == "parameter" and before in ",({":
-        return None  # An assignment in minified script.
+        return _AFTER_LISTED_NAME.match(text, end)
     if not value and text.startswith("--", start):
         return _AFTER_FLAG.match(text, end)
     starts_line = (text[max(0, start - 40) : start].rstrip(" \t") or "\n").endswith("\n")

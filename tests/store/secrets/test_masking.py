@@ -41,6 +41,7 @@ TEXTS = {
     '{"to":"https://a.test/cb?code=0123456789abcdef"}': '{"to":"https://a.test/cb?code=*"}',
     '{"password":"password"}': '{"password":"*"}',
     '["run --token a", "Bearer abcdef1234567", "b"]': '["run --token *", "Bearer *", "b"]',
+    "Login{user=ada,password=hunter2}": "Login{user=ada,password=*}",
     "[info] token=abc": "[info] token=*",
     "db:\n  password: a b\nCONNECT\npasscode:c\n": "db:\n  password: *\nCONNECT\npasscode:*\n",
     "; name=password\r\n\r\na\r\nb\r\n--x": "; name=password\r\n\r\n*\r\n--x",
@@ -56,6 +57,7 @@ TEXTS = {
     "run --api-key abc --db postgres://u:p@h/d GH_TOKEN=x": "run --api-key * --db postgres://*:*@h/d GH_TOKEN=*",
 }
 READABLE = [
+    "var a=1,token=e.token,password=this.password;f(secret=t)",
     '{"max_tokens":4096,"token_type":"Bearer","usage":{"input_tokens":7},"tokens":12,"has_password":true}',
     '{"session_id":"0123456789abcdef0123","nonce":"0123456789abcdef","signature":"0123456789abcdef0123"}',
     '{"label":"Enter your password:","author":"Ada","shipping":"fast","key":"colour","password":null}',
