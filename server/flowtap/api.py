@@ -20,6 +20,7 @@ from flowtap.analysis.sessions import Session, find_session, read_sessions
 from flowtap.analysis.status import Status, read_captures, read_status
 from flowtap.analysis.summary import Summary, summarize
 from flowtap.charles.control import Charles
+from flowtap.charles.errors import CharlesError
 from flowtap_store.captures import Capture
 from flowtap_store.errors import RefusedError, UsageError, choose
 from flowtap_store.flow import Flow
@@ -223,7 +224,11 @@ class Traffic:
 
     def reset(self) -> list[str]:
         """Undo what flowtap changed: mocks, and Charles's settings. Return a line for each. No recording is deleted."""
-        return [*self.mocks.reset(), *self.charles.reset()]
+        undone = self.mocks.reset()
+        try:
+            return undone + self.charles.reset()
+        except CharlesError as error:
+            raise CharlesError(" ".join([*undone, str(error)])) from error
 
     def plan_pruning(
         self, *, older_than: float | None = None, max_size: int | None = None, captures: Collection[int] = ()

@@ -3,6 +3,7 @@
 CharlesError
 ├── AbsentError              nothing listens at its address, or something else does
 ├── InterfaceDisabledError   it runs, but its Web Interface is off
+├── LoginError               it rejects the user or the password
 ├── RecordingStoppedError    it exports nothing while it does not record
 └── SilentError              it took the request and then stalled
 """
@@ -20,6 +21,10 @@ class AbsentError(CharlesError):
 
 class InterfaceDisabledError(CharlesError):
     """Its Web Interface is off."""
+
+
+class LoginError(CharlesError):
+    """Its Web Interface rejects the user or the password."""
 
 
 class RecordingStoppedError(CharlesError):

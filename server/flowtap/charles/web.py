@@ -17,7 +17,14 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any, Self
 from urllib.parse import quote
 
-from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
+from flowtap.charles.errors import (
+    AbsentError,
+    CharlesError,
+    InterfaceDisabledError,
+    LoginError,
+    RecordingStoppedError,
+    SilentError,
+)
 from flowtap.charles.settings import CharlesSettings
 from flowtap.formats.urls import CHARLES_CONTROL_HOST
 from flowtap_store.store import Store
@@ -180,7 +187,7 @@ class WebInterface:
 
     def _check_status(self, status: int, path: str) -> None:
         if status == 401:
-            raise CharlesError(
+            raise LoginError(
                 "Charles's Web Interface rejected the user or password (401). Set CHARLES_USER and CHARLES_PASS "
                 "(`flowtap config set`) to a login from Proxy > Web Interface Settings."
             )
