@@ -11,18 +11,12 @@ from mcp import StdioServerParameters
 from flowtap.tools.charles_mcp import captures, toolset
 from flowtap_store.flow import Source
 from tests.support.agent import connect
-from tests.support.charles import entry, finish, run_charles
+from tests.support.charles import entry, finish
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
 from tests.support.processes import eventually
 
 TOKEN = "tok-0123456789abcdef"
-
-
-@pytest.fixture
-def charles(tmp_path, monkeypatch):
-    with run_charles(tmp_path, monkeypatch) as stand_in:
-        yield stand_in
 
 
 @pytest.fixture

@@ -10,17 +10,11 @@ from flowtap.tools import windows
 from flowtap.tools.pi_charles import toolset
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Source
-from tests.support.charles import entry, finish, run_charles
+from tests.support.charles import entry, finish
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
 
 TOKEN = "tok-0123456789abcdef"
-
-
-@pytest.fixture
-def charles(tmp_path, monkeypatch):
-    with run_charles(tmp_path, monkeypatch) as stand_in:
-        yield stand_in
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from flowtap.answers.recordings import problem_lines
-from flowtap.charles.errors import AbsentError, CharlesError, SilentError
+from flowtap.charles.errors import AbsentError, CharlesError, LoginError, SilentError
 from flowtap.charles.presets import OFF
 from flowtap.formats.entries import RecordingError
 from flowtap.tools.bounded_json import Json, fit, render
@@ -110,7 +110,7 @@ def set_throttling(
 def _code(error: CharlesError) -> str:
     if isinstance(error, SilentError):
         return "EXPORT_TIMEOUT"
-    return "AUTH_FAILED" if "(401)" in str(error) else "EXPORT_FAILED"
+    return "AUTH_FAILED" if isinstance(error, LoginError) else "EXPORT_FAILED"
 
 
 def _clear(archive: Archive) -> Json:
