@@ -57,14 +57,16 @@ class UrlGlob:
 
 def _authorities(scheme: str, host: str, port: int) -> list[str]:
     name = f"[{host}]" if ":" in host else host
-    return [f"{name}:{port}", *[name] * (port == DEFAULT_PORTS[scheme])]
+    return [f"{name}:{port}", name] if port == DEFAULT_PORTS[scheme] else [f"{name}:{port}"]
 
 
 def _source(glob: str, star: str = ".*") -> str:
-    pieces = enumerate(_WILDCARD.split(glob))
-    return "".join(
-        (star if piece.startswith("*") else "[^/]+") if index % 2 else re.escape(piece) for index, piece in pieces
-    )
+    def translated(piece: str) -> str:
+        if not _WILDCARD.fullmatch(piece):
+            return re.escape(piece)
+        return star if piece.startswith("*") else "[^/]+"
+
+    return "".join(map(translated, _WILDCARD.split(glob)))
 
 
 def _compile(source: str) -> "re2._Regexp":

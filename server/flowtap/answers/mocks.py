@@ -39,4 +39,6 @@ def _line(mock: Mock) -> str:
 
 def _some(lines: list[str]) -> list[str]:
     kept = fitting(lines, ROOM - 200)
-    return kept + [f"[{len(lines) - len(kept)} more; `flowtap mock list --json` shows all]"] * (len(kept) < len(lines))
+    if rest := len(lines) - len(kept):
+        kept.append(f"[{rest} more; `flowtap mock list --json` shows all]")
+    return kept

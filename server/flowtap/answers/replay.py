@@ -1,8 +1,6 @@
 """A replay: its outcome first, then what was changed, the new response, and how that differs from the old."""
 
 import json
-from itertools import takewhile
-from operator import eq
 from typing import Any
 
 from flowtap.analysis.replay import Change, Replay
@@ -43,10 +41,10 @@ def render_replay(replay: Replay, confirm: str = "confirm=true") -> str:
     lines = [
         f"{_outcome(flow)}, was {_outcome(original)}. Replay of #{original.id}, stored as #{flow.id}.",
         f"{called} took {format_duration(flow.duration_ms)}, was {format_duration(original.duration_ms)}.",
-        *[f"error: {one_line(flow.failure or '', 240)}"] * bool(flow.failure),
-        *edits,
-        *notes,
     ]
+    if flow.failure:
+        lines.append(f"error: {one_line(flow.failure, 240)}")
+    lines += edits + notes
     if flow.response:
         room = min(_BODY_ROOM, ROOM - len("\n".join(lines)) - _KEPT_AFTER_BODY)
         lines += _body("response.body", flow.response.content, room, f"; get_flow id={flow.id} has it all")
@@ -58,7 +56,8 @@ def render_replay(replay: Replay, confirm: str = "confirm=true") -> str:
 def _outcome(flow: Flow) -> str:
     if flow.response is None:
         return "no response"
-    return f"{flow.status} {one_line(flow.response.reason, 30)}".strip() + " (failed)" * bool(flow.failure)
+    status = f"{flow.status} {one_line(flow.response.reason, 30)}".strip()
+    return f"{status} (failed)" if flow.failure else status
 
 
 def _value(value: Any) -> str:
@@ -70,15 +69,22 @@ def _change_line(change: Change) -> str:
     if change.kind != "changed":
         return f"{path}: added, {_value(after)}" if change.kind == "added" else f"{path}: removed, was {_value(before)}"
     if isinstance(before, str) and isinstance(after, str) and before != after:
-        shared = sum(1 for _ in takewhile(bool, map(eq, before, after)))
+        shared = _shared_start(before, after)
         if shared > _VALUE / 2:  # Long texts are shown from where they part.
             before, after = f"…{before[shared - 20 :]}", f"…{after[shared - 20 :]}"
     return f"{path}: {_value(before)} → {_value(after)}"
 
 
+def _shared_start(one: str, other: str) -> int:
+    shorter = min(len(one), len(other))
+    return next((position for position in range(shorter) if one[position] != other[position]), shorter)
+
+
 def _some(lines: list[str], room: int, noun: str) -> list[str]:
     kept = fitting(lines, room)
-    return kept + [f"  [{counted(len(lines) - len(kept), f'more {noun}')}]"] * (len(kept) < len(lines))
+    if rest := len(lines) - len(kept):
+        kept.append(f"  [{counted(rest, f'more {noun}')}]")
+    return kept
 
 
 def _body(path: str, content: Content, room: int, way_on: str = "") -> list[str]:
@@ -98,6 +104,6 @@ def _differences(replay: Replay, flow: Flow, room: int) -> list[str]:
     if not replay.difference_count:
         return [f"The response is the same as #{original}'s, apart from its date and framing."]
     kept = fitting((f"  {_change_line(change)}" for change in replay.differences), room - 110)
-    rest = replay.difference_count - len(kept)
-    more = [f'  [{rest} more; compare_flows a="id:{original}" b="id:{flow.id}"]'] * bool(rest)
-    return [f"{counted(replay.difference_count, 'difference')} from #{original}:", *kept, *more]
+    if rest := replay.difference_count - len(kept):
+        kept.append(f'  [{rest} more; compare_flows a="id:{original}" b="id:{flow.id}"]')
+    return [f"{counted(replay.difference_count, 'difference')} from #{original}:", *kept]

@@ -123,7 +123,7 @@ def _send(lens: Lens, recorded: Flow, request: Request, notes: list[str]) -> Flo
     capture = store.captures.open(Source.TAP, f"replays of {day}", key=f"replays {store.machine} {day}")
     stream_seconds = (recorded.duration_ms or 0) / 1000 + STREAM_SECONDS
     flow = send(request, seconds=TIMEOUT_SECONDS, stream_seconds=stream_seconds)
-    if flow.response and request.version == "HTTP/2" != flow.request.version:
+    if flow.response and request.version == "HTTP/2" and flow.request.version != "HTTP/2":
         notes = [*notes, "Sent over HTTP/1.1, since the origin did not agree to HTTP/2."]
     [flow_id] = store.save(capture, [replace(flow, notes=(f"Replay of #{recorded.id}.", *notes, *flow.notes))])
     return lens.flow(flow_id)

@@ -1,5 +1,6 @@
 """Labels in a replay. A secret goes only to an origin that already carried it, and only where it stays masked."""
 
+import re
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -14,6 +15,8 @@ from flowtap_store.queries import Order
 from flowtap_store.secrets.discovery import flow_secrets
 from flowtap_store.secrets.spans import LABEL
 from flowtap_store.secrets.values import MIN_LENGTH
+
+_PLAIN_HOST = re.compile(r"[\w.-]+")
 
 
 def lend_secrets(lens: Lens, flow: Flow, edits: list[Edit]) -> dict[str, str]:
@@ -73,9 +76,11 @@ def _was_carried(lens: Lens, flow: Flow, label: str, secret: str) -> bool:
     """A mock's answer does not count: it can put any recorded response under any origin."""
     if not flow.mocked and secret in flow_secrets(flow):
         return True
-    origin = flow.request.origin
-    host = flow.request.host if flow.request.host.replace(".", "").replace("-", "").isalnum() else ""
-    for other in lens.store.flows(f"{host and 'host:' + host} -is:mocked {label}", Order.NEWEST):
+    origin, host = flow.request.origin, flow.request.host
+    filter = f"-is:mocked {label}"
+    if _PLAIN_HOST.fullmatch(host):  # It only narrows the search, so a host that would need quoting is left out.
+        filter += f" host:{host}"
+    for other in lens.store.flows(filter, Order.NEWEST):
         # Any text may hold a short secret by chance.
         if other.request.origin == origin and (len(secret) >= MIN_LENGTH or secret in flow_secrets(other)):
             return True

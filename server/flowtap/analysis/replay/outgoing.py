@@ -38,8 +38,7 @@ def check_whole(flow: Flow) -> None:
         RefusedError: Less of the request's body was recorded than was sent.
     """
     request = flow.request
-    body, declared = request.body, request.headers.get("content-length", "")
-    size = int(declared) if declared.isdecimal() and len(declared) < 19 else body.size
+    body, size = request.body, declared_size(request.headers, request.body.size)
     is_comparable = not (body.decompressed and declared_layers(request))
     if body.is_cut or not body.is_recorded or (len(body.data) < size and (is_comparable or not body.data)):
         held = f"{format_size(len(body.data))} of {format_size(max(size, body.size))}" if body.data else "none"
@@ -47,6 +46,11 @@ def check_whole(flow: Flow) -> None:
             f"The request of flow #{flow.id} was not fully recorded ({held} of its body), so it is not replayed. "
             "Set request.body as a whole, or record it again (with a higher FLOWTAP_MAX_BODY if it was cut)."
         )
+
+
+def declared_size(headers: Headers, default: int) -> int:
+    declared = headers.get("content-length", "")
+    return int(declared) if declared.isdecimal() and len(declared) < 19 else default
 
 
 def outgoing(request: Request) -> tuple[Request, list[str]]:

@@ -20,7 +20,7 @@ import h2.exceptions
 import h11
 import httpx2
 
-from flowtap.analysis.replay.outgoing import for_http1, http1_bytes, http2_headers
+from flowtap.analysis.replay.outgoing import declared_size, for_http1, http1_bytes, http2_headers
 from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.flow import Flow, Phase, Source
 from flowtap_store.parts import Headers, Request, Response, to_bytes, to_text
@@ -108,12 +108,11 @@ class _Exchange:
         )
 
     def _body(self, response: Response) -> Body:
-        limit, declared = settings().max_body, response.headers.get("content-length", "")
+        limit = settings().max_body
         body = Body(bytes(self._received[:limit]), arrivals=tuple(self._arrivals))
         if len(self._received) <= limit:
             return body
-        size = int(declared) if declared.isdecimal() and len(declared) < 19 else len(self._received)
-        return replace(body, state=BodyState.CUT, wire_size=size)
+        return replace(body, state=BodyState.CUT, wire_size=declared_size(response.headers, len(self._received)))
 
     def _end_phase(self, phase: Phase) -> None:
         self._timings[phase] = round(self.took() * 1000 - sum(self._timings.values()), 3)
