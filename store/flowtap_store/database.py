@@ -110,7 +110,10 @@ class Database:
         with self._translated_errors(), (self._engine or self.open()).begin() as connection:
             if self.path:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                try:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                finally:  # The connection's next user may be more patient.
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000}")
             else:
                 # A machine that falls asleep during its turn must not hold up all the others for good.
                 connection.exec_driver_sql(
