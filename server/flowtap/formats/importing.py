@@ -71,6 +71,7 @@ def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> None:
         key = f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}"
     details = {"path": str(report.path), "format": report.format, "incomplete": True}
     report.capture = store.captures.open(Source.FILE, report.path.name, key=key, details=details)
+    store.captures.describe(report.capture, path=str(report.path))  # The same bytes may have come from elsewhere.
     before = store.captures.get(report.capture)
     if not before.details["incomplete"] and before.details.get("flows") == before.flows:  # None was pruned since.
         report.flows = before.flows

@@ -162,8 +162,7 @@ def test_encryption_is_told_from_text_unless_a_threshold_is_given(call, save):
     found = call("filter_by_encryption")
     assert paths(found) == ["/binary", "/wrapped"]
     assert (found["results"][0]["req_preview"], found["results"][0]["req_body_len"]) == ("[binary 2.0KB]", 2000)
-    ciphertext = call("get_raw_data", entry_id="3")["entry"]["request"]["body"]["encoded"]
-    assert base64.b64decode(ciphertext) == noise
+    assert call("get_raw_data", entry_id="3")["entry"]["request"]["body"]["text"] == "[binary 2.0KB]"
     assert call("get_raw_data", entry_id="4")["entry"]["response"]["body"]["text"] == "[image/png 2.0KB]"
     assert paths(call("filter_by_encryption", threshold=3.9)) == ["/binary", "/wrapped", "/text"]
 

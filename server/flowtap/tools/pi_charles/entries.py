@@ -1,7 +1,7 @@
 """A masked flow in pi-charles's two sizes: a row, and the whole Charles entry."""
 
 from flowtap.formats.chlsj import entry_from_flow
-from flowtap.tools.bounded_json import ROOM, Json, dumps
+from flowtap.tools.bounded_json import Json
 from flowtap_store.bodies.content import TEXT_KINDS, Content, Kind
 from flowtap_store.flow import Flow
 from flowtap_store.paths import as_text
@@ -23,18 +23,18 @@ def row(flow: Flow, entry_id: int | str) -> Json:
 
 
 def whole_entry(flow: Flow) -> tuple[Json, bool]:
-    """Also says whether a body became a placeholder. A binary one stays if it fits, as it may be the ciphertext."""
+    """Also says whether a body became a placeholder."""
     entry, replaced = entry_from_flow(flow), False
     for name, side in flow.sides.items():
-        content = side.content
-        is_large_binary = content.kind == Kind.BINARY and len(dumps(entry[name])) > ROOM // 2
-        if side.body.data and (_is_asset(content) or is_large_binary):
-            entry[name]["body"], replaced = {"text": _placeholder(content), "cut": True}, True
+        if side.body.data and _needs_placeholder(side.content):
+            entry[name]["body"], replaced = {"text": _placeholder(side.content), "cut": True}, True
     return entry, replaced
 
 
-def _is_asset(content: Content) -> bool:
-    return content.media_type.startswith(_ASSET_TYPES) or content.media_type.endswith(("javascript", "ecmascript"))
+def _needs_placeholder(content: Content) -> bool:
+    media_type = content.media_type
+    is_asset = media_type.startswith(_ASSET_TYPES) or media_type.endswith(("javascript", "ecmascript"))
+    return is_asset or content.kind == Kind.BINARY
 
 
 def _placeholder(content: Content) -> str:
@@ -45,6 +45,6 @@ def _placeholder(content: Content) -> str:
 def _preview(content: Content) -> str | None:
     if content.kind == Kind.EMPTY:
         return None
-    if _is_asset(content) or content.kind == Kind.BINARY:
+    if _needs_placeholder(content):
         return _placeholder(content)
     return (content.text if content.kind in TEXT_KINDS else as_text(content.value))[:_PREVIEW_CHARS]
