@@ -40,18 +40,20 @@ def test_bombs_deep_json_and_pathological_regexes_are_answered(api, start_tap, s
     replies = {f"/bomb/{name}": (bomb, [JSON, ("Content-Encoding", name)]) for name, bomb in bombs().items()}
     replies["/deep"] = (b'{"a":[' * 200_000 + b'"needle"' + b"]}" * 200_000, [JSON])
     replies["/text"] = (b"a" * 100_000 + b"!", [("Content-Type", "text/plain")])
+    replies["/wide"] = (gzip.compress(b"[" + b"[]," * 5_000_000 + b"[]]"), [JSON, ("Content-Encoding", "gzip")])
     with tap.client() as app:
         for path, (body, headers) in replies.items():
             origin.routes[path] = lambda handler, body=body, headers=headers: handler.reply(body, headers=headers)
             with app.stream("GET", origin.http + path) as response:
                 assert b"".join(response.iter_raw()) == body
-    eventually(lambda: api.count("-is:pending") == 5)
+    eventually(lambda: api.count("-is:pending") == 6)
     assert (tap.process.poll(), api.status().dropped) == (None, 0)
 
     for bomb in (1, 2, 3):
         assert "decompressed only up to the limit of 16.0 MB" in agent("get_flow", id=bomb)
     assert "nested deeper than the limit of 200" in agent("get_flow", id=4)
-    found = agent("list_flows", filter="needle")
+    assert "not decoded: more than 4,000,000 values" in agent("get_flow", id=6)
+    found = agent("list_flows", filter="id:1..5 needle")
     assert found.startswith("1 flow.\n#4 ")
     assert "Not fully searched, as a body is cut, unrecorded or undecodable: #3, #2, #1." in found
     assert agent("list_flows", filter='id:5 body:~"(a+)+$"').startswith("0 flows.")
