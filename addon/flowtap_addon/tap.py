@@ -7,7 +7,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -21,8 +20,8 @@ from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.mocks import Mocks
 from flowtap_addon.recorder import Recorder, keeps_whole_flows
 from flowtap_addon.tunnels import Tunnels
-from flowtap_store.errors import FlowtapError, StoreBusyError
-from flowtap_store.flow import Flow, Source
+from flowtap_store.errors import FlowtapError
+from flowtap_store.flow import CHARLES_CONTROL_HOST, Flow, Source
 from flowtap_store.store import Store
 from flowtap_store.writer import Writer
 
@@ -98,7 +97,7 @@ class Tap:
         try:
             self._store = self._store or Store(ctx.options.flowtap_db)
             if not self.writer:
-                _open(self._store)
+                self._store.database.check_writable()
                 self.writer = Writer(self._store, self._source, self._capture_name)
         except FlowtapError as error:
             logger.error(f"flowtap: {error}")  # During start-up, this makes mitmdump exit.
@@ -127,7 +126,7 @@ class Tap:
         self._tunnels.publish()
 
     def _submit(self, flow: Flow, *, block: bool = False) -> None:
-        if self.writer:
+        if self.writer and flow.request.host != CHARLES_CONTROL_HOST:
             for interpreted in self._interpret(flow):
                 self.writer.submit(interpreted, block=block)
 
@@ -147,12 +146,6 @@ def script_tap() -> Tap:
 @cache
 def _tap_of(_: master.Master) -> Tap:
     return Tap()
-
-
-def _open(store: Store) -> None:
-    """Refuse a store that will never work. One that is only busy is the writer's to wait for."""
-    with suppress(StoreBusyError):
-        store.database.open()
 
 
 def _upstream() -> str | None:

@@ -17,8 +17,9 @@ from flowtap_store.database import Database
 from flowtap_store.drop_notes import DropNote, DropNotes
 from flowtap_store.errors import NotFoundError, StoreError
 from flowtap_store.flow import Source
-from flowtap_store.saving import take_numbers
-from flowtap_store.tables import BUCKET, CAPTURE, storable, to_micros, to_seconds
+from flowtap_store.saving import secret_columns, take_numbers
+from flowtap_store.secrets.discovery import text_secrets
+from flowtap_store.tables import BUCKET, CAPTURE, META, SECRET, storable, to_micros, to_seconds
 
 HEARTBEAT_SECONDS = 5
 _MISSED_HEARTBEATS = 12
@@ -79,7 +80,16 @@ class Captures:
             row = row.values(dropped=0, dropped_parts=0, details=dict(details or {}))
             row = row.values(machine=self._machine, hostname=socket.gethostname())
             connection.execute(row.values(pid=os.getpid(), heartbeat=now) if live else row)
+            self._learn_secrets(connection, capture_id, details or {})
             return capture_id
+
+    def _learn_secrets(self, connection: Connection, capture_id: int, details: Mapping[str, Any]) -> None:
+        """A server may repeat what its command line gave it."""
+        if secrets := text_secrets("\n".join(value for value in details.values() if isinstance(value, str))):
+            key = bytes.fromhex(connection.execute(select(META.c.label_key)).scalar_one())
+            learnt = {"capture_id": capture_id, "change": take_numbers(connection, "last_change", 1)[0]}
+            rows = [secret_columns(key, secret) | learnt for secret in secrets]
+            connection.execute(self._database.insert(SECRET).on_conflict_do_nothing(), rows)
 
     def describe(self, capture_id: int, **details: Any) -> None:
         """Add to a capture's details."""

@@ -16,7 +16,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc
 from sqlalchemy.dialects import postgresql, sqlite
 
 from flowtap_store import migrations
-from flowtap_store.errors import StoreBusyError, StoreError, UsageError
+from flowtap_store.errors import StoreBusyError, StoreError, StoreFullError, UsageError
 from flowtap_store.private_files import create_private_file
 from flowtap_store.tables import META, METADATA
 
@@ -35,10 +35,6 @@ _POSTGRES_DEFAULTS = {
 # libpq gives no code for a failed login, only the server's words.
 _LOGIN_REFUSED = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied")
 _MISTYPED_URL = re.compile(r"(^|[\\/])postgres(ql)?(\+\w+)?:|(^|\s)(host|dbname|password) ?=", re.IGNORECASE)
-
-
-class StoreFullError(StoreBusyError):
-    """The disk takes no more. Unlike a lock or a restart, that does not pass by itself."""
 
 
 class Database:

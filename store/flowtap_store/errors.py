@@ -6,6 +6,7 @@ FlowtapError
 ├── RefusedError           understood, but not done: unconfirmed, locked, or past a limit
 └── StoreError             the store cannot be used
     └── StoreBusyError     for now: it is locked, full or unreachable, and a retry may work
+        └── StoreFullError
 """
 
 from collections.abc import Iterable
@@ -36,6 +37,10 @@ class StoreError(FlowtapError):
 
 class StoreBusyError(StoreError):
     """The store is locked, full or unreachable. A retry may work."""
+
+
+class StoreFullError(StoreBusyError):
+    """The disk takes no more. Unlike a lock or a restart, that does not pass by itself."""
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> str:

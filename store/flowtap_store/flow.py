@@ -17,6 +17,9 @@ from flowtap_store.view import build_view
 
 type Phase = Literal["blocked", "dns", "connect", "ssl", "send", "wait", "receive"]
 
+CHARLES_CONTROL_HOST = "control.charles"
+"""Charles's Web Interface. Requests to it carry its password, so no source stores them."""
+
 
 class Source(StrEnum):
     TAP = "tap"

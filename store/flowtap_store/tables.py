@@ -21,7 +21,8 @@ def _number(**options: Any) -> Any:
 
 
 def _text(**options: Any) -> Any:
-    return Field(sa_type=Text, **options)
+    """The C collation makes PostgreSQL order and lower-case text as SQLite does, whatever the database's locale."""
+    return Field(sa_type=Text().with_variant(Text(collation="C"), "postgresql"), **options)
 
 
 class Row(SQLModel, registry=registry(metadata=METADATA)):

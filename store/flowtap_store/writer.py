@@ -17,9 +17,8 @@ from typing import Any
 
 from flowtap_store.bodies.body import Body
 from flowtap_store.captures import HEARTBEAT_SECONDS
-from flowtap_store.database import StoreFullError
 from flowtap_store.drop_notes import DropNote
-from flowtap_store.errors import NotFoundError, StoreBusyError, StoreError
+from flowtap_store.errors import NotFoundError, StoreBusyError, StoreError, StoreFullError
 from flowtap_store.flow import Flow, Source
 from flowtap_store.loading import in_batches
 from flowtap_store.parts import Message, Side

@@ -107,3 +107,12 @@ def test_a_store_from_a_newer_version_stops_the_start(store, confdir):
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert done.returncode == 1
     assert "from a newer flowtap" in done.stdout + done.stderr
+
+
+def test_requests_to_charles_s_interface_pass_unrecorded(start_tap, origin, api):
+    tap = start_tap("--mode", f"upstream:{origin.http}")  # The origin stands in for Charles.
+    with tap.client() as client:
+        assert client.get("http://control.charles/", auth=("admin", "123456")).status_code == 200
+        client.get("http://shop.test/")
+    eventually(lambda: api.count("-is:pending"))
+    assert [flow.url for flow in api.flows()] == ["http://shop.test/"]

@@ -18,7 +18,8 @@ from flowtap_store.tables import METADATA
 
 def test_the_migrations_build_the_tables_as_declared(store):
     with store.database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), METADATA) == []
+        context = MigrationContext.configure(connection, opts={"version_table": migrations.version_table(connection)})
+        assert compare_metadata(context, METADATA) == []
     scripts = ScriptDirectory(str(Path(migrations.__file__).parent)).walk_revisions()
     assert tuple(script.revision for script in scripts)[::-1] == migrations.REVISIONS
 

@@ -26,7 +26,7 @@ from flowtap.charles.errors import (
     SilentError,
 )
 from flowtap.charles.settings import CharlesSettings
-from flowtap.formats.urls import CHARLES_CONTROL_HOST
+from flowtap_store.flow import CHARLES_CONTROL_HOST
 from flowtap_store.store import Store
 from flowtap_store.units import MB
 

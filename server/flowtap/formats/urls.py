@@ -5,8 +5,6 @@ from urllib.parse import quote
 
 from flowtap_store.parts import DEFAULT_PORTS, to_bytes
 
-CHARLES_CONTROL_HOST = "control.charles"
-
 
 def join_url(scheme: str, host: str, port: int | None, target: str = "") -> str:
     name = f"[{host}]" if ":" in host and not host.startswith("[") else host

@@ -1,8 +1,9 @@
 """What a store knows about its secrets: their labels, and those that are masked in every flow."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 from sqlalchemy import bindparam, select
 
@@ -45,7 +46,8 @@ class Vault:
     def catch_up(self) -> None:
         """Learn the secrets that were saved since the last call."""
         with self._loading, self._database.read() as connection:
-            for value, change, source in connection.execute(_SAVED_SINCE, {"change": self._loaded_through}).all():
+            rows: Sequence[Any] = connection.execute(_SAVED_SINCE, {"change": self._loaded_through}).all()
+            for value, change, source in rows:
                 if len(secret := value.decode("utf-8", "surrogatepass")) >= WIDESPREAD_LENGTH:
                     self.widespread.add(secret)
                 elif source == Source.MCP and not secret.isalpha():

@@ -7,12 +7,12 @@ from pydantic import Field
 from flowtap.answers.charles import render_reset, render_throttling
 from flowtap.answers.text import one_line
 from flowtap.charles.errors import CharlesError
-from flowtap.formats.urls import CHARLES_CONTROL_HOST
 from flowtap.tools.bounded_json import MAX_RESULT, Json, render
 from flowtap.tools.charles_mcp.captures import LiveCapture
 from flowtap.tools.charles_mcp.scope import Sources
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool
 from flowtap_store.errors import FlowtapError
+from flowtap_store.flow import CHARLES_CONTROL_HOST
 from flowtap_store.units import format_time
 
 _PRESET_ALIASES = {"on": "3G", "start": "3G", "deactivate": "off"}
