@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from sqlalchemy import Connection, Row, delete, select
 
-from flowtap_store.classify import endpoint_path, resource_class
+from flowtap_store.classify import endpoint_path, has_plain_ids, resource_class
 from flowtap_store.database import Database
 from flowtap_store.flow import Flow, Source
 from flowtap_store.tables import BUCKET, storable
@@ -20,6 +20,7 @@ class Bucket(NamedTuple):
     host: str
     method: str
     endpoint: str
+    plain_ids: bool
     status: int
     resource_class: str
     media_type: str
@@ -37,13 +38,15 @@ class Bucket(NamedTuple):
 
     @classmethod
     def of(cls, flow: Flow, capture_id: int) -> Self:
+        endpoint = storable(endpoint_path(flow))
         return cls(
             capture_id=capture_id,
             source=flow.source.value,
             client=storable(flow.client or "")[:300],
             host=storable(flow.request.authority)[:300],
             method=storable(flow.method.upper())[:300],
-            endpoint=storable(endpoint_path(flow)),
+            endpoint=endpoint,
+            plain_ids=has_plain_ids(flow.request.path, endpoint),
             status=max(0, min(flow.status or 0, 9999)),
             resource_class=resource_class(flow).value,
             media_type=storable(flow.response.media_type if flow.response else "")[:300],

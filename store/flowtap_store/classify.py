@@ -57,6 +57,7 @@ _IDENTIFIER = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_PLAIN_ID = re.compile(r"^[0-9a-fA-F-]+")
 _DIGIT_RUN = re.compile(r"[0-9]+")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,4}$")
@@ -106,6 +107,23 @@ def _is_random(text: str) -> bool:
         return True
     case_changes = len(_CASE_CHANGE.findall(text))
     return len(text) >= 10 and digit_runs + case_changes > len(text) / (4.5 if digit_runs else 3.5)
+
+
+def has_plain_ids(path: str, endpoint: str) -> bool:
+    """Whether the endpoint is the path itself, but for ids that are made of hex digits and hyphens."""
+    segments, templates = path.split("/"), endpoint.split("/")
+    if not path.isascii() or "%" in path or "{" in path or len(segments) != len(templates):
+        return False
+    return all(
+        template in (segment, _PLAIN_ID.sub(ID_PLACEHOLDER, segment, count=1))
+        for segment, template in zip(segments, templates, strict=True)
+    )
+
+
+def lies_outside_plain_ids(text: str) -> bool:
+    """Whether `text` can match no part of such an id, and so is in a path exactly when it is in the endpoint."""
+    pieces = re.split(r"[/.]", text)
+    return not re.search(r"[{}]", text) and not any(map(_PLAIN_ID.fullmatch, pieces))
 
 
 def endpoint_path(flow: Flow) -> str:

@@ -7,11 +7,11 @@ from enum import StrEnum
 from itertools import batched
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, Text, cast, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, Text, cast, false, func, not_, select, true, tuple_
 
 from flowtap_store.buckets import Bucket, read_buckets
 from flowtap_store.database import Database
-from flowtap_store.filter.keys import Selection
+from flowtap_store.filter.keys import Condition, Selection
 from flowtap_store.flow import Flow
 from flowtap_store.loading import in_batches, load_flows
 from flowtap_store.tables import BUCKET, FLOW
@@ -94,12 +94,17 @@ class Query:
         return Query(self.database, replace(self.selection, on_flow=[*self.selection.on_flow, window]), self.order)
 
     def count(self, after: Position | None = None) -> int:
-        passing, stored = self._bucket_totals()
-        if not passing or not (self.selection.on_flow or after):
-            return passing
+        """Buckets give their own counts where they decide the whole filter. Elsewhere flows are counted."""
+        selection = self.selection
+        undecided = true() if selection.on_flow or after else not_(BUCKET.c.plain_ids) if selection.on_path else false()
+        decided, stored = self._bucket_totals(not_(undecided))
+        candidates, _ = self._bucket_totals(undecided)
+        if not candidates:
+            return decided
+        counting = select(func.count()).select_from(FLOW)
         with self.database.read() as connection:
-            counting = self._filtered(select(func.count()).select_from(FLOW), after, passing * _DENSE > stored)
-            return int(connection.execute(counting).scalar_one())
+            counted = connection.execute(self._filtered(counting, after, candidates * _DENSE > stored, undecided))
+            return decided + int(counted.scalar_one())
 
     def entries(self, after: Position | None = None, first_page: int = 500) -> Iterator[Entry]:
         passing, stored = self._bucket_totals()
@@ -134,16 +139,18 @@ class Query:
     def scan(self, after: Position | None = None, seconds: float | None = None) -> "Scan":
         return Scan(self, after, seconds)
 
-    def _bucket_totals(self) -> tuple[int, int]:
+    def _bucket_totals(self, *also: Condition) -> tuple[int, int]:
+        """The flows in the buckets that pass, and in all buckets."""
         flows = func.sum(BUCKET.c.flows)
         with self.database.read() as connection:
-            passing, stored = connection.execute(select(flows.filter(*self.selection.on_bucket), flows)).one()
+            passing, stored = connection.execute(select(flows.filter(*self.selection.on_bucket, *also), flows)).one()
         return int(passing or 0), int(stored or 0)
 
-    def _filtered(self, query: Select[Any], after: Position | None, is_dense: bool) -> Select[Any]:
+    def _filtered(self, query: Select[Any], after: Position | None, is_dense: bool, *also: Condition) -> Select[Any]:
         # Adding 0 keeps the planner off the bucket index, which would sort every flow that passes.
-        bucket = FLOW.c.bucket_id + 0 if is_dense else FLOW.c.bucket_id
-        query = query.where(bucket.in_(select(BUCKET.c.id).where(*self.selection.on_bucket)), *self.selection.on_flow)
+        bucket, selection = FLOW.c.bucket_id + 0 if is_dense else FLOW.c.bucket_id, self.selection
+        passing = select(BUCKET.c.id).where(*selection.on_bucket, *also)
+        query = query.where(bucket.in_(passing), *selection.on_flow, *selection.on_path)
         if after is None:
             return query
         place = tuple_(_RANKS[self.order], FLOW.c.id)

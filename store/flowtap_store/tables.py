@@ -77,6 +77,8 @@ class BucketRow(Row, table=True):
     host: str = _text()
     method: str = _text()
     endpoint: str = _text()
+    plain_ids: bool
+    """Their paths differ only in hex ids, so most `path:` terms can be answered from the endpoint."""
     status: int = _number()
     """0 when there is none."""
     resource_class: str = _text()
@@ -104,6 +106,7 @@ class FlowRow(Row, table=True):
         Index("flow_by_key", "key", "capture_id", unique=True),
         Index("flow_by_bucket", "bucket_id", "started", "id", "duration", "request_size", "response_size"),
         Index("flow_by_start", "started"),
+        Index("flow_by_duration", "duration"),
         Index("flow_by_change", "change"),
         Index(
             "flow_by_parent",

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, and_, false, func, not_, or_, select
 
 from flowtap_store.bodies.entropy import holds_ciphertext, shannon_entropy
 from flowtap_store.captures import Captures
-from flowtap_store.classify import ResourceClass
+from flowtap_store.classify import ID_PLACEHOLDER, ResourceClass, lies_outside_plain_ids
 from flowtap_store.errors import NotFoundError, UsageError, choose, unknown
 from flowtap_store.filter.json_conditions import JsonCondition
 from flowtap_store.filter.patterns import Pattern, utf8
@@ -20,6 +20,7 @@ from flowtap_store.filter.search import EVERY_PART, TextSearch
 from flowtap_store.filter.syntax import Term, Value, parse_filter
 from flowtap_store.flow import Flow, Source
 from flowtap_store.marks import Marks
+from flowtap_store.secrets.spans import LABEL
 from flowtap_store.secrets.vault import Vault
 from flowtap_store.tables import BUCKET, FLOW, storable, to_micros
 from flowtap_store.units import parse_duration, parse_size
@@ -39,10 +40,12 @@ class Scope:
 
 @dataclass
 class Selection:
-    """A compiled filter. A flow must pass all three lists."""
+    """A compiled filter. A flow must pass every list."""
 
     on_bucket: list[Condition] = field(default_factory=lambda: [not_(BUCKET.c.hidden)])
     on_flow: list[Condition] = field(default_factory=list)
+    on_path: list[Condition] = field(default_factory=list)
+    """Like `on_flow`, but `on_bucket` has decided these already for buckets with plain ids."""
     tests: list[Test] = field(default_factory=list)
     searches: list[TextSearch] = field(default_factory=list)
     """Those of the tests that can say where they match."""
@@ -60,8 +63,7 @@ def compile_filter(text: str, scope: Scope) -> Selection:
             raise UsageError(f'{unknown("filter key", term.key, KEYS)} To search for such text, put it in "quotes".')
         compiled = (KEYS[term.key] if term.key else _search(*EVERY_PART))(term, scope)
         if isinstance(compiled, ColumnElement):
-            conditions = selection.on_flow if term.key in _ON_FLOW else selection.on_bucket
-            conditions.append(not_(compiled) if term.negated else compiled)
+            _add_condition(selection, term, compiled)
         elif term.negated:
             selection.tests.append(_opposite(compiled))
         else:
@@ -72,6 +74,23 @@ def compile_filter(text: str, scope: Scope) -> Selection:
 
 
 type _Key = Callable[[Term, Scope], Condition | Test]
+
+
+def _add_condition(selection: Selection, term: Term, condition: Condition) -> None:
+    def as_meant(condition: Condition) -> Condition:
+        return not_(condition) if term.negated else condition
+
+    needles = [storable(value.text).lower() for value in term.values]
+    if term.key == "path" and all(map(lies_outside_plain_ids, needles)) and not LABEL.search(" ".join(needles)):
+        endpoint = func.replace(func.lower(BUCKET.c.endpoint), ID_PLACEHOLDER, "{}")
+        selection.on_bucket.append(not_(BUCKET.c.plain_ids) | as_meant(_contains_any(endpoint, needles)))
+        selection.on_path.append(as_meant(condition))
+    else:
+        (selection.on_flow if term.key in _ON_FLOW else selection.on_bucket).append(as_meant(condition))
+
+
+def _contains_any(text: ColumnElement[str], needles: list[str]) -> Condition:
+    return or_(*(text.contains(needle, autoescape=True) for needle in needles))
 
 
 def _opposite(test: Test) -> Test:
@@ -101,7 +120,7 @@ def _text(column: ColumnElement[str], spellings: Callable[[Flow], list[str]], *,
             needles = [storable(value.text).lower() for value in values]
             if whole:
                 return func.lower(column).in_(needles)
-            return or_(*(column.contains(needle, autoescape=True) for needle in needles))
+            return _contains_any(column, needles)
         if whole:
             values = [value if value.is_regex else Value(f"^\\Q{value.text}\\E$", True) for value in values]
         pattern = Pattern(values)

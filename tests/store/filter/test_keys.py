@@ -1,6 +1,7 @@
 import gzip
 import random
 import time
+from urllib.parse import unquote
 
 import brotli
 import msgpack
@@ -8,6 +9,7 @@ import pytest
 
 from flowtap_store.bodies.body import Body
 from flowtap_store.errors import FlowtapError
+from flowtap_store.filter.syntax import quote
 from flowtap_store.flow import Source
 from flowtap_store.parts import Message, MessageKind
 from tests.support.flows import make_flow
@@ -161,3 +163,13 @@ def test_mistakes_come_with_a_suggestion(api, text, message):
     api.mark("login")
     with pytest.raises(FlowtapError, match=message):
         api.count(text)
+
+
+def test_paths_are_counted_from_endpoints_exactly_as_from_flows(api, save):
+    segments = ["17", "3fa9c1d07b52", "17.png", "ord_8f3k2j9x", "Feed", "id", "%69d", "{id}", "v2", "1.5", "caf\u00e9"]
+    paths = [f"/{first}/{second}" for first in segments for second in segments]
+    save(*(make_flow(f"https://a.test{path}") for path in paths))
+    for needle in ["id", "/id/", "d/v", "feed", "7/v2", "7.png", ".png", "8f3k", "{", "/", "5/i", "É", "v2/1"]:
+        matching = sum(needle.lower() in f"{path} {unquote(path)}".lower() for path in paths)
+        assert (needle, api.count(f"path:{quote(needle)}")) == (needle, matching)
+        assert len(api.flows(f"-path:{quote(needle)}")) == api.count(f"-path:{quote(needle)}") == len(paths) - matching

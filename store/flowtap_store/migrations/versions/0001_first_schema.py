@@ -42,7 +42,7 @@ def upgrade() -> None:
     op.create_table(
         "bucket",
         *_columns(_INT64, "id flows capture_id twin_capture_id status"),
-        *_columns(sa.Boolean, "hidden failed pending truncated mocked replayed websocket sse"),
+        *_columns(sa.Boolean, "plain_ids hidden failed pending truncated mocked replayed websocket sse"),
         *_columns(_TEXT, "source client host method endpoint resource_class media_type rpc tool"),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -58,6 +58,7 @@ def upgrade() -> None:
         "flow_by_bucket", "flow", ["bucket_id", "started", "id", "duration", "request_size", "response_size"]
     )
     op.create_index("flow_by_start", "flow", ["started"])
+    op.create_index("flow_by_duration", "flow", ["duration"])
     op.create_index("flow_by_change", "flow", ["change"])
     has_parent = sa.text("parent_key IS NOT NULL")
     op.create_index("flow_by_parent", "flow", ["parent_key"], sqlite_where=has_parent, postgresql_where=has_parent)
