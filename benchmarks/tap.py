@@ -64,7 +64,7 @@ def cpu(workshop: Workshop) -> Rows:
         def cost(pid: int, port: int) -> float:
             before = cpu_seconds(pid)
             list(clients.map(lambda _: _get(port, f"{origin.http}/items", _REQUESTS), range(_CONNECTIONS)))
-            time.sleep(0.3)  # So that the writer's last batch counts too.
+            time.sleep(0.5)  # So that the writer's last batch counts too.
             return (cpu_seconds(pid) - before) * 1000 / (_CONNECTIONS * _REQUESTS)
 
         rounds = [[cost(*proxy) for proxy in proxies] for _ in range(_ROUNDS + 1)][1:]

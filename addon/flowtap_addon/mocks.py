@@ -29,7 +29,7 @@ from flowtap_store.writer import Writer
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.25
 _REQUEST_LINE = re.compile(rb"[A-Z]{3,} ")
 _DELAYED = "Delayed by mock"
 

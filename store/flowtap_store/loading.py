@@ -9,7 +9,6 @@ from sqlalchemy import Connection, bindparam, select
 
 from flowtap_store.flow import Flow
 from flowtap_store.packing import unpack_flow, unpack_frame
-from flowtap_store.parts import Message
 from flowtap_store.tables import BODY, DETAIL, FLOW, FRAME
 from flowtap_store.units import MB
 
@@ -38,26 +37,28 @@ def in_batches[Item](
         yield batch
 
 
-def load_flows(connection: Connection, ids: Sequence[int], max_frames: int | None = None) -> dict[int, Flow]:
-    """Flows that are no longer there are left out."""
-    decompress = zstandard.ZstdDecompressor().decompress
-    rows: Sequence[Any] = connection.execute(_FLOWS, {"ids": ids}).all()
-    frames: dict[int, list[Message]] = defaultdict(list)
-    if with_frames := [flow_id for flow_id, _, _, frame_count, *_ in rows if frame_count]:
+def load_flows(connection: Connection, ids: Sequence[int], max_frames: int | None = None) -> Iterator[Flow]:
+    """Read now, and unpack one by one, in the order of `ids`. Flows that are no longer there are left out."""
+    rows: dict[int, Any] = {row[0]: row for row in connection.execute(_FLOWS, {"ids": ids}).all()}
+    frames: dict[int, list[tuple[bytes, bytes]]] = defaultdict(list)
+    if with_frames := [flow_id for flow_id, _, _, frame_count, *_ in rows.values() if frame_count]:
         query = select(*FRAME.c["flow_id", "head", "data"]).where(FRAME.c.flow_id.in_(with_frames))
         if max_frames is not None:
             query = query.where(FRAME.c.position < max_frames)
         for flow_id, head, data in connection.execute(query.order_by(FRAME.c.flow_id, FRAME.c.position)):
-            frames[flow_id].append(unpack_frame(head, decompress(data)))
-    return {
-        flow_id: unpack_flow(
+            frames[flow_id].append((head, data))
+    return _unpacked((rows.pop(flow_id) for flow_id in ids if flow_id in rows), frames)
+
+
+def _unpacked(rows: Iterable[Any], frames: dict[int, list[tuple[bytes, bytes]]]) -> Iterator[Flow]:
+    decompress = zstandard.ZstdDecompressor().decompress
+    for flow_id, capture_id, twin_id, _, head, request, response in rows:
+        yield unpack_flow(
             head,
             decompress(request) if request else b"",
             decompress(response) if response else b"",
             id=flow_id,
             capture=capture_id,
             twin=twin_id,
-            frames=tuple(frames.get(flow_id, ())),
+            frames=tuple([unpack_frame(head, decompress(data)) for head, data in frames.pop(flow_id, ())]),
         )
-        for flow_id, capture_id, twin_id, _, head, request, response in rows
-    }

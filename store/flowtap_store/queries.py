@@ -162,29 +162,32 @@ class Scan:
 
     def __init__(self, query: Query, after: Position | None, seconds: float | None) -> None:
         self.examined = 0
-        self.position = after
-        """Of the last flow examined."""
         self.timed_out = False
         self.unsearched: list[int] = []
         """Flows that did not match, but whose bodies were not all there to be searched."""
         self._query = query
-        self._seconds = seconds
+        self._after, self._seconds = after, seconds
+        self._last: Entry | None = None
+
+    @property
+    def position(self) -> Position | None:
+        """Of the last flow examined."""
+        return self._last.position if self._last else self._after
 
     def __iter__(self) -> Iterator[tuple[Entry, Flow]]:
         deadline = None if self._seconds is None else time.monotonic() + self._seconds
         tests = self._query.selection.tests
         for batch in in_batches(self._query.entries(self.position), lambda entry: entry.weight):
+            entries = {entry.id: entry for entry in batch}
             with self._query.database.read() as connection:
-                flows = load_flows(connection, [entry.id for entry in batch])
-            for entry in batch:
+                flows = load_flows(connection, list(entries))
+            for flow in flows:
                 if deadline and self.examined and time.monotonic() > deadline:
                     self.timed_out = True
                     return
                 self.examined += 1
-                self.position = entry.position
-                # Popping frees what a test decoded, which may be far larger than what was stored.
-                flow = flows.pop(entry.id, None)
-                if flow and all(test(flow) for test in tests):
-                    yield entry, flow
-                elif flow and any(search.is_blind_to(flow) for search in self._query.selection.searches):
+                self._last = entries[flow.id]
+                if all(test(flow) for test in tests):
+                    yield self._last, flow
+                elif any(search.is_blind_to(flow) for search in self._query.selection.searches):
                     self.unsearched.append(flow.id)

@@ -74,7 +74,7 @@ class Store:
 
     def load(self, ids: list[int], max_frames: int | None = None) -> dict[int, Flow]:
         with self.database.read() as connection:
-            return load_flows(connection, ids, max_frames)
+            return {flow.id: flow for flow in load_flows(connection, ids, max_frames)}
 
     def id_of(self, key: str) -> int | None:
         """The id of the latest flow with this key, in any capture."""

@@ -30,6 +30,7 @@ from flowtap_store.units import counted
 logger = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.1
+_BUSY_GATHER_SECONDS, _BUSY_FLOWS = 0.3, 20
 _RETRY_SECONDS = 0.5
 _TURN_SECONDS = 2
 
@@ -161,14 +162,15 @@ class Writer:
         self._wake()
 
     def _run(self) -> None:
-        closing = False
+        closing, gather = False, _GATHER_SECONDS
         while not closing:
             with self._changed:
                 self._changed.wait_for(lambda: self._asked > self._done or self._give_up_at, HEARTBEAT_SECONDS)
                 # A transaction costs far more than a flow in it, so let some gather.
-                self._changed.wait_for(lambda: self._hurry or self._give_up_at, _GATHER_SECONDS)
+                self._changed.wait_for(lambda: self._hurry or self._give_up_at, gather)
                 queue, self._queue, self._hurry = self._queue, {}, False
                 asked, closing = self._asked, self._give_up_at is not None
+            gather = _BUSY_GATHER_SECONDS if len(queue) >= _BUSY_FLOWS else _GATHER_SECONDS
             if not queue:
                 self._save([])
             for batch in in_batches((queue.pop(key) for key in list(queue)), lambda queued: queued.weight):
