@@ -10,6 +10,8 @@ from urllib.parse import parse_qsl
 from flowtap_store.bodies.body import Body
 from flowtap_store.bodies.content import Content
 
+type Sender = Literal["client", "server"]
+
 DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 
 # RFC 3986, appendix B. Unlike urlsplit it accepts any text and strips nothing.
@@ -198,7 +200,7 @@ class MessageKind(StrEnum):
 class Message:
     """A WebSocket frame, an SSE event or a gRPC message."""
 
-    sender: Literal["client", "server"]
+    sender: Sender
     kind: MessageKind
     body: Body
     time: float | None = None

@@ -6,11 +6,10 @@ They are not stored a second time, so an imported stream has its messages just a
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import Literal
 
 from flowtap_store.bodies.body import Body
 from flowtap_store.bodies.content import Kind
-from flowtap_store.parts import Message, MessageKind, Request, Response, Side, to_text
+from flowtap_store.parts import Message, MessageKind, Request, Response, Sender, Side, to_text
 
 _LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
 
@@ -20,7 +19,7 @@ def is_message_stream(media_type: str) -> bool:
 
 
 def stream_messages(request: Request, response: Response | None) -> tuple[Message, ...]:
-    sides: list[tuple[Literal["client", "server"], Side]] = [("client", request)]
+    sides: list[tuple[Sender, Side]] = [("client", request)]
     if response:
         sides.append(("server", response))
     messages: list[Message] = []
@@ -38,13 +37,13 @@ def _arrival(body: Body, offset: int) -> float | None:
     return body.arrivals[position][1] if position < len(body.arrivals) else None
 
 
-def _grpc_messages(sender: Literal["client", "server"], side: Side) -> Iterator[Message]:
+def _grpc_messages(sender: Sender, side: Side) -> Iterator[Message]:
     for frame, fields in zip(side.content.grpc_frames, side.content.value, strict=False):
         body = Body(frame.payload, fields=fields)
         yield Message(sender=sender, kind=MessageKind.GRPC, body=body, time=_arrival(side.body, frame.end))
 
 
-def _events(sender: Literal["client", "server"], side: Side) -> Iterator[Message]:
+def _events(sender: Sender, side: Side) -> Iterator[Message]:
     """Parse as the HTML standard does, but keep a last event that the stream broke off."""
     if side.content.kind != Kind.TEXT:
         return

@@ -49,4 +49,5 @@ def _match(hit: Hit, search: TextSearch, shown: Flow, mask: Mask) -> Match:
     for label in LABEL.finditer(text, max(0, start - 30), end + 30):  # Half a label is of no use.
         if label.start() < end and start < label.end():
             start, end = min(start, label.start()), max(end, label.end())
-    return Match(format_path(path), "…" * (start > 0) + text[start:end] + "…" * (end < len(text)))
+    before, after = "…" if start > 0 else "", "…" if end < len(text) else ""
+    return Match(format_path(path), before + text[start:end] + after)

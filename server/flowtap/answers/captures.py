@@ -8,8 +8,12 @@ from flowtap_store.units import counted, format_time
 
 
 def capture_state(capture: Capture) -> str:
-    states = ["live"] * capture.live + ["incomplete"] * bool(capture.details.get("incomplete"))
-    return ", ".join(states + [f"{capture.dropped} dropped"] * bool(capture.dropped))
+    states = {
+        "live": capture.live,
+        "incomplete": capture.details.get("incomplete"),
+        f"{capture.dropped} dropped": capture.dropped,
+    }
+    return ", ".join(state for state, holds in states.items() if holds)
 
 
 def _capture_line(capture: Capture) -> str:

@@ -23,6 +23,8 @@ type _Section = Callable[[int], str]
 
 _STRING_OR_PADDING = re.compile(rf"({JSON_STRING})|\s++(?![\[{{])|(?<=[:,\[])\s++", re.DOTALL)
 _HINT_ROOM = 160
+_NOTES_SHOWN = 4
+_URL = 500
 _HEADER_VALUE = 300
 _MESSAGE = 300
 
@@ -70,7 +72,9 @@ def _opening(detail: Detail) -> list[str]:
     outcome = "pending" if flow.pending else "no response"
     if response:
         outcome = f"{response.status or 'answered'} {one_line(response.reason, 60)}".strip()
-    url = one_line(flow.url, 500) + f" [{len(flow.url)} characters; select request.url]" * (len(flow.url) > 500)
+    url = one_line(flow.url, _URL)
+    if len(flow.url) > _URL:
+        url += f" [{len(flow.url)} characters; select request.url]"
     phases = ", ".join(f"{phase} {format_duration(spent)}" for phase, spent in flow.timings.items() if spent >= 0.5)
     facts = [
         format_time(flow.started),
@@ -85,9 +89,12 @@ def _opening(detail: Detail) -> list[str]:
         f"#{flow.id} {one_line(flow.method, 20)} {url} → {outcome}",
         one_line("; ".join(str(fact) for fact in facts if fact), 400),
     ]
-    lines += [f"error: {one_line(flow.failure or '', 400)}"] * bool(flow.failure)
-    lines += [f"note: {one_line(note, 240)}" for note in flow.notes[:4]]
-    return lines + [f"[{len(flow.notes)} notes; select notes]"] * (len(flow.notes) > 4)
+    if flow.failure:
+        lines.append(f"error: {one_line(flow.failure, 400)}")
+    lines += [f"note: {one_line(note, 240)}" for note in flow.notes[:_NOTES_SHOWN]]
+    if len(flow.notes) > _NOTES_SHOWN:
+        lines.append(f"[{len(flow.notes)} notes; select notes]")
+    return lines
 
 
 def _share(sections: list[_Section], room: int) -> list[str]:
@@ -104,8 +111,9 @@ def _share(sections: list[_Section], room: int) -> list[str]:
 def _lines(title: str, lines: list[str], way_on: str, total: int | None = None) -> _Section:
     def render(room: int) -> str:
         kept = fitting(lines, room - len(title) - _HINT_ROOM)
-        rest = (total or len(lines)) - len(kept)
-        return "\n".join([title, *kept, *[f"  [{rest} more; {way_on}]"] * bool(rest)])
+        if rest := (total or len(lines)) - len(kept):
+            kept.append(f"  [{rest} more; {way_on}]")
+        return "\n".join([title, *kept])
 
     return render
 
@@ -172,7 +180,7 @@ def _messages(messages: tuple[Message, ...]) -> _Section:
         backwards = (message_line(index, messages[index]) for index in reversed(range(len(first), len(messages))))
         last = fitting(backwards, room - sum(len(line) + 1 for line in first))[::-1]
         start, end = len(first), len(messages) - len(last)
-        gap = [f"  [{counted(end - start, 'more message')}; select messages[{start}:{end}]]"] * (end > start)
+        gap = [f"  [{counted(end - start, 'more message')}; select messages[{start}:{end}]]"] if end > start else []
         return "\n".join([f"messages ({len(messages)}; select messages[N].data for one whole)", *first, *gap, *last])
 
     return render

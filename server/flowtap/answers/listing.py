@@ -8,6 +8,7 @@ from flowtap_store.queries import Order
 from flowtap_store.units import counted, format_duration, format_size
 
 _ROW_WIDTH = 108
+_MATCHES_SHOWN = 9
 _ORDER_NAMES = {
     Order.NEWEST: "newest first",
     Order.OLDEST: "oldest first",
@@ -46,9 +47,11 @@ def row_line(row: Row) -> str:
 
 
 def match_lines(row: Row) -> list[str]:
-    lines = [f"  {one_line(match.path, 200)}: {one_line(match.snippet, 220)}" for match in row.matches[:9]]
-    more = row.more_matches + len(row.matches[9:])
-    return lines + [f"  and at least {counted(more, 'more field')}"] * bool(more)
+    shown = row.matches[:_MATCHES_SHOWN]
+    lines = [f"  {one_line(match.path, 200)}: {one_line(match.snippet, 220)}" for match in shown]
+    if more := row.more_matches + len(row.matches[_MATCHES_SHOWN:]):
+        lines.append(f"  and at least {counted(more, 'more field')}")
+    return lines
 
 
 def heading(page: Page, shown: int) -> str:

@@ -55,4 +55,4 @@ class _Sketch:
 
 
 def _joined(parts: list[str], total: int, noun: str) -> str:
-    return ",".join(parts + [f"…{total} {noun}"] * (total > len(parts)))
+    return ",".join([*parts, f"…{total} {noun}"] if total > len(parts) else parts)

@@ -26,9 +26,10 @@ def render_status(status: Status) -> str:
         f"Store: {counted(status.flows, 'flow')} ({counted(status.errors, 'error')}, {status.pending} pending) in "
         f"{counted(status.captures, 'capture')}; {format_size(status.store_size)} at {one_line(status.store, 300)}.",
         _drops(status),
-        *["Secrets: shown raw."] * (not status.masked),
-        f"Next: {_next_step(status)}",
     ]
+    if not status.masked:
+        store.append("Secrets: shown raw.")
+    store.append(f"Next: {_next_step(status)}")
     return "\n".join([*fitting(lines, ROOM - 900), *store])
 
 

@@ -14,26 +14,30 @@ def totals_line(summary: Summary) -> str:
     if not total.count:
         return "0 flows."
     parts = [counted(total.count, "flow"), counted(total.errors, "error")]
-    parts += [f"{total.pending} pending"] * bool(total.pending) + [format_size(total.size)]
+    if total.pending:
+        parts.append(f"{total.pending} pending")
+    parts.append(format_size(total.size))
     p50, p95, most = map(format_duration, (total.p50_ms, total.p95_ms, total.max_ms))
     common = sorted(Counter(summary.statuses).most_common(_STATUSES_SHOWN))
     statuses = " ".join(f"{status}×{count}" for status, count in common)
-    statuses += " …" * (len(summary.statuses) > _STATUSES_SHOWN)
+    if len(summary.statuses) > _STATUSES_SHOWN:
+        statuses += " …"
     return f"{', '.join(parts)}; p50 {p50}, p95 {p95}, max {most}." + (statuses and f" Status {statuses}")
 
 
 def columns(summary: Summary) -> list[str]:
-    results = ["results"] * ("tool" in summary.by)
+    results = ["results"] if "tool" in summary.by else []
     return [",".join(summary.by), "count", "errors", "bytes", *results, "p50", "p95", "max", "example"]
 
 
 def cells(summary: Summary, group: Group) -> list[str]:
+    results = [format_size(group.response_size)] if "tool" in summary.by else []
     return [
         " ".join(one_line(part, 120) or "(none)" for part in group.key),
         str(group.count),
         str(group.errors),
         format_size(group.size),
-        *[format_size(group.response_size)] * ("tool" in summary.by),
+        *results,
         *map(format_duration, (group.p50_ms, group.p95_ms, group.max_ms)),
         f"#{group.example}",
     ]

@@ -3,15 +3,13 @@
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from flowtap.formats.bodies import recorded_body
 from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.flow import Flow
-from flowtap_store.parts import Message, MessageKind, Response, to_text
+from flowtap_store.parts import Message, MessageKind, Response, Sender, to_text
 from flowtap_store.settings import settings
-
-type Sender = Literal["client", "server"]
 
 TEXT, BINARY = 1, 2
 _CLOSE = _FIRST_CONTROL = 8

@@ -20,7 +20,7 @@ def toolset(traffic: Traffic) -> Toolset:
         reads_flows = tool.annotations is READS and tool is not queries.status
         caveats = [f"Note: {one_line(caveat, 400)}" for caveat in traffic.caveats()] if reads_flows else []
         shown, taken = head_of(answer, ROOM + 50)
-        cut = ["[Cut at the size limit. Ask for less.]"] * (taken < len(answer))
+        cut = ["[Cut at the size limit. Ask for less.]"] if taken < len(answer) else []
         return "\n".join([shown, *cut, *fitting(caveats, MAX_ANSWER - ROOM - 100)])
 
     modules = (queries, recordings, investigation, replay, mock, charles)

@@ -4,11 +4,23 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+import re2
+
 from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
 from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import to_text
-from flowtap_store.secrets.places import basic_password, by_name, by_shape, in_form, in_header, in_url, may_hold_secrets
+from flowtap_store.secrets.named import by_name
+from flowtap_store.secrets.names import HINT
+from flowtap_store.secrets.places import basic_password, in_form, in_header, in_url
+from flowtap_store.secrets.shapes import SHAPE_HINT, by_shape
 from flowtap_store.secrets.spans import Span, find_spans
+
+_ANY_HINT = re2.compile(b"(?i:%s)|%s|@" % (HINT.pattern, SHAPE_HINT.pattern.encode()))
+
+
+def _may_hold_secrets(text: str) -> bool:
+    """Rules out `by_name` and `by_shape` in a tenth of their time."""
+    return bool(text) and _ANY_HINT.search(text.encode("ascii", "replace")) is not None
 
 
 def _secrets(text: str, placed: Iterable[Span] = ()) -> Iterator[str]:
@@ -16,7 +28,7 @@ def _secrets(text: str, placed: Iterable[Span] = ()) -> Iterator[str]:
 
 
 def text_secrets(text: str) -> set[str]:
-    return set(_secrets(text)) - {""} if may_hold_secrets(text) else set()
+    return set(_secrets(text)) - {""} if _may_hold_secrets(text) else set()
 
 
 def carried_secrets(flow: Flow) -> set[str]:
@@ -58,6 +70,6 @@ def flow_secrets(flow: Flow) -> set[str]:
     """Every secret that the flow gives away by place or by shape."""
     found = carried_secrets(flow)
     for content in [part.content for part in (*flow.sides.values(), *flow.frames)]:
-        if may_hold_secrets(text := scannable_text(content)) or content.kind == Kind.FORM:
+        if _may_hold_secrets(text := scannable_text(content)) or content.kind == Kind.FORM:
             found.update(_secrets(text, placed_in(content)))
     return found

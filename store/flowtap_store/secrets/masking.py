@@ -20,8 +20,10 @@ from flowtap_store.bodies.protobuf import join_grpc_frames
 from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import Headers, Message, Side, to_text
 from flowtap_store.secrets.discovery import flow_secrets, placed_in, scannable_text
+from flowtap_store.secrets.named import by_name
 from flowtap_store.secrets.names import is_secret_name
-from flowtap_store.secrets.places import by_name, by_shape, in_header, in_url
+from flowtap_store.secrets.places import in_header, in_url
+from flowtap_store.secrets.shapes import by_shape
 from flowtap_store.secrets.spans import JSON_STRING, Span, find_spans
 from flowtap_store.secrets.values import KnownValues
 from flowtap_store.secrets.vault import Vault

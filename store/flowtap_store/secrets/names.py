@@ -38,7 +38,7 @@ _ABOUT_A_SECRET = re.compile(
 )
 _HOLDS_SEVERAL = re.compile(r"pass(?:word|wd|phrase)|secret|credential|cookie|key|tokens")
 _HOLDS_THE_VALUE = re.compile(r"values?|raw|data|plain|text|new|old|current|key|access|refresh")
-_SECRET_WHEN_LONG = frozenset({"key", "code", "sid", "session", "ticket"})
+SECRET_WHEN_LONG = frozenset({"key", "code", "sid", "session", "ticket"})
 
 
 def _words(name: str) -> str:
@@ -65,4 +65,4 @@ def looks_generated(value: str) -> bool:
 
 def is_secret_parameter(name: str, value: str) -> bool:
     """In a query or form, some everyday names hold a credential when the value looks it: OAuth's `code`."""
-    return is_secret_name(name) or (name.lower() in _SECRET_WHEN_LONG and looks_generated(value))
+    return is_secret_name(name) or (name.lower() in SECRET_WHEN_LONG and looks_generated(value))
