@@ -28,7 +28,7 @@ from flowtap.formats.json_stream import array_items, write_items
 from flowtap.formats.urls import join_url
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
-from flowtap_store.parts import DEFAULT_PORTS, Headers, Request, Response, Side, split_content_type, to_bytes
+from flowtap_store.parts import DEFAULT_PORTS, Headers, Request, Response, Sender, Side, split_content_type, to_bytes
 from flowtap_store.units import format_time
 
 CONTROL_REQUEST = Ignored(f"{CHARLES_CONTROL_HOST} request")
@@ -207,7 +207,7 @@ def entry_from_flow(flow: Flow) -> Fields:
         "request": _side(request, f"{request.method} {target} {_charles_version(request) or ''}"),
         "response": {"sizes": {"headers": 0, "body": 0}, "mimeType": None, "charset": None, "contentEncoding": None},
     }
-    senders: dict[str, websocket.Sender] = {"request": "client", "response": "server"}
+    senders: dict[str, Sender] = {"request": "client", "response": "server"}
     if response:
         status_line = f"{_charles_version(response) or ''} {response.status or 0} {response.reason}"
         entry["response"] = {"status": response.status, **_side(response, status_line)}
