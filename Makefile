@@ -2,6 +2,9 @@
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .uv/bin/uv)
 SETUP := $(filter-out uv,$(UV))
 
+# The tests start hundreds of processes, which would each compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs bench wheel
 
 demo: $(SETUP)

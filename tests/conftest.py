@@ -30,6 +30,11 @@ POSTGRES = os.environ.get("TEST_POSTGRES_URL")
 """A server on which the tests may create databases. With it set, they use those instead of SQLite."""
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bodies make poor test names, and gzip's clock would make them differ between xdist's workers."""
+    return argname if isinstance(val, bytes) or (isinstance(val, str) and len(val) > 80) else None
+
+
 @pytest.fixture(scope="session")
 def closed_port():
     with socket.socket() as reserved:
