@@ -123,7 +123,7 @@ def has_plain_ids(path: str, endpoint: str) -> bool:
 def lies_outside_plain_ids(text: str) -> bool:
     """Whether `text` can match no part of such an id, and so is in a path exactly when it is in the endpoint."""
     pieces = re.split(r"[/.]", text)
-    return not re.search(r"[{}]", text) and not any(map(_PLAIN_ID.fullmatch, pieces))
+    return not re.search(r"[{}*]", text) and not any(map(_PLAIN_ID.fullmatch, pieces))
 
 
 def endpoint_path(flow: Flow) -> str:

@@ -96,7 +96,8 @@ def compile_expression(text: str) -> ParsedResult:
 
 
 def select(view: dict[str, Any], text: str) -> Any:
-    if (path := parse_path(text)) is not None:
+    # An answer names a part of a text, such as JSON in a string, as `country inside request.body.data`.
+    if (path := parse_path(text) or parse_path(text.rpartition(" inside ")[2])) is not None:
         return value_at(view, path)
     try:
         return compile_expression(text).search(view)

@@ -13,15 +13,15 @@ from flowtap_store.paths import compile_expression
 
 type _Node = dict[str, Any]
 
-_ROOTS = list(Flow(key="", source=Source.TAP, started=0, request=Request(method="", url="")).view)
 _CHAINS = {"subexpression", "index_expression", "projection", "filter_projection", "value_projection", "pipe"}
 
 
 class JsonCondition:
     def __init__(self, text: str, resolve_labels: Callable[[str], str]) -> None:
         tree: Any = compile_expression(text).parsed
-        if strays := [name for name in _root_fields(tree) if name not in _ROOTS]:
-            raise UsageError(f"{unknown('part of a flow', strays[0], _ROOTS)} Put text in 'single quotes'.")
+        roots = Flow(key="", source=Source.TAP, started=0, request=Request(method="", url="")).view
+        if strays := [name for name in _root_fields(tree) if name not in roots]:
+            raise UsageError(f"{unknown('part of a flow', strays[0], roots)} Put text in 'single quotes'.")
         self._expression = ParsedResult(text, _with_secrets(tree, resolve_labels))
 
     def holds_for(self, flow: Flow) -> bool:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from urllib.parse import unquote
 
@@ -58,9 +58,14 @@ def compile_filter(text: str, scope: Scope) -> Selection:
         NotFoundError: It names a mark, capture or label that does not exist.
     """
     selection = Selection()
-    for term in parse_filter(text):
+    for term in map(_as_meant, parse_filter(text)):
         if term.key is not None and term.key not in KEYS:
-            raise UsageError(f'{unknown("filter key", term.key, KEYS)} To search for such text, put it in "quotes".')
+            raise UsageError(_unknown_key(term.key))
+        if _names_an_endpoint(term):
+            place = func.lower(BUCKET.c.endpoint if term.key == "path" else BUCKET.c.host + BUCKET.c.endpoint)
+            named = _contains_any(place, [value.text.rpartition("://")[2].lower() for value in term.values])
+            selection.on_bucket.append(not_(named) if term.negated else named)
+            continue
         compiled = (KEYS[term.key] if term.key else _search(*EVERY_PART))(term, scope)
         if isinstance(compiled, ColumnElement):
             _add_condition(selection, term, compiled)
@@ -76,21 +81,40 @@ def compile_filter(text: str, scope: Scope) -> Selection:
 type _Key = Callable[[Term, Scope], Condition | Test]
 
 
+def _as_meant(term: Term) -> Term:
+    """A path has no query, so one with a query means the URL."""
+    has_query = term.key == "path" and any("?" in value.text and not value.is_regex for value in term.values)
+    return replace(term, key="url") if has_query else term
+
+
+def _names_an_endpoint(term: Term) -> bool:
+    """As a summary prints it: `/orders/{id}`."""
+    return term.key in (None, "path", "url") and all(f"/{ID_PLACEHOLDER}" in value.text for value in term.values)
+
+
+def _unknown_key(key: str) -> str:
+    if key.count(".") > 1 or key.startswith("messages"):
+        return f"A field path is no filter key. Write json:{key[:80]}=='VALUE', or search for the value alone."
+    return f'{unknown("filter key", key, KEYS)} To search for such text, put it in "quotes".'
+
+
 def _add_condition(selection: Selection, term: Term, condition: Condition) -> None:
-    def as_meant(condition: Condition) -> Condition:
+    def signed(condition: Condition) -> Condition:
         return not_(condition) if term.negated else condition
 
     needles = [storable(value.text).lower() for value in term.values]
     if term.key == "path" and all(map(lies_outside_plain_ids, needles)) and not LABEL.search(" ".join(needles)):
         endpoint = func.replace(func.lower(BUCKET.c.endpoint), ID_PLACEHOLDER, "{}")
-        selection.on_bucket.append(not_(BUCKET.c.plain_ids) | as_meant(_contains_any(endpoint, needles)))
-        selection.on_path.append(as_meant(condition))
+        selection.on_bucket.append(not_(BUCKET.c.plain_ids) | signed(_contains_any(endpoint, needles)))
+        selection.on_path.append(signed(condition))
     else:
-        (selection.on_flow if term.key in _ON_FLOW else selection.on_bucket).append(as_meant(condition))
+        (selection.on_flow if term.key in _ON_FLOW else selection.on_bucket).append(signed(condition))
 
 
 def _contains_any(text: ColumnElement[str], needles: list[str]) -> Condition:
-    return or_(*(text.contains(needle, autoescape=True) for needle in needles))
+    """A star stands for anything."""
+    escaped = (re.sub(r"[%_!]", r"!\g<0>", needle).replace("*", "%") for needle in needles)
+    return or_(*(text.like(f"%{needle}%", escape="!") for needle in escaped))
 
 
 def _opposite(test: Test) -> Test:

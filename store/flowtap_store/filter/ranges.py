@@ -41,7 +41,7 @@ def parse_range(text: str, read_number: Callable[[str], float], *, exact: bool =
 
 def read_integer(text: str) -> int:
     if not re.fullmatch(r"#?[0-9]{1,18}", text):
-        raise UsageError(f"{text[:80]!r} is not a whole number. Write it like 404, >=400 or 10..20.")
+        raise UsageError(f"{text[:80]!r} is not a whole number. Write it like 12.")
     return int(text.removeprefix("#"))
 
 

@@ -63,7 +63,7 @@ class TextSearch:
                 yield utf8(message.event or "")
                 yield from self._content_texts(message.content)
         if "remarks" in self.parts:
-            yield utf8("\n".join(filter(None, (flow.error, flow.rpc, flow.tool, *flow.notes))))
+            yield utf8("\n".join(filter(None, (flow.method, flow.error, flow.rpc, flow.tool, *flow.notes))))
 
     def _content_texts(self, content: Content) -> Iterator[bytes]:
         is_utf8 = content.codec == "utf-8" or content.kind not in TEXT_KINDS
@@ -91,7 +91,13 @@ class TextSearch:
             if f"{name}.body" in self.parts and not (in_messages and not flow.frames and name == "response"):
                 yield from self._content_hits(side.content, (name, "body"))
         if "remarks" in self.parts:
-            remarks = {"error": flow.error, "notes": list(flow.notes), "rpc": flow.rpc, "tool": flow.tool}
+            remarks = {
+                "request": {"method": flow.method},
+                "error": flow.error,
+                "notes": list(flow.notes),
+                "rpc": flow.rpc,
+                "tool": flow.tool,
+            }
             yield from (Hit(path) for path, value in leaves(remarks) if value and self._occurs(value))
 
     def _occurs(self, text: str) -> bool:

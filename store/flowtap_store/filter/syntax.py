@@ -13,7 +13,19 @@ from flowtap_store.errors import UsageError
 MAX_LENGTH = 20_000
 MAX_VALUES = 250
 
-_PREFIX = re.compile(r"(?P<minus>-(?=\S))?(?:(?P<key>[A-Za-z][A-Za-z_.-]*+):(?!//))?")
+_HOST_AND_PORT = r"(?!request\.|response\.)(?:localhost|[\w-]++(?:\.[\w-]++)++):[0-9]++(?:[/\s]|\Z)"
+_PREFIX = re.compile(rf"(?P<minus>-(?=\S))?(?:(?!{_HOST_AND_PORT})(?P<key>[A-Za-z][A-Za-z_.-]*+):(?!//))?")
+_FLOW_ID = re.compile(r"#[0-9]{1,18}(?=\s|\Z)")
+_OPERATOR = re.compile(r"==|!=|<=?(?!secret:)|>=?|&&|\|\|?")
+# Searched for as text, these would silently give a wrong answer.
+_SLIPS = {
+    re.compile(r"(?:(?:AND|OR|NOT|&&|\|\|?)\s|(?i:and|or|not)\s++-?[a-z.]++:|![a-z.]++:)"): (
+        "A filter has no AND, OR or NOT. A space means and, status:404,500 means either, and -status:200 means not."
+    ),
+    re.compile(r"-?(?:(?:status|duration|size|entropy|id)(?:[<>]|!=)|status==?[1-5][0-9x]{2}\b|method==?[A-Z]{3})"): (
+        "A filter key is followed by a colon: status:500, duration:>1s, -status:200."
+    ),
+}
 _QUOTED = re.compile(r"""(?P<tilde>~)?(?P<quoted>"(?:[^"\\]|\\.)*+"|'[^']*+')(?=[\s,]|\Z)""", re.DOTALL)
 _UNCLOSED = re.compile(r'~?"[^"]*+\Z')
 _WORD = re.compile(r"[^\s,]*+")
@@ -45,9 +57,11 @@ def parse_filter(text: str) -> list[Term]:
         raise UsageError(f"A filter has at most {MAX_LENGTH} characters. Search for a part of the value.")
     terms, position = [], 0
     while (position := _end(_SPACE, text, position)) < len(text):
+        if advice := next((advice for slip, advice in _SLIPS.items() if slip.match(text, position)), None):
+            raise UsageError(f'{advice} To search for such text, put it in "quotes".')
         prefix = _PREFIX.match(text, position)
         assert prefix, "every part of the pattern is optional"
-        key = prefix["key"] and prefix["key"].lower()
+        key = prefix["key"].lower() if prefix["key"] else "id" if _FLOW_ID.match(text, prefix.end()) else None
         values, position = (_expression if key == "json" else _values)(text, prefix.end())
         if not values:
             example = f"{key}:VALUE, with no space after the colon" if key else '"quotes" around punctuation'
@@ -96,13 +110,19 @@ def _unquote(quoted: str, *, is_regex: bool) -> Value:
 
 
 def _expression(text: str, position: int) -> tuple[list[Value], int]:
-    """JMESPath has quotes and commas of its own. Unquoted, it runs to a space outside its brackets."""
+    """JMESPath has quotes and commas of its own. Unquoted, it runs to a space that is not part of it."""
     if _QUOTED.match(text, position):
         return _values(text, position)
     end, depth = len(text), 0
     for piece in _EXPRESSION_PIECE.finditer(text, position):
         depth += (piece[0] in ("(", "[", "{")) - (piece[0] in (")", "]", "}"))
-        if piece[0].isspace() and depth <= 0:
+        if piece[0].isspace() and depth <= 0 and not _is_beside_an_operator(text, piece.start()):
             end = piece.start()
             break
     return [Value(text[position:end])] if end > position else [], end
+
+
+def _is_beside_an_operator(text: str, space: int) -> bool:
+    return (
+        text[:space].rstrip().endswith(tuple("=<>&|")) or _OPERATOR.match(text, _end(_SPACE, text, space)) is not None
+    )

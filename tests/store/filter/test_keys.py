@@ -80,6 +80,11 @@ CASES = {
     "path:über": "page",
     "path:_": "page",
     "path:tea": "",
+    "path:/cart?q=tea": "cart",
+    "url:api*/c*t": "cart",
+    "#2": "pay",
+    "www.shop.test:8000/": "page",
+    "json:response.body.city == 'Köln' && response.body.ok status:200": "cart",
     "url:tea": "cart",
     "method:post,put": "pay sealed",
     "method:P": "",
@@ -145,6 +150,11 @@ def test_marks_split_time(api, save):
     ("text", "message"),
     [
         ("stauts:500", "Did you mean 'status'"),
+        ("NOT status:200", "no AND, OR or NOT"),
+        ("status:500 or status:404", "no AND, OR or NOT"),
+        ("status>=500", "followed by a colon"),
+        ("status=500", "followed by a colon"),
+        ("request.body.country:UK", "Write json:request.body.country=='VALUE'"),
         ("is:eror", "Did you mean 'error'"),
         ("class:img", "Choose from: api, document"),
         ("status:bad", "Write 404, 5xx"),
@@ -173,3 +183,10 @@ def test_paths_are_counted_from_endpoints_exactly_as_from_flows(api, save):
         matching = sum(needle.lower() in f"{path} {unquote(path)}".lower() for path in paths)
         assert (needle, api.count(f"path:{quote(needle)}")) == (needle, matching)
         assert len(api.flows(f"-path:{quote(needle)}")) == api.count(f"-path:{quote(needle)}") == len(paths) - matching
+
+
+@pytest.mark.parametrize("text", ["GET localhost:8000/orders/{id}", "path:/orders/{id} method:GET"])
+def test_an_endpoint_can_be_pasted_from_a_summary(api, save, text):
+    urls = [f"http://localhost:8000/orders/{end}" for end in ("17", "new")]
+    save(*(make_flow(url, method) for method in ("GET", "PUT") for url in urls))
+    assert [flow.id for flow in api.flows(text)] == [1]
