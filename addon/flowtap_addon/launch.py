@@ -46,6 +46,7 @@ def run_tap(tap: Tap, arguments: Sequence[str], *, until_stdin_closes: bool = Fa
         names = ("save_stream_filter", "readfile_filter", "dumper_filter") if parsed.filter_args else ()
         return dict.fromkeys(names, " ".join(parsed.filter_args))
 
+    sys.argv[1:] = arguments  # mitmdump reads them from there too, to explain a mistake.
     main.run(TapMaster, cmdline.mitmdump, arguments, flow_filter)
 
 

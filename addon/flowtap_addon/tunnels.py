@@ -83,7 +83,7 @@ class Tunnels:
             self._pinning.failed(host, now)
             self._report_hosts()
         if tunnel := self._open.pop(client.id, None):
-            self._record(tunnel.connect, error=error)
+            self._record(tunnel.connect, response=None, error=error)  # Our 200 to the CONNECT would read as a success.
         else:  # A transparent or reverse proxy gets no CONNECT.
             request = Request(method="CONNECT", url=f"https://{host}")
             who = client_fields(client)

@@ -18,10 +18,8 @@ def capture_state(capture: Capture) -> str:
 
 def _capture_line(capture: Capture) -> str:
     facts = [counted(capture.flows, "flow"), counted(capture.errors, "error"), capture_state(capture)]
-    name = one_line(capture.name, 80)
-    return f"capture:{capture.id} {capture.source} {name} {format_time(capture.started)} " + ", ".join(
-        filter(None, facts)
-    )
+    name = capture.source if capture.name == capture.source else f"{capture.source} {one_line(capture.name, 80)}"
+    return f"capture:{capture.id} {name} {format_time(capture.started)} " + ", ".join(filter(None, facts))
 
 
 def render_captures(captures: list[Capture], marks: list[Mark], limit: int) -> str:

@@ -76,6 +76,8 @@ def _opening(detail: Detail) -> list[str]:
     if len(flow.url) > _URL:
         url += f" [{len(flow.url)} characters; select request.url]"
     phases = ", ".join(f"{phase} {format_duration(spent)}" for phase, spent in flow.timings.items() if spent >= 0.5)
+    if flow.duration_ms is not None and sum(flow.timings.values()) > flow.duration_ms + 1 and "connect" in flow.timings:
+        phases += "; connecting came before the request"
     facts = [
         format_time(flow.started),
         flow.duration_ms is not None and format_duration(flow.duration_ms) + (phases and f" ({phases})"),
@@ -130,7 +132,7 @@ def _headers(path: str, headers: Headers) -> _Section:
 
 def body_title(path: str, content: Content) -> str:
     has_placeholder = content.kind in (Kind.EMPTY, Kind.UNRECORDED, Kind.BINARY)
-    facts = [] if has_placeholder else [content.kind.value, format_size(len(content.data))]
+    facts = [] if has_placeholder else [content.kind.value, format_size(content.size)]
     if content.problem:
         facts.append(content.problem)
     return f"{path} ({one_line(', '.join(facts), 200)})" if facts else path

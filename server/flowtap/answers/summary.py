@@ -22,6 +22,8 @@ def totals_line(summary: Summary) -> str:
     statuses = " ".join(f"{status}×{count}" for status, count in common)
     if len(summary.statuses) > _STATUSES_SHOWN:
         statuses += " …"
+    if statuses and (without := total.count - sum(summary.statuses.values())):
+        statuses += f" none×{without}"
     return f"{', '.join(parts)}; p50 {p50}, p95 {p95}, max {most}." + (statuses and f" Status {statuses}")
 
 

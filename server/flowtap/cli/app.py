@@ -6,7 +6,8 @@ import sys
 from importlib.metadata import version
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+from typer import Abort, Exit, Option, Typer
+from typer.exceptions import TyperException
 
 from flowtap.answers.text import one_line
 from flowtap.cli import (
@@ -57,7 +58,14 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # A Windows pipe would otherwise use the code page.
     try:
-        app(prog_name="flowtap")
+        # Expanding arguments, as Typer would on Windows, would break ~regex and URL globs.
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="flowtap", standalone_mode=False, windows_expand_args=False))
+    except Abort:
+        sys.exit("flowtap: Aborted.")
+    except TyperException as error:
+        message = error.format_message()
+        print(message if message.startswith("Usage:") else f"flowtap: {message}", file=sys.stderr)
+        sys.exit(error.exit_code)
     except FlowtapError as error:
         sys.exit(f"flowtap: {one_line(str(error))}")
     except MemoryError:

@@ -11,8 +11,10 @@ from rich.text import Text
 
 from flowtap.answers.text import one_line, printable
 from flowtap.api import Traffic
+from flowtap_store.units import format_time
 
 _PIPE_WIDTH = 240
+_TIMES = ("started", "ended", "time", "expires")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -36,10 +38,14 @@ def warn_of_caveats(traffic: Traffic) -> None:
 
 
 def print_json(value: Any) -> None:
-    """One value on one line, in ASCII."""
+    """One value on one line, in ASCII. The times in our own results are ISO 8601."""
+
+    def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: format_time(item) if name in _TIMES and isinstance(item, float) else item for name, item in pairs}
 
     def plain(item: Any) -> Any:
-        return dataclasses.asdict(item) if dataclasses.is_dataclass(item) and not isinstance(item, type) else str(item)
+        is_result = dataclasses.is_dataclass(item) and not isinstance(item, type)
+        return dataclasses.asdict(item, dict_factory=fields) if is_result else str(item)
 
     print(json.dumps(value, default=plain), flush=True)
 

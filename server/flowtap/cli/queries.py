@@ -165,7 +165,9 @@ def _follow(traffic: Traffic, filter: str, limit: int, *, as_json: bool) -> None
 def _print_row(row: Row, *, as_json: bool) -> None:
     if as_json:
         fields = dataclasses.asdict(row) | {"started": format_time(row.started)}
-        print_json({name: value for name, value in fields.items() if name != "cursor"})
+        fields["class"] = fields.pop("resource_class")
+        del fields["cursor"]
+        print_json(fields)
     else:
         say("\n".join([listing.row_line(row), *listing.match_lines(row)]))
 

@@ -97,5 +97,7 @@ def export(
 
 def _format_by_ending(output: Path | None) -> str:
     """A name in .json does not say which JSON is meant."""
+    if output and output.suffix.lower() in (".chls", ".chlz", ".chlsx", ".zhar"):
+        raise UsageError(f"flowtap reads {output.suffix} but does not write it. Name the file .chlsj or .har.")
     names = {one.suffix: one.name for one in FORMATS.values() if one.suffix != ".json"}
     return names.get(output.suffix.lower() if output else "", "har")

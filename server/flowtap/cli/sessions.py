@@ -1,6 +1,5 @@
 """The commands that browse recorded MCP sessions."""
 
-import dataclasses
 from itertools import islice
 from typing import Annotated
 
@@ -29,8 +28,7 @@ def sessions(reveal: Reveal = False, db: Db = None, as_json: Json = False) -> No
         found = traffic.sessions()
     if as_json:
         for session in found:
-            times = {"started": format_time(session.started), "ended": session.ended and format_time(session.ended)}
-            print_json(dataclasses.asdict(session) | times)
+            print_json(session)
         return
     say(f"{counted(len(found), 'MCP session')}." if found else "No MCP sessions. Record one with `flowtap run -- CMD`.")
     print_table(["id", "started", "state", "calls", "errors", "server"], map(_session_cells, found), wide="server")

@@ -87,6 +87,7 @@ class Content:
         self.codec = codec_for(charset)
         self._content_type = content_type
         self._grpc_encoding = grpc_encoding
+        self._was_encoded = bool(encoding)
         self._encoding = "" if body.decompressed else encoding
         if not self._encoding and body.data.startswith(GZIP_MAGIC) and "zip" not in media_type:
             self._encoding = "gzip"  # Apps compress uploads and WebSocket frames without saying so.
@@ -101,6 +102,11 @@ class Content:
     def data(self) -> bytes:
         """The bytes with the Content-Encoding undone, if they are `readable`."""
         return self._decompressed.data
+
+    @property
+    def size(self) -> int:
+        """After decompression. Where masking changed a body that was sent plain, the size that it had."""
+        return len(self.data) if self._was_encoded or self._encoding or self.body.is_cut else self.body.size
 
     @property
     def readable(self) -> bool:

@@ -74,3 +74,14 @@ def test_pruning_by_size_keeps_the_newest_and_gives_space_back(api, save):
     assert kept == list(range(kept[0], 51))
     assert len(kept) >= 22
     assert api.status().store_size <= limit
+
+
+def test_a_usage_error_is_one_line_too(db):
+    done = run_flowtap("captures", "--jsno", check=False)
+    assert (done.returncode, done.stderr) == (2, "flowtap: No such option: --jsno (Possible options: --json)\n")
+
+
+def test_a_bad_setting_is_named_and_does_not_break_the_help(db, configure):
+    configure(secrets="lock")
+    assert "FLOWTAP_SECRETS is invalid" in run_flowtap("flows", check=False).stderr
+    assert "Usage: flowtap" in run_flowtap("--help").stdout

@@ -33,7 +33,7 @@ def test_a_summary_covers_everything_and_says_what_it_left_out(agent, save):
         make_flow("https://shop.test/poll", status=None, pending=True, duration_ms=None),
     )
     assert agent("summarize_flows", sort="errors", limit=2) == (
-        "102 flows, 1 error, 1 pending, 100.0 KB; p50 51ms, p95 96ms, max 2500ms. Status 200×100 500×1\n"
+        "102 flows, 1 error, 1 pending, 100.0 KB; p50 51ms, p95 96ms, max 2500ms. Status 200×100 500×1 none×1\n"
         "endpoint | count | errors | bytes | p50 | p95 | max | example\n"
         "POST shop.test/pay | 1 | 1 | 0 B | 2500ms | 2500ms | 2500ms | #101\n"
         "GET shop.test/orders/{id} | 100 | 0 | 100.0 KB | 50ms | 95ms | 100ms | #100\n"
