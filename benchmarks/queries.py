@@ -30,7 +30,7 @@ def beside_charles_mcp(workshop: Workshop) -> Rows:
         }
         for name, (flowtap, peer) in questions.items():
             assert flowtap().startswith(f"{peer()['matched_count']} flows"), "both must find the same flows"
-            our_time, their_time = race(flowtap, peer, rounds=7)
+            our_time, their_time = race(flowtap, peer, rounds=5)
             measure = f"{name} of 5,000 flows, against charles-mcp"
             yield measure, f"{their_time / our_time:.0f}× faster", f"{our_time:.0f} ms; {their_time:.0f} ms"
 

@@ -14,6 +14,7 @@ CALLS = [
     ("list_flows", {"filter": "path:invoices"}),
     ("list_flows", {"filter": "duration:>1s"}),
     ("list_flows", {"filter": "since:1h"}),
+    ("list_flows", {"filter": "url:page=7"}),
     ("get_flow", {"id": 5000}),
     ("status", {}),
 ]

@@ -20,7 +20,7 @@ from tests.support.origin import serve_origin
 from tests.support.processes import eventually, free_port
 from tests.support.tap import MITMDUMP, SCRIPT
 
-_ROUNDS, _CONNECTIONS, _REQUESTS = 15, 8, 50
+_ROUNDS, _CONNECTIONS, _REQUESTS = 30, 8, 50
 
 
 @contextmanager

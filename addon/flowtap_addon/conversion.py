@@ -72,7 +72,9 @@ def convert_frame(message: websocket.WebSocketMessage) -> Message:
 
 
 def convert_headers(headers: http.Headers | None) -> Headers:
-    return Headers([(to_text(name), to_text(value)) for name, value in headers.fields]) if headers else NO_HEADERS
+    if headers is None:
+        return NO_HEADERS
+    return Headers([(to_text(name), to_text(value)) for name, value in headers.fields])
 
 
 def client_fields(client: connection.Client) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from mitmproxy.utils.human import format_address
 
 from flowtap_addon.answering import Responder
 from flowtap_addon.gate import Gate
+from flowtap_addon.logs import quieten_mitmproxy
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.mocks import Mocks
 from flowtap_addon.recorder import Recorder, keeps_whole_flows
@@ -105,8 +106,7 @@ class Tap:
         atexit.register(self._stop)  # In case the script is removed, or mitmdump exits without `done`.
         if keeps_whole_flows():
             ctx.options.store_streamed_bodies = True
-        logging.getLogger("mitmproxy.proxy.server").addFilter(_is_not_about_streaming)
-        logging.getLogger("asyncio").addFilter(_is_not_a_cancellation)
+        quieten_mitmproxy()
         for responder in self._responders:
             responder.start(self._store, self.writer)
 
@@ -152,16 +152,6 @@ def _upstream() -> str | None:
     modes = map(ProxyMode.parse, ctx.options.mode)
     upstream = next((mode for mode in modes if isinstance(mode, UpstreamMode)), None)
     return f"{upstream.scheme}://{format_address(upstream.address)}" if upstream else None
-
-
-def _is_not_about_streaming(record: logging.LogRecord) -> bool:
-    """mitmproxy logs a line for each streamed body, and we stream them all."""
-    return not str(record.msg).startswith("Streaming re")
-
-
-def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
-    """Python 3.12.1 logs a traceback for each connection that is open when the proxy stops."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _stop_on_hangup() -> None:

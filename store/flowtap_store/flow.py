@@ -79,13 +79,13 @@ class Flow:
     def status(self) -> int | None:
         return self.response.status if self.response else None
 
-    @property
+    @cached_property
     def sides(self) -> dict[str, Request | Response]:
         if self.response is None:
             return {"request": self.request}
         return {"request": self.request, "response": self.response}
 
-    @property
+    @cached_property
     def failure(self) -> str | None:
         """What went wrong that the status does not show: the error, or a gRPC status."""
         if self.error or self.response is None:

@@ -16,7 +16,7 @@ from flowtap_store.flow import Flow
 from flowtap_store.loading import in_batches, load_flows
 from flowtap_store.tables import BUCKET, FLOW
 
-_LARGEST_PAGE = 50_000
+LARGEST_PAGE = 10_000
 _DENSE = 50
 """Where more than one flow in so many passes the buckets, walking all flows in order finds a page soonest."""
 
@@ -106,9 +106,14 @@ class Query:
             counted = connection.execute(self._filtered(counting, after, candidates * _DENSE > stored, undecided))
             return decided + int(counted.scalar_one())
 
-    def entries(self, after: Position | None = None, first_page: int = 500) -> Iterator[Entry]:
+    def entries(
+        self, after: Position | None = None, first_page: int = 500, total: int | None = None
+    ) -> Iterator[Entry]:
+        """A `total` that is known already helps to choose the index."""
         passing, stored = self._bucket_totals()
         rank = _RANKS[self.order]
+        if self.selection.on_flow and total is not None and total * _DENSE < stored:
+            rank += 0  # Few match, so the filter's own index beats walking all flows in order.
         ordering = (rank, FLOW.c.id) if self.order in _ASCENDING else (rank.desc(), FLOW.c.id.desc())
         listing = select(rank.label("rank"), *FLOW.c[Entry._fields[1:]]).order_by(*ordering)
         page = first_page
@@ -118,7 +123,7 @@ class Query:
             yield from map(Entry._make, rows)
             if len(rows) < page:
                 return
-            after, page = Position(rows[-1].rank, rows[-1].id), min(page * 10, _LARGEST_PAGE)
+            after, page = Position(rows[-1].rank, rows[-1].id), min(page * 10, LARGEST_PAGE)
 
     def tallies(self, *, by_path: bool, among: Sequence[int] | None = None) -> Iterator[Tally]:
         """Add up the flows that pass the SQL part, or those `among` some ids. A bucket may come more than once."""

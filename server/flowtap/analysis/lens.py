@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from flowtap_store.flow import Flow
-from flowtap_store.queries import Entry, Order, Query, Scan
+from flowtap_store.queries import LARGEST_PAGE, Entry, Order, Query, Scan
 from flowtap_store.secrets.masking import Mask, NoMask
 from flowtap_store.store import Store
 
@@ -61,7 +61,7 @@ class Entries:
     scan: Scan | None
 
     def __iter__(self) -> Iterator[Entry]:
-        return (entry for entry, _ in self.scan) if self.scan else self.query.entries(first_page=50_000)
+        return (entry for entry, _ in self.scan) if self.scan else self.query.entries(first_page=LARGEST_PAGE)
 
     @property
     def coverage(self) -> Coverage | None:

@@ -80,7 +80,7 @@ def read_page(lens: Lens, filter: str, order: Order, limit: int, cursor_text: st
             coverage, resume = Coverage(scan.examined, query.count(cursor.position)), scan.position
     else:
         remaining = query.count(cursor.position)
-        entries = list(islice(query.entries(cursor.position, limit), limit)) if remaining else []
+        entries = list(islice(query.entries(cursor.position, limit, remaining), limit)) if remaining else []
     if remaining > len(entries):
         resume = entries[-1].position if entries else None
 
