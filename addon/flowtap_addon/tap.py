@@ -68,7 +68,7 @@ class Tap:
         self._start()
         if self._ticker or not self.writer:
             return
-        listening = [format_address(address) for address in ctx.master.addons.get("proxyserver").listen_addrs()]
+        listening = sorted(set(map(format_address, ctx.master.addons.get("proxyserver").listen_addrs())))
         self._describe(listening=listening, upstream=_upstream())
         self._tick()
         _stop_on_hangup()

@@ -216,8 +216,6 @@ def _sqlite_engine(url: URL, path: Path) -> Engine:
         create_private_file(path).close()  # SQLite gives its side files the same permissions.
     # The driver's own transaction handling is off, since it would leave out reads and DDL.
     engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None}, max_overflow=-1)
-    # One statement for many rows. The driver gives up the GIL for each statement, which costs the tap dearly.
-    engine.dialect.use_insertmanyvalues_wo_returning = True
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:

@@ -15,7 +15,7 @@ from flowtap_store.database import Database
 from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
 from flowtap_store.packing import pack_frame, pack_head
-from flowtap_store.secrets.discovery import carried_secrets
+from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.labels import digest_of
 from flowtap_store.tables import BODY, BUCKET, CAPTURE, DETAIL, FLOW, FRAME, META, SECRET, storable, to_micros
 
@@ -69,7 +69,7 @@ class Batch:
         for flow in flows:
             self._keys.append(key := storable_key(flow.key))
             self._prepared[key] = self._prepare(flow, key)
-            secrets |= carried_secrets(flow)
+            secrets |= carried_secrets(flow) | issued_secrets(flow)
         self._secrets = [secret_columns(label_key, secret) for secret in secrets]
 
     def _growing_address(self, key: str, side: str) -> bytes:

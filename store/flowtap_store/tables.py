@@ -168,7 +168,7 @@ class FrameRow(Row, table=True):
 
 
 class SecretRow(Row, table=True):
-    """A secret that a flow of this capture carried in a header, cookie or query."""
+    """A secret that a flow of this capture carried in a header, cookie or query, or that a response issued."""
 
     __tablename__ = "secret"
     __table_args__ = (Index("secret_by_change", "change"),)

@@ -185,7 +185,7 @@ def _status(text: str, _: Scope) -> Condition:
 
 def _duration(text: str, _: Scope) -> Condition:
     wanted = parse_range(text, lambda number: to_micros(parse_duration(number, default_unit="ms")), exact=False)
-    return and_(FLOW.c.duration >= 0, *wanted.tests(FLOW.c.duration))
+    return and_(FLOW.c.duration != -1, *wanted.tests(FLOW.c.duration))
 
 
 def _moment(text: str, scope: Scope) -> int:

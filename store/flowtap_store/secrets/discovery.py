@@ -1,40 +1,40 @@
 """Which secrets a flow holds."""
 
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 import re2
 
+from flowtap_store.bodies.compression import decompress
 from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
 from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import to_text
 from flowtap_store.secrets.named import by_name
-from flowtap_store.secrets.names import HINT
+from flowtap_store.secrets.names import HINT, looks_generated
 from flowtap_store.secrets.places import basic_password, in_form, in_header, in_url
 from flowtap_store.secrets.shapes import SHAPE_HINT, by_shape
 from flowtap_store.secrets.spans import Span, find_spans
+from flowtap_store.units import KB
 
-_ANY_HINT = re2.compile(b"(?i:%s)|%s|@" % (HINT.pattern, SHAPE_HINT.pattern.encode()))
-
-
-def _may_hold_secrets(text: str) -> bool:
-    """Rules out `by_name` and `by_shape` in a tenth of their time."""
-    return bool(text) and _ANY_HINT.search(text.encode("ascii", "replace")) is not None
-
-
-def _secrets(text: str, placed: Iterable[Span] = ()) -> Iterator[str]:
-    return (span.secret for span in find_spans(text, by_name, by_shape, placed=placed, ascii_only=True))
+_HINTS = b"(?i:%s)|%s|@" % (HINT.pattern, SHAPE_HINT.pattern.encode())
+_SHORT_TEXT_HINTS, _LONG_TEXT_HINTS = re.compile(_HINTS), re2.compile(_HINTS)  # RE2 is quicker, once it has started.
+_GRANT = re2.compile(rb'(?i)(token|secret|password|api_?key|jwt)("\s*:\s*"|=)')
+_LARGEST_GRANT = 16 * KB
 
 
-def text_secrets(text: str) -> set[str]:
-    return set(_secrets(text)) - {""} if _may_hold_secrets(text) else set()
+def text_secrets(text: str, placed: Iterable[Span] = ()) -> set[str]:
+    """A look for hints comes first: it rules out `by_name` and `by_shape` in a tenth of their time."""
+    hints = _SHORT_TEXT_HINTS if len(text) < 100 else _LONG_TEXT_HINTS
+    if not hints.search(text.encode("ascii", "replace")):
+        return {span.secret for span in placed if span.secret}
+    return {span.secret for span in find_spans(text, by_name, by_shape, placed=placed, ascii_only=True)}
 
 
 def carried_secrets(flow: Flow) -> set[str]:
     """The secrets in the URL, headers, cookies and a tool's arguments. It runs for every flow saved, so be quick."""
-    url = flow.url
-    found = set(_secrets(url, in_url(url))) if "=" in url or "@" in url else set()
+    found = text_secrets(flow.url, in_url(flow.url))
     for side in flow.sides.values():
         for name, value in side.headers + side.trailers:
             found.update((_recalled_header_secrets if len(value) < 2000 else _header_secrets)(name, value))
@@ -43,11 +43,22 @@ def carried_secrets(flow: Flow) -> set[str]:
     return found - {""}
 
 
+def issued_secrets(flow: Flow) -> set[str]:
+    """The tokens that a small response hands out, which a later request may carry under any name."""
+    response = flow.response
+    if not response or not 0 < len(response.body.data) <= _LARGEST_GRANT:
+        return set()
+    data = response.body.data
+    if not response.body.decompressed and (encoding := response.headers.get("content-encoding")):
+        data = decompress(data, encoding, _LARGEST_GRANT * 4).data
+    return set(filter(looks_generated, text_secrets(to_text(data)))) if _GRANT.search(data) else set()
+
+
 def _header_secrets(name: str, value: str) -> tuple[str, ...]:
     placed = [span.secret for span in in_header(name, value)]
     if placed and value[:6].lower() == "basic ":
         placed.append(basic_password(placed[0]) or "")
-    return (*placed, *_secrets(value))
+    return (*placed, *text_secrets(value))
 
 
 _recalled_header_secrets = lru_cache(maxsize=2048)(_header_secrets)  # An app sends the same headers over and over.
@@ -70,6 +81,5 @@ def flow_secrets(flow: Flow) -> set[str]:
     """Every secret that the flow gives away by place or by shape."""
     found = carried_secrets(flow)
     for content in [part.content for part in (*flow.sides.values(), *flow.frames)]:
-        if _may_hold_secrets(text := scannable_text(content)) or content.kind == Kind.FORM:
-            found.update(_secrets(text, placed_in(content)))
+        found |= text_secrets(scannable_text(content), placed_in(content))
     return found

@@ -76,7 +76,7 @@ class Vault:
             value: bytes | None = connection.execute(indexed.limit(1)).scalar()
         if value is not None:
             return value.decode("utf-8", "surrogatepass")
-        # Bodies are not indexed, which keeps saving cheap.
+        # Most bodies are not indexed, which keeps saving cheap.
         for flow in self._every_flow():
             for secret in flow_secrets(flow):
                 if label in (secret, label_of(self.key, secret)):

@@ -199,3 +199,13 @@ def test_no_error_repeats_the_secret_behind_a_label(api, save):
         with pytest.raises(flowtap.FlowtapError) as raised:
             api.count(text)
         assert "hunter2" not in str(raised.value)
+
+
+def test_an_issued_token_is_masked_under_whatever_name_it_is_sent(api, save):
+    grant = gzip.compress(b'{"access_token": "0123456789abcdef"}')
+    login, use = save(
+        make_flow(reply=grant, reply_headers={"Content-Encoding": "gzip"}),
+        make_flow("https://a.test/?t=0123456789abcdef", headers={"X-Me": "0123456789abcdef"}),
+    )
+    label, shown = api.masked().flow(login)["response.body.access_token"], api.masked().flow(use)
+    assert (shown["request.query.t"], shown["request.headers.x-me"]) == (label, label)
