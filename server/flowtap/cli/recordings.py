@@ -1,6 +1,7 @@
 """The commands that bring recordings in and take flows out."""
 
 import dataclasses
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -30,6 +31,7 @@ def import_files(
 ) -> None:
     """Import recordings, each as a capture. Example: flowtap import checkout.har"""
     all_whole = True
+    gc.set_threshold(50_000)  # An import makes no cycles, and looking for them takes a tenth of its time.
     with open_traffic(db) as traffic:
         for file in files:
             try:
