@@ -75,5 +75,5 @@ if __name__ == "__main__":
     for name, page in PAGES.items():
         Path(__file__).with_name(name).write_text(page(), encoding="utf-8", newline="\n")
     with flowtap.open_recording(Path(__file__).parents[1] / "tests/recordings/shop.mitm") as demo:
-        picture = screenshot(demo, filter="-class:image", keys=["up"] * 9, size=(140, 28))
+        picture = screenshot(demo, filter="-class:image", keys=["up"] * 8, size=(140, 28))
     Path(__file__).with_name("ui.svg").write_text(picture, encoding="utf-8", newline="\n")
