@@ -10,7 +10,7 @@ from mitmproxy.proxy.mode_specs import RegularMode, ReverseMode, UpstreamMode
 from flowtap_addon.answering import is_claimed
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Flow, Phase, Source
-from flowtap_store.parts import NO_HEADERS, Headers, Message, MessageKind, Request, Response, to_text
+from flowtap_store.parts import NO_HEADERS, Headers, Message, MessageKind, Request, Response, join_url, to_text
 from flowtap_store.settings import settings
 
 _VERSIONS = {"HTTP/2.0": "HTTP/2", "HTTP/3.0": "HTTP/3"}
@@ -86,18 +86,13 @@ def declared_length(message: http.Message) -> int | None:
     return int(written) if written.isdecimal() and len(written) < 19 else None
 
 
-def origin_of(scheme: str, host: str, port: int) -> str:
-    host = f"[{host}]" if ":" in host else host
-    return f"{scheme}://{host}" if (scheme, port) in (("http", 80), ("https", 443)) else f"{scheme}://{host}:{port}"
-
-
 def url_of(flow: http.HTTPFlow) -> str:
     """Where the request went. Only where the proxy is told no host name does the Host header supply one."""
     request = flow.request
     if request.method == "CONNECT":
-        return origin_of("https", request.host, request.port)
+        return join_url("https", request.host, request.port)
     is_told = isinstance(flow.client_conn.proxy_mode, RegularMode | UpstreamMode | ReverseMode)
-    origin = origin_of(request.scheme, request.host if is_told else request.pretty_host, request.port)
+    origin = join_url(request.scheme, request.host if is_told else request.pretty_host, request.port)
     return origin if request.path == "*" else origin + request.path
 
 

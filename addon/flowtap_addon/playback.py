@@ -8,12 +8,12 @@ from mitmproxy import connection, ctx, http, tls
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from flowtap_addon.answering import claim
-from flowtap_addon.conversion import convert_flow, origin_of
+from flowtap_addon.conversion import convert_flow
 from flowtap_addon.matching import Match, Matcher, Miss
 from flowtap_addon.serving import servable, to_mitmproxy
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Headers, Request, Response
+from flowtap_store.parts import Headers, Request, Response, join_url
 from flowtap_store.store import Store
 from flowtap_store.units import counted
 from flowtap_store.writer import Writer
@@ -123,5 +123,5 @@ def _refusal(reason: str) -> Response:
 
 def _tunnel_miss(server: connection.Server, problem: str) -> Miss:
     host, port, *_ = server.address or ("unknown", 443)
-    request = Request(method="CONNECT", url=origin_of("https", host, port))
+    request = Request(method="CONNECT", url=join_url("https", host, port))
     return Miss(Flow(key=server.id, source=Source.TAP, started=time.time(), request=request), problem)

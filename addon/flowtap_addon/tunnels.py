@@ -9,12 +9,12 @@ from mitmproxy import connection, http, tls
 from mitmproxy.proxy.layer import NextLayer
 from mitmproxy.proxy.layers import TCPLayer
 
-from flowtap_addon.conversion import client_fields, convert_flow, explain_error, origin_of
+from flowtap_addon.conversion import client_fields, convert_flow, explain_error
 from flowtap_addon.pinning import Pinning
 from flowtap_addon.recorder import Submit
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import EMPTY_BODY, Request
+from flowtap_store.parts import EMPTY_BODY, Request, join_url
 
 _PINNED = "Not decrypted: clients kept rejecting the tap's certificate for this host, so it is tunnelled for a while."
 _OPAQUE = "Not decrypted: the host is ignored by mitmdump's options, or the protocol is not HTTP."
@@ -125,4 +125,4 @@ class Tunnels:
 
 def _host(client: connection.Client, server: connection.Server) -> str:
     host, port = server.address or ("unknown", 443)
-    return origin_of("https", client.sni or host, port).removeprefix("https://")
+    return join_url("https", client.sni or host, port).removeprefix("https://")

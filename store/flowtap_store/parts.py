@@ -39,6 +39,12 @@ def split_url(url: str) -> re.Match[str]:
     return match
 
 
+def join_url(scheme: str, host: str, port: int | None, target: str = "") -> str:
+    name = f"[{host}]" if ":" in host and not host.startswith("[") else host
+    authority = name if port in (None, DEFAULT_PORTS.get(scheme)) else f"{name}:{port}"
+    return f"{scheme}://{authority}{target if target[:1] in '/?' else f'/{target}'}"
+
+
 @lru_cache(maxsize=256)
 def split_content_type(value: str) -> tuple[str, str | None]:
     """Return the media type, in lower case, and the declared charset."""

@@ -25,10 +25,19 @@ from flowtap.formats.fields import (
     with_ssl_in_connect,
 )
 from flowtap.formats.json_stream import array_items, write_items
-from flowtap.formats.urls import join_url
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
-from flowtap_store.parts import DEFAULT_PORTS, Headers, Request, Response, Sender, Side, split_content_type, to_bytes
+from flowtap_store.parts import (
+    DEFAULT_PORTS,
+    Headers,
+    Request,
+    Response,
+    Sender,
+    Side,
+    join_url,
+    split_content_type,
+    to_bytes,
+)
 from flowtap_store.units import format_time
 
 CONTROL_REQUEST = Ignored(f"{CHARLES_CONTROL_HOST} request")
