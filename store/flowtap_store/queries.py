@@ -42,14 +42,11 @@ class Entry(NamedTuple):
 
     rank: int
     id: int
-    change: int
     bucket_id: int
     duration: int
     request_size: int
     response_size: int
     weight: int
-    frames: int
-    path: str
 
     @property
     def position(self) -> Position:
@@ -95,10 +92,8 @@ class Query:
 
     def count(self, after: Position | None = None) -> int:
         """Buckets give their own counts where they decide the whole filter. Elsewhere flows are counted."""
-        selection = self.selection
-        undecided = true() if selection.on_flow or after else not_(BUCKET.c.plain_ids) if selection.on_path else false()
-        decided, stored = self._bucket_totals(not_(undecided))
-        candidates, _ = self._bucket_totals(undecided)
+        undecided = self._undecided(after)
+        decided, candidates, stored = self._bucket_totals(not_(undecided), undecided)
         if not candidates:
             return decided
         counting = select(func.count()).select_from(FLOW)
@@ -110,7 +105,7 @@ class Query:
         self, after: Position | None = None, first_page: int = 500, total: int | None = None
     ) -> Iterator[Entry]:
         """A `total` that is known already helps to choose the index."""
-        passing, stored = self._bucket_totals()
+        passing, stored = self._bucket_totals(true())
         rank = _RANKS[self.order]
         if self.selection.on_flow and total is not None and total * _DENSE < stored:
             rank += 0  # Few match, so the filter's own index beats walking all flows in order.
@@ -144,12 +139,18 @@ class Query:
     def scan(self, after: Position | None = None, seconds: float | None = None) -> "Scan":
         return Scan(self, after, seconds)
 
-    def _bucket_totals(self, *also: Condition) -> tuple[int, int]:
-        """The flows in the buckets that pass, and in all buckets."""
+    def _undecided(self, after: Position | None) -> Condition:
+        """The buckets in which only some flows may pass."""
+        if self.selection.on_flow or after:
+            return true()
+        return not_(BUCKET.c.plain_ids) if self.selection.on_path else false()
+
+    def _bucket_totals(self, *kinds: Condition) -> list[int]:
+        """The flows in the passing buckets of each kind, and then those in all buckets."""
         flows = func.sum(BUCKET.c.flows)
+        totals = select(*(flows.filter(*self.selection.on_bucket, kind) for kind in kinds), flows)
         with self.database.read() as connection:
-            passing, stored = connection.execute(select(flows.filter(*self.selection.on_bucket, *also), flows)).one()
-        return int(passing or 0), int(stored or 0)
+            return [int(total or 0) for total in connection.execute(totals).one()]
 
     def _filtered(self, query: Select[Any], after: Position | None, is_dense: bool, *also: Condition) -> Select[Any]:
         # Adding 0 keeps the planner off the bucket index, which would sort every flow that passes.
