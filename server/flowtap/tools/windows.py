@@ -19,7 +19,7 @@ LIVE = f"-source:file -method:{','.join(Method)}"
 NOTHING = "id:0"
 
 _MOST_IN_FLIGHT = 200  # A filter takes only so many values.
-_TAP_LAG_SECONDS = 0.3  # A tap saves what it has gathered every tenth of a second.
+_TAP_LAG_SECONDS = 0.5  # A busy tap gathers flows for 0.3 seconds before it saves them.
 _LONGEST_TAP_LAG_SECONDS = 2
 _POLL_SECONDS = 0.05
 
