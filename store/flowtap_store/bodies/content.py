@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import math
 import re
 from enum import StrEnum
 from functools import cached_property, lru_cache
@@ -15,6 +14,7 @@ from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.bodies.compression import GZIP_MAGIC, Decompressed, decompress
 from flowtap_store.bodies.forms import Part, gather, multipart_parts
 from flowtap_store.bodies.protobuf import GrpcFrame, decode_protobuf, grpc_frames
+from flowtap_store.model.json_values import JSON_DECODER
 from flowtap_store.settings import settings
 from flowtap_store.units import format_size
 
@@ -215,22 +215,14 @@ class Content:
         return {} if message.value is None else message.value
 
 
-def _finite(spelling: str) -> float | str:
-    """JSON has no way to write NaN or infinity, so those stay as they were spelled."""
-    return number if math.isfinite(number := float(spelling)) else spelling
-
-
-_JSON = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite)
-
-
 def _json_values(text: str) -> Any:
     """One JSON value or, for JSON Lines, a list of them."""
     try:
-        return _JSON.decode(text)
+        return JSON_DECODER.decode(text)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise
-    return [_JSON.decode(line) for line in text.split("\n") if line.strip()]
+    return [JSON_DECODER.decode(line) for line in text.split("\n") if line.strip()]
 
 
 def _part_value(part: Part) -> Any:

@@ -8,6 +8,7 @@ from jmespath.parser import ParsedResult
 
 from flowtap_store.errors import UsageError, unknown
 from flowtap_store.flow import Flow, Source
+from flowtap_store.model.json_values import is_number
 from flowtap_store.parts import Request
 from flowtap_store.paths import compile_expression
 
@@ -31,7 +32,7 @@ class JsonCondition:
             raise UsageError(f"{error}. See the JMESPath functions, such as contains and length.") from None
         except (JMESPathError, TypeError, ValueError):
             return False  # Such as length() of a field that this flow lacks.
-        return bool(result) or type(result) in (int, float)  # In JMESPath, 0 is true.
+        return bool(result) or is_number(result)  # In JMESPath, 0 is true.
 
 
 def _children(node: _Node) -> list[_Node]:

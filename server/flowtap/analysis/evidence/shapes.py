@@ -10,10 +10,20 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from flowtap_store.classify import ID_PLACEHOLDER, path_template
+from flowtap_store.model.json_values import JsonNumber, is_number
 
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 ISO_TIME = re.compile(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}[T ][0-9]{2}:?[0-9]{2}[0-9:.,Z+-]{0,22}")
 
+_JSON_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    JsonNumber: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
 _NUMBER = re.compile(r"-?[0-9]{1,19}(\.[0-9]{1,18})?")
 _LONG_NUMBER = re.compile(r"-?(?:0\.)?([0-9]{6,40})")
 _TRACE_CONTEXT = re.compile(r"[0-9a-f]{32}-[0-9a-f]{16}\b")  # As W3C and B3 tracing join their two ids.
@@ -42,8 +52,7 @@ class Blob(NamedTuple):
 
 
 def json_type(value: Any) -> str:
-    names = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
-    return names.get(type(value), "null")
+    return _JSON_TYPES.get(type(value), "null")
 
 
 def is_id(key: str) -> bool:
@@ -55,8 +64,7 @@ def number_in(value: Any) -> float | None:
     """Queries, forms and headers can only spell their numbers as text."""
     if isinstance(value, str):
         return (float(value) if found[1] else int(value)) if (found := _NUMBER.fullmatch(value)) else None
-    is_number = type(value) in (int, float) and -1e30 < value < 1e30
-    return value if is_number else None
+    return value if is_number(value) and -1e30 < value < 1e30 else None
 
 
 def time_in(value: Any) -> Time | None:

@@ -1,0 +1,1 @@
+"""The flow model: immutable values, and the paths that name their parts."""
