@@ -148,8 +148,8 @@ class Charles:
             self._syncer.note(address, capture=None)
             return Outcome(changed=True, synced=synced)
 
-    def reset(self) -> list[str]:
-        """Undo every journalled change, and return a line for each.
+    def reset(self, *, confirm: bool = False) -> list[str]:
+        """Undo every journalled change, and return a line for each. Restarting the recording needs `confirm`.
 
         Raises:
             CharlesError: Some could not be undone. They stay in the journal for the next reset.
@@ -158,7 +158,7 @@ class Charles:
         if not (settings.manage_lifecycle or self._journal.histories()):
             return []
         with self._syncer.locked():
-            return self._undoer.undo_all(settings)
+            return self._undoer.undo_all(settings, confirm=confirm)
 
     @contextmanager
     def serving(self) -> Iterator[None]:

@@ -20,14 +20,14 @@ class Undoer:
         self._syncer = syncer
         self._journal = journal
 
-    def undo_all(self, settings: CharlesSettings) -> list[str]:
+    def undo_all(self, settings: CharlesSettings, *, confirm: bool) -> list[str]:
         """
         Raises:
             CharlesError: A step failed. The others were still taken, and the message lists both kinds.
         """
         changes = self._journal.net_changes()
         steps: dict[str, Callable[[], list[str]]] = {
-            f"{change.switch} at {change.address}": partial(self._undo, change, settings) for change in changes
+            f"{change.switch} at {change.address}": partial(self._undo, change, settings, confirm) for change in changes
         }
         if settings.manage_lifecycle:
             steps["its config"] = partial(self._quit_and_restore, WebInterface(settings))
@@ -56,13 +56,16 @@ class Undoer:
                 saved[:] = kept
         return lines
 
-    def _undo(self, change: Change, settings: CharlesSettings) -> list[str]:
+    def _undo(self, change: Change, settings: CharlesSettings, confirm: bool) -> list[str]:
         if change.switch == SESSION:
             lines = ["Charles's session was cleared, which cannot be undone. Its flows are still in the store."]
         elif not change.lasts:
             lines = []
         elif change.switch == RECORDING:
-            lines = [self._undo_recording(change, self._interface_at(change.address, settings))]
+            web = self._interface_at(change.address, settings)
+            if change.was_on and not confirm and not web.is_on(RECORDING):
+                return ["Charles's recording stays stopped: starting it empties its session, which needs confirm."]
+            lines = [self._undo_recording(change, web)]
         else:
             lines = _undo_switch(change, self._interface_at(change.address, settings))
         self._journal.forget(change.subject)

@@ -141,7 +141,7 @@ def test_reset_undoes_exactly_the_journal_from_any_process(charles, api, other):
     charles.tools["no-caching"] = True
     assert "Changed by flowtap: throttling, map-local, rewrite, recording" in other.status().charles[-1]
 
-    assert other.reset() == [
+    assert other.charles.reset(confirm=True) == [
         "Charles's throttling is off again. Its Throttle Settings stay at 4G.",
         "Charles's map-local tool is off again.",
         "Charles's rewrite tool is on again.",
