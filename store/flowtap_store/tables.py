@@ -157,6 +157,24 @@ class BodyRow(Row, table=True):
     """Zstandard."""
 
 
+class ChunkRow(Row, table=True):
+    """A piece of a body that was saved while it grew, or the times at which a stream's bytes arrived.
+
+    Unlike a `body` row it belongs to one flow, which may be pending or finished, and it is deleted with that flow.
+    """
+
+    __tablename__ = "chunk"
+
+    flow_id: int = _number(primary_key=True)
+    side: str = _text(primary_key=True)
+    """`request` or `response`."""
+    position: int = _number(primary_key=True)
+    """The offset in the body at which this piece starts."""
+    data: bytes = Field(sa_type=LargeBinary)
+    """Zstandard."""
+    arrivals: bytes = Field(sa_type=LargeBinary)
+
+
 class FrameRow(Row, table=True):
     __tablename__ = "frame"
 
@@ -204,6 +222,7 @@ BUCKET: Table = METADATA.tables["bucket"]
 FLOW: Table = METADATA.tables["flow"]
 DETAIL: Table = METADATA.tables["detail"]
 BODY: Table = METADATA.tables["body"]
+CHUNK: Table = METADATA.tables["chunk"]
 FRAME: Table = METADATA.tables["frame"]
 SECRET: Table = METADATA.tables["secret"]
 MARK: Table = METADATA.tables["mark"]

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, inspect, text
 from flowtap_store.errors import StoreError
 from flowtap_store.tables import METADATA
 
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 """Oldest first. A test keeps it equal to the scripts in `versions`."""
 
 
