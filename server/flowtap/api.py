@@ -222,11 +222,14 @@ class Traffic:
         """The rules by which a running tap answers in place of the origin."""
         return Mocks(self._lens)
 
-    def reset(self) -> list[str]:
-        """Undo what flowtap changed: mocks, and Charles's settings. Return a line for each. No recording is deleted."""
+    def reset(self, *, confirm: bool = False) -> list[str]:
+        """Undo what flowtap changed: mocks, and Charles's settings. Return a line for each.
+
+        Restarting Charles's recording empties its session, so that needs `confirm`.
+        """
         undone = self.mocks.reset()
         try:
-            return undone + self.charles.reset()
+            return undone + self.charles.reset(confirm=confirm)
         except CharlesError as error:
             raise CharlesError(" ".join([*undone, str(error)])) from error
 
