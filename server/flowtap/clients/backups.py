@@ -5,10 +5,9 @@ They hold the servers' credentials, so they are private, and are not put beside 
 
 import hashlib
 import os
-import time
 from pathlib import Path
 
-from flowtap_store.private_files import create_private_file
+from flowtap_store.atomic_files import write_atomically, write_backup
 from flowtap_store.settings import data_folder
 
 _ORIGIN = "origin"
@@ -18,19 +17,13 @@ _ORIGIN = "origin"
 def back_up(config: Path, content: bytes) -> Path:
     folder = _folder(config)
     if not (folder / _ORIGIN).exists():
-        with create_private_file(folder / _ORIGIN) as origin:
-            origin.write(os.fsencode(config))
-    copy = folder / f"{time.time_ns()}-{config.name}"
-    with create_private_file(copy) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    return copy
+        write_atomically(folder / _ORIGIN, os.fsencode(config))
+    return write_backup(folder, config.name, content)
 
 
 def backups_of(config: Path) -> list[Path]:
     """Newest first."""
-    return sorted(_folder(config).glob("*-*"), reverse=True)
+    return sorted(_folder(config).glob("[0-9]*-*"), reverse=True)
 
 
 def edited_configs() -> list[Path]:

@@ -1,9 +1,6 @@
 """A client's config file: read whole, edited as text, and replaced in one step."""
 
 import os
-import shutil
-import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +10,8 @@ from flowtap.clients.backups import back_up
 from flowtap.clients.json_syntax import JsonSyntax
 from flowtap.clients.syntax import Syntax
 from flowtap.clients.toml_syntax import TomlSyntax
+from flowtap_store.atomic_files import Access, atomic_file
 from flowtap_store.errors import RefusedError
-from flowtap_store.private_files import make_private_folder
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,33 +77,17 @@ class ConfigFile:
         Raises:
             RefusedError: It cannot be written, or has changed since it was read.
         """
-        target = Path(os.path.realpath(self.path))  # A link into a dotfiles repository stays a link.
-        if self.content is not None and not os.access(target, os.W_OK):
+        if self.content is not None and not os.access(self.path, os.W_OK):
             raise RefusedError(f"{self.path} is read-only, so it was left alone. Make it writable, and try again.")
         try:
             backup = None if self.content is None else back_up(self.path, self.content)
-            self._swap(target, edited.content or b"")
+            self._swap(edited.content or b"")
         except OSError as error:
             raise RefusedError(f"{self.path} was left alone: {error}. Check the permissions and free space.") from None
         return backup
 
-    def _swap(self, target: Path, content: bytes) -> None:
-        make_private_folder(target.parent)
-        with tempfile.NamedTemporaryFile(dir=target.parent, prefix=".flowtap-", delete_on_close=False) as draft:
+    def _swap(self, content: bytes) -> None:
+        with atomic_file(self.path, access=Access.KEPT_OR_PRIVATE) as draft:
             draft.write(content)
-            draft.flush()
-            os.fsync(draft.fileno())
-            draft.close()
-            if self.content is not None:
-                _copy_access(target, Path(draft.name))
             if self.load(self.path) != self:
                 raise RefusedError(f"{self.path} changed meanwhile, so it was left alone. Quit its client, and retry.")
-            Path(draft.name).replace(target)
-
-
-def _copy_access(original: Path, copy: Path) -> None:
-    shutil.copymode(original, copy)
-    if hasattr(os, "chown"):
-        status = original.stat()
-        with suppress(PermissionError):  # Only root may give a file away.
-            os.chown(copy, status.st_uid, status.st_gid)
