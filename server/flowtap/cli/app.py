@@ -26,10 +26,16 @@ from flowtap.cli import (
     tap,
     ui,
 )
+from flowtap.cli.filter_arguments import FilterAwareGroup
 from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError
 
-# Typer's own tracebacks would print local variables, which hold raw traffic.
-app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = Typer(
+    cls=FilterAwareGroup,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # Typer's own tracebacks would print local variables, which hold raw traffic.
+    rich_markup_mode=None,
+)
 for module in (
     *(tap, serve, queries, recordings, investigation, replay, mock, charles, config, prune),
     *(run, sessions, clients, ui),
@@ -58,7 +64,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # A Windows pipe would otherwise use the code page.
     try:
-        # Expanding arguments, as Typer would on Windows, would break ~regex and URL globs.
+        # Expanding arguments, as Typer would on Windows, would break ~regex and URL globs. `import` expands its own.
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="flowtap", standalone_mode=False, windows_expand_args=False))
     except Abort:
         sys.exit("flowtap: Aborted.")

@@ -9,7 +9,7 @@ from flowtap.answers.compare import render_comparison
 from flowtap.answers.describe import render_description
 from flowtap.answers.trace import render_trace
 from flowtap.api import Traffic
-from flowtap.cli.options import TAKES_FILTER, Db, FilterWords, Json, Reveal, join_filter, open_traffic
+from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, say, warn_of_caveats
 
 _ROOM = 100_000
@@ -18,10 +18,10 @@ _ROOM = 100_000
 commands = Typer()
 
 
-@commands.command(context_settings=TAKES_FILTER)
+@commands.command()
 def compare(
-    a: Annotated[str, Argument(help="A flow's id, or a filter in quotes.")],
-    b: Annotated[str, Argument(help="The flow or flows to compare with.")],
+    a: Annotated[str, Argument(metavar="FILTER_A", help="A flow's id, or a filter in quotes.")],
+    b: Annotated[str, Argument(metavar="FILTER_B", help="The flow or flows to compare with.")],
     reveal: Reveal = False,
     db: Db = None,
     as_json: Json = False,
@@ -31,7 +31,7 @@ def compare(
         _show(traffic, traffic.compare(join_filter([a]), join_filter([b])), render_comparison, as_json=as_json)
 
 
-@commands.command(context_settings=TAKES_FILTER)
+@commands.command()
 def trace(
     value: Annotated[str, Argument(help="A value, or a secret's label.")],
     filter: FilterWords = None,
@@ -44,7 +44,7 @@ def trace(
         _show(traffic, traffic.trace(value, join_filter(filter)), render_trace, as_json=as_json)
 
 
-@commands.command(context_settings=TAKES_FILTER)
+@commands.command()
 def describe(filter: FilterWords = None, reveal: Reveal = False, db: Db = None, as_json: Json = False) -> None:
     """Show an endpoint's schemas, and how each request field behaves. Example: flowtap describe path:/pay"""
     with open_traffic(db, reveal=reveal) as traffic:

@@ -15,9 +15,7 @@ FilterWords = Annotated[
     list[str] | None,
     Argument(metavar="[FILTER]", help='Such as: host:shop status:5xx "card declined"', show_default=False),
 ]
-
-TAKES_FILTER = {"ignore_unknown_options": True}
-"""Context settings that let a negated term such as -class:image through."""
+"""Pass it through `join_filter`. `filter_arguments` keeps its negated terms from being read as options."""
 
 
 def open_traffic(db: str | None, *, reveal: bool = False) -> api.Traffic:

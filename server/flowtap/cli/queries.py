@@ -15,7 +15,7 @@ from flowtap.answers.flow import render_flow
 from flowtap.answers.status import render_status
 from flowtap.answers.text import one_line, unsearched_lines
 from flowtap.api import Traffic
-from flowtap.cli.options import TAKES_FILTER, Db, FilterWords, Json, Reveal, join_filter, open_traffic
+from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn, warn_of_caveats
 from flowtap_store.filter.ranges import read_integer
 from flowtap_store.paths import as_text
@@ -71,7 +71,7 @@ def mark(name: str, db: Db = None, as_json: Json = False) -> None:
         say(render_mark(made))
 
 
-@commands.command(context_settings=TAKES_FILTER)
+@commands.command()
 def summary(
     filter: FilterWords = None,
     by: Annotated[
@@ -96,7 +96,7 @@ def summary(
         warn_of_caveats(traffic)
 
 
-@commands.command(context_settings=TAKES_FILTER)
+@commands.command()
 def flows(
     filter: FilterWords = None,
     sort: Annotated[str, Option(help="newest, oldest, duration or size.")] = "newest",

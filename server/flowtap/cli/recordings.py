@@ -2,6 +2,8 @@
 
 import dataclasses
 import gc
+import glob
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +12,7 @@ from typer import Argument, Exit, Option, Typer
 
 from flowtap.answers.text import one_line
 from flowtap.api import Traffic
-from flowtap.cli.options import TAKES_FILTER, Db, FilterWords, Json, Reveal, join_filter, open_traffic
+from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import console, print_json, say, warn, warn_of_caveats
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.export_files import export_file
@@ -33,7 +35,7 @@ def import_files(
     all_whole = True
     gc.set_threshold(50_000)  # An import makes no cycles, and looking for them takes a tenth of its time.
     with open_traffic(db) as traffic:
-        for file in files:
+        for file in _expand_wildcards(files):
             try:
                 report = _import_with_progress(traffic, file)
             except (NotFoundError, RecordingError) as error:
@@ -44,6 +46,23 @@ def import_files(
                 all_whole &= report.is_whole
     if not all_whole:
         raise Exit(1)
+
+
+def _expand_wildcards(names: list[str]) -> list[str]:
+    """Replace each name that holds `*` or `?` with the files that it matches, since Windows shells do not.
+
+    A name stays as it is if a file has that very name, or if nothing matches.
+    """
+    files = []
+    for name in names:
+        path = os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises on odd input)
+        if os.path.lexists(path):
+            files.append(name)
+            continue
+        pattern = path.replace("[", "[[]")  # Brackets are no wildcards on Windows, and browsers put them into names.
+        matches = sorted(glob.glob(pattern))  # noqa: PTH207 (pathlib's takes no absolute pattern)
+        files += matches or [name]
+    return files
 
 
 def _import_with_progress(traffic: Traffic, file: str) -> "ImportReport":
@@ -67,11 +86,12 @@ def _print_report(report: "ImportReport", *, as_json: bool) -> None:
         warn(line)
 
 
-@commands.command(context_settings=TAKES_FILTER)
+@commands.command()
 def export(
     filter: FilterWords = None,
     format: Annotated[
-        str | None, Option(help=f"{', '.join(FORMATS)}. By default, what FILE's ending says, or else har.")
+        str | None,
+        Option("--format", "-f", help=f"{', '.join(FORMATS)}. By default, what FILE's ending says, or else har."),
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")] = None,
     force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,

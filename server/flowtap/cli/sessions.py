@@ -11,7 +11,7 @@ from flowtap.analysis.sessions import Session
 from flowtap.answers.calls import call_record, outcome, sender
 from flowtap.answers.listing import match_lines, short_time, subject
 from flowtap.answers.text import one_line
-from flowtap.cli.options import TAKES_FILTER, Db, FilterWords, Json, Reveal, join_filter, open_traffic
+from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
@@ -34,7 +34,7 @@ def sessions(reveal: Reveal = False, db: Db = None, as_json: Json = False) -> No
     print_table(["id", "started", "state", "calls", "errors", "server"], map(_session_cells, found), wide="server")
 
 
-@commands.command(context_settings=TAKES_FILTER)
+@commands.command()
 def calls(
     session: Annotated[str, Argument(help="A session's id or name, or `latest`.")],
     filter: FilterWords = None,

@@ -5,14 +5,14 @@ from typing import Annotated
 from typer import Option, Typer
 
 from flowtap.api import Traffic
-from flowtap.cli.options import TAKES_FILTER, Db, FilterWords, join_filter, open_traffic
+from flowtap.cli.options import Db, FilterWords, join_filter, open_traffic
 from flowtap_store.errors import NotFoundError
 from flowtap_store.filter.syntax import quote
 
 commands = Typer()
 
 
-@commands.command(context_settings=TAKES_FILTER)
+@commands.command()
 def ui(
     filter: FilterWords = None,
     follow: Annotated[bool, Option("--follow", help="Keep the newest flow selected.")] = False,

@@ -47,3 +47,21 @@ def test_export_replaces_a_file_only_by_force_and_only_when_it_succeeds(save, tm
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"precious", [path])
     assert invoke("export", "-o", path, "--force").stdout.startswith("Exported 1 flow as mitm")
     assert [flow.url for flow in read_flows(path)] == ["https://api.shop.test/"]
+
+
+def test_import_expands_wildcards_as_a_windows_shell_does_not(db, tmp_path):
+    folder = tmp_path / "logs [old]"
+    folder.mkdir()
+    for name in ("b.har", "a [1].har", "c.txt"):
+        (folder / name).write_bytes(har(har_entry()))
+
+    done = invoke("import", folder / "*.har", folder / "?.txt", "--json")
+
+    paths = [json.loads(line)["path"] for line in done.stdout.splitlines()]
+    assert (done.exit_code, paths) == (0, [str(folder / name) for name in ("a [1].har", "b.har", "c.txt")])
+
+
+def test_a_wildcard_that_matches_nothing_fails(db, tmp_path):
+    done = invoke("import", tmp_path / "*.chlsj")
+    assert done.exit_code == 1
+    assert f"There is no file {tmp_path / '*.chlsj'}" in done.stderr
