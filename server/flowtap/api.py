@@ -1,12 +1,12 @@
 """The analysis API. Tools, CLI, terminal UI and pytest all ask their questions here."""
 
 import os
-import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,11 +19,13 @@ from flowtap.analysis.mocking import Mocks
 from flowtap.analysis.sessions import Session, find_session, read_sessions
 from flowtap.analysis.status import Status, read_captures, read_status
 from flowtap.analysis.summary import Summary, summarize
+from flowtap.analysis.waiting import Waiters
 from flowtap.charles.control import Charles
 from flowtap.charles.errors import CharlesError
 from flowtap_store.captures import Capture
 from flowtap_store.errors import RefusedError, UsageError, choose
-from flowtap_store.flow import Flow
+from flowtap_store.flow import Flow, Source
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.marks import Mark
 from flowtap_store.pruning import PrunePlan, plan_pruning, prune
 from flowtap_store.queries import Order
@@ -37,8 +39,6 @@ if TYPE_CHECKING:
     from flowtap.analysis.replay import Replay
     from flowtap.analysis.trace import Trace
     from flowtap.formats.importing import ImportReport
-
-_POLL_SECONDS = 0.05
 
 
 def open(db: str | os.PathLike[str] | None = None) -> "Traffic":
@@ -71,7 +71,7 @@ class Traffic:
         self.charles = Charles(store)
         self._sync_charles = sync_charles
         self._lens = Lens(store)
-        self._closed = threading.Event()
+        self._waiters = Waiters(lambda: self._fresh().store.last_change())
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -81,7 +81,7 @@ class Traffic:
         self.close()
 
     def close(self) -> None:
-        self._closed.set()
+        self._waiters.close()
         self.store.close()
         self._cleanup.close()
 
@@ -105,13 +105,23 @@ class Traffic:
         self.store.captures.end_abandoned()
         if self._sync_charles:
             self.charles.sync_if_due()
+        stop_if_cancelled()  # A sync is never cut short, since the next call needs it too.
         return self._lens
 
     def caveats(self) -> list[str]:
         """What any answer may be missing."""
         dropped = self.store.captures.dropped()
         drops = [f"{counted(dropped, 'flow')} passed unrecorded; see status."] if dropped else []
-        return drops + (self.charles.caveats() if self._sync_charles else [])
+        return drops + self._unfinished_imports() + (self.charles.caveats() if self._sync_charles else [])
+
+    def _unfinished_imports(self) -> list[str]:
+        """A caveat for the imports that were cancelled or killed, or still run. Only a finished one has a count."""
+        files = [capture for capture in self.store.captures.all() if capture.source == Source.FILE]
+        unfinished = [file for file in files if file.details.get("incomplete") and file.details.get("flows") is None]
+        if not unfinished:
+            return []
+        ids = ",".join(str(capture.id) for capture in unfinished)
+        return [f"The import of capture:{ids} has not finished, so flows are missing. If it stopped, import again."]
 
     def flows(self, filter: str = "", *, sort: str = "oldest", limit: int | None = None) -> list[Flow]:
         """The flows that match, whole. `sort` is `oldest`, `newest`, `duration` or `size`."""
@@ -137,10 +147,7 @@ class Traffic:
         """The total and one page of rows. `wait` blocks for up to that many seconds while nothing matches."""
         order, deadline = choose("sort", sort, Order), time.monotonic() + wait
         page = read_page(self._fresh(), filter, order, _checked(limit) or 0, cursor)
-        while not (page.total or page.more) and time.monotonic() < deadline and not self._closed.wait(_POLL_SECONDS):
-            changed = read_page(self._fresh(), filter, order, limit, page.changes)
-            page = replace(changed, changes_only=page.changes_only)
-        return page
+        return self._waiters.wait_for_match(page, partial(read_page, self._lens, filter, order, limit), deadline)
 
     def rows(self, filter: str = "", *, sort: str = "newest") -> Iterator[Row]:
         """A row for every match, in flat memory."""

@@ -13,6 +13,7 @@ from flowtap_store.buckets import Bucket, read_buckets
 from flowtap_store.database import Database
 from flowtap_store.filter.keys import Condition, Selection
 from flowtap_store.flow import Flow
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.loading import in_batches, load_flows
 from flowtap_store.tables import BUCKET, FLOW
 
@@ -113,6 +114,7 @@ class Query:
         listing = select(rank.label("rank"), *FLOW.c[Entry._fields[1:]]).order_by(*ordering)
         page = first_page
         while passing:
+            stop_if_cancelled()
             with self.database.read() as connection:
                 rows = connection.execute(self._filtered(listing, after, passing * _DENSE > stored).limit(page)).all()
             yield from map(Entry._make, rows)
@@ -131,6 +133,7 @@ class Query:
             statements = [self._filtered(sums, None, is_dense=False)] if among is None else chunks
             rows: list[Any] = [row for statement in statements for row in connection.execute(statement)]
         for sent, received, durations_and_ids, bucket_id, *path in rows:
+            stop_if_cancelled()
             if bucket := buckets.get(bucket_id):
                 numbers = list(map(int, durations_and_ids.split()))
                 slowest = max(zip(numbers[::2], numbers[1::2], strict=True))
@@ -188,6 +191,7 @@ class Scan:
             with self._query.database.read() as connection:
                 flows = load_flows(connection, list(entries))
             for flow in flows:
+                stop_if_cancelled()
                 if deadline and self.examined and time.monotonic() > deadline:
                     self.timed_out = True
                     return

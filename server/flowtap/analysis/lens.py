@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from flowtap_store.flow import Flow
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.queries import LARGEST_PAGE, Entry, Order, Query, Scan
 from flowtap_store.secrets.masking import Mask, NoMask
 from flowtap_store.store import Store
@@ -27,6 +28,7 @@ class Lens:
 
     def mask(self, flow: Flow | None = None) -> Mask:
         """For text taken from `flow` or, without one, for text that belongs to no flow."""
+        stop_if_cancelled()
         return (Mask if self.masked else NoMask)(self.store.vault, flow)
 
     def catch_up(self) -> None:

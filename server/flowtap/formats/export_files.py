@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from flowtap_store.errors import RefusedError, UsageError
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.private_files import create_private_file
 from flowtap_store.settings import settings
 
@@ -19,7 +20,7 @@ def new_export_path(suffix: str) -> Path:
 
 @contextmanager
 def export_file(path: Path, *, overwrite: bool = False) -> Iterator[BinaryIO]:
-    """Open a file to export into. If the export fails, what was at `path` stays as it was.
+    """Open a file to export into. If the export fails or is cancelled, what was at `path` stays as it was.
 
     Raises:
         RefusedError: The path is taken.
@@ -37,6 +38,7 @@ def export_file(path: Path, *, overwrite: bool = False) -> Iterator[BinaryIO]:
         try:
             with out:
                 yield out
+            stop_if_cancelled()
             if is_taken:
                 draft.replace(target)
         except BaseException:

@@ -12,9 +12,8 @@ from pathlib import Path
 from flowtap.formats.entries import Ignored, RecordingError, Skipped
 from flowtap.formats.reading import Recording, open_file, read_recording
 from flowtap_store.flow import Flow, Source
+from flowtap_store.jobs import Progress, report_progress, stop_if_cancelled
 from flowtap_store.store import Store
-
-type Progress = Callable[[int, int], None]
 
 _MOST_LISTED = 100
 _PROGRESS_STEPS = 100
@@ -50,7 +49,7 @@ def import_file(store: Store, path: Path, progress: Progress | None = None) -> I
         RecordingError: Not one entry of it can be read. The store is unchanged.
     """
     path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (pathlib's raise on odd input)
-    progress = progress or (lambda done, total: None)
+    progress = progress or report_progress
     with open_file(path) as file:
         size = os.fstat(file.fileno()).st_size
         recording = read_recording(file)
@@ -69,6 +68,7 @@ def import_file(store: Store, path: Path, progress: Progress | None = None) -> I
 def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> None:
     with report.path.open("rb") as file:
         key = f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+    stop_if_cancelled()
     details = {"path": str(report.path), "format": report.format, "incomplete": True}
     report.capture = store.captures.open(Source.FILE, report.path.name, key=key, details=details)
     store.captures.describe(report.capture, path=str(report.path))  # The same bytes may have come from elsewhere.
@@ -76,6 +76,7 @@ def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> None:
     if not before.details["incomplete"] and before.details.get("flows") == before.flows:  # None was pruned since.
         report.flows = before.flows
         return
+    store.captures.describe(report.capture, incomplete=True, flows=None)  # It stays so if the import is cut short.
     store.save(report.capture, flows)
     store.captures.describe(report.capture, incomplete=not report.is_whole, flows=report.flows)
     report.added = store.captures.get(report.capture).flows - before.flows
@@ -85,6 +86,7 @@ def _tallied(recording: Recording, report: ImportReport, advance: Callable[[], N
     ignored: Counter[str] = Counter()
     try:
         for outcome in recording.outcomes:
+            stop_if_cancelled()
             advance()
             match outcome:
                 case Flow():

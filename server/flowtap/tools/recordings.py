@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import anyio.from_thread
-from mcp.server.mcpserver import Context
 from pydantic import Field
 
 from flowtap.answers.recordings import render_export, render_import
@@ -17,13 +15,9 @@ from flowtap.tools.toolset import ADDS, tool
 
 
 @tool(ADDS)
-def import_file(traffic: Traffic, path: str, context: Context) -> str:
+def import_file(traffic: Traffic, path: str) -> str:
     """Use when the user has a saved recording: adds a HAR, a Charles session or a mitmproxy dump as a capture."""
-
-    def report_progress(done: int, total: int) -> None:
-        anyio.from_thread.run(context.report_progress, done, total)
-
-    return render_import(traffic.import_file(path, report_progress))
+    return render_import(traffic.import_file(path))
 
 
 @tool(ADDS)

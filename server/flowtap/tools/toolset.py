@@ -7,7 +7,6 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import anyio.to_thread
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import CallToolResult, InputRequiredResult, ToolAnnotations
@@ -15,6 +14,7 @@ from mcp_types import Tool as ListedTool
 from pydantic import ValidationError
 
 from flowtap.answers.text import one_line
+from flowtap.tools.running import run_as_job
 from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError, unknown
 
 READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
@@ -92,12 +92,12 @@ def _handler(toolset: Toolset, offered: Tool) -> Callable[..., Awaitable[str]]:
         except MemoryError:
             raise ToolError(OUT_OF_MEMORY) from None
 
-    async def handler(**arguments: Any) -> str:
-        # Abandoning the thread lets the server stop while a call still waits.
-        return await anyio.to_thread.run_sync(partial(answer, **arguments), abandon_on_cancel=True)
+    async def handler(context: Context, **arguments: Any) -> str:
+        return await run_as_job(partial(answer, **arguments), context)
 
     signature = inspect.signature(offered.function)
     parameters = list(signature.parameters.values())[1:]
+    parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context))
     handler.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     handler.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return handler

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from flowtap.api import Traffic
 from flowtap_addon.mcp.pairing import Method
+from flowtap_store import jobs
 from flowtap_store.flow import Source
 
 LIVE = f"-source:file -method:{','.join(Method)}"
@@ -60,10 +61,10 @@ def letting_taps_catch_up(traffic: Traffic) -> Iterator[None]:
         return
     unpaired = f"source:charles -source:tap,mcp id:>{before} id:<={traffic.store.last_id()}"
     deadline = time.monotonic() + _LONGEST_TAP_LAG_SECONDS
-    time.sleep(_TAP_LAG_SECONDS)
+    jobs.sleep(_TAP_LAG_SECONDS)
     if traffic.count(f"{in_captures(taps)} source:charles"):
         while traffic.count(unpaired) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+            jobs.sleep(_POLL_SECONDS)
 
 
 def next_window(traffic: Traffic, filter: str, start: Place, most: int | None = None) -> Window:

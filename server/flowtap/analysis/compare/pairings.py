@@ -14,6 +14,7 @@ from flowtap.analysis.evidence.columns import Column, Table
 from flowtap.analysis.evidence.fields import URL_PATH, Field, ancestors, messages_of, request_parts, response_parts
 from flowtap.analysis.evidence.groups import Call, Endpoint, calls_of, load
 from flowtap.analysis.lens import Lens
+from flowtap_store.jobs import stop_if_cancelled
 
 REQUEST_ITEMS, RESPONSE_ITEMS = 2000, 50
 _BLAME = 0.05
@@ -118,6 +119,7 @@ def _findings(table: Table, split: Split, wide: Split) -> list[Finding]:
     found: dict[Field, Finding] = {}
     complaints = _complaints(table, split)
     for column in table.real_columns():
+        stop_if_cancelled()
         name = column.field
         if any(_explains_children(found[parent]) for parent in ancestors(name) if parent in found):
             continue

@@ -13,6 +13,7 @@ from flowtap.analysis.evidence.fields import Place
 from flowtap.analysis.evidence.quoting import Quoter, literal
 from flowtap.analysis.evidence.shapes import UUID, blob_in, jwt_claims, number_in, rises
 from flowtap_store.bodies.entropy import is_encoded_ciphertext
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.units import counted, format_size
 
 _FOLLOWED_NAMED = 3
@@ -76,6 +77,7 @@ def judge_fields(tables: list[list[Column]], known: Evidence, quoter: Quoter, mo
     columns = dict.fromkeys([*signatures, *(column for columns in tables for column in columns)])
     fields = []
     for column in islice(columns, most):
+        stop_if_cancelled()
         behaviour, evidence = (
             signatures.get(column)
             or _copied(column, known.sources.get(column), quoter)

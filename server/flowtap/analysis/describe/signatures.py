@@ -12,6 +12,7 @@ from flowtap.analysis.describe.digests import Digest, digest_in
 from flowtap.analysis.evidence.columns import Column
 from flowtap.analysis.evidence.fields import INSIDE
 from flowtap.analysis.evidence.shapes import rises
+from flowtap_store.jobs import stop_if_cancelled
 
 _MOST_CANDIDATES = 30
 
@@ -86,6 +87,7 @@ def _size(digest: Digest) -> Size:
 
 
 def _judge(column: Column, digest: Digest, varying: dict[Column, _Values], *, is_echoed: bool) -> Candidate | None:
+    stop_if_cancelled()
     own = _by_flow(column)
     flows, distinct = set(own), len(column.scalars)
     repeats, is_seldom_new = len(flows) - distinct, distinct < len(flows) / 2

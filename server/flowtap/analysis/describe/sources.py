@@ -23,6 +23,7 @@ from flowtap.analysis.evidence.shapes import looks_random
 from flowtap.analysis.lens import Lens
 from flowtap_store.bodies.content import Content
 from flowtap_store.flow import Flow
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.parts import Side
 from flowtap_store.secrets.discovery import scannable_text
 
@@ -79,6 +80,7 @@ def find_sources(lens: Lens, columns: list[Column], earlier: list[Call]) -> Sour
 
     def read_until(time: float) -> None:
         while waiting and waiting[0].time <= time:
+            stop_if_cancelled()
             transfer = heapq.heappop(waiting)
             taken = unseen.take(transfer.parts)
             if transfer.server:

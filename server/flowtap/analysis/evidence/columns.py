@@ -11,6 +11,7 @@ from typing import Any
 from flowtap.analysis.evidence.fields import ANY_KEY, EACH, Field, Parts, Spot, ancestors, message_parts, read_fields
 from flowtap.analysis.evidence.shapes import Time, are_random_digits, json_type, looks_random, number_in, rises, time_in
 from flowtap_store.flow import Flow
+from flowtap_store.jobs import stop_if_cancelled
 
 _DAY = 86_400
 _GLIMPSE = 50
@@ -134,6 +135,7 @@ class Table:
         return [column for field, column in self.columns.items() if opaque.isdisjoint(ancestors(field))]
 
     def _add_row(self, row: int, started: float, flow_id: int, parts: Parts, most_items: int) -> None:
+        stop_if_cancelled()
         self.started[row] = started
         fields, is_cut = read_fields(parts, most_items)
         if is_cut:

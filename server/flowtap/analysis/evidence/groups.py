@@ -12,6 +12,7 @@ from flowtap.analysis.lens import Coverage, Lens
 from flowtap_store.buckets import Bucket, read_buckets
 from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.loading import in_batches
 from flowtap_store.queries import Query
 from flowtap_store.tables import BUCKET, FLOW, to_micros
@@ -135,6 +136,7 @@ def load(lens: Lens, calls: Iterable[Call]) -> Iterator[Flow]:
     for batch in in_batches(calls, lambda call: call.weight, most=100):
         flows = lens.glance([call.id for call in batch])
         for call in batch:
+            stop_if_cancelled()
             if deadline and read >= 2 and time.monotonic() > deadline:
                 return
             if flow := flows.pop(call.id, None):

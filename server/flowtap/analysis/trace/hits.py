@@ -8,6 +8,7 @@ from urllib.parse import quote_plus, unquote
 
 from flowtap_store.bodies.content import Content, Kind
 from flowtap_store.flow import Flow
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.parts import to_bytes, to_text
 from flowtap_store.paths import Path, as_text
 from flowtap_store.secrets.discovery import scannable_text
@@ -93,6 +94,7 @@ def find_hits(flow: Flow, needle: Needle) -> Iterator[Hit]:
             found += _in_content(side.content, (name, "body"), needle)
         yield from (Hit(time, path, name == "request", *how) for path, how in found)
     for index, message in enumerate(flow.messages):
+        stop_if_cancelled()
         found = _in_content(message.content, ("messages", index, "data"), needle)
         found += _within(message.event_id, ("messages", index, "id"), needle) if message.event_id else ()
         yield from (Hit(message.time or time, path, message.sender == "client", *how) for path, how in found)
