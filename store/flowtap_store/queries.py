@@ -48,6 +48,7 @@ class Entry(NamedTuple):
     request_size: int
     response_size: int
     weight: int
+    frames: int
 
     @property
     def position(self) -> Position:

@@ -33,6 +33,8 @@ class Group:
     count: int
     errors: int
     pending: int
+    mocked: int
+    replayed: int
     size: int
     """Bytes of bodies and messages, both ways."""
     response_size: int
@@ -106,6 +108,8 @@ def _group(key: tuple[str, ...], tallies: list[Tally]) -> Group:
         count=sum(len(tally.durations) for tally in tallies),
         errors=sum(len(tally.durations) for tally in tallies if tally.bucket.failed),
         pending=sum(len(tally.durations) for tally in tallies if tally.bucket.pending),
+        mocked=sum(len(tally.durations) for tally in tallies if tally.bucket.mocked),
+        replayed=sum(len(tally.durations) for tally in tallies if tally.bucket.replayed),
         size=sum(tally.request_size + tally.response_size for tally in tallies),
         response_size=sum(tally.response_size for tally in tallies),
         p50_ms=p50,

@@ -3,8 +3,8 @@
 from flowtap.analysis.compare import Comparison
 from flowtap.analysis.compare.differences import Difference, Share
 from flowtap.analysis.compare.endpoints import Activity, Change, EndpointChange
-from flowtap.answers.findings import BRIEF, outcome_counts, size_of, taking_turns, with_ellipsis
-from flowtap.answers.text import coverage_line, one_line
+from flowtap.answers.findings import BRIEF, outcome_counts, size_of, taking_turns, unread_message_lines, with_ellipsis
+from flowtap.answers.text import coverage_line, mocked_and_replayed_lines, one_line
 from flowtap_store.units import counted, format_duration
 
 _SET_ASIDE_NAMED = 240
@@ -123,12 +123,14 @@ def _set_aside(comparison: Comparison) -> list[str]:
 
 
 def _limits(comparison: Comparison) -> list[str]:
-    lines = []
+    lines = mocked_and_replayed_lines(comparison.a.mocked, comparison.a.replayed, "A")
+    lines += mocked_and_replayed_lines(comparison.b.mocked, comparison.b.replayed, "B")
     if comparison.compared != comparison.comparable:
         a, b = (f"{read} of {all_}" for read, all_ in zip(comparison.compared, comparison.comparable, strict=True))
         lines.append(f"Fields were read in a random sample: {a} A and {b} B.")
     if comparison.partly_read:
         lines.append(f"{counted(comparison.partly_read, 'flow')} had bodies or long lists that were read only in part.")
+    lines += unread_message_lines(comparison.messages)
     if comparison.coverage:
         lines.append(coverage_line(comparison.coverage))
     return lines

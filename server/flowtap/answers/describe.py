@@ -6,8 +6,8 @@ from itertools import islice
 from flowtap.analysis.describe import Description
 from flowtap.analysis.describe.behaviours import Behaviour, RequestField
 from flowtap.analysis.evidence.schemas import JsonSchema
-from flowtap.answers.findings import BRIEF, outcome_counts, size_of, with_ellipsis
-from flowtap.answers.text import coverage_line, fitting, listed, one_line
+from flowtap.answers.findings import BRIEF, outcome_counts, size_of, unread_message_lines, with_ellipsis
+from flowtap.answers.text import coverage_line, fitting, listed, mocked_and_replayed_lines, one_line
 from flowtap_store.paths import format_path
 from flowtap_store.units import counted
 
@@ -120,7 +120,7 @@ def _properties(schema: JsonSchema, depth: int, most: int) -> str:
 
 
 def _limits(description: Description) -> list[str]:
-    lines = []
+    lines = mocked_and_replayed_lines(description.mocked, description.replayed)
     if count := description.other_endpoint_count:
         others = [f"{one_line(name, 70)} ×{flows}" for name, flows in islice(description.other_endpoints.items(), 2)]
         lines.append(f"Also matched, not described: {counted(count, 'endpoint')}, such as {', '.join(others)}.")
@@ -128,6 +128,10 @@ def _limits(description: Description) -> list[str]:
         lines.append(f"Based on the newest {description.read} of its {description.count} flows.")
     if description.partly_read:
         lines.append(f"{counted(description.partly_read, 'request')} had bodies that were read only in part.")
+    lines += unread_message_lines(description.messages)
+    earlier = description.source_messages
+    if earlier.read < earlier.total:
+        lines.append(f"Copied values were sought in only {earlier.read} of {earlier.total} earlier messages.")
     if searched := description.source_coverage:
         lines.append(f"Copied values were sought in only {searched.searched} of {searched.candidates} earlier flows.")
     if description.coverage:

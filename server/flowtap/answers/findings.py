@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from flowtap.analysis.evidence.groups import MessageCount
+
 BRIEF = 1900
 _OUTCOMES_SHOWN = 4
 
@@ -32,6 +34,12 @@ def taking_turns(sections: Sequence[Sequence[str]], room: int, shares: Sequence[
 def outcome_counts(outcomes: dict[str, int]) -> str:
     shown = [f"{outcome}×{count}" for outcome, count in islice(outcomes.items(), _OUTCOMES_SHOWN)]
     return " ".join(with_ellipsis(shown, len(outcomes)))
+
+
+def unread_message_lines(messages: MessageCount) -> list[str]:
+    if messages.read == messages.total:
+        return []
+    return [f"Read only {messages.read} of {messages.total} messages, from the start of each flow."]
 
 
 def with_ellipsis(shown: list[str], total: int) -> list[str]:

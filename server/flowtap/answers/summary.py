@@ -3,7 +3,7 @@
 from collections import Counter
 
 from flowtap.analysis.summary import Group, Summary
-from flowtap.answers.text import ROOM, coverage_line, fitting, one_line, unsearched_lines
+from flowtap.answers.text import ROOM, coverage_line, fitting, mocked_and_replayed_lines, one_line, unsearched_lines
 from flowtap_store.units import counted, format_duration, format_size
 
 _STATUSES_SHOWN = 12
@@ -46,7 +46,8 @@ def cells(summary: Summary, group: Group) -> list[str]:
 
 
 def closing_lines(summary: Summary, shown: int) -> list[str]:
-    lines = unsearched_lines(summary.unsearched)
+    lines = mocked_and_replayed_lines(summary.total.mocked, summary.total.replayed)
+    lines += unsearched_lines(summary.unsearched)
     if hidden := summary.group_count - shown:
         flows = summary.total.count - sum(group.count for group in summary.groups[:shown])
         errors = summary.total.errors - sum(group.errors for group in summary.groups[:shown])
@@ -60,6 +61,6 @@ def closing_lines(summary: Summary, shown: int) -> list[str]:
 
 
 def render_summary(summary: Summary) -> str:
-    rows = fitting((" | ".join(cells(summary, group)) for group in summary.groups), ROOM - 700)
+    rows = fitting((" | ".join(cells(summary, group)) for group in summary.groups), ROOM - 800)
     table = [" | ".join(columns(summary)), *rows] if rows else []
     return "\n".join([totals_line(summary), *table, *closing_lines(summary, len(rows))])

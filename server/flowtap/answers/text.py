@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from flowtap.analysis.lens import Coverage
+from flowtap_store.units import counted
 
 MAX_ANSWER = 8000
 ROOM = MAX_ANSWER - 700
@@ -57,6 +58,15 @@ def listed(items: list[str], most: int = 5) -> str:
 
 def coverage_line(coverage: Coverage) -> str:
     return f"Incomplete: time ran out after searching {coverage.searched} of {coverage.candidates} flows."
+
+
+def mocked_and_replayed_lines(mocked: int, replayed: int, subject: str = "This") -> list[str]:
+    """Say how many of the flows were not the app's own exchanges with the real server. No line if there are none."""
+    counts = {kind: count for kind, count in (("mocked", mocked), ("replayed", replayed)) if count}
+    if not counts:
+        return []
+    flows = " and ".join(counted(count, f"{kind} flow") for kind, count in counts.items())
+    return [f"{subject} includes {flows} (is:{','.join(counts)})."]
 
 
 def unsearched_lines(ids: list[int]) -> list[str]:

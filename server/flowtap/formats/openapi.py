@@ -96,6 +96,7 @@ def _without_files(value: Any) -> Any:
 class _Operation:
     def __init__(self) -> None:
         self.count = 0
+        self._mocked = self._replayed = self._messages = 0
         self.origins: dict[str, None] = {}
         self.credentials: dict[tuple[_Credential, ...], bool] = {}
         """Each combination that was sent, and whether it ever succeeded."""
@@ -106,6 +107,9 @@ class _Operation:
     def add(self, flow: Flow, in_path: dict[str, str]) -> None:
         request = flow.request
         self.count += 1
+        self._mocked += flow.mocked
+        self._replayed += flow.replayed
+        self._messages += len(flow.messages)
         self.origins[request.origin] = None
         sent = tuple(sorted(set(_credentials(request))))
         self.credentials[sent] = self.credentials.get(sent, False) or not flow.failed
@@ -117,7 +121,7 @@ class _Operation:
             self._responses[status].add(flow.response)
 
     def describe(self, path_names: list[str]) -> dict[str, Any]:
-        described: dict[str, Any] = {"description": f"Seen in {counted(self.count, 'flow')}."}
+        described: dict[str, Any] = {"description": self._basis()}
         if parameters := list(self._described_parameters(path_names)):
             described["parameters"] = parameters
         if self._request.count:
@@ -131,6 +135,17 @@ class _Operation:
         if any(accepted):
             described["security"] = [{credential.key: [] for credential in sent} for sent in accepted]
         return described
+
+    def _basis(self) -> str:
+        """Say what the operation was inferred from, and what was not read."""
+        sentences = [f"Seen in {counted(self.count, 'flow')}."]
+        if self._mocked:
+            sentences.append(f"{self._mocked} mocked.")
+        if self._replayed:
+            sentences.append(f"{self._replayed} replayed.")
+        if self._messages:
+            sentences.append(f"Not described: {counted(self._messages, 'message')}.")
+        return " ".join(sentences)
 
     def _described_parameters(self, path_names: list[str]) -> Iterator[dict[str, Any]]:
         for place, merged in self._parameters.items():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from flowtap.analysis.compare.differences import Difference, put_into_words
 from flowtap.analysis.compare.endpoints import Activity, Change, EndpointChange, endpoint_changes
 from flowtap.analysis.compare.pairings import Pairing, examine, rank_findings
-from flowtap.analysis.evidence.groups import Call, Endpoint, by_endpoint, find_calls, sharing_time
+from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, by_endpoint, find_calls, sharing_time
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.lens import Coverage, Lens
 from flowtap_store.errors import UsageError
@@ -47,6 +47,7 @@ class Comparison:
     """The flows that matched both filters. They count in the smaller group only."""
     partly_read: int
     """The flows with a body that is incomplete, or too large to read in full."""
+    messages: MessageCount
     coverage: Coverage | None
 
 
@@ -97,6 +98,7 @@ def compare(lens: Lens, a: str, b: str) -> Comparison:
         comparable=(sum(len(pairing.a) for pairing in pairings), sum(len(pairing.b) for pairing in pairings)),
         overlap=overlap,
         partly_read=sum(len(pairing.partly_read) for pairing in pairings),
+        messages=sum((pairing.messages for pairing in pairings), MessageCount()),
         coverage=matches[0].coverage or matches[1].coverage,
     )
 

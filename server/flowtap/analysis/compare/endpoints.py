@@ -28,6 +28,8 @@ class Change(StrEnum):
 class Activity:
     count: int
     errors: int
+    mocked: int
+    replayed: int
     outcomes: dict[str, int]
     p50_ms: float | None
     p95_ms: float | None
@@ -36,8 +38,15 @@ class Activity:
     def of(cls, calls: list[Call]) -> "Activity":
         known = sorted(call.duration for call in calls if call.duration >= 0)
         p50, p95 = (percentile(known, share) / 1000 if known else None for share in (0.5, 0.95))
-        errors = sum(call.failed for call in calls)
-        return cls(count=len(calls), errors=errors, outcomes=outcomes(calls), p50_ms=p50, p95_ms=p95)
+        return cls(
+            count=len(calls),
+            errors=sum(call.failed for call in calls),
+            mocked=sum(call.mocked for call in calls),
+            replayed=sum(call.replayed for call in calls),
+            outcomes=outcomes(calls),
+            p50_ms=p50,
+            p95_ms=p95,
+        )
 
     @property
     def error_rate(self) -> float:

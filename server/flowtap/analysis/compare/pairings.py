@@ -12,7 +12,15 @@ from flowtap.analysis.compare.clues import Finding, Kind, Split, always_varies, 
 from flowtap.analysis.compare.endpoints import Activity, failure_rate_differs
 from flowtap.analysis.evidence.columns import Column, Table
 from flowtap.analysis.evidence.fields import URL_PATH, Field, ancestors, messages_of, request_parts, response_parts
-from flowtap.analysis.evidence.groups import Call, Endpoint, calls_of, load
+from flowtap.analysis.evidence.groups import (
+    Call,
+    Endpoint,
+    MessageCount,
+    calls_of,
+    count_grpc_messages,
+    count_messages,
+    load,
+)
 from flowtap.analysis.lens import Lens
 from flowtap_store.jobs import stop_if_cancelled
 
@@ -35,6 +43,7 @@ class Pairing:
     b: list[Call]
     read: set[int] = field(default_factory=set)
     partly_read: set[int] = field(default_factory=set)
+    messages: MessageCount = field(default_factory=MessageCount)
     findings: list[Finding] = field(default_factory=list)
     always_vary: list[Column] = field(default_factory=list)
 
@@ -75,17 +84,22 @@ def examine(lens: Lens, pairing: Pairing, room: int, *, is_survey: bool) -> None
 
 
 def _read(lens: Lens, pairing: Pairing, calls: Iterator[Call], room: int) -> tuple[Table, set[tuple[int, int]]]:
-    """Return the flows' fields, and the flow and index of each message that the client sent."""
+    """Return the flows' fields, and the flow and index of each message that the client sent. Count the messages."""
     table, sent_messages = Table(room), set()
-    for flow in load(lens, calls):
+    compared = {call.id for call in (*pairing.a, *pairing.b)}
+    for call, flow in load(lens, calls):
         line = {("request", name): flow.view["request"][name] for name in ("method", "host", "version")}
         whole_path = {} if pairing.endpoint else {URL_PATH: flow.request.path}
         table.add(flow, request_parts(flow) | line | whole_path, REQUEST_ITEMS)
         outcome = response_parts(flow) | {("server_address",): flow.server_address}
-        if messages := messages_of(flow)[: RESPONSE_ITEMS + 1]:
+        if messages := messages_of(flow)[:RESPONSE_ITEMS]:
             outcome["messages",] = [{"data": message.data} for message in messages]
             sent_messages |= {(flow.id, index) for index, one in enumerate(messages) if one.sender == "client"}
         table.add(flow, outcome, RESPONSE_ITEMS)
+        if call.id in compared:
+            pairing.messages += count_messages(call, flow, len(messages))
+            pairing.messages += count_grpc_messages(flow.request, REQUEST_ITEMS)
+            pairing.messages += count_grpc_messages(flow.response, RESPONSE_ITEMS)
         if not all(side.content.complete for side in flow.sides.values()):
             table.cut.add(flow.id)
         if table.is_full:
@@ -99,6 +113,7 @@ def _neighbours(lens: Lens, pairing: Pairing) -> tuple[list[Call], list[Call], l
         return [], [], []
     taken = {call.id for call in (*pairing.a, *pairing.b)}
     others = [call for call in calls_of(lens, pairing.endpoint, 100 * _NEIGHBOURS).calls if call.id not in taken]
+    others = [call for call in others if not call.mocked and not call.replayed]  # They do not show what is usual.
     ends_a, ends_b = ({call.outcome for call in calls} for calls in (pairing.a, pairing.b))
     if ends_a & ends_b:
         return [], [], others[:_NEIGHBOURS]

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from flowtap.analysis.describe.behaviours import Evidence, RequestField, judge_fields
 from flowtap.analysis.describe.sample import Sample
 from flowtap.analysis.describe.small_numbers import find_small_sources
-from flowtap.analysis.describe.sources import Source, find_sources
+from flowtap.analysis.describe.sources import Sources, find_sources
 from flowtap.analysis.evidence.columns import Column, Table
 from flowtap.analysis.evidence.groups import (
     Call,
     Endpoint,
     Matches,
+    MessageCount,
     by_endpoint,
     calls_of,
     calls_until,
@@ -36,6 +37,8 @@ class Description:
     endpoint: str
     count: int
     outcomes: dict[str, int]
+    mocked: int
+    replayed: int
     example: int
     """Its latest flow that succeeded, if any did."""
     fields: list[RequestField]
@@ -50,9 +53,12 @@ class Description:
     read: int
     """So many of the newest flows were analysed."""
     partly_read: int
+    messages: MessageCount
     coverage: Coverage | None
     source_coverage: Coverage | None
     """Of the search for the responses that values were copied from."""
+    source_messages: MessageCount
+    """The messages that this search read."""
 
 
 def describe(lens: Lens, filter: str) -> Description:
@@ -64,20 +70,22 @@ def describe(lens: Lens, filter: str) -> Description:
     lens = sharing_time(lens, 4)
     matches = _matching(lens, filter)
     (endpoint, calls), *others = _by_relevance(by_endpoint(matches.calls), filter)
-    sample, by_id = Sample(), {call.id: call for call in calls}
-    for flow in load(lens, calls):
-        sample.add(flow, by_id[flow.id].outcome)
+    sample = Sample()
+    for call, flow in load(lens, calls):
+        sample.add(call, flow)
         if sample.requests.is_full or sample.messages.is_full:
             break
     in_requests, in_messages = _with_values(sample.requests), _with_values(sample.messages)
     columns = in_requests + in_messages
     sources, source_coverage = _sources(lens, columns, sample.latest)
-    evidence = Evidence(sources, sample.echoed(), sample.ciphertext)
+    evidence = Evidence(sources.copied, sample.echoed(), sample.ciphertext)
     quoter = Quoter(lens)
     return Description(
         endpoint=quoter.text(calls[0].id, str(endpoint)),
         count=len(calls),
         outcomes=outcomes(calls),
+        mocked=sum(call.mocked for call in calls),
+        replayed=sum(call.replayed for call in calls),
         example=min(calls, key=lambda call: call.failed).id,
         fields=judge_fields([in_requests, in_messages], evidence, quoter, MOST_FIELDS),
         field_count=len(columns),
@@ -86,8 +94,10 @@ def describe(lens: Lens, filter: str) -> Description:
         other_endpoint_count=len(others),
         read=len(sample.requests.started),
         partly_read=len(sample.requests.cut | sample.messages.cut),
+        messages=sample.message_count,
         coverage=matches.coverage,
         source_coverage=source_coverage,
+        source_messages=sources.messages,
     )
 
 
@@ -113,10 +123,13 @@ def _with_values(table: Table) -> list[Column]:
     return [column for column in table.real_columns() if any(cell.value is not None for cell in column.scalars)]
 
 
-def _sources(lens: Lens, columns: list[Column], until: float) -> tuple[dict[Column, Source], Coverage | None]:
+def _sources(lens: Lens, columns: list[Column], until: float) -> tuple[Sources, Coverage | None]:
     matches = calls_until(lens, _MAY_HAND_OUT_VALUES, until, MOST_EARLIER_FLOWS)
     earlier = matches.calls[::-1]
-    copied, searched = find_sources(lens, columns, earlier)
-    copied |= find_small_sources(lens, [column for column in columns if column not in copied], earlier)
+    sources = find_sources(lens, columns, earlier, until)
+    unexplained = [column for column in columns if column not in sources.copied]
+    sources.copied.update(find_small_sources(lens, unexplained, earlier))
     candidates = matches.coverage.candidates if matches.coverage else len(earlier)
-    return copied, Coverage(searched, candidates) if searched < candidates else None
+    if sources.searched < candidates:
+        return sources, Coverage(sources.searched, candidates)
+    return sources, None

@@ -1,14 +1,18 @@
 """What is read of one endpoint's flows: the fields that the client sent, and the schemas of both sides."""
 
+import sys
 from collections import Counter
+from itertools import batched
 
 from flowtap.analysis.evidence.columns import Column, Table
 from flowtap.analysis.evidence.fields import Field, messages_of, read_fields, request_parts
+from flowtap.analysis.evidence.groups import Call, MessageCount, count_grpc_messages, count_messages
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.schemas import JsonSchema, Schema
-from flowtap_store.bodies.content import Kind
+from flowtap_store.bodies.content import Content, Kind
 from flowtap_store.bodies.entropy import is_ciphertext
 from flowtap_store.flow import Flow
+from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.secrets.discovery import scannable_text
 
 _ECHOES_CHECKED = 20
@@ -21,6 +25,7 @@ class Sample:
         self.requests = Table(_ROOM)
         self.messages = Table(_ROOM)
         """Those that the client sent."""
+        self.message_count = MessageCount()
         self.ciphertext: set[int] = set()
         self._echoes = Counter[Field]()
         self._schemas: dict[tuple[str, str], Schema] = {}
@@ -30,7 +35,7 @@ class Sample:
     def latest(self) -> float:
         return max([*self.requests.started.values(), *self.messages.started.values()], default=0)
 
-    def add(self, flow: Flow, outcome: str) -> None:
+    def add(self, call: Call, flow: Flow) -> None:
         self.requests.add(flow, request_parts(flow), _ITEMS_READ)
         if not (body := flow.request.content).complete:
             self.requests.cut.add(flow.id)
@@ -41,12 +46,24 @@ class Sample:
         for name, side in flow.sides.items():
             content = side.content
             if content.complete and content.kind != Kind.EMPTY and not (name == "response" and flow.is_sse):
-                label = ("request" if name == "request" else f"response {outcome}", side.media_type)
-                self._add(label, content.value, flow.id, spelt=content.kind == Kind.FORM)
-        for index, message in enumerate(messages_of(flow)):
+                label = ("request" if name == "request" else f"response {call.outcome}", side.media_type)
+                for value in _schema_values(content):
+                    self._add(label, value, flow.id, spelt=content.kind == Kind.FORM)
+        self.message_count += count_grpc_messages(flow.request, _ITEMS_READ)
+        self.message_count += count_grpc_messages(flow.response, sys.maxsize)
+        self.message_count += count_messages(call, flow, self._add_messages(flow))
+
+    def _add_messages(self, flow: Flow) -> int:
+        """Add frames or events while there is room. Return how many."""
+        messages = messages_of(flow)
+        for index, message in enumerate(messages):
+            stop_if_cancelled()
+            if self.messages.is_full:
+                return index
             self._add((f"messages from the {message.sender}", ""), message.data, flow.id, spelt=False)
-            if message.sender == "client" and not self.messages.is_full:
+            if message.sender == "client":
                 self.messages.add_message(flow, index, _ITEMS_READ)
+        return len(messages)
 
     def echoed(self) -> set[Column]:
         """The fields whose value mostly comes back in the response."""
@@ -63,6 +80,13 @@ class Sample:
             quoter.text(self._flows[label], " ".join(label).strip()): self._schemas[label].json(quoter.text)
             for label in labels
         }
+
+
+def _schema_values(content: Content) -> list[object]:
+    """A schema only samples a long list. So a gRPC stream is given to it in pieces, and every message is read."""
+    if content.kind == Kind.GRPC and isinstance(content.value, list) and content.value:
+        return [list(piece) for piece in batched(content.value, _ITEMS_READ)]
+    return [content.value]
 
 
 def _echoed_fields(flow: Flow) -> list[Field]:

@@ -38,7 +38,7 @@ def find_small_sources(lens: Lens, columns: list[Column], earlier: list[Call]) -
     changes = {column: found for column, found in changes.items() if _beats_luck([change.number for change in found])}
     needed = {call for found in changes.values() for change in found for call in change.before}
     offered = {}
-    for flow in load(lens, sorted(needed, reverse=True)):
+    for _, flow in load(lens, sorted(needed, reverse=True)):
         echoed = {number for numbers in _numbers(request_parts(flow)).values() for number in numbers}
         offered[flow.id] = (_numbers(response_parts(flow)), echoed)
     return {column: source for column, found in changes.items() if (source := _source(found, offered))}

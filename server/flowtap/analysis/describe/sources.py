@@ -18,7 +18,7 @@ from flowtap.analysis.evidence.fields import (
     request_parts,
     response_parts,
 )
-from flowtap.analysis.evidence.groups import Call, Endpoint, load
+from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, count_grpc_messages, count_messages, load
 from flowtap.analysis.evidence.shapes import looks_random
 from flowtap.analysis.lens import Lens
 from flowtap_store.bodies.content import Content
@@ -57,6 +57,7 @@ class Sources(NamedTuple):
     copied: dict[Column, Source]
     searched: int
     """How many of the earlier flows."""
+    messages: MessageCount
 
 
 class _Transfer(NamedTuple):
@@ -69,10 +70,11 @@ class _Transfer(NamedTuple):
     """The endpoint and the flow, unless the client sent it."""
 
 
-def find_sources(lens: Lens, columns: list[Column], earlier: list[Call]) -> Sources:
+def find_sources(lens: Lens, columns: list[Column], earlier: list[Call], until: float) -> Sources:
     """A value is a copy only if a response had it before any request did. Otherwise the server merely echoed it.
 
     `earlier` is oldest first. A socket's messages wait their turn among the flows that began while it was open.
+    `until` is when the last of the values was sent.
     """
     unseen = _Unseen({text for column in columns for cell in column.scalars if (text := _telltale(cell.value))})
     first: dict[str, _Sighting] = {}
@@ -88,16 +90,25 @@ def find_sources(lens: Lens, columns: list[Column], earlier: list[Call]) -> Sour
                 first.update({text: _Sighting(endpoint, field, flow_id) for text, field in taken.items()})
 
     searched = 0
-    for flow in load(lens, earlier):
+    messages = MessageCount()
+    for call, flow in load(lens, earlier):
         if not unseen.texts:
             searched = len(earlier)
             break
         searched += 1
+        messages += _messages_searched(call, flow, until)
         for transfer in unseen.transfers(flow):
             heapq.heappush(waiting, transfer)
         read_until(flow.started)
     read_until(float("inf"))
-    return Sources({column: source for column in columns if (source := _source(column, first))}, searched)
+    return Sources({column: source for column in columns if (source := _source(column, first))}, searched, messages)
+
+
+def _messages_searched(call: Call, flow: Flow, until: float) -> MessageCount:
+    count = count_messages(call, flow, read=len(messages_of(flow)))
+    if flow.frames and (flow.frames[-1].time or 0) >= until:
+        count = MessageCount(count.read, count.read)  # The frames that were left out came too late to be a source.
+    return count + count_grpc_messages(flow.request, _ITEMS_READ) + count_grpc_messages(flow.response, _ITEMS_READ)
 
 
 class _Unseen:

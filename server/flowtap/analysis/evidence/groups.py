@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple, Self
 
+from flowtap.analysis.evidence.fields import messages_of
 from flowtap.analysis.lens import Coverage, Lens
+from flowtap_store.bodies.content import Kind
 from flowtap_store.buckets import Bucket, read_buckets
 from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.loading import in_batches
+from flowtap_store.parts import Side
 from flowtap_store.queries import Query
 from flowtap_store.tables import BUCKET, FLOW, to_micros
 
@@ -43,9 +46,12 @@ class Call(NamedTuple):
     started: int
     duration: int
     weight: int
+    frames: int
     endpoint: Endpoint
     status: int
     failed: bool
+    mocked: bool
+    replayed: bool
 
     @property
     def outcome(self) -> str:
@@ -60,6 +66,31 @@ class Matches:
     calls: list[Call]
     """Newest first."""
     coverage: Coverage | None = None
+
+
+@dataclass(frozen=True)
+class MessageCount:
+    """How many frames, events and gRPC messages an analysis read, and how many the flows that it read have."""
+
+    read: int = 0
+    total: int = 0
+
+    def __add__(self, other: "MessageCount") -> "MessageCount":
+        return MessageCount(self.read + other.read, self.total + other.total)
+
+
+def count_messages(call: Call, flow: Flow, read: int) -> MessageCount:
+    """Count the frames or events of a flow from `load`, which leaves out all but the first frames."""
+    loaded = len(messages_of(flow))
+    return MessageCount(min(read, loaded), max(call.frames, loaded))
+
+
+def count_grpc_messages(side: Side | None, most_read: int) -> MessageCount:
+    """Count the messages of a gRPC body, which is read as a list."""
+    if side is None or side.content.kind != Kind.GRPC:
+        return MessageCount()
+    total = len(side.content.grpc_frames)
+    return MessageCount(min(most_read, total), total)
 
 
 def flow_id_in(filter: str) -> int | None:
@@ -107,12 +138,19 @@ def calls_until(lens: Lens, filter: str, until: float, most: int) -> Matches:
 
 def _matches(lens: Lens, query: Query, most: int = MOST_CALLS) -> Matches:
     entries = lens.entries(query)
-    found = [(entry.bucket_id, entry.id, entry.rank, entry.duration, entry.weight) for entry in islice(entries, most)]
+    found = list(islice(entries, most))
     with lens.store.database.read() as connection:
         buckets = read_buckets(connection)
-    known = {key: (Endpoint.of(bucket), bucket.status, bucket.failed) for key, bucket in buckets.items()}
+    known = {
+        key: (Endpoint.of(bucket), bucket.status, bucket.failed, bucket.mocked, bucket.replayed)
+        for key, bucket in buckets.items()
+    }
     # A flow that ended meanwhile may have emptied its bucket.
-    calls = [Call(*entry[1:], *known[entry[0]]) for entry in found if entry[0] in known]
+    calls = [
+        Call(entry.id, entry.rank, entry.duration, entry.weight, entry.frames, *known[entry.bucket_id])
+        for entry in found
+        if entry.bucket_id in known
+    ]
     is_capped = len(found) == most and query.count() > most
     return Matches(calls, Coverage(most, query.count()) if is_capped else entries.coverage)
 
@@ -129,8 +167,8 @@ def outcomes(calls: Iterable[Call]) -> dict[str, int]:
     return dict(Counter(call.outcome for call in calls).most_common())
 
 
-def load(lens: Lens, calls: Iterable[Call]) -> Iterator[Flow]:
-    """The raw flows in the order given, until the lens's time is up. Two are always read."""
+def load(lens: Lens, calls: Iterable[Call]) -> Iterator[tuple[Call, Flow]]:
+    """Load the raw flows in the order given, until the lens's time is up. Two are always read."""
     deadline = None if lens.seconds is None else time.monotonic() + lens.seconds
     read = 0
     for batch in in_batches(calls, lambda call: call.weight, most=100):
@@ -141,7 +179,7 @@ def load(lens: Lens, calls: Iterable[Call]) -> Iterator[Flow]:
                 return
             if flow := flows.pop(call.id, None):
                 read += 1
-                yield flow
+                yield call, flow
 
 
 def sharing_time(lens: Lens, steps: int) -> Lens:
