@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 
 import anyio
 import anyio.from_thread
@@ -19,7 +18,7 @@ _CLEANUP_POLL_SECONDS = 0.02
 
 async def run_as_job(work: Callable[[], str], context: Context) -> str:
     progress = _ProgressSender(context)
-    job = Job(on_progress=partial(anyio.from_thread.run, progress.send))
+    job = Job(on_progress=lambda done, total: anyio.from_thread.run(progress.send, done, total))
     ticking = asyncio.create_task(progress.keep_ticking())
     try:
         # The default limiter has 40 threads. Waiting calls would take them all, also from the reader of stdin.
