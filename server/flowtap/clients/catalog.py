@@ -1,6 +1,7 @@
 """The table of clients, and where each lists its servers."""
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,8 @@ class Client:
     section: str = "mcpServers"
     needs_type: bool = False
     """Its entries say `"type": "stdio"`."""
+    needs_tools: bool = False
+    """Its entries list the `tools` that may be used."""
 
     @property
     def user_file(self) -> Path:
@@ -37,26 +40,49 @@ class Client:
 
 
 def known_clients() -> list[Client]:
-    home, apps = Path.home(), platformdirs.user_config_path(roaming=True)
-
-    def folder(variable: str, default: Path) -> Path:
-        return Path(os.environ.get(variable) or default).expanduser().absolute()
+    home, apps = Path.home(), _apps_folder()
+    vscode = _folder("VSCODE_APPDATA", apps) / "Code"
+    if os.environ.get("VSCODE_PORTABLE"):
+        vscode = _folder("VSCODE_PORTABLE", apps) / "user-data"
+    # Devin follows XDG_CONFIG_HOME on macOS too, if it is started where that is set.
+    devin_roots = [apps] if sys.platform == "win32" else [_xdg_config_folder(), home / ".config"]
+    copilot = _folder("COPILOT_HOME", home / ".copilot")
 
     # The Windows Store (MSIX) build keeps a private copy of %APPDATA%, and prefers the file there.
-    packages = (folder("LOCALAPPDATA", home / "AppData/Local") / "Packages").glob("Claude_*")
+    packages = (_folder("LOCALAPPDATA", home / "AppData/Local") / "Packages").glob("Claude_*")
     desktop_roots = [*(package / "LocalCache/Roaming" for package in sorted(packages)), apps]
     return [
         Client("claude-desktop", tuple(root / "Claude/claude_desktop_config.json" for root in desktop_roots)),
-        Client("claude-code", (folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",), ".mcp.json"),
+        Client("claude-code", (_folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",), ".mcp.json"),
         Client("cursor", (home / ".cursor/mcp.json",), ".cursor/mcp.json"),
-        Client("vscode", (apps / "Code/User/mcp.json",), ".vscode/mcp.json", "servers", needs_type=True),
-        Client("copilot", (folder("COPILOT_HOME", home / ".copilot") / "mcp-config.json",), needs_type=True),
+        Client("vscode", (vscode / "User/mcp.json",), ".vscode/mcp.json", "servers", needs_type=True),
+        Client("copilot", (copilot / "mcp-config.json",), needs_type=True, needs_tools=True),
         Client("windsurf", (home / ".codeium/windsurf/mcp_config.json",)),
-        Client("devin", ((apps if os.name == "nt" else home / ".config") / "devin/mcp_config.json",)),
-        Client("codex", (folder("CODEX_HOME", home / ".codex") / "config.toml",), ".codex/config.toml", "mcp_servers"),
-        Client("gemini-cli", (folder("GEMINI_CLI_HOME", home) / ".gemini/settings.json",), ".gemini/settings.json"),
-        Client("pi", (home / ".pi/agent/mcp.json",), ".pi/mcp.json"),
+        Client("devin", tuple(root / "devin/mcp_config.json" for root in devin_roots)),
+        Client("codex", (_folder("CODEX_HOME", home / ".codex") / "config.toml",), ".codex/config.toml", "mcp_servers"),
+        Client("gemini-cli", (_folder("GEMINI_CLI_HOME", home) / ".gemini/settings.json",), ".gemini/settings.json"),
+        Client("pi", (_folder("PI_CODING_AGENT_DIR", home / ".pi/agent") / "mcp.json",), ".pi/mcp.json"),
     ]
+
+
+def _apps_folder() -> Path:
+    """Where Electron apps keep their settings. Unlike platformdirs, they ignore XDG_CONFIG_HOME on macOS."""
+    if sys.platform == "win32":
+        return platformdirs.user_config_path(roaming=True)
+    if sys.platform == "darwin":
+        return Path.home() / "Library/Application Support"
+    return _xdg_config_folder()
+
+
+def _xdg_config_folder() -> Path:
+    folder = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    if folder.is_absolute():  # The XDG specification says to ignore a relative path.
+        return folder
+    return Path.home() / ".config"
+
+
+def _folder(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
 _OTHER_SPELLINGS = {"gemini": "gemini-cli", "vs-code": "vscode"}

@@ -7,6 +7,7 @@ from flowtap.clients.changes import Outcome, Report, edited
 from flowtap.clients.config_file import ConfigFile
 from flowtap.clients.launcher import Launcher, recorder_length
 from flowtap.clients.servers import Server
+from flowtap.clients.syntax import Keys, table_at
 from flowtap_store.errors import NotFoundError, RefusedError
 
 _NAME = "flowtap"
@@ -48,16 +49,28 @@ def _install(file: ConfigFile, client: Client, launcher: Launcher, *, replace: b
     if not isinstance(section, dict) or not isinstance(present := section.get(_NAME, {}), dict):
         raise RefusedError(f"`{client.section}` in {file.path} is no table of servers, so it was left alone. Mend it.")
     present_words = Server(file, keys, present).words
-    if present_words and present_words[recorder_length(present_words) :] == words:
-        return Outcome(_NAME, str(file.path), changed=False)
-    if present and not (replace and present_words):
+    has_our_command = bool(present_words and present_words[recorder_length(present_words) :] == words)
+    if present and not has_our_command and not (replace and present_words):
         way = "Add --replace to set its command and arguments." if present_words else "Remove it, and try again."
         raise RefusedError(f"{file.path} has a different {_NAME!r} server, so it was left alone. {way}")
 
     fields = {"command": words[0], "args": words[1:]}
-    if present:
-        result = edited(file, keys, present | fields, lambda text: file.syntax.set_command(text, keys, words))
-    else:
+    result = file
+    if not present:
         entry = {"type": "stdio", **fields} if client.needs_type else fields
         result = edited(file, keys, entry, lambda text: file.syntax.add(text, keys, entry))
+    elif not has_our_command:
+        result = edited(file, keys, present | fields, lambda text: file.syntax.set_command(text, keys, words))
+    if client.needs_tools:
+        result = _with_tools(result, keys)
+    if result == file:
+        return Outcome(_NAME, str(file.path), changed=False)
     return Outcome(_NAME, str(file.path), changed=True, backup=file.replace_with(result))
+
+
+def _with_tools(file: ConfigFile, keys: Keys) -> ConfigFile:
+    """Enable every tool of the entry, unless the user has listed some."""
+    entry = table_at(file.values, keys)
+    if "tools" in entry:
+        return file
+    return edited(file, keys, entry | {"tools": ["*"]}, lambda text: file.syntax.add(text, (*keys, "tools"), ["*"]))

@@ -33,7 +33,7 @@ class JsonSyntax:
         except ValueError:
             return _Tree(text).root.value
 
-    def add(self, text: str, entry: Keys, values: dict[str, Any]) -> str:
+    def add(self, text: str, entry: Keys, values: Any) -> str:
         return _put(text, entry, values)
 
     def set_command(self, text: str, entry: Keys, words: list[str]) -> str:

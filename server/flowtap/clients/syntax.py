@@ -13,8 +13,8 @@ class Syntax(Protocol):
             ValueError: The text is malformed, or repeats a key. The message says where.
         """
 
-    def add(self, text: str, entry: Keys, values: dict[str, Any]) -> str:
-        """Add an entry, and the tables that lead to it."""
+    def add(self, text: str, entry: Keys, values: Any) -> str:
+        """Add an entry or a key of one, and the tables that lead to it."""
 
     def set_command(self, text: str, entry: Keys, words: list[str]) -> str:
         """Replace an entry's `command` and `args`."""

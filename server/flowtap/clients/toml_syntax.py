@@ -21,7 +21,7 @@ class TomlSyntax:
     def read(self, text: str) -> Any:
         return tomllib.loads(text)
 
-    def add(self, text: str, entry: Keys, values: dict[str, Any]) -> str:
+    def add(self, text: str, entry: Keys, values: Any) -> str:
         separator = "" if not text else "\n" if text.endswith("\n") else "\n\n"
         return text + separator + tomlkit.dumps(nested(entry, values))
 

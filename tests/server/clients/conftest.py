@@ -6,7 +6,7 @@ from flowtap.clients.launcher import Launcher
 @pytest.fixture(autouse=True)
 def project(home, monkeypatch):
     """The current folder. Nothing in the environment leads to a real client's config."""
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "GEMINI_CLI_HOME"):
+    for name in ("VSCODE_APPDATA", "VSCODE_PORTABLE", "PI_CODING_AGENT_DIR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("WIN_PD_OVERRIDE_APPDATA", str(home))
     folder = home / "project"

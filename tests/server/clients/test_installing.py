@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 import tomllib
 
 import mcp
@@ -92,3 +93,41 @@ def test_an_installed_and_attached_entry_serves_and_records_from_any_folder(home
 
     assert run_flowtap("detach").stdout.startswith(f"Detached 'flowtap' in {cursor.user_file}\n")
     assert cursor.user_file.read_bytes() == installed
+
+
+def test_copilot_gets_its_tools_key_and_keeps_the_user_s_own(write, launcher):
+    copilot = client_named("copilot")
+
+    def installed_over(servers):
+        path = write(copilot.user_file, json.dumps({"mcpServers": servers}))
+        [outcome] = install(launcher, client=copilot).outcomes
+        return json.loads(path.read_bytes())["mcpServers"]["flowtap"], outcome.changed
+
+    entry = {"type": "stdio"} | ENTRY
+    assert installed_over({}) == (entry | {"tools": ["*"]}, True)
+    assert installed_over({"flowtap": entry}) == (entry | {"tools": ["*"]}, True)
+    assert installed_over({"flowtap": entry | {"tools": ["status"]}}) == (entry | {"tools": ["status"]}, False)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="The paths are POSIX ones")
+@pytest.mark.parametrize(
+    ("platform", "client", "variable", "expected"),
+    [
+        ("darwin", "claude-desktop", None, "Library/Application Support/Claude/claude_desktop_config.json"),
+        ("darwin", "vscode", None, "Library/Application Support/Code/User/mcp.json"),
+        ("darwin", "devin", None, "xdg/devin/mcp_config.json"),
+        ("darwin", "vscode", "VSCODE_APPDATA", "moved/Code/User/mcp.json"),
+        ("linux", "claude-desktop", None, "xdg/Claude/claude_desktop_config.json"),
+        ("linux", "vscode", None, "xdg/Code/User/mcp.json"),
+        ("linux", "vscode", "VSCODE_PORTABLE", "moved/user-data/User/mcp.json"),
+        ("linux", "copilot", None, ".copilot/mcp-config.json"),
+        ("linux", "cursor", None, ".cursor/mcp.json"),
+        ("linux", "pi", "PI_CODING_AGENT_DIR", "moved/mcp.json"),
+    ],
+)
+def test_each_client_s_own_rule_says_where_its_file_is(home, monkeypatch, platform, client, variable, expected):
+    monkeypatch.setattr(sys, "platform", platform)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "xdg"))
+    if variable:
+        monkeypatch.setenv(variable, str(home / "moved"))
+    assert client_named(client).user_file == home / expected
