@@ -6,30 +6,53 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import platformdirs
 from pydantic import BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
+from flowtap_store.config_keys import KnownKeys, unknown_entries
 from flowtap_store.errors import UsageError
+from flowtap_store.folders import CONFIG_NAME, STORE_NAME, choose_config_folder, choose_data_folder
 from flowtap_store.units import MB, parse_size
+
+# A process that never loads `CharlesSettings`, such as the tap, must check the whole file too. A test compares the two.
+_CHARLES_KEYS = (
+    "user",
+    "pass",
+    "proxy_host",
+    "proxy_port",
+    "config_path",
+    "ca_file",
+    "request_timeout",
+    "max_stoptime",
+    "manage_lifecycle",
+)
 
 
 def data_folder() -> Path:
-    return platformdirs.user_data_path("flowtap", appauthor=False)
+    return choose_data_folder().used
 
 
 def config_file() -> Path:
-    return platformdirs.user_config_path("flowtap", appauthor=False) / "config.toml"
+    return choose_config_folder().used / CONFIG_NAME
+
+
+def known_keys() -> KnownKeys:
+    """The tables that the config file may have, and their keys."""
+    return {"flowtap": tuple(Settings.model_fields), "charles": _CHARLES_KEYS}
 
 
 def _read_config_file() -> dict[str, Any]:
     path = config_file()
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read {path}: {error}. Mend it, or run `flowtap config reset`.") from error
+    unknown = unknown_entries(config, known_keys())
+    if unknown:  # Ignoring a mistyped `secrets = "locked"` would leave the secrets open.
+        raise UsageError(unknown[0].describe(path))
+    return config
 
 
 class LayeredSettings(BaseSettings):
@@ -58,7 +81,7 @@ class LayeredSettings(BaseSettings):
         """Read the settings afresh.
 
         Raises:
-            UsageError: One of them is invalid.
+            UsageError: One of them is invalid, or the config file has an entry that is no setting.
         """
         try:
             return cls(**overrides)
@@ -83,7 +106,7 @@ Secrets = Annotated[Literal["mask", "raw", "locked"], BeforeValidator(lambda val
 class Settings(LayeredSettings):
     model_config = SettingsConfigDict(env_prefix="FLOWTAP_")
 
-    db: str = Field(default_factory=lambda: str(data_folder() / "flowtap.db"), repr=False)
+    db: str = Field(default_factory=lambda: str(data_folder() / STORE_NAME), repr=False)
     exports: Path = Field(default_factory=lambda: data_folder() / "exports")
     machine: str = Field(default_factory=socket.gethostname)
     secrets: Secrets = "mask"

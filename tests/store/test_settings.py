@@ -16,3 +16,30 @@ def test_an_invalid_setting_is_named(monkeypatch):
     monkeypatch.setenv("FLOWTAP_SECRETS", "off")
     with pytest.raises(UsageError, match=r"FLOWTAP_SECRETS is invalid: .*'mask', 'raw' or 'locked'"):
         Settings.load()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[flowtap]\nsecret = "hunter2"', "Unknown key 'secret' in [flowtap]. Did you mean 'secrets'?"),
+        ('[flowtap]\nFLOWTAP_DB = "hunter2"', "Unknown key 'FLOWTAP_DB' in [flowtap]. Did you mean 'db'?"),
+        ('[flowtap]\nmax-body = "hunter2"', "Unknown key 'max-body' in [flowtap]. Did you mean 'max_body'?"),
+        ('[flowtap]\nzzz = "hunter2"', "Unknown key 'zzz' in [flowtap]. `flowtap config show` lists the settings."),
+        ('[charles]\npassword = "hunter2"', "Unknown key 'password' in [charles]. Did you mean 'pass'?"),
+        ('[charles]\nport = "hunter2"', "Unknown key 'port' in [charles]. Did you mean 'proxy_port'?"),
+        ('[charles]\nsecrets = "hunter2"', "Unknown key 'secrets' in [charles]. It belongs in [flowtap]."),
+        ('secrets = "hunter2"', "The key 'secrets' is outside any table. It belongs in [flowtap]."),
+        ('secret = "hunter2"', "The key 'secret' is outside any table. Did you mean 'secrets' in [flowtap]?"),
+        ('[Flowtap]\nsecrets = "hunter2"', "Unknown table [Flowtap]. Did you mean [flowtap]?"),
+        ('[settings]\nsecrets = "hunter2"', "Unknown table [settings]. The tables are [flowtap] and [charles]."),
+        ('charles = "hunter2"', "'charles' must be a table."),
+    ],
+)
+def test_an_entry_that_is_no_setting_is_refused_without_its_value(text, message):
+    config_file().parent.mkdir(parents=True)
+    config_file().write_text(text, encoding="utf-8")
+    with pytest.raises(UsageError) as refusal:
+        Settings.load()
+    assert str(refusal.value).startswith(message)
+    assert str(config_file()) in str(refusal.value)
+    assert "hunter2" not in str(refusal.value)

@@ -4,8 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer, prompt
 
-from flowtap.cli.options import Db, Json, open_traffic
+from flowtap.cli.options import Db, Json, Yes, open_traffic, user_agrees
 from flowtap.cli.output import print_json, print_table, say, warn
+from flowtap_store.config_keys import UnknownEntry
+from flowtap_store.errors import RefusedError
+from flowtap_store.folders import second_config_notes
 from flowtap_store.paths import as_text
 from flowtap_store.settings import config_file
 
@@ -26,13 +29,14 @@ def show(_: UnusedDb = None, as_json: Json = False) -> None:
     """Show each setting and where it comes from. Passwords are never shown."""
     from flowtap.charles.configuring import show_settings
 
+    problems = _file_problems()
     found = show_settings()
     if as_json:
-        print_json({"file": config_file(), "settings": found})
+        print_json({"file": config_file(), "settings": found, "problems": problems})
         return
     say(f"Config file: {config_file()}")
     print_table(["setting", "value", "from"], ([one.name, _text(one), one.source] for one in found), wide="value")
-    for problem in filter(None, (one.problem for one in found)):
+    for problem in [*problems, *(one.problem for one in found if one.problem)]:
         warn(problem)
 
 
@@ -47,22 +51,32 @@ def set_setting(
 
     if value is None and "=" in name:
         name, value = name.split("=", 1)
-    setting = find_setting(name)
+    setting, problems = find_setting(name), _file_problems()
     shown = save_setting(setting, prompt(setting.name, hide_input=True) if value is None else value)
     say(f"Saved {shown.name} in {config_file()}.")
     _say_effect(shown)
+    for problem in problems:
+        warn(problem)
 
 
 @config.command()
-def reset(name: Annotated[str | None, Argument(help=_NAME)] = None, _: UnusedDb = None) -> None:
-    """Take one setting out of the file or, without a name, delete the file."""
-    from flowtap.charles.configuring import find_setting, forget_setting, forget_settings
+def reset(name: Annotated[str | None, Argument(help=_NAME)] = None, yes: Yes = False, _: UnusedDb = None) -> None:
+    """Take one setting or unknown entry out of the file. Without a name, ask, back the file up and delete it."""
+    from flowtap.charles.configuring import find_setting, forget_setting
+    from flowtap_store.config_editing import remove_entries
 
     if name is None:
-        forget_settings()
-        say(f"Reset: {config_file()} is gone, so the environment and the defaults apply.")
+        _reset_everything(ask=not yes)
+        return
+    # An unknown entry comes first: its name may also be a short name of a setting, which must stay.
+    unknown = _unknown_entries_called(name)
+    if unknown:
+        backup = remove_entries(unknown)
+        say(f"Removed {', '.join(entry.name for entry in unknown)} from {config_file()}. Backup: {backup}")
     else:
         _say_effect(forget_setting(find_setting(name)))
+    for problem in _file_problems():
+        warn(problem)
 
 
 @config.command("test")
@@ -75,6 +89,34 @@ def check(db: Db = None, as_json: Json = False) -> None:
     else:
         recording = "recording" if state.recording else "its recording is stopped"
         say(f"OK: connected to Charles at {state.address}; {recording}. The store is at {store}.")
+
+
+def _reset_everything(*, ask: bool) -> None:
+    from flowtap_store.config_editing import delete_config_file
+
+    path = config_file()
+    if not path.exists():
+        say(f"Nothing to reset: there is no {path}.")
+        return
+    if ask and not user_agrees(f"Delete {path}, with all its settings? A backup is kept."):
+        raise RefusedError("Nothing was deleted. Answer y, add --yes, or name the one setting to reset.")
+    backup = delete_config_file()
+    say(f"Reset: {path} is gone, so the environment and the defaults apply. Backup: {backup}")
+
+
+def _unknown_entries_called(name: str) -> list[UnknownEntry]:
+    """The name may leave out the table."""
+    from flowtap_store.config_editing import find_unknown_entries
+
+    entries = find_unknown_entries()
+    exact = [entry for entry in entries if entry.name == name]
+    return exact or [entry for entry in entries if entry.keys[-1] == name]
+
+
+def _file_problems() -> list[str]:
+    from flowtap_store.config_editing import find_unknown_entries
+
+    return [entry.describe(config_file()) for entry in find_unknown_entries()] + second_config_notes()
 
 
 def _text(shown: "Shown") -> str:

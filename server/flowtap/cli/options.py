@@ -3,13 +3,14 @@
 import re
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Abort, Argument, Option, confirm
 
 from flowtap import api
 from flowtap_store.errors import UsageError
 
 Db = Annotated[str | None, Option("--db", help="The store: a file or a postgresql:// URL.", metavar="STORE")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 Reveal = Annotated[bool, Option("--reveal", help="Show secrets raw.")]
 FilterWords = Annotated[
     list[str] | None,
@@ -20,6 +21,15 @@ FilterWords = Annotated[
 
 def open_traffic(db: str | None, *, reveal: bool = False) -> api.Traffic:
     return api.open(db).masked(reveal=reveal)
+
+
+def user_agrees(question: str) -> bool:
+    """Ask a yes-or-no question. With no one there to answer, the answer is no."""
+    try:
+        return confirm(question)
+    except Abort:
+        print()
+        return False
 
 
 def join_filter(words: list[str] | None) -> str:

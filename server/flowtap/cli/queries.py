@@ -18,6 +18,7 @@ from flowtap.api import Traffic
 from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn, warn_of_caveats
 from flowtap_store.filter.ranges import read_integer
+from flowtap_store.folders import second_config_notes, second_store_notes
 from flowtap_store.paths import as_text
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
@@ -29,10 +30,13 @@ def status(db: Db = None, as_json: Json = False) -> None:
     """Say which sources are alive, which hop is broken, and what to do next."""
     with open_traffic(db) as traffic:
         found = traffic.status()
+        notes = second_store_notes(traffic.store.database.path) + second_config_notes()
     if as_json:
         print_json(found)
     else:
         say(render_status(found))
+    for note in notes:
+        warn(f"Note: {note}")
 
 
 @commands.command()

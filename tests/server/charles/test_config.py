@@ -4,10 +4,12 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from flowtap.charles.configuring import SETTINGS
 from flowtap.charles.settings import CharlesSettings
 from flowtap.cli.app import app
-from flowtap_store.errors import UsageError
-from flowtap_store.settings import Settings, config_file
+from flowtap_store.errors import RefusedError, UsageError
+from flowtap_store.settings import Settings, config_file, data_folder, known_keys
+from tests.support.processes import run_flowtap
 
 
 def config(*arguments, **options):
@@ -86,7 +88,7 @@ def test_reset_forgets_one_setting_or_a_whole_broken_file():
     assert (shown()["CHARLES_USER"], shown()["CHARLES_MANAGE_LIFECYCLE"]) == (("admin", "default"), (True, "file"))
 
     config_file().write_text("[[[", encoding="utf-8")
-    config("reset")
+    config("reset", "--yes")
     assert not CharlesSettings.load().manage_lifecycle
 
 
@@ -98,3 +100,83 @@ def test_a_running_server_picks_up_a_change(charles, agent):
 
     assert config("test").startswith(f"OK: connected to Charles at 127.0.0.1:{charles.port}; recording.")
     assert agent("set_throttling", preset="3G").startswith("Throttling is on")
+
+
+@pytest.mark.parametrize("answer", ["n\n", "\n", ""])
+def test_reset_deletes_nothing_without_a_yes(answer):
+    write('[charles]\nuser = "ada"\n')
+    with pytest.raises(RefusedError, match="--yes"):
+        config("reset", input=answer)
+    assert CharlesSettings.load().user == "ada"
+
+
+def test_reset_keeps_a_private_backup():
+    write('[charles]\npass = "hunter2"\n')
+
+    printed = config("reset", input="y\n")
+
+    [backup] = (data_folder() / "backups").iterdir()
+    assert (config_file().exists(), backup.read_bytes()) == (False, b'[charles]\npass = "hunter2"\n')
+    assert str(backup) in printed
+    assert sys.platform == "win32" or backup.stat().st_mode & 0o077 == 0
+    assert config("reset").startswith("Nothing to reset")
+
+
+def test_reset_deletes_nothing_that_it_cannot_back_up():
+    write("# Mine\n")
+    data_folder().mkdir(parents=True, exist_ok=True)
+    (data_folder() / "backups").write_text("in the way", encoding="utf-8")
+    with pytest.raises(UsageError, match="cannot be backed up"):
+        config("reset", "--yes")
+    assert config_file().exists()
+
+
+def test_the_known_keys_are_exactly_those_that_set_writes():
+    known = {(table, key) for table, keys in known_keys().items() for key in keys}
+    assert known == {(setting.group.table(), setting.key) for setting in SETTINGS}
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ('[flowtap]\nsecret = "hunter2"\n', "secret"),
+        ('[flowtap]\nsecret = "hunter2"\n', "flowtap.secret"),
+        ('flowtap.secret = "hunter2"\n', "flowtap.secret"),
+        ('flowtap = {secret = "hunter2", max_body = 9}\n', "secret"),
+        ('[flowtap]\nuser = "hunter2"\n', "user"),
+        ('user = "hunter2"\n', "user"),
+        ('[charls]\npass = "hunter2"\n', "charls"),
+        ('[flowtap.extra]\npass = "hunter2"\n', "flowtap.extra"),
+        ('[[flowtap]]\npass = "hunter2"\n', "flowtap"),
+    ],
+)
+def test_reset_removes_an_unknown_entry_and_nothing_else(text, name):
+    write(f'{text}[charles]\nuser = "ada" # Mine\n')
+
+    assert "hunter2" not in config("reset", name)
+
+    assert CharlesSettings.load().user == "ada"
+    assert "# Mine" in config_file().read_text(encoding="utf-8")
+    [backup] = (data_folder() / "backups").iterdir()
+    assert b"hunter2" in backup.read_bytes()
+
+
+def test_an_unknown_key_stops_a_query_but_not_show_or_set(db):
+    write('[flowtap]\nsecret = "hunter2"\n')
+    refused = run_flowtap("flows", check=False)
+    assert (refused.returncode, refused.stdout) == (1, "")
+
+    for printed in (refused.stderr, config("show"), config("show", "--json"), config("set", "secrets", "locked")):
+        assert "Did you mean 'secrets'?" in printed
+        assert "hunter2" not in printed
+
+    config("reset", "flowtap.secret")
+    assert Settings.load().secrets == "locked"
+
+
+@pytest.mark.parametrize("arguments", [["show"], ["set", "user", "ada"], ["reset", "user"], ["test"]])
+def test_a_line_that_is_not_toml_is_named_but_not_printed(arguments):
+    write('[charles]\npass hunter2 = ""\n')
+    with pytest.raises(UsageError, match="line 2") as refusal:
+        config(*arguments)
+    assert "hunter2" not in str(refusal.value)
