@@ -58,8 +58,18 @@ def read_chlsj(file: io.BufferedReader) -> Iterator[Outcome]:
 
 
 def write_chlsj(flows: Iterable[Flow], out: BinaryIO) -> None:
-    write_items(map(entry_from_flow, flows), out)
+    entries = map(entry_from_flow, flows)
+    write_items(map(without_nulls, entries), out)  # Charles writes nulls itself, but Charles 5 refuses to import them.
     out.write(b"\n")
+
+
+def without_nulls(value: Any) -> Any:
+    """A copy of a JSON value without the members that are null, at any depth."""
+    if isinstance(value, dict):
+        return {name: without_nulls(child) for name, child in value.items() if child is not None}
+    if isinstance(value, list):
+        return [without_nulls(child) for child in value]
+    return value
 
 
 def is_control_entry(entry: object) -> bool:

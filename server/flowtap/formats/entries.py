@@ -34,7 +34,7 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Ignored:
-    """A sound entry that is not the app's HTTP traffic."""
+    """A sound entry that is no exchange of the app's."""
 
     kind: str
 

@@ -16,6 +16,7 @@ from flowtap.formats.chlsx import read_chlsx
 from flowtap.formats.chlz import read_chlz
 from flowtap.formats.entries import NO_RECORDING, Outcome, RecordingError, Skipped
 from flowtap.formats.har_reading import read_har
+from flowtap.formats.interim import Listing, without_interims
 from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
 from flowtap_store.settings import settings
@@ -102,9 +103,15 @@ def read_recording(file: io.BufferedReader) -> Recording:
 
 def _outcomes(read: Reader, stream: io.BufferedReader) -> Iterator[Outcome]:
     try:
-        yield from read(stream)
+        yield from without_interims(read(stream), _listing_of)
     except UnicodeError:
         raise RecordingError("its text is cut short or damaged") from None
+
+
+def _listing_of(outcome: Outcome) -> Listing | None:
+    if not isinstance(outcome, Flow) or not outcome.started:  # Without a start, nothing ties two entries.
+        return None
+    return Listing(exchange=hash((outcome.started, outcome.method, outcome.url)), status=outcome.status)
 
 
 def _inflated(file: io.BufferedReader) -> io.BufferedReader:

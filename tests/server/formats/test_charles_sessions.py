@@ -13,7 +13,8 @@ from flowtap.formats import chls
 from flowtap.formats.chlsj import flow_from_entry
 from flowtap.formats.entries import RecordingError
 from flowtap_store.flow import Source
-from tests.support.recordings import INVENTED, charles_entry, named
+from tests.support.flows import make_flow
+from tests.support.recordings import INVENTED, charles_entry, har, har_entry, named
 
 JAVA = b"\xac\xed\x00\x05sr\x00\x1ecom.xk72.charles.model.Session"
 
@@ -195,3 +196,48 @@ def test_a_close_frame_may_name_an_error(code, error):
 def test_a_refused_websocket_keeps_its_body():
     flow = flow_of(webSocket=True, response=side(b"Forbidden", status=403))
     assert (flow.messages, flow.response.body.data) == ((), b"Forbidden")
+
+
+def session_of(format, statuses):
+    """A file whose entries have the same request and start."""
+    entries = [charles_entry(response={"status": status}) for status in statuses]
+    start = '<transaction method="GET" protocol="https" host="shop.test" path="/" startTimeMillis="1772359200000">'
+    return {
+        "chlsj": json.dumps(entries).encode(),
+        "chlz": archive({f"{number}-meta.json": entry for number, entry in enumerate(entries)}),
+        "chlsx": xml(*(f'{start}<response status="{status}"/></transaction>' for status in statuses)),
+        "har": har(*(har_entry(response={"status": status}) for status in statuses)),
+    }[format]
+
+
+@pytest.mark.parametrize("format", ["chlsj", "chlz", "chlsx", "har"])
+@pytest.mark.parametrize(
+    ("listed", "kept"),
+    [([103, 200], [200]), ([200, 103], [200]), ([100, 102, 103, 101], [101]), ([103], [103]), ([101, 200], [101, 200])],
+)
+def test_an_interim_response_is_left_out_if_its_exchange_has_another_entry(read, format, listed, kept):
+    assert [flow.status for flow in read(session_of(format, listed))] == kept
+
+
+def test_an_import_says_how_many_interim_responses_it_left_out(api, write):
+    report = api.import_file(write(session_of("chlsj", [100, 103, 200])))
+    assert (report.flows, report.ignored, report.is_whole) == (1, {"interim 1xx response": 2}, True)
+
+
+def test_no_lone_interim_response_is_lost_however_many_there_are(read):
+    entries = [charles_entry(path=f"/{number}", response={"status": 103}) for number in range(150)]
+    assert [flow.request.path for flow in read(json.dumps(entries).encode())] == [one["path"] for one in entries]
+
+
+def test_an_export_has_no_null_members_but_its_bodies_keep_theirs(export):
+    def refuse_nulls(members):
+        assert None not in members.values(), members
+        return members
+
+    flows = [
+        make_flow(reply={"coupon": None}),
+        make_flow(status=None, pending=True, duration_ms=None),
+        make_flow("https://shop.test:443", "CONNECT", None, error="Refused"),
+    ]
+    entries = json.loads(export("chlsj", *flows), object_hook=refuse_nulls)
+    assert entries[0]["response"]["body"]["text"] == '{"coupon": null}'
