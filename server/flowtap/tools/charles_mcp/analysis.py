@@ -7,7 +7,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from flowtap.tools.bounded_json import MAX_RESULT, ROOM, Json, dumps, fit, render, truncation, without_nulls
+from flowtap.formats.chlsj import without_nulls
+from flowtap.tools.bounded_json import MAX_RESULT, ROOM, Json, dumps, fit, render, truncation
 from flowtap.tools.charles_mcp import entries
 from flowtap.tools.charles_mcp.criteria import Criteria, Preset, ScanLimit, with_criteria
 from flowtap.tools.charles_mcp.live import Cursor

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from flowtap.formats.chlsj import entry_from_flow
-from flowtap.tools.bounded_json import Json, without_nulls
+from flowtap.formats.chlsj import entry_from_flow, without_nulls
+from flowtap.tools.bounded_json import Json
 from flowtap.tools.charles_mcp.priority import class_name, priority_of
 from flowtap_store.bodies.content import Content, Kind
 from flowtap_store.errors import NotFoundError
@@ -15,6 +15,7 @@ from flowtap_store.units import counted
 
 _DETAIL_PREVIEW = 256
 _PART_PREVIEW = 80
+_LINE_FIELDS = ("method", "scheme", "host", "path", "query", "status", "totalSize", "errorMessage")
 _TELLING_HEADERS = (
     *("content-type", "accept", "authorization", "cookie", "set-cookie", "x-requested-with", "sec-fetch-mode"),
     *("sec-fetch-dest", "origin", "referer"),
@@ -43,7 +44,7 @@ def flow_id_of(entry_id: str) -> int:
 
 def read_line(flow: Flow) -> Any:
     raw = entry_from_flow(flow)
-    routing = {name: raw[name] for name in ("method", "scheme", "host", "path", "query", "status", "totalSize")}
+    routing = {name: raw.get(name) for name in _LINE_FIELDS}
     return without_nulls(routing | _outcome(flow, raw) | {"start_time": raw["times"]["start"]})
 
 
