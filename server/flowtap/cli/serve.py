@@ -1,14 +1,15 @@
 """The MCP server's command."""
 
 import os
-import signal
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from typing import Annotated
 
 from typer import Option, Typer
 
 from flowtap.cli.options import Db, open_traffic
+from flowtap.cli.stop_signals import ignore_stop_signals, on_stop_signals
 from flowtap.cli.tap import tap_process
 from flowtap_store.errors import choose
 from flowtap_store.settings import settings
@@ -37,11 +38,12 @@ def serve(
 
     module = import_module(_TOOLSETS[choose("tool set", tools, _TOOLSETS)])
     with ExitStack() as stack:
-        _unwind_on_signals(stack)
+        on_stop_signals(partial(_unwind_and_exit, stack))
         traffic = stack.enter_context(open_traffic(db).within(settings().search_seconds))
         stack.enter_context(traffic.charles.serving())
         if tap or tap_port is not None:
             stack.enter_context(tap_process(db, tap_port))
+        stack.callback(ignore_stop_signals)  # Clients follow the end of stdin with SIGTERM.
         server = ToolServer(module.toolset(traffic))
         if http:
             server.run("streamable-http", host="127.0.0.1", port=http)  # On loopback the SDK checks Host and Origin.
@@ -49,12 +51,8 @@ def serve(
             server.run()
 
 
-def _unwind_on_signals(stack: ExitStack) -> None:
-    def stop(*_: object) -> None:
-        try:
-            stack.close()
-        finally:
-            os._exit(0)  # An ordinary exit would wait for the SDK's thread that reads stdin.
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+def _unwind_and_exit(stack: ExitStack) -> None:
+    try:
+        stack.close()
+    finally:
+        os._exit(0)  # An ordinary exit would wait for the SDK's thread that reads stdin.
