@@ -35,6 +35,12 @@ TOOLS = [
     *("breakpoints", "no-caching", "block-cookies", "map-remote", "map-local", "rewrite", "dns-spoofing"),
     *("block-list", "allow-list", "auto-save", "client-process"),
 ]
+UNREADABLE = [
+    ({"interface_enabled": False}, "Web Interface is disabled"),
+    ({"recording": False}, "recording is stopped"),
+    ({"login": ("admin", "other")}, "rejected the user or password"),
+]
+"""Settings with which it answers but cannot be read, and what answers must then say."""
 _PER_HOP = ("connection", "proxy-connection", "transfer-encoding", "content-length")
 _client_ports = itertools.count(20000)
 
@@ -118,6 +124,8 @@ class StandIn:
         """A path, and the body that answers it."""
         self.rewrite = None
         """Takes a request's target, headers and body, and returns the ones to send on."""
+        self.clock_offset = 0
+        """Seconds by which its clock is ahead, for the traffic that it forwards."""
         self.fault = None
         """`hang` answers no control request. An export stops halfway with `stall`, and breaks off with `die`."""
         self.released = threading.Event()
@@ -187,16 +195,24 @@ class _Proxy(Handler):
         try:
             decrypted = Origin(self.charles.ca_file).tls("http/1.1").wrap_socket(self.connection, server_side=True)
         except OSError:
-            finish(recorded, error="SSL handshake with client failed: CA certificate is unknown (unknown_ca)")
+            finish(
+                recorded,
+                ended=self._now(),
+                error="SSL handshake with client failed: CA certificate is unknown (unknown_ca)",
+            )
             self.charles.add(recorded)
             return
         with decrypted:
             type("Decrypted", (_Proxy,), {"decrypting": self.path})(decrypted, self.client_address, self.server)
 
     def _entry(self, url, body):
-        return entry(
-            url, self.command, None, headers=self.headers.items(), body=body, clientPort=self.client_address[1]
-        )
+        sent = {"headers": self.headers.items(), "body": body, "clientPort": self.client_address[1]}
+        if self.charles.clock_offset:
+            sent["started"] = self._now()
+        return entry(url, self.command, None, **sent)
+
+    def _now(self):
+        return time.time() + self.charles.clock_offset
 
     def _next_hop(self, host, port, *, tls=False, tunnel=False):
         """A connection to the origin or the external proxy, and whether requests on it carry whole URLs."""
@@ -222,7 +238,7 @@ class _Proxy(Handler):
             peers = {self.connection: connection.sock, connection.sock: self.connection}
             while data := (ready := select.select(list(peers), [], [])[0][0]).recv(65536):
                 peers[ready].sendall(data)
-        finish(recorded)
+        finish(recorded, ended=self._now())
 
     def _forward(self, url, recorded):
         if url.path in self.charles.map_local:
@@ -246,7 +262,7 @@ class _Proxy(Handler):
             self._answer(recorded, *answer)
 
     def _answer(self, recorded, status, headers, body, error=None):
-        finish(recorded, status, reply=body, reply_headers=headers, error=error)
+        finish(recorded, status, reply=body, reply_headers=headers, ended=self._now(), error=error)
         self.reply(body, status, [pair for pair in headers if pair[0].lower() not in _PER_HOP])
 
     def _control(self, url, recorded):

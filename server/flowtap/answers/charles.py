@@ -37,6 +37,8 @@ def render_stopped(outcome: Outcome) -> str:
 
 
 def render_cleared(outcome: Outcome) -> str:
+    if not outcome.synced:
+        return "Charles's session is cleared. It was stopped, so the store has it only up to flowtap's stop."
     return _after_sync(outcome, "Charles's session is cleared. Its flows stay in the store.")
 
 
@@ -50,8 +52,10 @@ def render_tool(name: str, outcome: Outcome, *, enabled: bool) -> str:
     return line
 
 
-def render_reset(lines: list[str]) -> str:
-    return "\n".join([*(lines or ["Nothing to undo: flowtap has no change in effect."]), "No recording was deleted."])
+def render_reset(lines: list[str], *, confirmed: bool = False) -> str:
+    """A reset that was `confirmed` may have emptied Charles's session, so it promises less."""
+    promise = "No stored flow was deleted." if confirmed else "No recording was deleted."
+    return "\n".join([*(lines or ["Nothing to undo: flowtap has no change in effect."]), promise])
 
 
 def _after_sync(outcome: Outcome, line: str) -> str:

@@ -1,8 +1,9 @@
-"""Charles, as the API offers it. Whatever puts its session out of reach stores that session first."""
+"""Charles, as the API offers it.
+
+Whatever may empty its session needs `confirm`. Whatever puts the session out of reach stores it first.
+"""
 
 import logging
-import signal
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,17 +12,17 @@ from itertools import chain
 
 from flowtap.charles import lifecycle
 from flowtap.charles.diagnosis import diagnose
+from flowtap.charles.errors import ASK_TO_CONFIRM
 from flowtap.charles.journal import SESSION, Change, Journal
 from flowtap.charles.presets import OFF, ON, resolve_preset
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import PATIENCE, Syncer, SyncReport
 from flowtap.charles.undoing import Undoer
-from flowtap.charles.web import RECORDING, THROTTLING, TOOLS, WebInterface
+from flowtap.charles.web import AUTO_SAVE, RECORDING, THROTTLING, TOOLS, WebInterface
 from flowtap_store.errors import FlowtapError, RefusedError, choose
 from flowtap_store.store import Store
 
 _LOG = logging.getLogger("flowtap")
-_CONFIRM = "Ask the user, then repeat with confirm=true (--confirm)."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,24 +109,37 @@ class Charles:
         web = self._interface()
         return {name: web.is_on(f"tools/{name}") for name in TOOLS}
 
-    def set_tool(self, name: str, *, enabled: bool) -> Outcome:
-        """`name` is spelled as in `tools`, or as in Charles's menu: `map-local` or `Map Local`."""
+    def set_tool(self, name: str, *, enabled: bool, confirm: bool = False) -> Outcome:
+        """`name` is spelled as in `tools`, or as in Charles's menu: `map-local` or `Map Local`.
+
+        Enabling `auto-save` needs `confirm`.
+        """
         tool = choose("Charles tool", "-".join(name.replace("_", " ").split()), TOOLS)
+        switch = f"tools/{tool}"
         with self._turn() as web:
-            return Outcome(changed=self._switch(web, f"tools/{tool}", on=enabled))
+            if switch == AUTO_SAVE and enabled and not confirm and not web.is_on(switch):
+                raise RefusedError(
+                    "Auto Save moves Charles's session to a file and empties it at intervals, with no sync first. "
+                    f"{ASK_TO_CONFIRM}"
+                )
+            return Outcome(changed=self._switch(web, switch, on=enabled))
 
     def start_recording(self, *, confirm: bool = False) -> Outcome:
-        """Starting opens an empty session, so it needs `confirm` unless flowtap synced and stopped the last."""
+        """Starting opens an empty session, so it needs `confirm`.
+
+        That holds even if flowtap synced and stopped the last one: the user may have recorded more since, and a
+        stopped Charles does not show it.
+        """
         with self._turn() as web:
             if web.is_on(RECORDING):
                 return Outcome(changed=False)
-            if not (confirm or self._syncer.state(web.settings.address).sealed):
+            if not confirm:
                 raise RefusedError(
                     "Starting the recording opens an empty session, and Charles cannot export the stopped one. "
-                    f"Resuming it in Charles (Proxy > Start Recording) keeps it. {_CONFIRM}"
+                    f"Resuming it in Charles (Proxy > Start Recording) keeps it. {ASK_TO_CONFIRM}"
                 )
             self._switch(web, RECORDING, on=True)
-            self._syncer.note(web.settings.address, sealed=False, problem=None)
+            self._syncer.unseal(web.settings.address)
             return Outcome(changed=True)
 
     def stop_recording(self) -> Outcome:
@@ -139,7 +153,9 @@ class Charles:
 
     def clear_session(self, *, confirm: bool = False) -> Outcome:
         if not confirm:
-            raise RefusedError(f"Clearing empties the session in Charles for good; flowtap keeps a copy. {_CONFIRM}")
+            raise RefusedError(
+                f"Clearing empties the session in Charles for good; flowtap keeps what it has synced. {ASK_TO_CONFIRM}"
+            )
         with self._turn() as web:
             address = web.settings.address
             synced = self._syncer.safeguard(web, "The session was not cleared")
@@ -149,7 +165,10 @@ class Charles:
             return Outcome(changed=True, synced=synced)
 
     def reset(self, *, confirm: bool = False) -> list[str]:
-        """Undo every journalled change, and return a line for each. Restarting the recording needs `confirm`.
+        """Undo every journalled change, and return a line for each.
+
+        Starting the recording, enabling Auto Save and quitting Charles may each empty its session. Without `confirm`
+        they are left for a later reset, and a line says so.
 
         Raises:
             CharlesError: Some could not be undone. They stay in the journal for the next reset.
@@ -169,13 +188,14 @@ class Charles:
         try:
             yield
         finally:
-            with _logging_failure(), _uninterrupted():
+            with _logging_failure():
                 for line in self._leave():
                     _LOG.warning("%s", line)
 
     def _leave(self) -> list[str]:
         if self.settings.manage_lifecycle:
-            return self.reset()
+            with self._syncer.locked():
+                return self._undoer.undo_all_on_exit(self.settings)
         changes = chain.from_iterable(self._journal.histories().values())
         if not any(change.owner == self._owner and change.switch == THROTTLING for change in changes):
             return []
@@ -210,15 +230,3 @@ def _logging_failure() -> Iterator[None]:
         yield
     except FlowtapError as error:
         _LOG.warning("%s", error)
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Clients follow the end of stdin with SIGTERM, which must not cut the clean-up short."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

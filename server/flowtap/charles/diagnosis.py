@@ -10,9 +10,9 @@ from sqlalchemy import select
 
 from flowtap.charles.errors import CharlesError
 from flowtap.charles.journal import Journal
-from flowtap.charles.pairing import was_answered_locally
+from flowtap.charles.sightings import was_answered_locally
 from flowtap.charles.syncing import SELF_RECORDING, STALE, Syncer, SyncState
-from flowtap.charles.web import RECORDING, THROTTLING, WebInterface, not_running
+from flowtap.charles.web import RECORDING, RECORDING_STOPPED, THROTTLING, WebInterface, not_running
 from flowtap_store.captures import Capture
 from flowtap_store.flow import Flow, Source
 from flowtap_store.loading import in_batches
@@ -100,8 +100,7 @@ def _interface(web: WebInterface, state: SyncState, problems: list[str]) -> tupl
         facts.append(f"capture {state.capture}")
     findings = [f"{STALE} {SELF_RECORDING}"] if state.suspended else []
     if not recording:
-        fix = "control_charles start_recording" if state.sealed else "Proxy > Start Recording in Charles"
-        findings.append(f"Charles's recording is stopped, so nothing can be synced. Start it: {fix}.")
+        findings.append(RECORDING_STOPPED)
     else:
         findings += [f"{STALE} {problem}" for problem in problems]
     return f"Charles: running at {address}; {', '.join(facts)}.", findings

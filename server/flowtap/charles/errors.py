@@ -6,9 +6,13 @@ CharlesError
 ├── LoginError               it rejects the user or the password
 ├── RecordingStoppedError    it exports nothing while it does not record
 └── SilentError              it took the request and then stalled
+
+SilentServerError is both absent and silent.
 """
 
 from flowtap_store.errors import FlowtapError
+
+ASK_TO_CONFIRM = "Ask the user, then repeat with confirm=true (--confirm)."
 
 
 class CharlesError(FlowtapError):
@@ -33,3 +37,7 @@ class RecordingStoppedError(CharlesError):
 
 class SilentError(CharlesError):
     """It did not answer in time."""
+
+
+class SilentServerError(AbsentError, SilentError):
+    """Whatever listens at the address did not answer in time, and nothing suggests that it is Charles."""

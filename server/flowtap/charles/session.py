@@ -15,8 +15,9 @@ from sqlalchemy import select
 
 from flowtap.charles.errors import CharlesError
 from flowtap.formats.chlsj import flow_from_entry, is_control_entry
-from flowtap.formats.entries import EntryError
-from flowtap.formats.fields import as_fields, as_headers, as_text
+from flowtap.formats.entries import EntryError, Ignored
+from flowtap.formats.fields import Fields, as_fields, as_headers, as_status, as_text
+from flowtap.formats.interim import Listing, without_interims
 from flowtap_store.flow import Flow, Source
 from flowtap_store.loading import in_batches
 from flowtap_store.parts import Message
@@ -43,6 +44,8 @@ class _Entry(NamedTuple):
 class Tally:
     entries: int = 0
     added: int = 0
+    added_starts: list[float] = field(default_factory=list)
+    """When the added entries began, by Charles's clock."""
     updated: int = 0
     unreadable: int = 0
     control_agents: set[str] = field(default_factory=set)
@@ -66,7 +69,8 @@ class Session:
         seen: dict[str, str] = {}
         breaks: list[CharlesError] = []
         capture = None
-        entries = self._read(_until_it_breaks(export, breaks), seen)
+        listed = without_interims(map(as_fields, export), _listing_of)
+        entries = self._read(_until_it_breaks(listed, breaks), seen)
         for batch in in_batches(entries, lambda entry: weight_of(entry.flow) if entry.flow else 0):
             capture = self._save(batch, capture)
         if breaks:
@@ -80,9 +84,11 @@ class Session:
         self._interrupt(self._ledger.keys())
         self._remember(None, self._ledger)
 
-    def _read(self, export: Iterable[Any], seen: dict[str, str]) -> Iterator[_Entry]:
+    def _read(self, export: Iterable[Fields | Ignored], seen: dict[str, str]) -> Iterator[_Entry]:
         occurrences: Counter[str] = Counter()
-        for entry in map(as_fields, export):
+        for entry in export:
+            if isinstance(entry, Ignored):
+                continue  # It takes no occurrence number, so the final entry keeps the key that it had in flight.
             start = as_fields(entry.get("times")).get("start")
             identity = _digest([start, *map(entry.get, _IDENTITY)])
             occurrences[identity] += 1
@@ -121,6 +127,7 @@ class Session:
                 capture = capture or self._store.captures.open(Source.CHARLES, f"Charles at {self._address}")
                 by_capture.setdefault(capture, []).append(flow)
                 self.tally.added += 1
+                self.tally.added_starts.append(flow.started)
         for capture_id, flows in by_capture.items():
             self._store.save(capture_id, flows)
         return capture
@@ -142,6 +149,12 @@ class Session:
             with self._store.memos.edit(self._memo) as memo:
                 memo.update(capture=capture, ledger=ledger)
         self.capture, self._ledger = capture, ledger
+
+
+def _listing_of(entry: Fields) -> Listing:
+    start = as_fields(entry.get("times")).get("start")
+    exchange = _digest([start, *map(entry.get, ("method", "host", "path", "query"))])
+    return Listing(exchange, as_status(as_fields(entry.get("response")).get("status")))
 
 
 def _until_it_breaks(export: Iterable[Any], breaks: list[CharlesError]) -> Iterator[Any]:

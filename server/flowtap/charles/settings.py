@@ -52,6 +52,16 @@ class CharlesSettings(LayeredSettings):
         return self.model_fields_set.isdisjoint({"user", "password"})
 
     @property
+    def is_configured(self) -> bool:
+        """Whether the user has given any of these settings."""
+        return bool(self.model_fields_set)
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether Charles has left its config file on this machine."""
+        return os.path.exists(self.config_path)  # noqa: PTH110 (pathlib's raises for a folder that is not ours)
+
+    @property
     def address(self) -> str:
         host = f"[{self.proxy_host}]" if ":" in self.proxy_host else self.proxy_host
         return f"{host}:{self.proxy_port}"

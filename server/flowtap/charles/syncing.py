@@ -16,10 +16,11 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from flowtap.charles.errors import AbsentError, CharlesError, InterfaceDisabledError, RecordingStoppedError, SilentError
-from flowtap.charles.pairing import Matchmaker
+from flowtap.charles.clock import Arrival
+from flowtap.charles.errors import AbsentError, CharlesError, RecordingStoppedError, SilentError
+from flowtap.charles.matchmaker import Matchmaker
 from flowtap.charles.settings import CharlesSettings
-from flowtap.charles.web import WebInterface
+from flowtap.charles.web import RECORDING_STOPPED, WebInterface
 from flowtap_store.errors import FlowtapError, RefusedError, StoreBusyError
 from flowtap_store.private_files import make_private_folder
 from flowtap_store.settings import data_folder
@@ -75,7 +76,7 @@ class SyncState:
     """Why the last attempt failed, if answers should say so."""
     suspended: bool = False
     sealed: bool = False
-    """flowtap stored the whole session and then stopped the recording."""
+    """flowtap stored the whole session and then stopped the recording. The user may have recorded more since."""
     paired_through: int | None = None
     """The store's change number up to which flows are paired. None when no more twins can arrive."""
 
@@ -135,7 +136,9 @@ class Syncer:
         return report
 
     def safeguard(self, web: WebInterface, refusal: str) -> SyncReport | None:
-        """Sync before the session goes out of reach. There is no report if it is stopped and stored already.
+        """Sync before the session goes out of reach. There is no report if flowtap has stopped it.
+
+        The user may have added to such a session unseen, so only a caller with their consent may then empty it.
 
         Raises:
             RefusedError: Some of the session would be lost. The message starts with `refusal`.
@@ -156,7 +159,11 @@ class Syncer:
     def seal(self, address: str) -> None:
         """The recording was stopped right after a sync."""
         self.end_session(address)
-        self.note(address, sealed=True)
+        self.note(address, sealed=True, problem=RECORDING_STOPPED)
+
+    def unseal(self, address: str) -> None:
+        """The recording was started, in an empty session."""
+        self.note(address, sealed=False, problem=None)
 
     def end_session(self, address: str) -> None:
         """Nothing more can be seen of Charles's session. The caller holds the lock."""
@@ -229,11 +236,10 @@ class Syncer:
         try:
             self._sync(replace(web, patience=patience), within=10 * patience)
         except CharlesError as error:
-            # A Charles that was never set up for flowtap, or another program on its port, is no reason to nag.
-            expected = isinstance(error, RecordingStoppedError) and state.sealed
-            unused = isinstance(error, InterfaceDisabledError | AbsentError) and not state.synced
+            # Another program on the port is no news to a user who has no Charles.
+            is_other_program = isinstance(error, AbsentError) and not state.synced
             stalled = time.time() if isinstance(error, SilentError) and not grudging else state.stalled
-            problem = None if expected or unused else str(error)
+            problem = None if is_other_program else str(error)
             self.note(web.settings.address, tried=time.time(), stalled=stalled, problem=problem)
 
     def _sync(self, web: WebInterface, within: float = math.inf) -> tuple[SyncReport, set[str]]:
@@ -249,7 +255,7 @@ class Syncer:
         except CharlesError:
             if tally.entries or tally.control_agents:
                 suspended = state.suspended or bool(tally.control_agents)
-                self._note_progress(address, paired, capture=session.capture, suspended=suspended)
+                self._note_progress(address, paired, tally.added_starts, capture=session.capture, suspended=suspended)
             raise
         report = SyncReport(
             capture=session.capture,
@@ -262,6 +268,7 @@ class Syncer:
         self._note_progress(
             address,
             paired,
+            tally.added_starts,
             capture=report.capture,
             suspended=report.suspended,
             unreadable=report.unreadable,
@@ -270,11 +277,16 @@ class Syncer:
         )
         return report, tally.control_agents
 
-    def _note_progress(self, address: str, changed_after: int, **changes: Any) -> None:
+    def _note_progress(self, address: str, changed_after: int, added_starts: list[float], **changes: Any) -> None:
         """Pair what a sync has stored, and tell all processes of it."""
         now, through = time.time(), self._store.last_change()
-        if through > changed_after and (pairs := self._matchmaker.pairs(changed_after, now)):
-            self._store.pair(pairs)
+        if added_starts:
+            previous = self.state(address).synced
+            first, last = min(added_starts), max(added_starts)
+            arrival = Arrival(first_start=first, last_start=last, previous_sync=previous, synced=now)
+            self._matchmaker.note_arrival(address, arrival)
+        if through > changed_after:
+            self._matchmaker.save(address, self._matchmaker.find(address, changed_after, now))
         self._paired_through = through
         self.note(address, tried=now, synced=now, paired_through=through, sealed=False, **changes)
 
@@ -286,11 +298,11 @@ class Syncer:
         after = max(state.paired_through, self._paired_through)
         if through <= after:
             return
-        pairs = self._matchmaker.pairs(after, state.synced)
+        pairing = self._matchmaker.find(address, after, state.synced)
         is_over = time.time() > state.synced + _TAP_DELAY
-        if pairs or is_over:
+        if pairing.pairs or is_over:
             with self._prompt_turn(address):
-                self._store.pair(pairs)
+                self._matchmaker.save(address, pairing)
                 if is_over and self.state(address).synced == state.synced:
                     self.note(address, paired_through=None)
         self._paired_through = through

@@ -1,17 +1,37 @@
-"""Undoing the journal's changes, and nothing else. The caller holds the lock."""
+"""Undoing the journal's changes, and nothing else. The caller holds the lock.
+
+A step that may empty Charles's session is taken only with `confirm`. Without it the step stays in the journal, and
+a line says what was left undone.
+"""
 
 from collections.abc import Callable
 from functools import partial, reduce
 from urllib.parse import urlsplit
 
 from flowtap.charles import lifecycle
-from flowtap.charles.errors import CharlesError
+from flowtap.charles.errors import ASK_TO_CONFIRM, CharlesError
 from flowtap.charles.journal import SESSION, Change, Journal, without_owner
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import Syncer
-from flowtap.charles.web import RECORDING, THROTTLING, WebInterface
+from flowtap.charles.web import AUTO_SAVE, RECORDING, THROTTLING, WebInterface
 from flowtap_store.errors import FlowtapError
 from flowtap_store.store import Store
+
+type _Steps = dict[str, Callable[[], list[str]]]
+"""By what they undo. Each returns the lines that report it."""
+
+_STAYS_STOPPED = (
+    "Left undone: Charles's recording stays stopped. Starting it empties the session, with anything that the user has "
+    f"recorded since. Proxy > Start Recording in Charles keeps the session. To empty it: {ASK_TO_CONFIRM}"
+)
+_AUTO_SAVE_STAYS_OFF = (
+    f"Left undone: Charles's auto-save tool stays off, as it empties the session at intervals. {ASK_TO_CONFIRM}"
+)
+_STILL_RUNS = "Left undone: Charles was not quit, and its config was not restored."
+
+
+class _NeedsConfirmError(Exception):
+    """A change was not undone, and stays in the journal. The message is the line that says so."""
 
 
 class Undoer:
@@ -21,27 +41,26 @@ class Undoer:
         self._journal = journal
 
     def undo_all(self, settings: CharlesSettings, *, confirm: bool) -> list[str]:
-        """
+        """Undo every change. With `manage_lifecycle`, also quit Charles and restore its config.
+
         Raises:
             CharlesError: A step failed. The others were still taken, and the message lists both kinds.
         """
-        changes = self._journal.net_changes()
-        steps: dict[str, Callable[[], list[str]]] = {
-            f"{change.switch} at {change.address}": partial(self._undo, change, settings, confirm) for change in changes
-        }
+        steps = self._steps_for(self._journal.net_changes(), settings, confirm=confirm)
         if settings.manage_lifecycle:
-            steps["its config"] = partial(self._quit_and_restore, WebInterface(settings))
-        done: list[str] = []
-        failed: dict[str, list[str]] = {}
-        for name, step in steps.items():
-            try:
-                done += step()
-            except FlowtapError as error:
-                failed.setdefault(str(error), []).append(name)
-        if failed:
-            reasons = [f"Not undone in Charles: {', '.join(names)}. {reason}" for reason, names in failed.items()]
-            raise CharlesError(" ".join([*reasons, "Then reset again.", *done]))
-        return done
+            steps["its config"] = partial(self._quit_on_reset, WebInterface(settings), confirm=confirm)
+        return _take(steps)
+
+    def undo_all_on_exit(self, settings: CharlesSettings) -> list[str]:
+        """Undo every change as a server with `manage_lifecycle` exits, and quit Charles if nothing is lost by that.
+
+        Nobody is there to confirm. The setting is the user's consent to quit, but only after a whole sync.
+        """
+        # The recording is left as it is: stopping it would prevent that sync.
+        changes = [change for change in self._journal.net_changes() if change.switch != RECORDING]
+        steps = self._steps_for(changes, settings, confirm=False)
+        steps["its config"] = partial(self._quit_on_exit, WebInterface(settings))
+        return _take(steps)
 
     def undo_throttling_of(self, owner: str, settings: CharlesSettings) -> list[str]:
         """Go back to what others had set before. If they have set something since, that stays."""
@@ -56,22 +75,33 @@ class Undoer:
                 saved[:] = kept
         return lines
 
-    def _undo(self, change: Change, settings: CharlesSettings, confirm: bool) -> list[str]:
-        if change.switch == SESSION:
-            lines = ["Charles's session was cleared, which cannot be undone. Its flows are still in the store."]
-        elif not change.lasts:
-            lines = []
-        elif change.switch == RECORDING:
-            web = self._interface_at(change.address, settings)
-            if change.was_on and not confirm and not web.is_on(RECORDING):
-                return ["Charles's recording stays stopped: starting it empties its session, which needs confirm."]
-            lines = [self._undo_recording(change, web)]
-        else:
-            lines = _undo_switch(change, self._interface_at(change.address, settings))
+    def _steps_for(self, changes: list[Change], settings: CharlesSettings, *, confirm: bool) -> _Steps:
+        return {
+            f"{change.switch} at {change.address}": partial(self._undo, change, settings, confirm=confirm)
+            for change in changes
+        }
+
+    def _undo(self, change: Change, settings: CharlesSettings, *, confirm: bool) -> list[str]:
+        try:
+            lines = self._undo_in_charles(change, settings, confirm=confirm)
+        except _NeedsConfirmError as left_undone:
+            return [str(left_undone)]
         self._journal.forget(change.subject)
         return lines
 
-    def _undo_recording(self, change: Change, web: WebInterface) -> str:
+    def _undo_in_charles(self, change: Change, settings: CharlesSettings, *, confirm: bool) -> list[str]:
+        if change.switch == SESSION:
+            return ["Charles's session was cleared, which cannot be undone. What was synced is still in the store."]
+        if not change.lasts:
+            return []
+        web = self._interface_at(change.address, settings)
+        if change.switch == RECORDING:
+            return [self._undo_recording(change, web, confirm=confirm)]
+        if change.switch == AUTO_SAVE and change.was_on and not confirm and not web.is_on(AUTO_SAVE):
+            raise _NeedsConfirmError(_AUTO_SAVE_STAYS_OFF)
+        return _undo_switch(change, web)
+
+    def _undo_recording(self, change: Change, web: WebInterface, *, confirm: bool) -> str:
         if web.is_on(RECORDING) == change.was_on:
             return f"Charles's recording was {'on' if change.was_on else 'stopped'} again already."
         if not change.was_on:
@@ -81,30 +111,72 @@ class Undoer:
             return "Charles's recording is stopped again, and its session is stored."
         if not self._syncer.state(change.address).sealed:
             return "Charles's recording stays stopped: the user has resumed and stopped it since flowtap did."
+        if not confirm:
+            raise _NeedsConfirmError(_STAYS_STOPPED)
         web.turn(RECORDING, on=True)
-        self._syncer.note(change.address, sealed=False)
-        return "Charles is recording again, in a new session. The earlier one is in the store."
+        self._syncer.unseal(change.address)
+        return "Charles is recording again, in a new session. The store has the earlier one up to flowtap's stop."
 
-    def _quit_and_restore(self, web: WebInterface) -> list[str]:
-        config, lines, is_gone = web.settings.config_path, [], True
-        if web.is_listening() and not web.is_a_tap(self._store):
-            self._syncer.safeguard(web, "Charles was not quit")
-            if is_gone := lifecycle.quit_and_wait(web):
-                self._syncer.end_session(web.settings.address)
-                lines.append("Synced Charles's session and quit Charles.")
-        if lifecycle.restore(config, keep_backup=not is_gone):
-            lines.append(f"Restored Charles's config at {config}.")
-        elif lines:
-            lines.append(f"There was no backup of {config} to restore. Check CHARLES_CONFIG_PATH.")
-        if not is_gone:
+    def _quit_on_reset(self, web: WebInterface, *, confirm: bool) -> list[str]:
+        if not self._is_running(web):
+            return self._restore_config(web)
+        if not confirm:
+            return [f"{_STILL_RUNS} Quitting empties its session. {ASK_TO_CONFIRM}"]
+        return self._quit_and_restore_config(web)
+
+    def _quit_on_exit(self, web: WebInterface) -> list[str]:
+        if not self._is_running(web):
+            return self._restore_config(web)
+        if not web.is_on(RECORDING):
+            return [
+                f"{_STILL_RUNS} Its recording is stopped, so its session cannot be synced. "
+                "Save the session and quit Charles, then run `flowtap charles reset`."
+            ]
+        return self._quit_and_restore_config(web)
+
+    def _is_running(self, web: WebInterface) -> bool:
+        return web.is_listening() and not web.is_a_tap(self._store)
+
+    def _quit_and_restore_config(self, web: WebInterface) -> list[str]:
+        address, config = web.settings.address, web.settings.config_path
+        synced = self._syncer.safeguard(web, "Charles was not quit")
+        if not lifecycle.quit_and_wait(web):
+            lifecycle.restore(config, keep_backup=True)
             raise CharlesError("Charles was told to quit but still runs, and will overwrite its config. Quit it.")
-        return lines
+        self._syncer.end_session(address)
+        self._journal.forget((address, RECORDING))
+        done = "Synced Charles's session and quit Charles."
+        if not synced:
+            done = "Quit Charles. The store has its session up to flowtap's stop."
+        no_backup = f"There was no backup of {config} to restore. Check CHARLES_CONFIG_PATH."
+        return [done, *(self._restore_config(web) or [no_backup])]
+
+    def _restore_config(self, web: WebInterface) -> list[str]:
+        config = web.settings.config_path
+        if lifecycle.restore(config, keep_backup=False):
+            return [f"Restored Charles's config at {config}."]
+        return []
 
     def _interface_at(self, address: str, settings: CharlesSettings) -> WebInterface:
         """The settings may name another Charles by now than the one that was changed."""
         parts = urlsplit(f"//{address}")
         there = settings.model_copy(update={"proxy_host": parts.hostname, "proxy_port": parts.port})
         return WebInterface.checked(there, self._store)
+
+
+def _take(steps: _Steps) -> list[str]:
+    """Take every step, also after one has failed."""
+    done: list[str] = []
+    failed: dict[str, list[str]] = {}
+    for name, step in steps.items():
+        try:
+            done += step()
+        except FlowtapError as error:
+            failed.setdefault(str(error), []).append(name)
+    if failed:
+        reasons = [f"Not undone in Charles: {', '.join(names)}. {reason}" for reason, names in failed.items()]
+        raise CharlesError(" ".join([*reasons, "Then reset again.", *done]))
+    return done
 
 
 def _undo_throttling(own: Change, earlier: list[Change], web: WebInterface) -> list[str]:

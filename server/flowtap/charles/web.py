@@ -24,6 +24,7 @@ from flowtap.charles.errors import (
     LoginError,
     RecordingStoppedError,
     SilentError,
+    SilentServerError,
 )
 from flowtap.charles.settings import CharlesSettings
 from flowtap_store.flow import CHARLES_CONTROL_HOST
@@ -44,6 +45,12 @@ TOOLS = (
     "no-caching",
     "rewrite",
 )
+AUTO_SAVE = "tools/auto-save"
+"""This tool saves the session to a file and then clears it, at intervals."""
+RECORDING_STOPPED = (
+    "Charles's recording is stopped, so its session cannot be exported. "
+    "Resume it in Charles (Proxy > Start Recording), which keeps the session."
+)
 
 _VERBS = {RECORDING: ("start", "stop"), THROTTLING: ("activate", "deactivate")}
 _TOOL_VERBS = ("enable", "disable")
@@ -53,10 +60,8 @@ _STATUS = re.compile(r"Status:(?:\s|<[^<>]*>)*([^<\r\n]*)")
 _OPTION = re.compile(r"""<option(?:[^<>]*value=["']([^"']*)|[^<>]*>([^<]*))""", re.IGNORECASE)
 _LOOPBACK_SECONDS = 0.1  # Windows takes two seconds to refuse a connection.
 _NETWORK_SECONDS = 1
-_STOPPED = (
-    "Charles's recording is stopped, so its session cannot be exported. "
-    "Resume it in Charles (Proxy > Start Recording), which keeps the session."
-)
+_TITLE = b"Charles Web Interface"
+_IF_NOT_CHARLES = "If it is not Charles, set CHARLES_PROXY_HOST and CHARLES_PROXY_PORT."
 
 
 @dataclass(frozen=True)
@@ -129,11 +134,11 @@ class WebInterface:
 
         # This also makes the very first export show whether Charles records control requests.
         if not self.is_on(RECORDING):
-            raise RecordingStoppedError(_STOPPED)
+            raise RecordingStoppedError(RECORDING_STOPPED)
         with self._get("/session/export-json") as response:
             if "html" in response.getheader("content-type", "") or response.peek(1).startswith(b"<"):
                 self._read_page(response)
-                raise RecordingStoppedError(_STOPPED)
+                raise RecordingStoppedError(RECORDING_STOPPED)
             try:
                 yield from (entry for _, entry in array_items(io.BufferedReader(_Hurried(response, within))))
             except RecordingError as error:
@@ -167,13 +172,10 @@ class WebInterface:
                     connection.close()
                     response = self._ask(connection, path, with_login=False)
                 with response:
-                    self._check_status(response.status, path)
+                    self._check_status(response, path)
                     yield response
             except TimeoutError:
-                raise SilentError(
-                    f"Charles at {settings.address} did not answer in time. Look for an open dialog or a breakpoint "
-                    "in it; for a large session, raise CHARLES_REQUEST_TIMEOUT and sync explicitly."
-                ) from None
+                raise self._silence(path) from None
             except (OSError, HTTPException):
                 raise self._failure(path, "dropped the connection") from None
 
@@ -185,24 +187,40 @@ class WebInterface:
         connection.request("GET", f"http://{CHARLES_CONTROL_HOST}{path}", headers=headers)
         return connection.getresponse()
 
-    def _check_status(self, status: int, path: str) -> None:
-        if status == 401:
+    def _check_status(self, response: HTTPResponse, path: str) -> None:
+        if response.status == 401 and self._is_login_of_charles(response):
             raise LoginError(
                 "Charles's Web Interface rejected the user or password (401). Set CHARLES_USER and CHARLES_PASS "
                 "(`flowtap config set`) to a login from Proxy > Web Interface Settings."
             )
-        if status >= 400:
-            raise self._failure(path, f"answered {status}")
+        if response.status >= 400:
+            raise self._failure(path, f"answered {response.status}")
+
+    def _is_login_of_charles(self, response: HTTPResponse) -> bool:
+        """Whether a 401 is from Charles. Any other server on its port may ask for a login too."""
+        if self.settings.is_installed or not self.settings.has_default_login:
+            return True
+        return "charles" in response.getheader("www-authenticate", "").lower() or _TITLE in response.read(MB)
+
+    def _silence(self, path: str) -> SilentError:
+        settings = self.settings
+        if _is_status_page(path) and not (settings.is_installed or settings.is_configured):
+            return SilentServerError(f"The server at {settings.address} did not answer in time. {_IF_NOT_CHARLES}")
+        return SilentError(
+            f"Charles at {settings.address} did not answer in time. Look for an open dialog or a breakpoint "
+            "in it; for a large session, raise CHARLES_REQUEST_TIMEOUT and sync explicitly."
+        )
 
     def _failure(self, path: str, deed: str) -> CharlesError:
-        """A status page is always asked for first. So whatever fails later is known to be Charles."""
         address = self.settings.address
-        if not path.endswith("/"):
+        if not _is_status_page(path):
             return CharlesError(f"Charles at {address} {deed} for {path.partition('?')[0]}. Try again.")
-        return AbsentError(
-            f"The server at {address} {deed} for {path}. "
-            "If it is not Charles, set CHARLES_PROXY_HOST and CHARLES_PROXY_PORT."
-        )
+        return AbsentError(f"The server at {address} {deed} for {path}. {_IF_NOT_CHARLES}")
+
+
+def _is_status_page(path: str) -> bool:
+    """A status page is always asked for first. So whatever fails on another path is known to be Charles."""
+    return path.endswith("/")
 
 
 def not_running(settings: CharlesSettings) -> AbsentError:

@@ -62,7 +62,7 @@ def presets(db: Db = None, as_json: Json = False) -> None:
 
 @charles.command()
 def start_recording(confirm: Confirm = False, db: Db = None, as_json: Json = False) -> None:
-    """Start recording, in an empty session. It needs --confirm unless flowtap stopped the last."""
+    """Start recording, in an empty session. It needs --confirm."""
     with open_traffic(db) as traffic:
         outcome = traffic.charles.start_recording(confirm=confirm)
     _answer(outcome, answers.render_started(outcome), as_json=as_json)
@@ -96,10 +96,10 @@ def tools(db: Db = None, as_json: Json = False) -> None:
 
 
 @charles.command()
-def enable_tool(name: ToolName, db: Db = None, as_json: Json = False) -> None:
-    """Enable one of Charles's tools. Example: flowtap charles enable-tool no-caching"""
+def enable_tool(name: ToolName, confirm: Confirm = False, db: Db = None, as_json: Json = False) -> None:
+    """Enable one of Charles's tools. auto-save needs --confirm. Example: flowtap charles enable-tool no-caching"""
     with open_traffic(db) as traffic:
-        outcome = traffic.charles.set_tool(name, enabled=True)
+        outcome = traffic.charles.set_tool(name, enabled=True, confirm=confirm)
     _answer(outcome, answers.render_tool(name, outcome, enabled=True), as_json=as_json)
 
 
@@ -112,8 +112,8 @@ def disable_tool(name: ToolName, db: Db = None, as_json: Json = False) -> None:
 
 
 @charles.command()
-def reset(db: Db = None, as_json: Json = False) -> None:
-    """Undo flowtap's changes to Charles, and its mocks. No recording is deleted."""
+def reset(confirm: Confirm = False, db: Db = None, as_json: Json = False) -> None:
+    """Undo flowtap's changes to Charles, and its mocks. What may empty Charles's session needs --confirm."""
     with open_traffic(db) as traffic:
-        lines = traffic.reset()
-    _answer(lines, answers.render_reset(lines), as_json=as_json)
+        lines = traffic.reset(confirm=confirm)
+    _answer(lines, answers.render_reset(lines, confirmed=confirm), as_json=as_json)

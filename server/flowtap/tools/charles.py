@@ -9,6 +9,8 @@ from flowtap.api import Traffic
 from flowtap.tools.toolset import ADDS, DESTROYS, tool
 from flowtap_store.errors import UsageError
 
+Confirm = Annotated[bool, Field(description="The user agrees to empty Charles's session")]
+
 
 @tool(ADDS)
 def set_throttling(
@@ -24,7 +26,7 @@ def control_charles(
     traffic: Traffic,
     action: Literal["sync", "start_recording", "stop_recording", "clear_session", "enable_tool", "disable_tool"],
     tool: Annotated[str, Field(description="map-local, rewrite, no-caching…")] = "",
-    confirm: Annotated[bool, Field(description="The user agrees to empty Charles's session")] = False,
+    confirm: Confirm = False,
 ) -> str:
     """Use to operate Charles. Queries sync by themselves; stopping and clearing sync first."""
     charles = traffic.charles
@@ -41,13 +43,14 @@ def control_charles(
             return answers.render_cleared(charles.clear_session(confirm=confirm))
         case _:
             enabled = action == "enable_tool"
-            return answers.render_tool(tool, charles.set_tool(tool, enabled=enabled), enabled=enabled)
+            outcome = charles.set_tool(tool, enabled=enabled, confirm=confirm)
+            return answers.render_tool(tool, outcome, enabled=enabled)
 
 
 @tool(DESTROYS)
-def reset_environment(traffic: Traffic) -> str:
+def reset_environment(traffic: Traffic, confirm: Confirm = False) -> str:
     """Use when done: undoes flowtap's own changes (mocks; Charles's throttling, tools, recording). Deletes no flow."""
-    return answers.render_reset(traffic.reset())
+    return answers.render_reset(traffic.reset(confirm=confirm), confirmed=confirm)
 
 
 TOOLS = [set_throttling, control_charles, reset_environment]

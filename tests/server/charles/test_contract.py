@@ -26,7 +26,7 @@ def control(request, api, monkeypatch):
         request.getfixturevalue("charles")
     api.charles.clear_session(confirm=True)
     yield api.charles
-    api.reset()
+    api.reset(confirm=True)
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_a_stopped_recording_exports_nothing_and_starts_again_empty(control, sen
     with pytest.raises(RecordingStoppedError):
         control.sync()
 
-    control.start_recording()
+    control.start_recording(confirm=True)
 
     assert not [entry for entry in WebInterface(control.settings).export() if entry["path"] == "/contract"]
 

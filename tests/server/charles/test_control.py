@@ -107,13 +107,66 @@ def test_a_recording_that_the_user_stopped_is_not_cleared_and_starts_only_with_c
     assert "/later" in agent("list_flows")
 
 
-def test_a_recording_that_flowtap_stopped_starts_freely(charles, api, other):
+@pytest.fixture
+def recorded_unseen(charles, api):
+    """flowtap stops the recording. The user then records more and stops it again, with no query in between."""
     charles.add(entry())
     api.charles.stop_recording()
-    assert (other.count(), other.caveats()) == (1, [])
+    charles.session.append(entry("https://a.test/unseen"))
+    return charles
 
-    assert other.charles.start_recording().changed
-    assert api.reset() == []
+
+def test_a_recording_that_flowtap_stopped_starts_only_with_confirm_too(recorded_unseen, api):
+    with pytest.raises(RefusedError, match="confirm"):
+        api.charles.start_recording()
+    assert len(recorded_unseen.session) == 2
+
+    assert api.charles.start_recording(confirm=True).changed
+    assert (api.reset(), api.count(), api.caveats()) == ([], 1, [])
+
+
+def test_a_reset_restarts_the_recording_only_with_confirm(recorded_unseen, agent):
+    agent("set_throttling", preset="3G")
+    for _ in range(2):
+        assert "Left undone: Charles's recording stays stopped" in agent("reset_environment")
+    assert (recorded_unseen.throttling, recorded_unseen.recording, len(recorded_unseen.session)) == (False, False, 2)
+
+    answer = agent("reset_environment", confirm=True)
+
+    assert "No recording was deleted" not in answer
+    assert (recorded_unseen.recording, recorded_unseen.session) == (True, [])
+
+
+def test_a_reset_has_nothing_to_ask_once_the_user_has_resumed(always_due, recorded_unseen, api):
+    recorded_unseen.recording = True
+
+    assert api.reset() == ["Charles's recording was on again already."]
+    assert api.count() == 2
+
+
+def test_the_reset_command_takes_confirm(recorded_unseen):
+    assert "--confirm" in run_flowtap("charles", "reset").stdout
+    assert not recorded_unseen.recording
+
+    run_flowtap("charles", "reset", "--confirm")
+    assert recorded_unseen.recording
+
+
+def test_clearing_a_stopped_session_does_not_claim_that_all_of_it_is_stored(recorded_unseen, agent):
+    assert "only up to flowtap's stop" in agent("control_charles", action="clear_session", confirm=True)
+
+
+def test_auto_save_empties_charles_so_it_is_enabled_only_with_confirm(charles, agent):
+    assert "confirm=true" in agent.error("control_charles", action="enable_tool", tool="Auto Save")
+    assert not charles.tools["auto-save"]
+    agent("control_charles", action="enable_tool", tool="auto-save", confirm=True)
+    assert "off again" in agent("reset_environment")
+
+    charles.tools["auto-save"] = True
+    agent("control_charles", action="disable_tool", tool="auto-save")
+    assert "Left undone: Charles's auto-save tool stays off" in agent("reset_environment")
+    assert not charles.tools["auto-save"]
+    assert "on again" in agent("reset_environment", confirm=True)
 
 
 def test_a_recording_that_the_user_resumed_and_stopped_is_theirs_again(charles, api, always_due):
@@ -125,7 +178,7 @@ def test_a_recording_that_the_user_resumed_and_stopped_is_theirs_again(charles, 
 
     with pytest.raises(RefusedError):
         api.charles.start_recording()
-    assert "stays stopped" in api.reset()[0]
+    assert "stays stopped" in api.reset(confirm=True)[0]
     assert len(charles.session) == 1
 
 
@@ -141,11 +194,11 @@ def test_reset_undoes_exactly_the_journal_from_any_process(charles, api, other):
     charles.tools["no-caching"] = True
     assert "Changed by flowtap: throttling, map-local, rewrite, recording" in other.status().charles[-1]
 
-    assert other.charles.reset(confirm=True) == [
+    assert other.reset(confirm=True) == [
         "Charles's throttling is off again. Its Throttle Settings stay at 4G.",
         "Charles's map-local tool is off again.",
         "Charles's rewrite tool is on again.",
-        "Charles is recording again, in a new session. The earlier one is in the store.",
+        "Charles is recording again, in a new session. The store has the earlier one up to flowtap's stop.",
     ]
     assert (charles.throttling, charles.recording, charles.tools) == (False, True, before | {"no-caching": True})
     assert (other.count(), other.reset()) == (1, [])
@@ -210,15 +263,44 @@ def test_a_managed_charles_is_synced_quit_and_restored_on_exit(managed, api):
     assert list((data_folder() / "backups").iterdir()) == []
 
 
+def test_a_managed_charles_is_quit_by_a_reset_only_with_confirm(managed, api):
+    api.charles.set_throttling("3G")
+
+    assert api.reset()[-1].startswith("Left undone: Charles was not quit")
+    assert ("/quit" in managed.calls, managed.throttling) == (False, False)
+
+    api.reset(confirm=True)
+    assert managed.calls[-1] == "/quit"
+
+
+def test_a_managed_charles_that_is_stopped_outlives_the_server(managed, api, caplog):
+    with api.charles.serving():
+        api.charles.set_throttling("3G")
+        api.charles.stop_recording()
+        managed.session.append(entry("https://a.test/unseen"))
+
+    assert ("/quit" in managed.calls, managed.throttling, len(managed.session)) == (False, False, 2)
+    assert "Left undone: Charles was not quit" in caplog.text
+
+
+def test_a_managed_charles_that_flowtap_started_is_synced_and_quit_on_exit(managed, api):
+    managed.recording = False
+    with api.charles.serving():
+        api.charles.start_recording(confirm=True)
+        managed.add(entry())
+
+    assert (managed.calls[-1], api.count(), api.reset()) == ("/quit", 1, [])
+
+
 def test_a_managed_charles_is_not_quit_unless_it_was_synced(managed, api):
     api.charles.set_throttling("3G")
     managed.fault = "die"
     with pytest.raises(CharlesError, match="Charles was not quit"):
-        api.reset()
+        api.reset(confirm=True)
     assert "/quit" not in managed.calls
 
     managed.fault = None
-    assert "licence" not in "".join(api.reset())
+    assert "licence" not in "".join(api.reset(confirm=True))
     assert managed.config_file.read_text(encoding="utf-8") == CONFIG
 
 
@@ -227,7 +309,7 @@ def test_a_managed_charles_has_quit_once_it_answers_no_more(managed, api, monkey
     with monkeypatch.context() as patch:
         patch.setattr(managed, "close", lambda: setattr(managed, "interface_enabled", False))  # Its port stays open.
 
-        assert "Synced Charles's session and quit Charles." in api.reset()
+        assert "Synced Charles's session and quit Charles." in api.reset(confirm=True)
 
 
 def test_throttling_from_the_command_line_lasts_until_a_reset(charles, db):

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from flowtap.analysis.twins import twin_differences
 from flowtap.charles import syncing
-from flowtap.charles.pairing import Sighting, find_pairs
+from flowtap.charles.pairing import find_pairs
+from flowtap.charles.sightings import Sighting
 from flowtap_store.flow import Source
 from tests.support.charles import entry, finish
 from tests.support.flows import make_flow

@@ -132,3 +132,27 @@ def test_an_unreadable_entry_is_stated_and_spoils_no_other(charles, api):
 
     assert api.count() == 2
     assert "1 request in its export could not be read" in api.caveats()[0]
+
+
+@pytest.mark.parametrize("status", [100, 102, 103])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_interim_response_is_no_flow_of_its_own(charles, api, status, order):
+    charles.add(final := entry(status=None))
+    [before] = api.flows()
+    finish(interim := dict(final), status)
+    charles.session = [interim, entry("https://a.test/between"), final][::order]
+    assert api.count() == 2
+    finish(final, reply="page")
+
+    [after] = api.flows("host:shop")
+
+    assert (after.id, after.status, after.error, api.caveats()) == (before.id, 200, None, [])
+
+
+def test_an_interim_response_stands_for_its_exchange_until_the_final_one_is_listed(charles, api):
+    charles.add(interim := entry(status=103))
+    assert [flow.status for flow in api.flows()] == [103]
+    finish(final := dict(interim))
+    charles.add(final)
+
+    assert [flow.status for flow in api.flows()] == [200]

@@ -1,3 +1,4 @@
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,9 +7,11 @@ from sqlalchemy import event
 
 from flowtap.charles import syncing
 from flowtap.charles.errors import AbsentError, CharlesError, SilentError
+from flowtap.charles.settings import CharlesSettings
 from flowtap_store.flow import Source
 from tests.support import charles as stand_in
-from tests.support.charles import entry
+from tests.support.charles import UNREADABLE, entry
+from tests.support.processes import run_flowtap
 
 
 def test_without_charles_nothing_is_written_or_said(api, agent, home):
@@ -30,6 +33,7 @@ def pages(origin, monkeypatch):
     [
         lambda handler: handler.reply(b"", 404),
         lambda handler: handler.reply(b"{}"),
+        lambda handler: handler.reply(handler.path.encode(), 401, [("WWW-Authenticate", 'Basic realm="Admin"')]),
         lambda handler: setattr(handler, "close_connection", True),
     ],
 )
@@ -154,16 +158,51 @@ def test_a_wrong_setting_is_a_caveat_and_no_failure(api, monkeypatch):
     assert "CHARLES_PROXY_PORT is invalid" in api.status().charles[0]
 
 
-def test_a_disabled_interface_is_a_caveat_only_once_charles_was_used(charles, api, always_due):
-    charles.interface_enabled = False
-    assert (api.count(), api.caveats()) == (0, [])
-    charles.interface_enabled = True
-    api.count()
+@pytest.mark.parametrize("was_synced", [False, True])
+@pytest.mark.parametrize(("change", "cause"), UNREADABLE)
+def test_an_empty_answer_says_that_charles_cannot_be_read(charles, api, agent, always_due, change, cause, was_synced):
+    if was_synced:
+        api.charles.sync()
+    working = {name: getattr(charles, name) for name in change}
+    vars(charles).update(change)
+
+    assert cause in agent("list_flows")
+    assert cause in agent("summarize_flows")
+
+    vars(charles).update(working)
+    assert "Note" not in agent("list_flows")
+
+
+def test_a_recording_that_flowtap_stopped_is_stated_at_once(charles, api, monkeypatch):
+    monkeypatch.setattr(syncing, "INTERVAL", 3600)
+    api.charles.stop_recording()
+
+    assert api.count() == 0
+    assert "recording is stopped" in api.caveats()[0]
+
+
+def test_the_command_line_says_that_charles_cannot_be_read(charles, db):
     charles.interface_enabled = False
 
-    api.count()
+    assert "Web Interface is disabled" in run_flowtap("flows").stderr
 
-    assert "Web Interface is disabled" in api.caveats()[0]
+
+@pytest.mark.parametrize("sign", ["CHARLES_PASS", "CHARLES_CONFIG_PATH"])
+def test_a_401_without_a_name_is_charles_s_for_a_user_who_has_it(api, pages, monkeypatch, sign):
+    pages("/recording/", lambda handler: handler.reply(b"", 401))
+    monkeypatch.setenv(sign, __file__)
+
+    assert api.count() == 0
+    assert "rejected the user or password" in api.caveats()[0]
+
+
+def test_a_silent_program_on_the_default_port_is_no_reason_to_nag(api, monkeypatch):
+    monkeypatch.setattr(syncing, "PATIENCE", 0.05)
+    monkeypatch.setattr(CharlesSettings, "is_configured", False)  # As if the test's port were the default.
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("CHARLES_PROXY_PORT", str(silent.getsockname()[1]))
+
+        assert (api.count(), api.caveats()) == (0, [])
 
 
 def test_self_recording_stops_syncing_everywhere_until_its_cause_is_gone(charles, api, other, agent, always_due):

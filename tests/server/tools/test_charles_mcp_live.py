@@ -11,7 +11,7 @@ from mcp import StdioServerParameters
 from flowtap.tools.charles_mcp import captures, toolset
 from flowtap_store.flow import Source
 from tests.support.agent import connect
-from tests.support.charles import entry, finish
+from tests.support.charles import UNREADABLE, entry, finish
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
 from tests.support.processes import eventually
@@ -177,6 +177,36 @@ def test_only_reset_session_overrules_a_user_who_stopped_recording(charles, call
     assert charles.recording
     call("stop_live_capture", capture_id=started["capture_id"])
     assert not charles.recording
+
+
+def test_a_recording_that_flowtap_stopped_is_emptied_only_with_consent(charles, call, api):
+    api.charles.stop_recording()
+    charles.session.append(entry("https://a.test/unseen"))
+
+    started = call("start_live_capture")
+    assert (started["managed"], "reset_session=true" in started["warnings"][1]) == (False, True)
+    assert "Left undone" in call.text("reset_environment")
+    assert len(charles.session) == 1
+
+    call.text("reset_environment", confirm=True)
+    assert charles.recording
+
+
+@pytest.mark.parametrize(("change", "cause"), UNREADABLE)
+def test_an_empty_read_says_that_charles_cannot_be_read(charles, call, change, cause):
+    vars(charles).update(change)
+    live = {"capture_id": call("start_live_capture")["capture_id"]}
+    for name in ("read_live_capture", "query_live_capture_entries"):
+        assert cause in " ".join(call(name, **live)["warnings"])
+
+
+def test_a_read_has_the_error_message_of_a_request_that_failed(charles, call):
+    live = {"capture_id": call("start_live_capture")["capture_id"]}
+    finish(refused := entry(status=None), 503, error="Connection refused")
+    charles.add(refused, entry(status=500))
+    for name in ("peek_live_capture", "read_live_capture"):
+        failed, answered = call(name, **live)["items"]
+        assert (failed["errorMessage"], "errorMessage" in answered) == ("Connection refused", False)
 
 
 def test_a_failed_stop_keeps_the_capture(charles, call, monkeypatch):

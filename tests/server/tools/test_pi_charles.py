@@ -10,7 +10,7 @@ from flowtap.tools import windows
 from flowtap.tools.pi_charles import toolset
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Source
-from tests.support.charles import entry, finish
+from tests.support.charles import UNREADABLE, entry, finish
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
 
@@ -192,3 +192,18 @@ def test_a_recording_has_ids_that_round_trip(call, save, tmp_path):
     assert call("load_recording", file_path=str(tmp_path / "absent"))["error"] == "FILE_NOT_FOUND"
     path.write_text("no recording", "utf-8")
     assert call("load_recording", file_path=str(path))["error"] == "READ_FAILED"
+
+
+@pytest.mark.parametrize(("change", "cause"), UNREADABLE)
+def test_an_empty_answer_says_that_charles_cannot_be_read(charles, call, change, cause):
+    vars(charles).update(change)
+    assert cause in call("summarize_traffic")["warnings"][0]
+    assert cause in call("harvest_data")["message"]
+
+
+def test_a_session_that_could_not_be_harvested_is_not_cleared(charles, call, api, save):
+    api.charles.stop_recording()
+    charles.session.append(entry("https://a.test/unseen"))
+    save(make_flow())
+    assert not call("harvest_data", clear_charles=True)["charles_cleanup"]["cleared"]
+    assert len(charles.session) == 1

@@ -3,7 +3,6 @@
 import threading
 import time
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from flowtap.api import Traffic
@@ -26,6 +25,10 @@ from flowtap_store.flow import Source
 from flowtap_store.units import format_time
 
 _RETRY_SECONDS = 0.25
+_NOT_STARTED = (
+    "recording_not_started: Starting Charles's recording empties its session. "
+    "If the user agrees, stop this capture and start one with reset_session=true."
+)
 
 
 @dataclass(kw_only=True)
@@ -86,7 +89,7 @@ class LiveCaptures:
         )
 
     def start(self, *, clear: bool, include_existing: bool, resume: bool) -> LiveCapture:
-        """`resume` restarts only a recording that flowtap stopped. `clear` overrules the user's stop too."""
+        """Only `clear` starts a stopped recording, as that empties Charles. `resume` alone gets a warning."""
         if active := self.active():
             raise RefusedError(f"Capture {active.id} is already active. Use it, or call stop_live_capture first.")
         traffic, now = self._traffic, time.time()
@@ -94,11 +97,13 @@ class LiveCaptures:
         capture = LiveCapture(started=now, deadline=now + seconds, include_existing=include_existing)
         with letting_taps_catch_up(traffic):
             try:
-                self._prepare_charles(capture, clear=clear, resume=resume)
+                self._prepare_charles(capture, clear=clear)
             except (CharlesError, RefusedError) as error:
                 if clear and not isinstance(error, AbsentError | InterfaceDisabledError):
                     raise
                 capture.start_warnings.append(f"{_not_synced(error)} The tap's traffic is captured all the same.")
+                if resume and isinstance(error, RecordingStoppedError):
+                    capture.start_warnings.append(_NOT_STARTED)
                 if not include_existing:  # What Charles holds already may yet be synced, with new ids.
                     capture.filter += f" since:{format_time(now)}"
         existing = self._existing(capture.session) if include_existing and not clear else NOTHING
@@ -185,15 +190,14 @@ class LiveCaptures:
         if self._timer:
             self._timer.cancel()
 
-    def _prepare_charles(self, capture: LiveCapture, *, clear: bool, resume: bool) -> None:
+    def _prepare_charles(self, capture: LiveCapture, *, clear: bool) -> None:
         charles = self._traffic.charles
         is_recording = charles.state().recording
         capture.uses_charles = True
         if is_recording and clear:
             charles.clear_session(confirm=True)
-        elif not is_recording and (clear or resume):
-            with suppress(RefusedError):  # The user stopped it. The sync says what they can do.
-                capture.managed = charles.start_recording(confirm=clear).changed
+        elif clear:
+            capture.managed = charles.start_recording(confirm=True).changed
         self._sync(capture)
 
     def _release_charles(self, capture: LiveCapture) -> list[str]:

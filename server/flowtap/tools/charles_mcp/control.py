@@ -8,6 +8,7 @@ from flowtap.answers.charles import render_reset, render_throttling
 from flowtap.answers.text import one_line
 from flowtap.charles.errors import CharlesError
 from flowtap.tools.bounded_json import MAX_RESULT, Json, render
+from flowtap.tools.charles import Confirm
 from flowtap.tools.charles_mcp.captures import LiveCapture
 from flowtap.tools.charles_mcp.scope import Sources
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool
@@ -54,13 +55,13 @@ def throttling(
 
 
 @tool(DESTROYS)
-def reset_environment(sources: Sources) -> str:
-    """Use when done: undoes this program's changes to Charles. Deletes no recording."""
+def reset_environment(sources: Sources, confirm: Confirm = False) -> str:
+    """Use when done: undoes this program's changes to Charles. Deletes no saved recording."""
     try:
-        undone = sources.traffic.reset()
+        undone = sources.traffic.reset(confirm=confirm)
     except CharlesError as error:
         raise CharlesError(f"Reset failed: {error}") from error
-    return f"Environment reset completed. {render_reset(undone)}"[:MAX_RESULT]
+    return f"Environment reset completed. {render_reset(undone, confirmed=confirm)}"[:MAX_RESULT]
 
 
 def _describe(capture: LiveCapture) -> Json:

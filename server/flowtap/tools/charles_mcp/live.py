@@ -23,7 +23,7 @@ def start_live_capture(
     reset_session: Annotated[bool, Field(description="Empty Charles's session, and record. Ask the user")] = False,
     include_existing: Annotated[bool, Field(description="Include the traffic so far")] = False,
     adopt_existing: Annotated[bool, Field(description="Leave Charles's session alone, despite reset_session")] = False,
-    start_recording_if_stopped: Annotated[bool, Field(description="Unless it was the user who stopped it")] = True,
+    start_recording_if_stopped: Annotated[bool, Field(description="Takes reset_session, as it empties Charles")] = True,
 ) -> str:
     """Use before the user acts: captures traffic from now on, and gives the capture_id for the other live tools."""
     with sources.captures.turn:

@@ -96,6 +96,7 @@ class Archive:
         return self._unlocked.get(keyword.lower(), 0) > time.monotonic()
 
     def answer(self, result: Json, *warnings: str) -> str:
+        self.traffic.charles.sync_if_due()  # An answer that needed no query must still say if Charles is unreadable.
         said = [*warnings, *self.traffic.caveats()]
         return render(result | {"warnings": said} if said else result)
 

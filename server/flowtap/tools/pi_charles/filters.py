@@ -43,7 +43,7 @@ _PLACES = {
 def summarize_traffic(archive: Archive) -> str:
     """Use for an overview of the loaded checkpoint: its commonest hosts, paths, statuses and methods."""
     if not (checkpoint := archive.loaded()):
-        return render(_NO_DATA | {"total": 0})
+        return archive.answer(_NO_DATA | {"total": 0})
     traffic = archive.traffic
     traffic.charles.sync_if_due()
     summary = unmasked(traffic).summarize(checkpoint.filter, by="host,path,status,method")
@@ -97,7 +97,7 @@ def filter_by_status(archive: Archive, status_code: Annotated[int, Field(ge=0)],
 def check_keyword_exists(archive: Archive, keyword: Keyword) -> str:
     """Use to learn cheaply where a text occurs. It also lets filter_by_keyword list a text with many matches."""
     if not (checkpoint := archive.loaded()):
-        return render(_NO_DATA | {"total": 0, "matches": []})
+        return archive.answer(_NO_DATA | {"total": 0, "matches": []})
     traffic, text = archive.traffic, quote(keyword)
     page = traffic.page(f"{checkpoint.filter} {text}", limit=_MOST_ROWS)
     shown = among(row.id for row in page.rows)
@@ -121,7 +121,7 @@ def check_keyword_exists(archive: Archive, keyword: Keyword) -> str:
 def filter_by_keyword(archive: Archive, keyword: Keyword, limit: Limit = 10) -> str:
     """Use to list the newest requests with a text in any part. Above 30 matches, call check_keyword_exists first."""
     if not (checkpoint := archive.loaded()):
-        return render(_NO_DATA | _NO_ROWS)
+        return archive.answer(_NO_DATA | _NO_ROWS)
     page = _page(archive, f"{checkpoint.filter} {quote(keyword)}", limit)
     if page.total > _MOST_WITHOUT_CHECK and not archive.is_unlocked(keyword):
         message = f"{page.total} entries match. Call check_keyword_exists with this keyword first."
@@ -137,7 +137,7 @@ def filter_by_encryption(
 ) -> str:
     """Use to find bodies that look encrypted, the most random first. A threshold tests plain entropy instead."""
     if not (checkpoint := archive.loaded()):
-        return render(_NO_DATA | _NO_ROWS)
+        return archive.answer(_NO_DATA | _NO_ROWS)
     term = "is:encrypted" if threshold is None else f"-class:image,font,media,tunnel entropy:>{threshold:f}"
     # Measured on raw flows, since a label has another entropy than its secret.
     query = archive.traffic.store.query(f"{checkpoint.filter} {term}")
@@ -181,7 +181,7 @@ def _measure(flow: Flow) -> dict[str, float]:
 
 def _filter(archive: Archive, term: str, limit: int) -> str:
     if not (checkpoint := archive.loaded()):
-        return render(_NO_DATA | _NO_ROWS)
+        return archive.answer(_NO_DATA | _NO_ROWS)
     return _newest(archive, checkpoint, _page(archive, f"{checkpoint.filter} {term}", limit), limit)
 
 

@@ -23,15 +23,17 @@ def harvest_data(
 ) -> str:
     """Use first, and after each action: loads the traffic since the last harvest as a new checkpoint."""
     traffic, warnings = archive.traffic, []
+    sync_error = None
     with letting_taps_catch_up(traffic):
         try:
             in_session = traffic.charles.sync().entries
         except CharlesError as error:
             if not (isinstance(error, AbsentError) or running_taps(traffic) or archive.unharvested()):
                 return render({"error": _code(error), "message": str(error)})
+            sync_error = error
             in_session = traffic.count(LIVE)
             warnings.append(f"charles_not_synced: {error} The tap's traffic is harvested all the same.")
-        cleanup = {"charles_cleanup": _clear(archive)} if clear_charles else {}
+        cleanup = {"charles_cleanup": _clear(archive, sync_error)} if clear_charles else {}
     checkpoint = archive.harvest(fresh_start=fresh_start)
     result = {
         "checkpoint_id": checkpoint.id,
@@ -113,7 +115,10 @@ def _code(error: CharlesError) -> str:
     return "AUTH_FAILED" if isinstance(error, LoginError) else "EXPORT_FAILED"
 
 
-def _clear(archive: Archive) -> Json:
+def _clear(archive: Archive, sync_error: CharlesError | None) -> Json:
+    """Clear Charles's session, unless the harvest could not take it in."""
+    if sync_error:
+        return {"ok": False, "cleared": False, "clear_error": str(sync_error)}
     try:
         archive.traffic.charles.clear_session(confirm=True)
     except (CharlesError, RefusedError) as error:
