@@ -103,7 +103,7 @@ class Caller(ExitStack):
         text = re.sub(r"flows-\d{8}-\d{6}-\w{6}", "flows-<unique>", text)
         text = re.sub(r'(?<="store_size": )\d+|[\d.]+ [KM]B(?= at <folder>)', "<store size>", text)
         text = re.sub(r"(?<= took )[\d.]+m?s(?=, was )", "<duration>", text)
-        return re.sub(rf"(?<![\d.]){re.escape(version('flowtap'))}(?![\d.])", "<version>", text)
+        return re.sub(rf"(flowtap\W+(?:version\W+)?){re.escape(version('flowtap'))}", r"\1<version>", text)
 
 
 def _now_or_recorded(found):

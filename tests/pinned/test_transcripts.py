@@ -9,6 +9,7 @@ These tests use only the CLI, MCP and `flowtap.open`, so they hold while the cod
 import difflib
 import json
 import os
+import re
 import secrets
 import shutil
 from pathlib import Path
@@ -21,6 +22,7 @@ from tests.pinned.caller import Caller
 from tests.pinned.transcript import replay_transcript
 from tests.support.charles import run_charles
 from tests.support.recordings import INVENTED
+from tests.upgrade.restoring import restore_old_store
 
 HERE = Path(__file__).parent
 RECORDINGS = [
@@ -64,8 +66,15 @@ def workplace(folder, request, monkeypatch, configure):
 
 
 @pytest.fixture
-def recordings(folder, workplace):
+def ports():
+    """The ports that differ from run to run, by the name that stands for each in a transcript."""
+    return {}
+
+
+@pytest.fixture
+def recordings(folder, workplace, ports, closed_port):
     """Fill the test's store with RECORDINGS."""
+    ports["Charles"] = closed_port
     imported = folder / "imported.db"
     if not imported.exists():
         with flowtap.open(imported) as traffic:
@@ -77,23 +86,31 @@ def recordings(folder, workplace):
 
 
 @pytest.fixture
-def charles(workplace, monkeypatch):
+def charles(workplace, ports, monkeypatch):
     """A stand-in whose session is the invented one."""
     with run_charles(workplace, monkeypatch) as stand_in:
         stand_in.add(*json.loads((INVENTED / "shop.chlsj").read_bytes()))
+        ports["Charles"] = stand_in.port
         yield stand_in
 
 
 @pytest.fixture
-def check(folder, workplace, capsys, monkeypatch):
-    """Make the calls of a transcript, and compare. `ports` names the ones that differ from run to run."""
+def own_recording(workplace, ports, origin):
+    """Write own.har: bodies.har with the test's own origin as its host. Nothing else is ever replayed."""
+    recording = (HERE / "bodies.har").read_bytes()
+    (workplace / "own.har").write_bytes(recording.replace(b"https://api.bank.test", origin.http.encode()))
+    ports["origin"] = urlsplit(origin.http).port
 
-    def check_transcript(name, **ports):
+
+@pytest.fixture
+def check(folder, workplace, ports, capsys, monkeypatch):
+    """Make the calls of a transcript, and compare. `adjust` changes each call's output first."""
+
+    def check_transcript(name, adjust=lambda output: output):
         file = HERE / "transcripts" / name
         expected = file.read_text(encoding="utf-8")
-        ports["Charles"] = os.environ["CHARLES_PROXY_PORT"]
         with Caller(capsys, monkeypatch, folder=folder, ports=ports) as caller:
-            actual = replay_transcript(expected, caller.run)
+            actual = replay_transcript(expected, lambda call: adjust(caller.run(call)))
         if os.environ.get("UPDATE_PINS"):
             file.write_text(actual, encoding="utf-8", newline="\n")
         elif actual != expected:
@@ -127,18 +144,21 @@ def test_mocks(recordings, check):
     check("mocks.txt")
 
 
-def test_replay(workplace, origin, check):
-    write_recording_of(origin, workplace)
-    check("replay.txt", origin=urlsplit(origin.http).port)
+def test_replay(own_recording, check):
+    check("replay.txt")
 
 
 def test_charles_commands(charles, check):
     check("charles-commands.txt")
 
 
-def test_default_tools(recordings, workplace, origin, check):
-    write_recording_of(origin, workplace)
-    check("default-tools.txt", origin=urlsplit(origin.http).port)
+def test_live_traffic(check):
+    restore_old_store()
+    check("live-traffic.txt", adjust=without_times)
+
+
+def test_default_tools(recordings, own_recording, check):
+    check("default-tools.txt")
 
 
 def test_charles_mcp_tools(recordings, charles, check):
@@ -149,7 +169,7 @@ def test_pi_charles_tools(recordings, charles, check):
     check("pi-charles-tools.txt")
 
 
-def write_recording_of(origin, workplace):
-    """Write own.har: bodies.har with the test's own origin as its host. Nothing else is ever replayed."""
-    recording = (HERE / "bodies.har").read_bytes()
-    (workplace / "own.har").write_bytes(recording.replace(b"https://api.bank.test", origin.http.encode()))
+def without_times(output):
+    """That store's flows show a time or a date, depending on the day. The two differ in width, so drop padding too."""
+    output = re.sub(r"<now>|\d{4}-\d\d-\d\d(T[\d:.]+Z)?|\d\d:\d\d:[\d.]+Z", "<time>", output)
+    return re.sub(r" {3,}", "  ", output)
