@@ -16,7 +16,7 @@ from flowtap_addon.mcp.feed import STDERR, STDOUT, Record, read_records, silence
 from flowtap_addon.mcp.links import Links
 from flowtap_addon.mcp.processes import end_orphans
 from flowtap_addon.mcp.transcript import Transcript
-from flowtap_addon.mcp.trust import trusted_authorities
+from flowtap_addon.trust import trusted_bundle
 from flowtap_store.errors import FlowtapError
 from flowtap_store.flow import Flow, Source
 from flowtap_store.settings import settings
@@ -94,9 +94,9 @@ def _tapping(store: Store, writer: Writer) -> Iterator[Links]:
     links = Links(writer.submit)
     tap = Tap(store=store, writer=writer, interpret=links.request, announce=False)
     with (
-        trusted_authorities() as trusted,
+        trusted_bundle() as trusted,
         TapThread(tap, ssl_verify_upstream_trusted_ca=str(trusted)) as running,
-        trusted_authorities(running.ca_file) as with_ours,  # What bypasses the tap must still verify its origin.
+        trusted_bundle(running.ca_file) as with_ours,  # What bypasses the tap must still verify its origin.
     ):
         print(json.dumps(proxy_environment(running.port, with_ours) | {"NODE_OPTIONS": _node_options()}), flush=True)
         yield links

@@ -10,8 +10,8 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 
 from flowtap_addon.launch import TapThread
 from flowtap_addon.mcp.http import HttpCalls
-from flowtap_addon.mcp.trust import trusted_authorities
 from flowtap_addon.tap import Tap
+from flowtap_addon.trust import trusted_bundle
 from flowtap_store.errors import RefusedError, UsageError
 from flowtap_store.flow import Source
 from flowtap_store.parts import Request, split_url
@@ -46,7 +46,7 @@ def http_relay(url: str, port: int, store: Store, name: str | None = None) -> It
     options = {"mode": [mode], "listen_port": port, "keep_host_header": True, "connection_strategy": "lazy"}
     try:
         with (
-            trusted_authorities() as trusted,
+            trusted_bundle() as trusted,
             TapThread(tap, ssl_verify_upstream_trusted_ca=str(trusted), **options) as running,
         ):
             writer.flush(timeout=3)
@@ -86,7 +86,8 @@ class _Route:
         """It needs neither."""
 
     def covers(self, host: str, port: int) -> bool:
-        return False
+        """Always: a tunnel would get around the check of the Host header."""
+        return True
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request, asked = flow.request, flow.request.host_header or ""
