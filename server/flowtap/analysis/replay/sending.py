@@ -18,9 +18,10 @@ import h2.connection
 import h2.events
 import h2.exceptions
 import h11
-import httpx2
 
 from flowtap.analysis.replay.outgoing import declared_size, for_http1, http1_bytes, http2_headers
+from flowtap.analysis.replay.tls import explain_bad_certificate, explain_refusal, watched_context
+from flowtap_addon.certificate_request import CertificateRequest
 from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.flow import Flow, Phase, Source
 from flowtap_store.parts import Headers, Request, Response, to_bytes, to_text
@@ -48,18 +49,22 @@ def send(request: Request, *, seconds: float, stream_seconds: float) -> Flow:
             return exchange.flow(notes=(f"The event stream was still open after {exchange.took():.0f}s, and left.",))
         return exchange.flow(error=f"Timed out: no complete response within {seconds:g}s.")
     except ssl.SSLCertVerificationError as error:
-        advice = "To trust a private CA, name its file in SSL_CERT_FILE."
-        return exchange.flow(error=f"Bad origin certificate: {getattr(error, 'verify_message', error)}. {advice}")
+        return exchange.flow(error=explain_bad_certificate(error))
     except socket.gaierror as error:
         return exchange.flow(error=f"DNS lookup failed: {error.strerror}")
     except (OSError, UnicodeError, _BrokenError, h11.ProtocolError, h2.exceptions.H2Error) as error:
-        return exchange.flow(error=getattr(error, "strerror", None) or str(error) or type(error).__name__)
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        return exchange.flow(error=explain_refusal(exchange.certificate_request) or cause)
     return exchange.flow()
 
 
 class _Exchange:
     def __init__(self, request: Request, seconds: float, stream_seconds: float) -> None:
         self.is_stream = False
+        self.certificate_request = CertificateRequest()
+        self._tls: ssl.SSLContext | None = None
+        if request.scheme == "https":  # Before the clock starts, since loading the authorities takes a while.
+            self._tls = watched_context(self.certificate_request)
         self._request = request
         self._stream_seconds = stream_seconds
         self._started, self._began = time.time(), time.monotonic()
@@ -81,8 +86,8 @@ class _Exchange:
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._address = link.getpeername()[0]
             self._end_phase("connect")
-            if request.scheme == "https":
-                link = stack.enter_context(self._secured(link))
+            if self._tls:
+                link = stack.enter_context(self._secured(link, self._tls))
                 self._end_phase("ssl")
             if isinstance(link, ssl.SSLSocket) and link.selected_alpn_protocol() == "h2":
                 self._collect(self._over_http2(link))
@@ -122,11 +127,7 @@ class _Exchange:
             raise TimeoutError
         return left
 
-    def _secured(self, link: socket.socket) -> ssl.SSLSocket:
-        try:
-            context = httpx2.create_ssl_context()
-        except OSError as error:
-            raise _BrokenError(f"Cannot read the certificates in SSL_CERT_FILE: {error.strerror}") from error
+    def _secured(self, link: socket.socket, context: ssl.SSLContext) -> ssl.SSLSocket:
         context.set_alpn_protocols(["h2", "http/1.1"] if self._request.version == "HTTP/2" else ["http/1.1"])
         link.settimeout(self._time_left())
         return context.wrap_socket(link, server_hostname=self._request.host.removesuffix("."))
@@ -140,7 +141,9 @@ class _Exchange:
     def _read(self, link: socket.socket) -> bytes:
         link.settimeout(self._time_left())
         data = link.recv(_READ_SIZE)
-        if not data and not self._response:
+        if data:
+            self.certificate_request.origin_went_on()
+        elif not self._response:
             raise _BrokenError("The origin closed the connection without a response.")
         return data
 
