@@ -1,20 +1,28 @@
-"""Connections that yield no request: they failed, were rejected, or were not decrypted. Each becomes a CONNECT flow."""
+"""Connections that yield no request: they failed, were rejected, or were not decrypted. Each becomes a CONNECT flow.
+
+The request body of such a flow is unrecorded if, and only if, the connection was passed through unread.
+"""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from mitmproxy import connection, http, tls
+from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import NextLayer
 from mitmproxy.proxy.layers import TCPLayer
+from mitmproxy.proxy.layers.tls import parse_client_hello
+from mitmproxy.proxy.mode_specs import ReverseMode
 
-from flowtap_addon.conversion import client_fields, convert_flow, explain_error
-from flowtap_addon.pinning import Pinning
+from flowtap_addon.client_certificates import ClientCertificates
+from flowtap_addon.conversion import convert_flow, explain_error
+from flowtap_addon.pinned_hosts import PinnedHosts
 from flowtap_addon.recorder import Submit
 from flowtap_store.bodies.body import Body
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import EMPTY_BODY, Request, join_url
+from flowtap_store.flow import Source
+from flowtap_store.parts import EMPTY_BODY
 
 _PINNED = "Not decrypted: clients kept rejecting the tap's certificate for this host, so it is tunnelled for a while."
 _OPAQUE = "Not decrypted: the host is ignored by mitmdump's options, or the protocol is not HTTP."
@@ -24,15 +32,10 @@ _UNUSED = "No request followed: the connection was idle, or the app pins certifi
 @dataclass
 class _Tunnel:
     connect: http.HTTPFlow
-    next_layer: NextLayer | None = None
-    pinned: bool = False
+    is_implied: bool = False
+    """The client sent no CONNECT, as in transparent, SOCKS and reverse mode. We made `connect` up."""
+    context: Context | None = None
     shown: bool = False
-
-    @property
-    def why_opaque(self) -> str | None:
-        if self.pinned:
-            return _PINNED
-        return _OPAQUE if self.next_layer and isinstance(self.next_layer.layer, TCPLayer) else None
 
 
 class Tunnels:
@@ -41,9 +44,9 @@ class Tunnels:
     ) -> None:
         self._source = source
         self._submit = submit
-        self._describe = describe
-        self._is_mocked = is_mocked
-        self._pinning = Pinning()
+        self._pinned_hosts = PinnedHosts(describe, is_mocked)
+        self._client_certificates = ClientCertificates()
+        self.addons = [self._pinned_hosts, self._client_certificates]  # Their hooks run after ours.
         self._open: dict[str, _Tunnel] = {}  # By client connection.
 
     def first_request(self, client: connection.Client) -> bool:
@@ -54,48 +57,46 @@ class Tunnels:
         self._open[flow.client_conn.id] = _Tunnel(flow)
 
     def http_connect_error(self, flow: http.HTTPFlow) -> None:
-        if cause := flow.server_conn.error:  # The 502 is mitmproxy's own, not the origin's.
-            self._record(flow, response=None, error=explain_error(cause))
+        if flow.server_conn.error:  # The 502 is mitmproxy's own, not the origin's.
+            self._record(flow, response=None, error=explain_error(flow.server_conn.error))
         else:
             self._record(flow)
 
     def next_layer(self, next_layer: NextLayer) -> None:
-        if tunnel := self._open.get(next_layer.context.client.id):
-            tunnel.next_layer = next_layer
+        context = next_layer.context
+        tunnel = self._open.get(context.client.id)
+        if not tunnel:
+            if not context.server.address:  # The client has yet to say where it wants to go.
+                return
+            tunnel = _Tunnel(_implied_connect(context), is_implied=True)
+            self._open[context.client.id] = tunnel
+        tunnel.context = context
+        with suppress(ValueError):  # Not TLS. This is for ignored hosts, which get no `tls_clienthello`.
+            _name_host(tunnel, parse_client_hello(next_layer.data_client()))
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:
-        client, server = data.context.client, data.context.server
-        if self._pinning.is_tunnelled(_host(client, server), time.time()):
-            host, port = server.address or ("", 0)
-            if not self._is_mocked(host, port) and not self._is_mocked(client.sni or host, port):
-                data.ignore_connection = True
-                if tunnel := self._open.get(client.id):
-                    tunnel.pinned = True
-
-    def tls_established_client(self, data: tls.TlsData) -> None:
-        if self._pinning.succeeded(_host(data.context.client, data.context.server), time.time()):
-            self._report_hosts()
+        tunnel = self._open.get(data.context.client.id)
+        if tunnel:
+            _name_host(tunnel, data.client_hello)
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
-        client, now = data.context.client, time.time()
-        host, error = _host(client, data.context.server), f"Client TLS handshake failed: {data.conn.error}"
-        if data.conn.error != "connection closed early":  # Then it never saw our certificate.
-            self._pinning.failed(host, now)
-            self._report_hosts()
-        if tunnel := self._open.pop(client.id, None):
-            self._record(tunnel.connect, response=None, error=error)  # Our 200 to the CONNECT would read as a success.
-        else:  # A transparent or reverse proxy gets no CONNECT.
-            request = Request(method="CONNECT", url=f"https://{host}")
-            who = client_fields(client)
-            self._submit(Flow(key=client.id, source=self._source, started=now, request=request, error=error, **who))
+        tunnel = self._open.pop(data.context.client.id, None)
+        if not tunnel:  # The handshake was with the proxy itself.
+            tunnel = _Tunnel(_implied_connect(data.context), is_implied=True)
+        # Our 200 to the CONNECT would read as a success.
+        self._record(tunnel.connect, response=None, error=f"Client TLS handshake failed: {data.conn.error}")
 
     def client_disconnected(self, client: connection.Client) -> None:
-        if tunnel := self._open.pop(client.id, None):
+        tunnel = self._open.pop(client.id, None)
+        if tunnel:
             self._close(tunnel)
 
     def publish(self) -> None:
+        """End the tunnelling that is due to end, and save the undecrypted connections that are new."""
+        self._pinned_hosts.review()
         for tunnel in self._open.values():
-            if not tunnel.shown and (why := tunnel.why_opaque):
+            why = self._why_opaque(tunnel)
+            if why and not tunnel.shown:
                 tunnel.shown = True
                 self._record_opaque(tunnel.connect, why, pending=True, duration_ms=None)
 
@@ -104,12 +105,29 @@ class Tunnels:
             self._close(self._open.popitem()[1])
 
     def _close(self, tunnel: _Tunnel) -> None:
-        cause = tunnel.connect.server_conn.error
-        error = cause and explain_error(cause)
-        if why := tunnel.why_opaque:
+        why = self._why_opaque(tunnel)
+        error = self._error_of(tunnel.connect)
+        if why:
             self._record_opaque(tunnel.connect, why, error=error)
-        else:
-            self._record(tunnel.connect, error=error, notes=() if error else (_UNUSED,))
+        elif error:
+            self._record(tunnel.connect, error=error)
+        elif not tunnel.is_implied:
+            self._record(tunnel.connect, notes=(_UNUSED,))
+
+    def _why_opaque(self, tunnel: _Tunnel) -> str | None:
+        if tunnel.connect.client_conn.id in self._pinned_hosts.connections:
+            return _PINNED
+        if tunnel.context and isinstance(tunnel.context.layers[-1], TCPLayer):
+            return _OPAQUE
+        return None
+
+    def _error_of(self, connect: http.HTTPFlow) -> str | None:
+        if connect.server_conn.error:
+            return explain_error(connect.server_conn.error)
+        pinned = self._pinned_hosts.connections.get(connect.client_conn.id)
+        if pinned:
+            return pinned.error
+        return self._client_certificates.refusal_of(connect)
 
     def _record_opaque(self, connect: http.HTTPFlow, why: str, **fields: Any) -> None:
         self._record(connect, request_body=Body.unrecorded(), response_body=Body.unrecorded(), notes=(why,), **fields)
@@ -119,10 +137,18 @@ class Tunnels:
         defaults: dict[str, Any] = {"request_body": EMPTY_BODY, "pending": False, "duration_ms": took, "timings": {}}
         self._submit(convert_flow(connect, self._source, **defaults | fields))
 
-    def _report_hosts(self) -> None:
-        self._describe(tunnelled=self._pinning.tunnelled(time.time()), rejecting=self._pinning.rejecting())
+
+def _implied_connect(context: Context) -> http.HTTPFlow:
+    """Make the CONNECT that a client of a regular proxy would have sent."""
+    host, port = context.server.address or (context.client.sni or "unknown", 443)
+    now = time.time()
+    flow = http.HTTPFlow(context.client, context.server)
+    flow.request = http.Request(host, port, b"CONNECT", b"", b"", b"", b"HTTP/1.1", http.Headers(), b"", None, now, now)
+    return flow
 
 
-def _host(client: connection.Client, server: connection.Server) -> str:
-    host, port = server.address or ("unknown", 443)
-    return join_url("https", client.sni or host, port).removeprefix("https://")
+def _name_host(tunnel: _Tunnel, hello: tls.ClientHello | None) -> None:
+    """Replace the address of an implied CONNECT with the name that its requests would have had in their URLs."""
+    is_reverse = isinstance(tunnel.connect.client_conn.proxy_mode, ReverseMode)
+    if tunnel.is_implied and not is_reverse and hello and hello.sni:
+        tunnel.connect.request.host = hello.sni

@@ -97,7 +97,7 @@ def test_a_pinned_app_is_tunnelled_after_repeated_failures(start_tap, origin, ap
     eventually(lambda: api.count('class:tunnel -is:error "not decrypted"'))
     status, host = agent("status"), origin.https.removeprefix("https://")
     assert f"A client rejects the tap's certificate for {host}" in status
-    assert f"handshake failures: {host} (5 more min)" in status
+    assert f"handshake failures: {host} (" in status
 
 
 def test_a_store_from_a_newer_version_stops_the_start(store, confdir):

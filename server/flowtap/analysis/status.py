@@ -18,7 +18,7 @@ class Tap:
     tunnelled: dict[str, float]
     """Hosts that pass undecrypted for now, and for how many more seconds."""
     rejecting: list[str]
-    """Hosts for which a client refused the tap's certificate, and none has accepted it since."""
+    """Hosts for which a device refused the tap's certificate, and has not accepted it since."""
     refused_clients: list[str]
 
 

@@ -42,7 +42,7 @@ def _tap_lines(tap: Tap) -> list[str]:
             "http://mitm.it (~/.mitmproxy/mitmproxy-ca-cert.pem); an app that pins certificates never will."
         )
     if tap.tunnelled:
-        hosts = [f"{host} ({math.ceil(left / 60)} more min)" for host, left in tap.tunnelled.items()]
+        hosts = [f"{host} ({math.ceil(left)} s more)" for host, left in tap.tunnelled.items()]
         lines.append(f"  Tunnelled undecrypted after repeated handshake failures: {listed(hosts, 10)}.")
     if tap.refused_clients:
         lines.append(f"  Refused {listed(tap.refused_clients)}: not on this machine. Restart it with --allow NETWORK.")
