@@ -1,72 +1,82 @@
-"""The connection to SQLite or PostgreSQL. Everything that differs between the two is here."""
+"""The connection to a store, on SQLite or PostgreSQL: its transactions, and its errors in plain words."""
 
 import errno
 import os
 import re
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, Table, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
-from flowtap_store import migrations
+from flowtap_store.backends.base import LOCK_WAIT_SECONDS, Backend
+from flowtap_store.backends.postgres import PostgresBackend
+from flowtap_store.backends.sqlite import SqliteBackend
 from flowtap_store.errors import StoreBusyError, StoreError, StoreFullError, UsageError
-from flowtap_store.private_files import create_private_file
-from flowtap_store.tables import META, METADATA
 
-_LOCK_WAIT_SECONDS = 30
-_MIGRATION_LOCK = 0x666C6F77  # Any number that all of flowtap's processes agree on.
-_PLACE_PARAMETERS = ("host", "port", "options")
-_POSTGRES_DEFAULTS = {
-    "application_name": "flowtap",
-    # A server that has vanished from the network is noticed within about half a minute, not hours.
-    "connect_timeout": "10",
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "keepalives_count": "4",
-    "tcp_user_timeout": "30000",
-}
+_OPENING_WAIT_SECONDS = 20
 # libpq gives no code for a failed login, only the server's words.
 _LOGIN_REFUSED = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied")
 _MISTYPED_URL = re.compile(r"(^|[\\/])postgres(ql)?(\+\w+)?:|(^|\s)(host|dbname|password) ?=", re.IGNORECASE)
+_PASSING_ERRORS = exc.OperationalError | exc.InterfaceError | exc.TimeoutError | sqlite3.OperationalError | OSError
+_WRONG_PLACE_CODES = (
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST),
+    *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, "SQLITE_CANTOPEN", "SQLITE_READONLY_DIRECTORY", "SQLITE_READONLY"),
+)
 
 
 class Database:
-    """Connects on first use, and then creates or migrates the schema."""
+    """Connects on first use, and then creates or migrates the schema.
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        self._url = _parse_location(os.fspath(location))
-        self.path = Path(self._url.database or "") if self._url.drivername == "sqlite" else None
+    With `must_exist`, only a write creates the store. Until one has, each read raises `StoreMissingError`.
+    """
+
+    def __init__(self, location: str | os.PathLike[str], *, must_exist: bool = False) -> None:
+        url = _parse_location(os.fspath(location))
+        self.path: Path | None = None
+        self.backend: Backend
+        if url.drivername == "sqlite":
+            self.path = Path(url.database or "")
+            self.backend = SqliteBackend(self.path)
+        else:
+            self.backend = PostgresBackend(url)
+        self._must_exist = must_exist
         self._engine: Engine | None = None
         self._opening = threading.Lock()
 
     def __str__(self) -> str:
         """Where it is, without any password."""
-        place = {name: value for name, value in self._url.query.items() if name in _PLACE_PARAMETERS}
-        return str(self.path or self._url.set(drivername="postgresql", query=place))
+        return self.backend.location
 
-    def open(self) -> Engine:
-        """
+    def open(self, *, for_writing: bool = False) -> Engine:
+        """Connect now, as the first read or the first write would.
+
         Raises:
             StoreBusyError: It is locked, full or unreachable.
-            StoreError: It is no flowtap store, or one from a newer version.
+            StoreMissingError: It must exist, and does not.
+            StoreError: It is no flowtap store, is from a newer version, or is read-only and wanted for writing.
         """
-        with self._opening, self._translated_errors():
-            if self._engine is None:
-                engine = _sqlite_engine(self._url, self.path) if self.path else _postgres_engine(self._url)
-                try:
-                    self._prepare(engine)
-                except BaseException:
-                    engine.dispose()
-                    raise
-                self._engine = engine
+        if for_writing and self.backend.is_open_read_only:
+            self._check_permissions()
+            self.close()  # It has been made writable since.
+            self._engine = None
+        if self._engine:
             return self._engine
+        if for_writing:
+            self._check_permissions()
+        if not self._opening.acquire(timeout=_OPENING_WAIT_SECONDS):
+            raise StoreBusyError(f"The store at {self} is unavailable: it is still being opened. Try again.")
+        try:
+            with self._translated_errors():
+                self._engine = self._engine or self.backend.open(create=for_writing or not self._must_exist)
+                return self._engine
+        finally:
+            self._opening.release()
 
     def check_writable(self, wait: float = 2) -> None:
         """Refuse a store that will never take a write. One that is busy, or silent for `wait` seconds, passes.
@@ -85,39 +95,38 @@ class Database:
             else:
                 outcome.set_result(None)
 
-        threading.Thread(target=attempt, name="flowtap-check", daemon=True).start()
         with suppress(StoreBusyError, TimeoutError):
+            self._check_permissions()  # Not in the thread: this refusal must not depend on the machine's speed.
+            threading.Thread(target=attempt, name="flowtap-check", daemon=True).start()
             outcome.result(wait)
 
     def close(self) -> None:
         if self._engine:
             self._engine.dispose()
+        self.backend.close()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent snapshot. Keep it short: SQLite's log cannot shrink while it is open."""
-        with self._translated_errors(), (self._engine or self.open()).connect() as connection:
-            connection.exec_driver_sql("BEGIN" if self.path else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        with self._translated_errors(), self.open().connect() as connection:
+            self.backend.begin_read(connection)
             yield connection
 
     @contextmanager
-    def write(self, wait: float = _LOCK_WAIT_SECONDS) -> Iterator[Connection]:
+    def write(self, wait: float = LOCK_WAIT_SECONDS) -> Iterator[Connection]:
         """One transaction, and the only writer while it lasts. It waits `wait` seconds for its turn."""
-        with self._translated_errors(), (self._engine or self.open()).begin() as connection:
-            if self.path:
-                connection.exec_driver_sql(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
-                try:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                finally:  # The connection's next user may be more patient.
-                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000}")
-            else:
-                # A machine that falls asleep during its turn must not hold up all the others for good.
-                connection.exec_driver_sql(
-                    f"SET LOCAL lock_timeout = {max(1, wait * 1000):.0f}; "
-                    f"SET LOCAL idle_in_transaction_session_timeout = '{_LOCK_WAIT_SECONDS}s'"
-                )
-                connection.execute(select(META.c.id).with_for_update())
+        with self._translated_errors(), self.open(for_writing=True).begin() as connection:
+            self.backend.begin_write(connection, wait, may_use_reserve=False)
             yield connection
+
+    @contextmanager
+    def write_to_free_space(self) -> Iterator[Connection]:
+        """One of a series of transactions that delete. It may use the last room on the disk, which `write` leaves."""
+        with self._translated_errors(), self.open(for_writing=True).begin() as connection:
+            self.backend.begin_write(connection, LOCK_WAIT_SECONDS, may_use_reserve=True)
+            began = time.monotonic()
+            yield connection
+        time.sleep((time.monotonic() - began) / 4)  # SQLite's writers do not queue, so leave a tap a gap.
 
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that offers `on_conflict_do_update` and `on_conflict_do_nothing`."""
@@ -126,54 +135,42 @@ class Database:
     def size(self) -> int:
         """The bytes that it takes on disk."""
         with self.read() as connection:
-            if not self.path:
-                sizes = select(*(func.pg_total_relation_size(name) for name in METADATA.tables))
-                return sum(connection.execute(sizes).one())
-            return sum(file.stat().st_size for file in (self.path, Path(f"{self.path}-wal")) if file.exists())
+            return self.backend.size(connection)
+
+    def used_size(self) -> int:
+        """The size without the parts that are known to be free."""
+        with self.read() as connection:
+            return self.backend.used_size(connection)
+
+    def release_free_space(self) -> None:
+        """Give back the space that is quick to give back, which makes room for further deleting."""
+        with self._translated_errors():
+            self.backend.release_free_space(self.open(for_writing=True))
 
     def compact(self) -> None:
-        """Give the space of deleted rows back to the disk."""
-        tables = ", ".join(METADATA.tables)
-        statements = ["VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"] if self.path else [f"VACUUM FULL {tables}"]
-        with self._translated_errors(), self.open().connect() as connection:
-            if not self.path:
-                connection.execution_options(isolation_level="AUTOCOMMIT")
-            for statement in statements:
-                connection.exec_driver_sql(statement)
+        """Give the space of deleted rows back to the disk.
 
-    def _prepare(self, engine: Engine) -> None:
-        with engine.connect() as connection:
-            if migrations.is_current(connection, str(self)):
-                return
-        if not self.path:
-            with engine.begin() as connection:
-                encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
-                if encoding not in ("UTF8", "SQL_ASCII"):
-                    raise StoreError(f"{self} is in {encoding}, which cannot hold all text. Create it in UTF8.")
-                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-                migrations.upgrade(connection, str(self))
-            return
-        # Two processes that switch to WAL at once fail at once, whatever the busy timeout.
-        with (
-            FileLock(f"{self.path}.lock", timeout=10 * _LOCK_WAIT_SECONDS, mode=0o600),
-            engine.begin() as connection,
-        ):
-            self.path.chmod(0o600)  # The user may have made the empty file.
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            migrations.upgrade(connection, str(self))
+        Raises:
+            StoreBusyError: Another program is in the way, or there is no room to work in. No data is lost.
+        """
+        with self._translated_errors():
+            self.backend.compact(self.open(for_writing=True))
+
+    def _check_permissions(self) -> None:
+        with self._translated_errors():
+            self.backend.check_permissions()
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:
         """The causes are dropped: SQLAlchemy's own messages show the parameters, which are traffic."""
         try:
             yield
-        except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
+        except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error, OSError) as error:
             raise self._translated(error) from None
 
     def _translated(self, error: Exception) -> StoreError:
         cause = getattr(error, "orig", None) or error
-        reason = str(cause).partition("\n")[0].rstrip(".")
+        reason = _reason_of(cause)
         unavailable, unusable = f"The store at {self} is unavailable", f"The store at {self} cannot be used"
         match _code_of(cause):
             case "SQLITE_FULL" | "SQLITE_IOERR_WRITE" | "SQLITE_IOERR_SHMSIZE" | "53100" | errno.ENOSPC:
@@ -184,13 +181,22 @@ class Database:
                 return StoreError(f"{unusable}: {reason}. Create the schema in search_path, and grant its use.")
             case "25006":  # read_only_sql_transaction, as during a failover
                 return StoreBusyError(f"{unavailable} for writing: {reason}. Connect to the primary, as a writer.")
+            case code if code in _WRONG_PLACE_CODES and not self._engine:
+                return StoreError(f"{unusable}: {reason}. Check its path and permissions, or choose another with --db.")
         if not self.path and not self._engine and _LOGIN_REFUSED.search(reason):
             return StoreError(f"{unusable}: {reason}. Check the URL's user, password and database.")
-        passing = exc.OperationalError | exc.InterfaceError | exc.TimeoutError | OSError
-        if isinstance(error, passing) or getattr(error, "connection_invalidated", False):
+        if isinstance(error, _PASSING_ERRORS) or getattr(error, "connection_invalidated", False):
             remedy = "Free it" if self.path else "Check its server"
             return StoreBusyError(f"{unavailable}: {reason}. {remedy}, or choose another with --db.")
         return StoreError(f"{unusable}: {reason}. Choose another with --db.")
+
+
+def _reason_of(error: BaseException) -> str:
+    if isinstance(error, exc.TimeoutError):
+        return "all connections to it are waiting for an answer"
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.strerror} ({error.filename})"
+    return str(error).partition("\n")[0].rstrip(".")
 
 
 def _code_of(error: BaseException) -> object:
@@ -209,35 +215,3 @@ def _parse_location(location: str) -> URL:
         if url.get_backend_name() == "sqlite" and url.database:
             return _parse_location(url.database)
     raise UsageError("The store must be a file's path or a postgresql://USER:PASSWORD@HOST/NAME URL (escape @ as %40).")
-
-
-def _sqlite_engine(url: URL, path: Path) -> Engine:
-    with suppress(FileExistsError):
-        create_private_file(path).close()  # SQLite gives its side files the same permissions.
-    # The driver's own transaction handling is off, since it would leave out reads and DDL.
-    engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None}, max_overflow=-1)
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: Any) -> None:
-        connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA wal_autocheckpoint = 4000")  # Pages. Each checkpoint waits for the disk twice.
-        connection.execute(f"PRAGMA journal_size_limit = {2**26}")
-
-    return engine
-
-
-def _postgres_engine(url: URL) -> Engine:
-    url = url.set(query={**_POSTGRES_DEFAULTS, **url.query, "client_encoding": "utf8"})
-    try:
-        engine = create_engine(url, pool_pre_ping=True)
-    except ImportError:
-        raise StoreError("PostgreSQL needs flowtap's `postgres` extra. Install flowtap[postgres].") from None
-    except exc.ArgumentError:
-        raise UsageError("The hosts and ports in the store's URL do not fit. Write HOST:PORT.") from None
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        connection.execute(f"SET lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
-        connection.commit()
-
-    return engine

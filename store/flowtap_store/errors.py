@@ -5,6 +5,7 @@ FlowtapError
 ├── NotFoundError          no such flow, capture, mark, field or label
 ├── RefusedError           understood, but not done: unconfirmed, locked, or past a limit
 └── StoreError             the store cannot be used
+    ├── StoreMissingError  it does not exist, and the caller did not want it created
     └── StoreBusyError     for now: it is locked, full or unreachable, and a retry may work
         └── StoreFullError
 """
@@ -33,6 +34,10 @@ class RefusedError(FlowtapError):
 
 class StoreError(FlowtapError):
     """The store cannot be used."""
+
+
+class StoreMissingError(StoreError):
+    """The store does not exist, and the caller did not want it created."""
 
 
 class StoreBusyError(StoreError):

@@ -23,10 +23,13 @@ from flowtap_store.tables import FLOW, META
 
 
 class Store:
-    """Safe to share between threads. It connects on first use; `database.open()` does so now."""
+    """Safe to share between threads. It connects on first use; `database.open()` does so now.
 
-    def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
-        self.database = Database(location or settings().db)
+    With `must_exist`, only a write creates the store. Until one has, each read raises `StoreMissingError`.
+    """
+
+    def __init__(self, location: str | os.PathLike[str] | None = None, *, must_exist: bool = False) -> None:
+        self.database = Database(location or settings().db, must_exist=must_exist)
         # An SQLite file has one machine, and a laptop's host name changes with its network.
         self.machine = "local" if self.database.path else settings().machine
         self.captures = Captures(self.database, self.machine)

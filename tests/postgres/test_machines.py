@@ -111,7 +111,7 @@ def test_a_tap_that_was_taken_for_dead_completes_its_flows(machine):
 def test_a_writer_that_falls_silent_loses_its_turn_and_may_try_again(machine, monkeypatch):
     here, there = machine("here"), machine("there")
     here.mark("early")
-    monkeypatch.setattr("flowtap_store.database._LOCK_WAIT_SECONDS", 1)
+    monkeypatch.setattr("flowtap_store.backends.postgres.LOCK_WAIT_SECONDS", 1)
     with pytest.raises(StoreBusyError), there.store.database.write():
         here.mark("late")
     assert [mark.name for mark in there.marks()] == ["late", "early"]

@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 from sqlmodel import SQLModel
 
 from flowtap_store import migrations
-from flowtap_store.errors import FlowtapError, StoreError
+from flowtap_store.errors import FlowtapError, StoreBusyError, StoreError, StoreMissingError
 from flowtap_store.store import Store
 from flowtap_store.tables import METADATA
 
@@ -83,3 +83,36 @@ def test_a_database_password_is_never_shown(template, closed_port):
     with pytest.raises(FlowtapError) as raised:
         Store(template.format(f"127.0.0.1:{closed_port}")).database.open()
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("name", [".", "file/store.db", "file/folder/store.db", "x" * 300])
+def test_a_place_that_can_never_hold_a_store_is_refused_without_waiting(tmp_path, name):
+    (tmp_path / "file").touch()
+    with pytest.raises(StoreError, match="--db") as raised:
+        Store(tmp_path / name).database.check_writable(wait=0)
+    assert not isinstance(raised.value, StoreBusyError)
+
+
+def test_a_store_that_must_exist_is_looked_for_at_each_read(db, home):
+    with Store(db, must_exist=True) as reader:
+        for _ in range(2):
+            with pytest.raises(StoreMissingError, match=r"There is no store at .* `flowtap tap`"):
+                reader.query().count()
+        assert list(home.iterdir()) == []
+        with Store(db) as writer:
+            writer.marks.set("start")
+        assert [mark.name for mark in reader.marks.all()] == ["start"]
+
+
+def test_a_write_creates_a_store_that_must_exist(db):
+    with Store(db, must_exist=True) as store:
+        store.marks.set("start")
+        assert store.query().count() == 0
+
+
+@pytest.mark.parametrize("name", ["typo/store.db", "empty.db"])
+def test_reading_a_store_that_must_exist_creates_nothing(tmp_path, name):
+    (tmp_path / "empty.db").touch()
+    with pytest.raises(StoreMissingError):
+        Store(tmp_path / name, must_exist=True).database.open()
+    assert [(file.name, file.stat().st_size) for file in tmp_path.iterdir()] == [("empty.db", 0)]

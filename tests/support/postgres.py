@@ -9,6 +9,7 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.support.processes import eventually, free_port
@@ -38,6 +39,10 @@ class Postgres:
     def stop(self, *, crash=False):
         self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
         self._process.wait(60)
+
+    def processes(self):
+        server = psutil.Process(self._process.pid)
+        return [server, *server.children()]
 
     def url(self, database="postgres", login=f"postgres:{PASSWORD}"):
         return f"postgresql://{login}@127.0.0.1:{self.port}/{database}"

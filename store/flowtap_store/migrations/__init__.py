@@ -18,8 +18,9 @@ def version_table(connection: Connection) -> str:
     return "alembic_version" if connection.dialect.name == "sqlite" else "flowtap_version"
 
 
-def is_current(connection: Connection, location: str) -> bool:
-    """
+def stored_revision(connection: Connection, location: str) -> str | None:
+    """The version of the database's schema, or None if it holds no store yet.
+
     Raises:
         StoreError: The database is from a newer flowtap, or some other program's.
     """
@@ -28,18 +29,18 @@ def is_current(connection: Connection, location: str) -> bool:
     if not re.fullmatch("[0-9]{4}", str(revision)):
         if tables and connection.dialect.name == "sqlite":
             raise StoreError(f"{location} is another program's database. Choose a new one with --db.")
-        return False
+        return None
     if revision not in REVISIONS:
         raise StoreError(
             f"The store at {location} is from a newer flowtap (schema {revision}; this one reads up to "
             f"{REVISIONS[-1]}) and was left untouched. Upgrade flowtap, or choose another store with --db."
         )
-    return bool(revision == REVISIONS[-1])
+    return str(revision)
 
 
 def upgrade(connection: Connection, location: str) -> None:
     """Migrate within the caller's transaction, which must hold the lock."""
-    if is_current(connection, location):
+    if stored_revision(connection, location) == REVISIONS[-1]:
         return
     _refuse_taken_names(connection, location)
     from alembic import command

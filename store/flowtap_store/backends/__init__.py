@@ -1,0 +1,1 @@
+"""Everything that differs between SQLite and PostgreSQL. Only `Database` uses it."""
