@@ -1,90 +1,165 @@
-"""Deleting flows to give disk space back. Nothing else in flowtap deletes a recording."""
+"""Deleting flows to give disk space back. Nothing else in flowtap deletes a recording.
 
-from collections import Counter
+- A flow in flight is never deleted, nor one that was saved after the plan was made.
+- A size is reached from above. The plan deletes what an estimate says must go. Then the store is measured, and while it
+  is too large, a little more is deleted.
+- A prune that is interrupted leaves a whole store, and the next one finishes its work.
+"""
+
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import batched
 
-from sqlalchemy import ColumnElement, delete, except_, exists, func, select
+from sqlalchemy import ColumnElement, false, select
 
-from flowtap_store.amending import part_twins
-from flowtap_store.buckets import Bucket, adjust_counts, bucket_in
+from flowtap_store.cleanup.deleting import Deleter
+from flowtap_store.cleanup.flow_sizes import IS_IN_FLIGHT, AnyRow, FlowSizes
+from flowtap_store.cleanup.size_budget import KeptFlows, choose_kept, oldest_above
 from flowtap_store.database import Database
-from flowtap_store.saving import stored_flows
-from flowtap_store.tables import BODY, BUCKET, CAPTURE, DETAIL, FLOW, FRAME, SECRET, to_micros
+from flowtap_store.errors import StoreBusyError
+from flowtap_store.tables import BUCKET, FLOW, META, to_micros
+from flowtap_store.units import counted
+
+_FIRST_AIM = 0.97
+_LATER_AIM = 0.9
+_STEP_SHARE = 2 / 3
+"""A later step deletes only this much of what seems needed, since its flows may be larger than they seem."""
+_MOST_BYTES_PER_ESTIMATED_BYTE = 2
+
+_FLOWS = select(*FLOW.c["id", "capture_id", "started"], IS_IN_FLIGHT.label("is_in_flight")).join_from(
+    FLOW, BUCKET, BUCKET.c.id == FLOW.c.bucket_id
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PrunePlan:
-    """Exactly what will go, so that flows recorded while the user thinks it over are safe."""
+    """What will go, so that flows recorded while the user thinks it over are safe."""
 
     flow_ids: list[int]
     capture_ids: list[int]
     """Captures that go too, if they are left empty and their recorders have stopped."""
+    in_flight_ids: list[int]
+    """Flows that would go, if they were not in flight."""
+    max_size: int | None
+    """Set if the store is larger. If deleting `flow_ids` falls short of it, the next oldest flows go too."""
+    last_change: int
+    """Flows that are saved after this change stay."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneReport:
+    flows: int
+    captures: int
+    """How many captures lost flows or were named."""
+    in_flight: int
+    """How many flows were left because they are in flight."""
+    size_before: int
+    size_after: int
+    fits: bool
+    """False if the store is over the size asked for, although all that could go is gone."""
 
 
 def plan_pruning(
     database: Database, *, before: float | None, max_size: int | None, captures: Collection[int]
 ) -> PrunePlan:
     """Choose the flows that meet any of the conditions. For `max_size` those are the oldest."""
-    conditions: list[ColumnElement[bool]] = []
+    is_named: ColumnElement[bool] = false()
     if before is not None:
-        conditions.append(FLOW.c.started < to_micros(before))
+        is_named |= FLOW.c.started < to_micros(before)
     if captures:
-        conditions.append(FLOW.c.capture_id.in_(captures))
-    doomed = _oldest_beyond(database, max_size) if max_size is not None else {}
+        is_named |= FLOW.c.capture_id.in_(captures)
     with database.read() as connection:
-        for condition in conditions:
-            doomed.update(connection.execute(select(FLOW.c.id, FLOW.c.capture_id).where(condition)).all())
-    return PrunePlan(sorted(doomed), sorted({*captures, *doomed.values()}))
+        last_change = connection.execute(select(META.c.last_change)).scalar_one()
+        chosen: list[AnyRow] = list(connection.execute(_FLOWS.where(is_named, FLOW.c.change <= last_change)))
+
+    if max_size is not None and database.used_size() <= max_size:
+        max_size = None
+    if max_size is not None:
+        chosen += _oldest_beyond(max_size, database, ~is_named & (FLOW.c.change <= last_change), last_change)
+
+    finished = [flow for flow in chosen if not flow.is_in_flight]
+    return PrunePlan(
+        flow_ids=sorted(flow.id for flow in finished),
+        capture_ids=sorted({*captures, *(flow.capture_id for flow in finished)}),
+        in_flight_ids=sorted(flow.id for flow in chosen if flow.is_in_flight),
+        max_size=max_size,
+        last_change=last_change,
+    )
 
 
-def _oldest_beyond(database: Database, max_size: int) -> dict[int, int]:
-    """Share the store's size out by what each flow has stored, and keep the newest that fit."""
-    size = database.size()
-    if size <= max_size:
-        return {}
-    bodies = [
-        select(func.length(BODY.c.data)).where(BODY.c.address == address).scalar_subquery()
-        for address in (DETAIL.c.request_body, DETAIL.c.response_body)
-    ]
-    frames = select(func.sum(func.length(FRAME.c.data))).where(FRAME.c.flow_id == FLOW.c.id).scalar_subquery()
-    stored = func.length(DETAIL.c.head) + _ROW_BYTES
-    for part in (*bodies, frames):
-        stored += func.coalesce(part, 0)
-    query = select(FLOW.c.id, FLOW.c.capture_id, stored).join_from(FLOW, DETAIL, DETAIL.c.flow_id == FLOW.c.id)
+def prune(database: Database, plan: PrunePlan) -> PruneReport:
+    """Carry out a plan, and give the space back. Even an empty plan gives back what an earlier prune could not.
+
+    Raises:
+        StoreBusyError: It could not finish. The message says what it has deleted.
+    """
+    size_before = database.size()
+    deleter = Deleter(database)
+    fits = True
+    try:
+        deleter.delete_flows(plan.flow_ids)
+        deleter.delete_empty_captures(plan.capture_ids)
+        deleter.delete_leftovers()
+        if plan.max_size is not None:
+            fits = _shrink_to(plan.max_size, database, deleter, plan.last_change)
+        elif deleter.has_deleted or _has_free_space(database):
+            database.compact()
+    except StoreBusyError as error:
+        raise type(error)(f"Deleted {counted(deleter.flows_by_capture.total(), 'flow')}. {error}") from None
+    return PruneReport(
+        flows=deleter.flows_by_capture.total(),
+        captures=len({*plan.capture_ids, *deleter.flows_by_capture}),
+        in_flight=len({*plan.in_flight_ids, *deleter.in_flight_ids}),
+        size_before=size_before,
+        size_after=database.size(),
+        fits=fits,
+    )
+
+
+def _has_free_space(database: Database) -> bool:
+    """Whether compacting is worth while and allowed, although nothing was deleted."""
+    return database.size() > database.used_size() and not database.backend.is_open_read_only
+
+
+def _is_protected(last_change: int) -> ColumnElement[bool]:
+    return IS_IN_FLIGHT | (FLOW.c.change > last_change)
+
+
+def _oldest_beyond(
+    max_size: int, database: Database, is_undecided: ColumnElement[bool], last_change: int
+) -> list[AnyRow]:
+    """The undecided flows that `max_size` has no room for, including those that stay because they are in flight."""
+    sizes = FlowSizes(database, max_size)
+    budget = _FIRST_AIM * max_size - database.backend.empty_bytes
+    protected = list(sizes.newest_first(_is_protected(last_change)))
+    kept = choose_kept(protected, sizes.newest_first(is_undecided & ~IS_IN_FLIGHT), budget)
     with database.read() as connection:
-        rows = connection.execute(query.order_by(FLOW.c.started, FLOW.c.id)).all()
-    remaining = sum(row[2] for row in rows)
-    allowed = remaining * max(0, max_size - _EMPTY_STORE_BYTES) / max(1, size - _EMPTY_STORE_BYTES)
-    doomed = {}
-    for flow_id, capture_id, share in rows:
-        if remaining > allowed:
-            doomed[flow_id] = capture_id
-            remaining -= share
-    return doomed
+        flows = connection.execute(_FLOWS.where(is_undecided))
+        beyond = [flow for flow in flows if flow.is_in_flight or flow.id not in kept.ids]
+    if kept.bytes > budget:
+        return beyond
+    # A flow in flight that is newer than all that go would have stayed anyway.
+    newest_to_go = max((flow.started for flow in beyond if not flow.is_in_flight), default=-math.inf)
+    return [flow for flow in beyond if flow.started <= newest_to_go]
 
 
-_ROW_BYTES = 500
-_EMPTY_STORE_BYTES = 256 * 1024
-
-
-def prune(database: Database, plan: PrunePlan) -> None:
-    for chunk in batched(plan.flow_ids, 500):  # In short transactions, so that a running tap gets its turn.
-        ids = list(chunk)
-        with database.write() as connection:
-            part_twins(database, connection, ids)
-            counts: Counter[Bucket] = Counter()
-            counts.subtract(bucket_in(row) for row in stored_flows(connection, FLOW.c.id.in_(ids)))
-            adjust_counts(database, connection, counts)
-            for column in (FLOW.c.id, DETAIL.c.flow_id, FRAME.c.flow_id):
-                connection.execute(delete(column.table).where(column.in_(ids)))
-    with database.write() as connection:
-        # With NOT IN, PostgreSQL takes quadratic time once the addresses outgrow its working memory.
-        unused = except_(select(BODY.c.address), select(DETAIL.c.request_body), select(DETAIL.c.response_body))
-        connection.execute(delete(BODY).where(BODY.c.address.in_(unused)))
-        is_empty = ~exists().where(BUCKET.c.capture_id == CAPTURE.c.id)
-        has_stopped = CAPTURE.c.pid.is_(None) | CAPTURE.c.ended.is_not(None)
-        connection.execute(delete(CAPTURE).where(CAPTURE.c.id.in_(plan.capture_ids), is_empty, has_stopped))
-        connection.execute(delete(SECRET).where(SECRET.c.capture_id.not_in(select(CAPTURE.c.id))))
-    database.compact()
+def _shrink_to(max_size: int, database: Database, deleter: Deleter, last_change: int) -> bool:
+    """Compact the store, and delete more of the oldest flows until it fits. Return False if it cannot."""
+    sizes = FlowSizes(database, max_size)
+    while True:
+        if sizes.secret_use:
+            deleter.delete_unused_secrets(sizes.secret_use)
+        database.compact()
+        size = database.used_size()
+        if size <= max_size:
+            return True
+        protected = list(sizes.newest_first(_is_protected(last_change)))
+        others = list(sizes.newest_first(~_is_protected(last_change)))
+        if not others:
+            return False
+        estimate = KeptFlows([*protected, *others]).bytes
+        scale = min(size / estimate, _MOST_BYTES_PER_ESTIMATED_BYTE)
+        excess = (size - _LATER_AIM * max_size) / scale
+        deleter.delete_flows(oldest_above(protected, others, estimate - _STEP_SHARE * excess))
+        deleter.delete_empty_captures(deleter.flows_by_capture.keys())
+        deleter.delete_leftovers()

@@ -6,7 +6,9 @@ from typer import Abort, Option, Typer, confirm
 
 from flowtap.cli.options import Db, open_traffic
 from flowtap.cli.output import say
+from flowtap_store import pruning
 from flowtap_store.errors import RefusedError
+from flowtap_store.pruning import PrunePlan, PruneReport
 from flowtap_store.units import counted, format_size, parse_duration, parse_size
 
 commands = Typer()
@@ -27,16 +29,30 @@ def prune(
             max_size=parse_size(max_size) if max_size else None,
             captures=capture or (),
         )
-        if not plan.flow_ids and not plan.capture_ids:
-            say("Nothing to delete.")
-            return
-        doomed = f"{counted(len(plan.flow_ids), 'flow')} of {counted(len(plan.capture_ids), 'capture')}"
-        if not yes and not _agrees(f"Delete {doomed} for good?"):
+        has_work = bool(plan.flow_ids or plan.capture_ids) or plan.max_size is not None
+        if has_work and not yes and not _agrees(_question(plan)):
             raise RefusedError("Nothing was deleted. Answer y, or add --yes.")
-        before = traffic.store.database.size()
-        traffic.prune(plan)
-        after = traffic.store.database.size()
-        say(f"Deleted {doomed}. The store went from {format_size(before)} to {format_size(after)}.")
+        say(_outcome(plan, pruning.prune(traffic.store.database, plan)))
+
+
+def _question(plan: PrunePlan) -> str:
+    flows = f"{counted(len(plan.flow_ids), 'flow')} of {counted(len(plan.capture_ids), 'capture')}"
+    if plan.max_size is None:
+        return f"Delete {flows} for good?"
+    return f"Delete the oldest flows for good, until the store fits in {format_size(plan.max_size)} (about {flows})?"
+
+
+def _outcome(plan: PrunePlan, report: PruneReport) -> str:
+    sentences = ["Nothing to delete."]
+    if report.captures:
+        sentences = [f"Deleted {counted(report.flows, 'flow')} of {counted(report.captures, 'capture')}."]
+    if report.captures or format_size(report.size_after) != format_size(report.size_before):
+        sentences.append(f"The store went from {format_size(report.size_before)} to {format_size(report.size_after)}.")
+    if report.in_flight:
+        sentences.append(f"Left {counted(report.in_flight, 'flow')} in flight; prune again once finished.")
+    if not report.fits:
+        sentences.append(f"It is still over {format_size(plan.max_size)}, as nothing else in it can be deleted.")
+    return " ".join(sentences)
 
 
 def _agrees(question: str) -> bool:

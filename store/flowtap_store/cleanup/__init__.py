@@ -1,0 +1,1 @@
+"""The parts of pruning: choosing flows by size, and deleting rows."""
