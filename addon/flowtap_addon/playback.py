@@ -9,7 +9,7 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from flowtap_addon.answering import claim
 from flowtap_addon.conversion import convert_flow
-from flowtap_addon.matching import Match, Matcher, Miss
+from flowtap_addon.matching.matcher import Match, Matcher, Miss
 from flowtap_addon.serving import servable, to_mitmproxy
 from flowtap_store.bodies.body import Body
 from flowtap_store.flow import Flow, Source
@@ -40,18 +40,25 @@ class Playback:
         return True
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if flow.live and (matcher := self.matcher):
+        matcher = self.matcher
+        if flow.live and matcher:
             self._claimed[flow.id] = matcher
             claim(flow)
 
     def request(self, flow: http.HTTPFlow) -> None:
         matcher = self._claimed.pop(flow.id, None)
-        if not matcher or flow.response or flow.error:  # A mock came first.
+        if not matcher:
             return
-        sent = convert_flow(flow, Source.TAP)
+        whole_body = Body(flow.request.raw_content or b"")  # Also past the limit of what the store keeps.
+        sent = convert_flow(flow, Source.TAP, request_body=whole_body)
+        if flow.response or flow.error:  # A mock came first.
+            matcher.add_mocked(sent)
+            return
         found = matcher.take(sent)
-        if isinstance(found, Match) and (problem := _why_unplayable(found.flow)):
-            found = Miss(sent, problem)
+        if isinstance(found, Match):
+            problem = _why_unplayable(found.flow)
+            if problem:
+                found = Miss(sent, problem)
         if isinstance(found, Match):
             _play(found, flow)
         else:
@@ -76,28 +83,51 @@ class Playback:
 
 def _play(match: Match, flow: http.HTTPFlow) -> None:
     recorded = match.flow
-    inexact = f", from a request whose body differs in {counted(len(match.differences), 'field')}"
-    flow.comment = f"Played back{inexact if match.differences else ''}."
+    flow.comment = "Played back."
+    if match.differences:
+        flow.comment = f"Played back, from a request whose body differs in {counted(len(match.differences), 'field')}."
     if recorded.response and not _broke_off(recorded):
         response = recorded.response
         if not response.content.complete and _needs_no_body(recorded):
             response = replace(response, body=Body(), headers=response.headers.without("content-encoding"))
         flow.response = to_mitmproxy(servable(response), flow.request)
+    elif recorded.response and _was_left_unread(recorded) and not flow.request.is_http2:
+        flow.comment += " The recorded client did not read all of the response."
+        flow.response = _cut_short(recorded.response, flow.request)
     elif flow.killable:
         flow.comment += " The recorded request failed too."
         flow.kill()
 
 
 def _broke_off(recorded: Flow) -> bool:
-    """A client that hangs up on a stream, or after the last byte, leaves an error on a good response."""
+    """Whether the recorded exchange failed before the response was whole.
+
+    A client that hangs up on a stream, or after the last byte, leaves an error on a good response.
+    """
     response = recorded.response
     if response is None or not response.status:
         return True
     if not (recorded.error or recorded.pending) or recorded.is_sse:
         return False
-    if length := response.headers.get("content-length"):
+    if not response.body.is_recorded and _was_left_unread(recorded) and not _needs_no_body(recorded):
+        return True
+    length = response.headers.get("content-length")
+    if length:
         return length != str(response.body.size)
     return recorded.error is not None and not client_hung_up(recorded)
+
+
+def _was_left_unread(recorded: Flow) -> bool:
+    """Whether the response is incomplete only because the client did not wait for its body."""
+    return bool(recorded.status) and (client_hung_up(recorded) or not recorded.error)
+
+
+def _cut_short(response: Response, request: http.Request) -> http.Response:
+    """The recorded start of a response, after which the connection closes. Only a client that reads on notices."""
+    framed = to_mitmproxy(servable(response), request)
+    framed.headers["Content-Length"] = str(len(framed.raw_content or b"") + 1)
+    framed.headers["Connection"] = "close"
+    return framed
 
 
 def _needs_no_body(recorded: Flow) -> bool:
@@ -111,8 +141,10 @@ def _why_unplayable(recorded: Flow) -> str | None:
     if not recorded.response or _broke_off(recorded) or _needs_no_body(recorded):
         return None
     body = recorded.response.body
-    if body.is_cut or not body.is_recorded:
-        return f"is in the recording, but {'with only a part of' if body.is_cut else 'without'} its response body"
+    if body.is_cut:
+        return "is in the recording, but with only a part of its response body"
+    if not body.is_recorded:
+        return "is in the recording, but without its response body"
     return None
 
 

@@ -3,20 +3,19 @@
 Every pytest run on the machine imports this module, so it loads the rest of flowtap only when a test asks for it.
 """
 
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
-    from flowtap.testing.proxy import Proxy
-    from flowtap.testing.scene import Scene
-    from flowtap.testing.traffic import ScopedStore, TestTraffic
+    from flowtap.testing.session import TapSession
+    from flowtap.testing.test_context import TestContext
+    from flowtap.testing.traffic import TestTraffic
 
-_SCENE: "pytest.StashKey[Scene]" = pytest.StashKey()
-_PROXY: "pytest.StashKey[Proxy]" = pytest.StashKey()
-_SCENE_FIXTURE = "_flowtap_scene"
+_SESSION: "pytest.StashKey[TapSession]" = pytest.StashKey()
+_DESELECTED: pytest.StashKey[list[pytest.Item]] = pytest.StashKey()
+_CONTEXT_FIXTURE = "_flowtap_context"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,87 +29,116 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "recording(path, ignore=(), match_body=False): answer the test's requests from this file, offline (flowtap).",
+        "recording(path, ignore=(), match_body=None): answer the test's requests from this file, offline (flowtap).",
     )
 
 
 @pytest.fixture
-def traffic(_flowtap_scene: "Scene") -> "TestTraffic":
+def traffic(_flowtap_context: "TestContext") -> "TestTraffic":
     """This test's HTTP traffic, through a real tap: `traffic.flows("method:POST")`, `traffic.mock(url, status=503)`."""
-    return _flowtap_scene.traffic
-
-
-@pytest.fixture(scope="session")
-def _flowtap_tap(pytestconfig: pytest.Config) -> "Iterator[tuple[Proxy, ScopedStore]]":
-    from flowtap.testing.proxy import Proxy
-
-    with closing(Proxy()) as proxy:
-        from flowtap.testing.traffic import ScopedStore  # While the tap starts.
-
-        with ScopedStore(proxy.db) as store:
-            pytestconfig.stash[_PROXY] = proxy
-            yield proxy, store
-            del pytestconfig.stash[_PROXY]
+    return _flowtap_context.traffic
 
 
 @pytest.fixture
-def _flowtap_scene(request: pytest.FixtureRequest, _flowtap_tap: "tuple[Proxy, ScopedStore]") -> "Iterator[Scene]":
-    from flowtap.testing.scene import Scene
-    from flowtap_store.errors import FlowtapError
-
-    scene = request.node.stash[_SCENE] = Scene(
-        request.node, *_flowtap_tap, records=request.config.option.flowtap_record
-    )
-    yield scene
-    del request.node.stash[_SCENE]
-    try:
-        scene.end()
-    except FlowtapError as error:
-        raise pytest.fail.Exception(str(error), pytrace=False) from None
+def _flowtap_context(request: pytest.FixtureRequest) -> "Iterator[TestContext]":
+    with _tap_session(request.session).running_test(request) as context:
+        yield context
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Set the scene before the test's other fixtures, so that the clients which they make use the tap."""
+def pytest_deselected(items: Sequence[pytest.Item]) -> None:
+    for item in items:
+        if isinstance(item, pytest.Item):  # Other plugins report stand-ins for tests here.
+            item.config.stash.setdefault(_DESELECTED, []).append(item)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Be ready before the first test, since a test without the marker may set up a marked test's fixture."""
+    if any(item.get_closest_marker("recording") for item in session.items):
+        _tap_session(session)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    """Put the tap before all of the test's fixtures, so that the clients which they make use it."""
+    session = item.config.stash.get(_SESSION, None)
     if isinstance(item, pytest.Function) and (
-        _SCENE_FIXTURE in item.fixturenames or item.get_closest_marker("recording")
+        _CONTEXT_FIXTURE in item.fixturenames or item.get_closest_marker("recording")
     ):
-        known = item._fixtureinfo.name2fixturedefs
-        wider = [name for name in item.fixturenames if known.get(name) and known[name][-1].scope != "function"]
-        item.fixturenames = list(dict.fromkeys([*wider, _SCENE_FIXTURE, *item.fixturenames]))
-    elif proxy := item.config.stash.get(_PROXY, None):
-        from flowtap_store.errors import FlowtapError
+        item.fixturenames = _with_context_first(item)
+    elif session:
+        session.go_online()
+    try:
+        return (yield)
+    except pytest.skip.Exception:
+        _fail_skip_after_miss(item)
+        raise
 
-        with suppress(FlowtapError):  # A tap that has stopped is no fault of this test.
-            proxy.call("go_online")  # A client that an earlier test made and cached still uses the tap.
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, Any, Any]:
+    session = request.config.stash.get(_SESSION, None)
+    if not session or fixturedef.scope == "function":
+        return (yield)
+    with session.setting_up(fixturedef, request):
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    if not (scene := item.stash.get(_SCENE, None)):
+    session = item.config.stash.get(_SESSION, None)
+    if not session or not session.test:
         return (yield)
-    if scene.problem:
-        pytest.fail(scene.problem, pytrace=False)
-    scene.point_at_tap()  # A fixture may have cleared the variables.
+    _fail_for(session.setup_problem())
+    session.test.begin_call()
     try:
         yield
     except Exception as error:
-        if misses := scene.take_misses():
+        misses = session.test.take_misses()
+        if misses:
             error.add_note(misses)
         raise
-    except pytest.skip.Exception:  # A test that skips when its server seems down must not hide a miss.
-        if misses := scene.take_misses():
-            raise pytest.fail.Exception(misses, pytrace=False) from None
+    except pytest.skip.Exception:
+        _fail_skip_after_miss(item)
         raise
-    if misses := scene.take_misses():
-        pytest.fail(misses, pytrace=False)
+    _fail_for(session.problem_after_call())
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if scene := item.stash.get(_SCENE, None):
-        scene.reports.append(report)
-        if report.failed and not scene.problem:
-            report.sections.append(("flowtap", scene.account()))
+    session = item.config.stash.get(_SESSION, None)
+    if session:
+        session.add_report(item, report)
     return report
+
+
+def _tap_session(session: pytest.Session) -> "TapSession":
+    from flowtap.testing.session import TapSession
+
+    stash = session.config.stash
+    if _SESSION not in stash:
+        stash[_SESSION] = TapSession(session, stash.get(_DESELECTED, []))
+    return stash[_SESSION]
+
+
+def _with_context_first(item: pytest.Function) -> list[str]:
+    """Order the test's fixtures. A test that only observes leaves its wider fixtures outside the tap."""
+    before = []
+    if not item.get_closest_marker("recording"):
+        known = item._fixtureinfo.name2fixturedefs
+        before = [name for name in item.fixturenames if known.get(name) and known[name][-1].scope != "function"]
+    return list(dict.fromkeys([*before, _CONTEXT_FIXTURE, *item.fixturenames]))
+
+
+def _fail_skip_after_miss(item: pytest.Item) -> None:
+    """Fail a test that is being skipped after an unanswered request, which made its server seem down."""
+    session = item.config.stash.get(_SESSION, None)
+    if session:
+        _fail_for(session.problem_before_skip())
+
+
+def _fail_for(problem: str | None) -> None:
+    if problem:
+        raise pytest.fail.Exception(problem, pytrace=False) from None

@@ -43,6 +43,7 @@ def tap(site, closed_port, confdir, tmp_path_factory):
         make_flow(f"{site}/events", reply=EVENTS, reply_headers={"Content-Type": "text/event-stream"}, error="Hung up"),
         make_flow(f"{site}/refused", status=None, error="Connection refused"),
         make_flow(f"{site}/broken", reply="half", reply_headers={"Content-Length": "8"}, error="Server closed"),
+        make_flow(f"{site}/unread", "POST", 201, reply_headers={"Content-Length": "8"}, error="Client disconnected."),
         make_flow(f"{site}/absent", reply=Body.unrecorded(40)),
         make_flow(f"{site}/cut", reply=Body(b"part", BodyState.CUT, 40)),
         make_flow(f"{site.replace('https', 'wss')}/socket", status=101, reply_headers={"Upgrade": "websocket"}),
@@ -86,6 +87,13 @@ def test_it_answers_without_the_origin(client, site):
 def test_a_recorded_failure_fails_again(client, path):
     with pytest.raises(httpx2.TransportError):
         client.get(path)
+
+
+def test_a_response_that_the_recorded_client_left_unread_breaks_off_after_its_head(client):
+    with client.stream("POST", "/unread") as response:
+        assert response.status_code == 201
+        with pytest.raises(httpx2.TransportError):
+            response.read()
 
 
 @pytest.mark.parametrize(

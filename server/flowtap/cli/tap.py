@@ -72,7 +72,7 @@ def tap(
 def _playback(file: Path, ignore: list[str], match_body: bool, store: Store) -> "Playback":
     from flowtap.answers.playback import learn_secrets, render_miss
     from flowtap.formats.reading import read_flows
-    from flowtap_addon.matching import Matcher
+    from flowtap_addon.matching.matcher import Matcher
     from flowtap_addon.playback import Playback
 
     matcher = Matcher(read_flows(file), ignore=ignore, match_body=match_body)

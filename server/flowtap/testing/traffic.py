@@ -1,6 +1,5 @@
 """What the `traffic` fixture gives a test: the analysis API over that test's flows."""
 
-from pathlib import Path
 from typing import Any, NoReturn, override
 
 from flowtap.analysis.lens import Lens
@@ -9,7 +8,6 @@ from flowtap.analysis.mocking import Mock, Mocks
 from flowtap.answers.listing import row_line
 from flowtap.api import Traffic
 from flowtap.testing.proxy import Proxy
-from flowtap_addon.environment import proxy_environment
 from flowtap_store.errors import RefusedError
 from flowtap_store.queries import Order, Query
 from flowtap_store.store import Store
@@ -19,13 +17,14 @@ _MOST_ROWS = 40
 
 
 class ScopedStore(Store):
-    """One store serves the whole run, since opening one takes longer than a test may. Queries skip earlier tests."""
+    """One store serves the whole run, since opening one takes longer than a test may. Queries see one test."""
 
-    last_earlier_id = 0
+    scope = ""
+    """The filter that selects the flows of the current test."""
 
     @override
     def query(self, filter: str = "", order: Order = Order.NEWEST) -> Query:
-        return super().query(f"id:>{self.last_earlier_id} {filter}", order)
+        return super().query(f"{self.scope} {filter}", order)
 
 
 class TestTraffic(Traffic):
@@ -35,12 +34,10 @@ class TestTraffic(Traffic):
 
     def __init__(self, proxy: Proxy, store: ScopedStore) -> None:
         super().__init__(store)
-        begun = proxy.call("begin")
-        store.last_earlier_id = begun["last_earlier_id"]
         self._proxy = proxy
-        self.proxy_url = f"http://127.0.0.1:{begun['port']}"
-        self.ca_file = Path(begun["ca_file"])
-        self.environment = proxy_environment(begun["port"], self.ca_file)
+        self.proxy_url = f"http://127.0.0.1:{proxy.port}"
+        self.ca_file = proxy.ca_file
+        self.environment = dict(proxy.environment)
         """The variables that are set for the test, for a subprocess that is given an environment of its own."""
 
     @override
@@ -66,5 +63,7 @@ class TestTraffic(Traffic):
         page = read_page(Lens(self._fresh().store, masked=True), "", Order.NEWEST, _MOST_ROWS, None)
         if not page.total:
             return "No request came through the tap. A client made before the test began does not know of it."
-        cut = f"; the last {len(page.rows)}" if page.total > len(page.rows) else ""
-        return "\n".join([f"{counted(page.total, 'flow')}{cut}:", *map(row_line, reversed(page.rows))])
+        heading = counted(page.total, "flow")
+        if page.total > len(page.rows):
+            heading += f"; the last {len(page.rows)}"
+        return "\n".join([f"{heading}:", *map(row_line, reversed(page.rows))])

@@ -6,16 +6,17 @@ import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from mitmproxy import ctx
-from sqlalchemy import select
 
 from flowtap.analysis.lens import Lens
 from flowtap.answers.playback import learn_secrets, render_miss
-from flowtap.testing.recordings import flows_for, save_flows
+from flowtap.testing.owners import Owner
+from flowtap.testing.recording_file import check_recordable, read_recording_file
+from flowtap.testing.recording_writer import RecordingWriter, label_key
 from flowtap_addon.launch import TapThread
-from flowtap_addon.matching import Matcher, Miss
+from flowtap_addon.matching.matcher import Matcher, Miss
+from flowtap_addon.matching.strict import StrictMatcher
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.playback import Playback
 from flowtap_addon.tap import Tap
@@ -23,45 +24,33 @@ from flowtap_store.errors import FlowtapError
 from flowtap_store.flow import Flow
 from flowtap_store.mocks import RuleBook
 from flowtap_store.store import Store
-from flowtap_store.tables import META
 from flowtap_store.units import counted
 
 _MOST_MISSES = 10
 
 
 class Worker:
+    """Its public methods are what `Proxy.call` can run."""
+
     def __init__(self, db: Path) -> None:
         self._store = Store(db)
-        self._misses: list[Miss] = []
-        self._playback = Playback(None, self._misses.append)
+        self._writer = RecordingWriter(self._store)
+        self._owners: dict[int, Owner] = {}
+        self._current: Owner | None = None
+        self._playback = Playback(None, self._add_miss)
         self._calls = HttpCalls()
         self._trusted: str | None = None
-        self._began = 0.0
-        self._last_earlier_id = 0
+        self._test_began = 0.0
         tap = Tap(self._playback, store=self._store, name="pytest", interpret=self._unless_earlier, announce=False)
         self.proxy = TapThread(tap, confdir=str(db.parent))
 
-    def begin(self) -> dict[str, Any]:
-        """Start a test, which is observed until `play` is called."""
-        self.go_online()
-        self._began = time.time()
-        self.flush()
-        self._misses.clear()
-        with self._store.database.read() as connection:
-            self._last_earlier_id = connection.execute(select(META.c.last_id)).scalar_one()
-        return {"port": self.proxy.port, "ca_file": str(self.proxy.ca_file), "last_earlier_id": self._last_earlier_id}
+    # The tap.
 
-    def play(self, path: str, test: str, ignore: list[str], match_body: bool) -> list[int]:
-        """Return the ports of the recording's origins."""
-        self.stay_offline()  # Also if the recording cannot be read.
-        self._playback.matcher = matcher = Matcher(flows_for(Path(path), test), ignore=ignore, match_body=match_body)
-        return list({flow.request.port for flow in matcher.flows if flow.request.port})
+    def port(self) -> int:
+        return self.proxy.port
 
-    def go_online(self) -> None:
-        self._playback.matcher = None
-
-    def stay_offline(self) -> None:
-        self._playback.matcher = Matcher()
+    def ca_file(self) -> str:
+        return str(self.proxy.ca_file)
 
     def trust(self, ca_file: str | None) -> None:
         """Verify origins against this file, or else against the public authorities."""
@@ -78,31 +67,170 @@ class Worker:
 
     def drop_mocks(self) -> None:
         book = RuleBook(self._store)
-        if ids := [rule.id for rule, _ in book.standing()]:
-            book.remove(ids)
+        rule_ids = [rule.id for rule, _ in book.standing()]
+        if rule_ids:
+            book.remove(rule_ids)
             self.proxy.tap.mocks.refresh()
 
-    def take_misses(self) -> list[str]:
-        """The requests that went unanswered since the last call, masked whatever the settings say."""
-        misses = self._misses[:]
-        del self._misses[: len(misses)]
-        if not (misses and self._playback.matcher):
+    # Who owns the traffic.
+
+    def add_owner(self, owner_id: int, name: str) -> None:
+        self._owners[owner_id] = Owner(name)
+
+    def remove_owner(self, owner_id: int) -> None:
+        del self._owners[owner_id]
+
+    def begin_test(self) -> None:
+        self._test_began = time.time()
+
+    def end_setup(self, owner_id: int) -> None:
+        fixture = self._owners[owner_id]
+        fixture.setup_range_count = len(fixture.id_ranges)
+
+    def resume(self, owner_id: int, fixture_ids: list[int], offline: bool) -> None:
+        owner = self._owners[owner_id]
+        first_id = self._next_flow_id()
+        owner.id_ranges.append(range(first_id, first_id))
+        self._current = owner
+        if offline:
+            owner.matcher.continue_from([fixture.matcher for fixture in self._find_owners(fixture_ids)])
+            self._playback.matcher = owner.matcher
+        else:
+            self.go_online()
+
+    def suspend(self) -> None:
+        if self._playback.matcher:
+            self._playback.matcher = Matcher()  # It answers nothing.
+        if self._current:
+            ranges = self._current.id_ranges
+            ranges[-1] = range(ranges[-1].start, self._next_flow_id())
+        self._current = None
+
+    def go_online(self) -> None:
+        self._playback.matcher = None
+
+    def flow_filter(self, owner_id: int) -> str:
+        return self._owners[owner_id].flow_filter()
+
+    # Playing back.
+
+    def play_test(self, owner_id: int, path: str, test: str, ignore: list[str], match_body: bool | None) -> list[int]:
+        """Load the test's flows, and return the ports of their origins."""
+        file = read_recording_file(Path(path))
+        flows = file.flows_of_test(test)
+        is_own = flows is not None
+        if flows is None:
+            flows = file.flows_for_new_test()
+        matcher = StrictMatcher(flows, ignore=ignore, match_body=match_body, expects_all=is_own, label_key=label_key)
+        self._owners[owner_id].matcher = matcher
+        return _ports(flows)
+
+    def play_fixture(
+        self, owner_id: int, path: str, test: str, ignore: list[str], match_body: bool | None
+    ) -> list[int]:
+        """Load the run of the fixture that the test was recorded with, and return the ports of its origins."""
+        fixture = self._owners[owner_id]
+        fixture.path = Path(path)
+        file = read_recording_file(fixture.path)
+        fixture.played_run = file.run_for(fixture.name, test)
+        if fixture.played_run:
+            flows = fixture.played_run.flows
+            is_own = True
+        else:
+            flows = file.flows_for_new_fixture(fixture.name)
+            is_own = False
+        fixture.matcher = StrictMatcher(
+            flows, ignore=ignore, match_body=match_body, expects_all=is_own, label_key=label_key
+        )
+        return _ports(flows)
+
+    def unfit_fixtures(self, path: str, test: str, used_ids: list[int]) -> list[int]:
+        """The fixtures that are set up from other flows than they would be if this test ran alone."""
+        file = read_recording_file(Path(path))
+        unfit = []
+        for owner_id, fixture in self._owners.items():
+            needed, played = file.run_for(fixture.name, test), fixture.played_run
+            if needed:
+                fits = played is not None and played.digest == needed.digest
+            elif owner_id in used_ids:
+                fits = played is None and (fixture.path == Path(path) or not fixture.has_flows)
+            else:
+                fits = True
+            if not fits:
+                unfit.append(owner_id)
+        return unfit
+
+    def take_misses(self, owner_id: int) -> list[str]:
+        """Explain the requests that went unanswered since the last call."""
+        owner = self._owners[owner_id]
+        misses = owner.misses[:]
+        del owner.misses[: len(misses)]
+        distinct = {(miss.sent.method, miss.sent.url, miss.problem, miss.differences): miss for miss in misses}
+        return self._explain(list(distinct.values()), owner)
+
+    def unsent_writes(self, owner_id: int, in_teardown: bool) -> list[str]:
+        """Explain the recorded writes that were not sent: those of a fixture's teardown, or else all others."""
+        owner = self._owners[owner_id]
+        teardown_keys = set()
+        if owner.played_run:
+            teardown_keys = {flow.key for flow in owner.played_run.teardown}
+        unsent = [flow for flow in owner.matcher.unsent_writes() if (flow.key in teardown_keys) == in_teardown]
+        return self._explain([Miss(flow, "is in the recording, but was never sent") for flow in unsent], owner)
+
+    def recorded_test_count(self, owner_id: int) -> int:
+        """How many tests had used the fixture when its teardown was recorded."""
+        run = self._owners[owner_id].played_run
+        if run is None:
+            return 0
+        return run.test_count
+
+    # Recording.
+
+    def check_recordable(self, path: str) -> None:
+        check_recordable(Path(path))
+
+    def record_test(self, owner_id: int, fixture_ids: list[int], path: str) -> None:
+        test = self._owners[owner_id]
+        test.fixtures = self._find_owners(fixture_ids)
+        self._writer.save_test(test, Path(path).resolve())
+
+    def record_fixture(self, owner_id: int, test_count: int) -> None:
+        fixture = self._owners[owner_id]
+        fixture.test_count = test_count
+        self._writer.save_fixture(fixture)
+
+    def _find_owners(self, owner_ids: list[int]) -> list[Owner]:
+        """Leave out a fixture that was torn down early, because its parameter changed."""
+        return [self._owners[owner_id] for owner_id in owner_ids if owner_id in self._owners]
+
+    def _next_flow_id(self) -> int:
+        self.flush()  # So that every exchange that has begun has its id.
+        return self._store.last_id() + 1
+
+    def _add_miss(self, miss: Miss) -> None:
+        owner = self._current
+        if owner:
+            owner.misses.append(miss)
+
+    def _explain(self, misses: list[Miss], owner: Owner) -> list[str]:
+        """The texts are masked whatever the settings say, since test logs are kept and shared."""
+        if not misses:
             return []
         self.flush()
-        learn_secrets(self._playback.matcher.flows, lens := Lens(self._store, masked=True))
-        distinct = list({(miss.sent.method, miss.sent.url, miss.differences): miss for miss in misses}.values())
-        texts = [render_miss(miss, lens) for miss in distinct[:_MOST_MISSES]]
-        if rest := distinct[_MOST_MISSES:]:
-            texts.append(f"And {counted(len(rest), 'more request')}.")
+        lens = Lens(self._store, masked=True)
+        learn_secrets(owner.matcher.flows, lens)
+        texts = [render_miss(miss, lens) for miss in misses[:_MOST_MISSES]]
+        if len(misses) > _MOST_MISSES:
+            texts.append(f"And {counted(len(misses) - _MOST_MISSES, 'more request')}.")
         return texts
 
-    def record(self, path: str, test: str) -> int:
-        self.flush()
-        return save_flows(Path(path), test, self._store, f"id:>{self._last_earlier_id}")
-
     def _unless_earlier(self, flow: Flow) -> Iterable[Flow]:
-        """An exchange or an idle connection that outlives its test is no part of the next."""
-        return [found for found in self._calls(flow) if flow.started >= self._began]
+        """Drop an exchange or an idle connection that outlives its test. It is no part of the next."""
+        return [found for found in self._calls(flow) if flow.started >= self._test_began]
+
+
+def _ports(flows: list[Flow]) -> list[int]:
+    return list({flow.request.port for flow in flows if flow.request.port})
 
 
 def main() -> None:

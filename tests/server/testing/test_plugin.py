@@ -1,53 +1,16 @@
 """The plugin, in projects of its users. Each run starts a tap, so a run holds many tests."""
 
-import json
 import shutil
 from pathlib import Path
-
-import pytest
 
 from flowtap.formats.exporting import export_flows
 from flowtap.formats.reading import read_flows
 from tests.support.flows import make_flow
+from tests.support.projects import PASSWORD, TOKEN
 
 pytest_plugins = ["pytester"]
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "pytest"
-TOKEN, PASSWORD = "tok-4f9a1c77e2b04d5f8a31", "correct-horse"
-PRELUDE = """
-import asyncio, http.client, json, logging, os, socket, subprocess, sys, time, urllib.parse, urllib.request
-import httpx2, pytest
-HTTP, HTTPS, TOKEN, PASSWORD = {!r}, {!r}, {!r}, {!r}
-"""
-REPORTER = """
-import json
-
-def pytest_runtest_logreport(report):
-    if report.failed:
-        with open("failures.jsonl", "a", encoding="utf-8") as log:
-            print(json.dumps([report.head_line, f"{report.when}: {report.longreprtext} {report.sections}"]), file=log)
-"""
-
-
-@pytest.fixture
-def project(pytester, origin, monkeypatch):
-    """Write a test file, and return a function that runs it and gives the report of each test that failed."""
-    monkeypatch.setenv("SSL_CERT_FILE", str(origin.ca_file))
-
-    pytester.makeconftest(REPORTER)
-
-    def run(*arguments):
-        # An inline run would unload the modules that it imported, from under the tests that follow.
-        (log := pytester.path / "failures.jsonl").write_bytes(b"")
-        assert pytester.runpytest_subprocess("-W", "error", "--strict-markers", *arguments).parseoutcomes()["passed"]
-        return dict(map(json.loads, log.read_text(encoding="utf-8").splitlines()))
-
-    def write(source):
-        prelude = PRELUDE.format(origin.http, origin.https, TOKEN, PASSWORD)
-        (pytester.mkdir("app") / "test_app.py").write_text(prelude + source, encoding="utf-8")
-        return run
-
-    return write
 
 
 def test_unused_it_loads_and_changes_nothing(pytester, home):
@@ -71,7 +34,7 @@ def test_unused_it_loads_and_changes_nothing(pytester, home):
 
 
 def test_observing(project, pytester, home):
-    run = project("""
+    project.write("""
 BEFORE, PROXIES = dict(os.environ), set()
 
 @pytest.fixture(scope="module")
@@ -154,24 +117,24 @@ def test_the_environment_is_restored():
     assert os.environ | {"PYTEST_CURRENT_TEST": ""} == BEFORE | {"PYTEST_CURRENT_TEST": ""}
     assert not urllib.request.getproxies_environment()
 """)
-    with (pytester.path / "app" / "empty.har").open("wb") as file:
+    with (project.folder / "empty.har").open("wb") as file:
         export_flows([], "har", file)
-    assert run() == {}
+    assert project.run() == {}
     assert not list(home.iterdir())
     assert not list(pytester.path.rglob("*mitmproxy*"))
 
 
-def test_playing_back(project, pytester, origin, configure):
+def test_playing_back(project, origin, configure):
     configure(secrets="raw")
-    run = project("""
+    project.write("""
 pytestmark = pytest.mark.recording("shop.har")
 EARLY, EARLY_ASYNC = httpx2.Client(), httpx2.AsyncClient()
+EARLY.get(f"{HTTP}/before")
 
 @pytest.fixture(scope="module")
 def connected():
-    with EARLY:
-        EARLY.get(f"{HTTP}/before")
-        yield EARLY
+    yield EARLY
+    EARLY.close()
 
 def test_an_early_client(connected):
     with pytest.raises(httpx2.ConnectError):
@@ -191,6 +154,14 @@ def test_other_services_are_left_alone():
 def test_skipped():
     if httpx2.get(f"{HTTPS}/health").is_error:
         pytest.skip("The shop is down.")
+
+@pytest.fixture
+def healthy():
+    if httpx2.get(f"{HTTPS}/health").is_error:
+        pytest.skip("The shop is down.")
+
+def test_skipped_by_a_fixture(healthy):
+    pass
 
 @pytest.mark.parametrize("again", range(2))
 def test_the_marker_alone(again):
@@ -237,16 +208,17 @@ def test_fails_by_itself(traffic):
         make_flow(f"{origin.https}/items?page=1&api_key={TOKEN}"),
         make_flow(f"{origin.https}/checkout", "POST", body={"country": "GB", "ts": 1}),
     ]
-    with (pytester.path / "app" / "shop.har").open("wb") as file:
+    with (project.folder / "shop.har").open("wb") as file:
         export_flows(flows, "har", file)
 
-    failed = run()
+    failed = project.run()
     stopped = "went past the tap, and was stopped"
     expected = {
         "test_an_early_client": f"A request to {origin.https.removeprefix('https://')} {stopped}",
         "test_an_early_connection": stopped,
         "test_an_early_async_client": stopped,
         "test_skipped": "/health is not in the recording",
+        "test_skipped_by_a_fixture": "/health is not in the recording",
         "test_swallowed": 'request.query.page: recorded "1", sent "2"',
         "test_raised": f"Nearest recorded request: GET {origin.https}/items?page=1&api_key=<secret:",
         "test_another_body": 'request.body.country: recorded "GB", sent "UK"',
@@ -256,14 +228,15 @@ def test_fails_by_itself(traffic):
         "test_fails_by_itself": "/me?token=<secret:",
     }
     assert failed.keys() == expected.keys()
+    phases = {"test_teardown": "teardown", "test_skipped_by_a_fixture": "setup"}
     for name, text in expected.items():
         assert text in failed[name]
         assert TOKEN not in failed[name]
-        assert failed[name].startswith("teardown" if name == "test_teardown" else "call")
+        assert failed[name].startswith(phases.get(name, "call"))
     assert [received.target for received in origin.received] == ["/before"]
 
 
-def test_recording_and_playing_back(project, pytester, origin, configure):
+def test_recording_and_playing_back(project, origin, configure):
     configure(secrets="raw")
     origin.routes["/login"] = lambda handler: handler.reply({"access_token": TOKEN})
     origin.routes["/whoami"] = lambda handler: handler.reply({"name": handler.headers["X-Name"]})
@@ -274,7 +247,7 @@ def test_recording_and_playing_back(project, pytester, origin, configure):
         handler.chunk(b"first\n")
 
     origin.routes["/lines"] = endless_lines
-    run = project("""
+    project.write("""
 pytestmark = pytest.mark.recording("recordings/shop.har")
 
 def test_login(traffic):
@@ -289,6 +262,10 @@ def test_login(traffic):
 def test_failing():
     assert httpx2.get(f"{HTTP}/status/500").is_success
 
+@pytest.mark.recording("browser.har")
+def test_a_browser_s_export():
+    httpx2.post(f"{HTTP}/order")
+
 def test_odd_origins():
     with httpx2.stream("GET", f"{HTTP}/lines") as response:
         assert next(response.iter_lines()) == "first"
@@ -300,20 +277,30 @@ def test_odd_origins():
 def test_sharing_a_file(name):
     assert httpx2.get(f"{HTTP}/whoami", headers={"X-Name": name}).json() == {"name": name}
 """)
-    file, good = pytester.path / "app" / "recordings" / "shop.har", pytester.path / "app" / "good.har"
+    file, good = project.folder / "recordings" / "shop.har", project.folder / "good.har"
     with good.open("wb") as out:
-        export_flows([make_flow(f"{origin.http}/status/500", status=200)], "har", out)
+        notes = ("Recorded by test_app.py::test_failing",)
+        export_flows([make_flow(f"{origin.http}/status/500", status=200, notes=notes)], "har", out)
+    browser = project.folder / "browser.har"
+    with browser.open("wb") as out:
+        export_flows([make_flow(f"{origin.http}/{name}", "POST") for name in ("order", "analytics")], "har", out)
+    exported = browser.read_bytes()
 
-    assert run("--flowtap-record").keys() == {"test_failing"}
+    failed = project.run("--flowtap-record")
+    assert failed.keys() == {"test_failing", "test_a_browser_s_export"}
+    assert "holds 2 flows that --flowtap-record did not record" in failed["test_a_browser_s_export"]
+    assert browser.read_bytes() == exported
+    assert "/order" not in [received.target for received in origin.received]
     assert [flow.status for flow in read_flows(good)] == [200]
     assert [flow.status for flow in read_flows(file)] == [200, 200, 200, 200, 502, None, 200, 200]
     assert not [secret for secret in (TOKEN, PASSWORD) if secret in file.read_text(encoding="utf-8")]
 
     origin.reset()
-    assert run() == {}
+    assert project.run() == {}
     assert origin.received == []
 
 
 def test_the_example_passes_under_xdist(pytester):
+    """flowtap 0.1.0 wrote its recording."""
     shutil.copytree(EXAMPLE, pytester.path / "example")
     pytester.runpytest_subprocess("-n", "2").assert_outcomes(passed=2)

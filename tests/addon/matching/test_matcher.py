@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowtap_addon.matching import Matcher, Miss
+from flowtap_addon.matching.matcher import Matcher, Miss
 from flowtap_store.bodies.body import Body
 from flowtap_store.errors import UsageError
 from flowtap_store.paths import format_path

@@ -1,0 +1,151 @@
+"""Pointing every process that a test starts at the tap, whatever environment the test gives it.
+
+Each child gets the proxy variables. A child that runs Python also loads `child_startup/sitecustomize.py`, which
+installs the network guard there, and this module for that child's own children.
+
+Child processes load this module too, so it keeps to the standard library of Python 3.9.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from subprocess import Popen
+from typing import Any, NamedTuple
+
+from .network_guard import NetworkGuard
+from .patches import Patches
+
+SETTINGS_VARIABLE = "PYTEST_FLOWTAP_CHILD"
+
+_STARTUP_FOLDER = str(Path(__file__).with_name("child_startup"))
+_POPEN_ENV_POSITION = 11
+# The other functions of their families call these. Each system has only some of them.
+_ENV_POSITIONS = {"posix_spawn": 2, "posix_spawnp": 2, "execve": 2, "spawnve": 3}
+_INHERITING_FUNCTIONS = ("system", "execv", "spawnv")
+
+
+class ChildSettings(NamedTuple):
+    variables: dict[str, str]
+    """The proxy and CA variables."""
+    node_script: str
+    """Makes those versions of Node use the proxy that do not read the variables."""
+    tap_port: int
+    recorded_ports: list[int]
+    offline_flag: str
+    """A file that exists during a playback. A child may outlive its test, and is guarded only while it exists."""
+    stopped_log: str
+    """The file to which a child adds a line for each request that its guard stops."""
+
+    def environment(self, own: Mapping[Any, Any] | None) -> dict[str, str]:
+        """The environment for a child that would have had `own`, or else that of this process."""
+        if own is None:
+            own = os.environ
+        ours = {name.upper() for name in self.variables}  # Windows ignores the case, and so do some clients.
+        decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in own.items()}
+        environment = {name: value for name, value in decoded.items() if name.upper() not in ours}
+        environment.update(self.variables)
+        environment[SETTINGS_VARIABLE] = json.dumps(self)
+        _put_first(environment, "PYTHONPATH", _STARTUP_FOLDER, os.pathsep)
+        _put_first(environment, "NODE_OPTIONS", f"--require {json.dumps(self.node_script, ensure_ascii=False)}", " ")
+        return environment
+
+
+def redirect_children(settings: ChildSettings, patches: Patches) -> None:
+    """Give the processes that this one starts the environment of `settings`, until the patches are undone."""
+    patches.wrap(Popen, "__init__", functools.partial(_call_with_env, settings, _POPEN_ENV_POSITION))
+    patches.wrap(BaseProcess, "start", functools.partial(_start_process, settings))
+    for name, position in _ENV_POSITIONS.items():
+        if hasattr(os, name):
+            patches.wrap(os, name, functools.partial(_call_with_env, settings, position))
+    for name in _INHERITING_FUNCTIONS:
+        if hasattr(os, name):
+            patches.wrap(os, name, functools.partial(_call_with_os_environ, settings))
+
+
+def set_up_this_child(written_settings: str) -> None:
+    """Guard this process, and redirect its own children, for as long as it runs."""
+    settings = ChildSettings(*json.loads(written_settings))
+    os.environ.update(settings.variables)
+    patches = Patches()
+    report = functools.partial(_report_if_offline, settings)
+    NetworkGuard(settings.tap_port, settings.recorded_ports, report).install(patches)
+    redirect_children(settings, patches)
+
+
+def _report_if_offline(settings: ChildSettings, problem: str) -> bool:
+    if not Path(settings.offline_flag).exists():
+        return False
+    with Path(settings.stopped_log).open("a", encoding="utf-8", errors="replace") as log:
+        log.write(f"{problem}\n")
+    return True
+
+
+def _put_first(environment: dict[str, str], name: str, value: str, separator: str) -> None:
+    rest = environment.get(name, "")
+    if not rest:
+        environment[name] = value
+    elif not rest.startswith(value):
+        environment[name] = value + separator + rest
+
+
+def _call_with_env(
+    settings: ChildSettings, position: int, function: Callable[..., Any], *arguments: Any, **options: Any
+) -> Any:
+    __tracebackhide__ = True
+    if len(arguments) > position:
+        arguments = (*arguments[:position], settings.environment(arguments[position]), *arguments[position + 1 :])
+    else:
+        options["env"] = settings.environment(options.get("env"))
+    return function(*arguments, **options)
+
+
+def _call_with_os_environ(
+    settings: ChildSettings, function: Callable[..., Any], *arguments: Any, **options: Any
+) -> Any:
+    with _os_environ_for_child(settings):
+        return function(*arguments, **options)
+
+
+@contextmanager
+def _os_environ_for_child(settings: ChildSettings) -> Iterator[None]:
+    changes = {name: value for name, value in settings.environment(None).items() if os.environ.get(name) != value}
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        set_variables(before)
+
+
+def set_variables(values: Mapping[str, str | None]) -> None:
+    """Set variables of this process. None removes one."""
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _start_process(settings: ChildSettings, start: Callable[[BaseProcess], None], process: BaseProcess) -> None:
+    vars(process)["_flowtap_setup"] = _SetUpWhenUnpickled(settings)
+    with _os_environ_for_child(settings):
+        start(process)
+
+
+class _SetUpWhenUnpickled:
+    """Travels to the child with a `multiprocessing` process.
+
+    A fork server that is already running gives its children its own, older environment.
+    """
+
+    def __init__(self, settings: ChildSettings) -> None:
+        self._settings = settings
+
+    def __reduce__(self) -> tuple[Callable[[str], None], tuple[str]]:
+        return set_up_this_child, (json.dumps(self._settings),)

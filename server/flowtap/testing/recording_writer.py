@@ -1,0 +1,155 @@
+"""Turning the traffic of tests and of their fixtures into the masked flows of a recording."""
+
+import hashlib
+import itertools
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import override
+
+from flowtap.testing.owners import Owner
+from flowtap.testing.recording_file import FixtureRun, recorded_by, save_flows
+from flowtap_addon.mocks import was_only_delayed
+from flowtap_addon.playback import client_hung_up
+from flowtap_store.flow import Flow
+from flowtap_store.parts import DEFAULT_PORTS, Response
+from flowtap_store.secrets.discovery import flow_secrets, scannable_text
+from flowtap_store.secrets.masking import Mask
+from flowtap_store.secrets.values import MIN_LENGTH
+from flowtap_store.secrets.vault import WIDESPREAD_LENGTH, Vault
+from flowtap_store.store import Store
+
+_TEST_LABEL_START = "<secret:000000"
+
+
+def label_key(flow: Flow, label: str) -> Hashable:
+    """Identify a label in a recording. Each test numbers its own from 1, and a fixture's are the same everywhere."""
+    if label.startswith(_TEST_LABEL_START):
+        return recorded_by(flow), label
+    return label
+
+
+class _NumberingVault(Vault):
+    """Numbers its labels. Keyed ones would all change with each recording, and a fixed key invites brute force."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.database, store.flows)
+        self._label_start = _TEST_LABEL_START
+        self._labels: dict[str, str] = {}
+        self._inherited: dict[str, str] = {}
+
+    def mask(
+        self, flows: list[Flow], label_start: str, labels: dict[str, str], inherited: dict[str, str]
+    ) -> list[Flow]:
+        """Mask one owner's flows. A secret keeps the label that it has in `inherited`. `labels` gains the new ones."""
+        self._label_start, self._labels, self._inherited = label_start, labels, inherited
+        return [Mask(self, flow).flow() for flow in flows]
+
+    @override
+    def label(self, secret: str) -> str:
+        if secret not in self._labels:
+            self._labels[secret] = self._inherited.get(secret) or f"{self._label_start}{len(self._labels) + 1:06d}>"
+        return self._labels[secret]
+
+
+class RecordingWriter:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._vault = _NumberingVault(store)
+
+    def save_test(self, test: Owner, path: Path) -> None:
+        """Save a test's flows, and those that its fixtures have so far.
+
+        Raises:
+            FlowtapError: The file cannot be written.
+        """
+        test.path = path
+        for fixture in test.fixtures:
+            fixture.recorded_tests.append(test)
+        self._save([test], path)
+
+    def save_fixture(self, fixture: Owner) -> None:
+        """Save a fixture's flows, teardown included, in the file of each test that was recorded with it.
+
+        Its tests are saved again too. A later one may have shown that a value from the fixture is a secret.
+
+        Raises:
+            FlowtapError: A file cannot be written.
+        """
+        if not fixture.has_flows:
+            return
+        tests_by_path: dict[Path, list[Owner]] = {}
+        for test in fixture.recorded_tests:
+            assert test.path, "it was saved"
+            tests_by_path.setdefault(test.path, []).append(test)
+        for path, tests in tests_by_path.items():
+            self._save(tests, path)
+
+    def _save(self, tests: list[Owner], path: Path) -> None:
+        fixtures = list(dict.fromkeys(fixture for test in tests for fixture in test.fixtures if fixture.has_flows))
+        setups = {fixture: self._load(fixture.setup_ranges) for fixture in fixtures}
+        teardowns = {fixture: self._load(fixture.teardown_ranges) for fixture in fixtures}
+        own_flows = {test: self._load(test.id_ranges) for test in tests}
+        self._learn_secrets(itertools.chain(*setups.values(), *own_flows.values(), *teardowns.values()))
+
+        runs: dict[Owner, FixtureRun] = {}
+        masked_tests = {}
+        for test in tests:
+            inherited: dict[str, str] = {}
+            for fixture in test.fixtures:
+                if fixture in setups and fixture not in runs:
+                    runs[fixture] = self._masked_run(fixture, setups[fixture], teardowns[fixture], inherited, path)
+                inherited = fixture.labels | inherited
+            masked_tests[test.name] = self._vault.mask(own_flows[test], _TEST_LABEL_START, {}, inherited)
+        save_flows(path, masked_tests, list(runs.values()))
+
+    def _masked_run(
+        self, fixture: Owner, setup: list[Flow], teardown: list[Flow], inherited: dict[str, str], path: Path
+    ) -> FixtureRun:
+        label_start = f"<secret:f{hashlib.sha256(ascii(fixture.name).encode()).hexdigest()[:5]}"
+        return FixtureRun(
+            name=fixture.name,
+            id=fixture.run_id,
+            setup=self._vault.mask(setup, label_start, fixture.labels, inherited),
+            teardown=self._vault.mask(teardown, label_start, fixture.labels, inherited),
+            tests=list(dict.fromkeys(test.name for test in fixture.recorded_tests if test.path == path)),
+            test_count=fixture.test_count,
+        )
+
+    def _load(self, id_ranges: list[range]) -> list[Flow]:
+        flows = [flow for ids in id_ranges if ids for flow in self._store.flows(f"id:{ids[0]}..{ids[-1]}")]
+        return [_as_the_client_saw_it(flow) for flow in flows if _is_from_origin(flow)]
+
+    def _learn_secrets(self, flows: Iterable[Flow]) -> None:
+        """Mask more than an answer does: a secret from any body is masked in the other flows too."""
+        flows = list(flows)
+        self._vault.catch_up()
+        for secret in {secret for flow in flows for secret in flow_secrets(flow)}:
+            if len(secret) >= WIDESPREAD_LENGTH or _is_short_token(secret, flows):
+                self._vault.widespread.add(secret)
+
+
+def _is_short_token(secret: str, flows: list[Flow]) -> bool:
+    """Whether a server handed this secret out. It then needs its label in both the response and the later requests."""
+    if len(secret) < MIN_LENGTH or secret.isalpha():
+        return False
+    for flow in flows:
+        request = flow.request
+        if any(secret in text for text in (flow.url, str(request.headers), scannable_text(request.content))):
+            return False
+        if flow.response and secret in scannable_text(flow.response.content):
+            return True
+    return False
+
+
+def _is_from_origin(flow: Flow) -> bool:
+    """False for what a mock answered, since the test's mocks will answer again by themselves."""
+    is_http = flow.request.scheme in DEFAULT_PORTS and flow.method != "CONNECT"
+    return is_http and (was_only_delayed(flow) or not flow.mocked)
+
+
+def _as_the_client_saw_it(flow: Flow) -> Flow:
+    """Add the 502 with which mitmproxy answers when the origin does not. The stored flow lacks it."""
+    if flow.response or not flow.error or client_hung_up(flow):
+        return flow
+    return replace(flow, response=Response(status=502, reason="Bad Gateway"), error=None)
