@@ -83,6 +83,15 @@ def test_a_tap_that_records_meanwhile_loses_nothing(db, start_tap, sender, auto_
     check_newest_are_whole(db)
 
 
+def test_an_idle_server_does_not_keep_the_file_from_shrinking(db, agent):
+    make_store(db, auto_vacuum=False)
+    fill_to(db.parent, 0.9)
+    assert agent("list_flows").startswith("800 flows")
+    run_flowtap("prune", "--max-size", "12MB", "--yes")
+    assert db.stat().st_size <= 12 * MB
+    assert "#800 GET" in agent("list_flows")
+
+
 def test_a_store_that_has_filled_its_disk_can_still_be_pruned(db):
     def fill(store):
         capture = store.captures.open(Source.TAP, "tap")

@@ -195,6 +195,6 @@ def test_a_body_that_a_new_flow_takes_up_while_bodies_are_deleted_stays(api, sto
 def test_the_command_says_what_it_left(api, save):
     save(make_flow(started=time.time() - 3600, pending=True), make_flow(started=time.time() - 3600))
     said = run_flowtap("prune", "--max-size", "1KB", input="y\n").stdout
-    assert "until the store fits in 1.0 KB (about 1 flow of 1 capture)?" in said
+    assert "until the store fits in 1.0 KB (at least 1 flow of 1 capture)?" in said
     assert "Deleted 1 flow of 1 capture." in said
     assert "Left 1 flow in flight; prune again once finished. It is still over 1.0 KB" in said

@@ -39,7 +39,10 @@ def _question(plan: PrunePlan) -> str:
     flows = f"{counted(len(plan.flow_ids), 'flow')} of {counted(len(plan.capture_ids), 'capture')}"
     if plan.max_size is None:
         return f"Delete {flows} for good?"
-    return f"Delete the oldest flows for good, until the store fits in {format_size(plan.max_size)} (about {flows})?"
+    question = f"Delete the oldest flows for good, until the store fits in {format_size(plan.max_size)}"
+    if plan.flow_ids:
+        question += f" (at least {flows})"
+    return f"{question}?"
 
 
 def _outcome(plan: PrunePlan, report: PruneReport) -> str:

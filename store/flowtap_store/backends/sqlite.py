@@ -6,6 +6,7 @@ free. On a disk with no room at all, not even a delete could be written.
 
 import shutil
 import sqlite3
+import threading
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,13 +14,12 @@ from typing import Any, override
 
 from filelock import FileLock
 from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, exc, func
-from sqlalchemy.pool import ConnectionPoolEntry
 
 from flowtap_store import migrations
 from flowtap_store.backends.base import LOCK_WAIT_SECONDS, Backend
 from flowtap_store.backends.sqlite_files import file_size, first_unwritable, side_file
 from flowtap_store.backends.sqlite_read_only import ReadOnlyFile
-from flowtap_store.backends.sqlite_sole_use import is_sole_use_requested, sole_use
+from flowtap_store.backends.sqlite_sole_use import close_connections_on_request, sole_use
 from flowtap_store.errors import StoreBusyError, StoreError
 from flowtap_store.private_files import create_private_file
 from flowtap_store.units import KB, MB
@@ -40,10 +40,12 @@ class SqliteBackend(Backend):
         super().__init__(str(path))
         self._path = path
         self._read_only_file: ReadOnlyFile | None = None
+        self._closed = threading.Event()
 
     @override
     def open(self, *, create: bool) -> Engine:
         self.is_open_read_only = False
+        self._closed.clear()
         if not create and not file_size(self._path):
             raise self.missing_error()
         self._create_file()
@@ -52,6 +54,9 @@ class SqliteBackend(Backend):
         engine = _create_engine(self._path)
         try:
             self._migrate(engine, create=create)
+            with engine.connect() as connection:
+                if not _pragma(connection, "auto_vacuum"):  # Only such a file is ever shrunk in place.
+                    close_connections_on_request(engine, self._path, until=self._closed)
         except BaseException:
             engine.dispose()
             raise
@@ -59,6 +64,7 @@ class SqliteBackend(Backend):
 
     @override
     def close(self) -> None:
+        self._closed.set()
         if self._read_only_file:
             self._read_only_file.close()
 
@@ -247,11 +253,5 @@ def _create_engine(path: Path) -> Engine:
         connection.execute(f"PRAGMA journal_size_limit = {2**26}")
         # Some builds write zeros over every freed page, so that deleting takes as much room as is deleted.
         connection.execute("PRAGMA secure_delete = FAST")
-
-    @event.listens_for(engine, "checkin")
-    def close_if_requested(_: Any, entry: ConnectionPoolEntry) -> None:
-        if is_sole_use_requested(path):
-            entry.close()
-            engine.pool.dispose()
 
     return engine

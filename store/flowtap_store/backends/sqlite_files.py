@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 
 def side_file(path: Path, suffix: str) -> Path:
-    """The file that SQLite keeps beside a database: `-wal`, `-shm` or `-journal`. SQLite follows links first."""
+    """A file beside a database, such as its `-wal`. Links are followed first, as SQLite does."""
     return Path(os.path.realpath(path) + suffix)
 
 

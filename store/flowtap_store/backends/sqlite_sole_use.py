@@ -1,28 +1,45 @@
 """Getting an SQLite file to oneself, while taps and servers keep running.
 
 In WAL mode every open connection holds a lock, even an idle one. So a request file beside the store asks flowtap's
-processes to close their connections after each use. A tap sees it at its next heartbeat, and then queues its flows.
+processes to close their connections. They then find the store locked, and a tap queues its flows.
 """
 
-import os
 import sqlite3
+import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from sqlalchemy import Engine, event
+from sqlalchemy.pool import ConnectionPoolEntry
+
+from flowtap_store.backends.sqlite_files import side_file
 from flowtap_store.errors import StoreBusyError
 from flowtap_store.private_files import create_private_file
 
 WAIT_SECONDS = 20
+_LOOK_SECONDS = 1
 
 
-def is_sole_use_requested(path: Path) -> bool:
-    """A request expires, in case the process that made it was killed."""
-    try:
-        return abs(time.time() - os.path.getmtime(_request_file(path))) < WAIT_SECONDS  # noqa: PTH204 (every read looks)
-    except OSError:
-        return False
+def close_connections_on_request(engine: Engine, path: Path, *, until: threading.Event) -> None:
+    """While sole use is requested, close the engine's idle connections, and each other one after its use."""
+    request = _request_file(path)
+    engine_reference = weakref.ref(engine)
+
+    @event.listens_for(engine, "checkin")
+    def close_after_use(_: Any, entry: ConnectionPoolEntry) -> None:
+        if _is_fresh(request):
+            entry.close()
+
+    def close_idle() -> None:
+        while not until.wait(_LOOK_SECONDS) and engine_reference():
+            if _is_fresh(request):
+                _close_idle(engine_reference())
+
+    threading.Thread(target=close_idle, name="flowtap-close-on-request", daemon=True).start()
 
 
 @contextmanager
@@ -32,7 +49,7 @@ def sole_use(path: Path) -> Iterator[None]:
     Raises:
         StoreBusyError: Another program keeps the file open.
     """
-    request = Path(_request_file(path))
+    request = _request_file(path)
     request.unlink(missing_ok=True)
     create_private_file(request).close()
     try:
@@ -44,8 +61,21 @@ def sole_use(path: Path) -> Iterator[None]:
             _connect_and_run(path, "PRAGMA journal_mode = WAL").close()
 
 
-def _request_file(path: Path) -> str:
-    return f"{path}.close-request"
+def _close_idle(engine: Engine | None) -> None:
+    if engine:
+        engine.pool.dispose()
+
+
+def _request_file(path: Path) -> Path:
+    return side_file(path, ".close-request")
+
+
+def _is_fresh(request: Path) -> bool:
+    """A request expires, in case the process that made it was killed."""
+    try:
+        return abs(time.time() - request.stat().st_mtime) < WAIT_SECONDS
+    except OSError:
+        return False
 
 
 def _connect_and_run(path: Path, *statements: str) -> sqlite3.Connection:
