@@ -1,9 +1,11 @@
 """Flows to bytes and back, exactly. Stored heads are a file format: add keys, and never rename one."""
 
+from itertools import batched
 from typing import Any
 
 import msgpack
 
+from flowtap_store.bodies.arrivals import PackedArrivals, pack_arrivals
 from flowtap_store.bodies.body import Body, BodyState
 from flowtap_store.flow import Flow, Source
 from flowtap_store.parts import EMPTY_BODY, NO_HEADERS, Headers, Message, MessageKind, Request, Response, Side
@@ -36,7 +38,9 @@ def _body_fields(body: Body) -> dict[str, Any]:
             "wire_size": body.wire_size,
             "decompressed": body.decompressed,
             "content_type": body.content_type,
-            "arrivals": body.arrivals,
+            "packed_arrivals": pack_arrivals(body.arrivals),
+            "offset": body.offset or None,
+            "growing": body.growing,
         }
     )
 
@@ -44,6 +48,8 @@ def _body_fields(body: Body) -> dict[str, Any]:
 def _body(fields: dict[str, Any] | None, data: bytes) -> Body:
     if not fields:
         return Body(data) if data else EMPTY_BODY
+    if "packed_arrivals" in fields:  # Heads of schema 0001 have `arrivals` instead, as pairs.
+        fields["arrivals"] = PackedArrivals(fields.pop("packed_arrivals"))
     return Body(data, BodyState(fields.pop("state", BodyState.WHOLE)), **fields)
 
 
@@ -105,6 +111,20 @@ def unpack_frame(packed: bytes, data: bytes) -> Message:
     head = _unpack(packed)
     head.update(kind=MessageKind(head["kind"]), body=_body(head.get("body"), data))
     return Message(**head)
+
+
+def pack_snapshot(flow: Flow) -> list[bytes]:
+    """A flow with its bodies and frames, as a list of byte strings so that no body is copied."""
+    parts = [pack_head(flow), flow.request.body.data, flow.response.body.data if flow.response else b""]
+    for frame in flow.frames:
+        parts += (pack_frame(frame), frame.body.data)
+    return parts
+
+
+def unpack_snapshot(parts: list[bytes]) -> Flow:
+    head, request_data, response_data, *frame_parts = parts
+    frames = tuple(unpack_frame(frame_head, data) for frame_head, data in batched(frame_parts, 2))
+    return unpack_flow(head, request_data, response_data, frames=frames)
 
 
 def amend_head(packed: bytes, **changes: Any) -> bytes:

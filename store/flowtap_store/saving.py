@@ -3,32 +3,48 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
 import zstandard
-from sqlalchemy import Connection, Row, Table, delete, insert, select, update
+from sqlalchemy import Connection, Row, Table, bindparam, delete, insert, select, update
 
+from flowtap_store.bodies.arrivals import ARRIVAL, pack_arrivals
+from flowtap_store.bodies.body import Body
 from flowtap_store.buckets import BUCKET_COLUMNS, Bucket, adjust_counts, bucket_id, bucket_in
 from flowtap_store.database import Database
 from flowtap_store.errors import NotFoundError
 from flowtap_store.flow import Flow
+from flowtap_store.loading import load_flows
 from flowtap_store.packing import pack_frame, pack_head
 from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.labels import digest_of
-from flowtap_store.tables import BODY, BUCKET, CAPTURE, DETAIL, FLOW, FRAME, META, SECRET, storable, to_micros
+from flowtap_store.snapshots import earlier_bytes, head_only, is_in_flight, whole_body, with_bodies
+from flowtap_store.tables import BODY, BUCKET, CAPTURE, CHUNK, DETAIL, FLOW, FRAME, META, SECRET, storable, to_micros
 
 type Columns = dict[str, Any]
 
 _ACCUMULATED = ("request_size", "response_size", "weight")
+_DELETE_CHUNKS_FROM = delete(CHUNK).where(
+    CHUNK.c.flow_id == bindparam("flow"), CHUNK.c.side == bindparam("name"), CHUNK.c.position >= bindparam("start")
+)
 
 
 def weight_of(flow: Flow) -> int:
     """Roughly the bytes that a flow takes in memory."""
-    heads = sum(len(name) + len(value) + 100 for side in flow.sides.values() for name, value in side.headers)
-    bodies = sum(len(part.body.data) + 300 for part in (*flow.sides.values(), *flow.frames))
-    return 1000 + len(flow.url) + heads + bodies
+    return head_weight(flow) + data_weight(flow)
+
+
+def head_weight(flow: Flow) -> int:
+    headers = sum(len(name) + len(value) + 100 for side in flow.sides.values() for name, value in side.headers)
+    return 1000 + len(flow.url) + headers
+
+
+def data_weight(flow: Flow) -> int:
+    """The weight of its bodies and frames."""
+    parts = (*flow.sides.values(), *flow.frames)
+    return sum(len(part.body.data) + len(part.body.arrivals) * ARRIVAL.size + 300 for part in parts)
 
 
 def fold(url: str) -> str:
@@ -52,12 +68,18 @@ class _Prepared:
     bucket: Bucket
     flow: Columns
     detail: Columns
-    bodies: list[Columns]
     frames: list[Columns]
+    bodies: list[Columns] = field(default_factory=list)
+    chunks: list[Columns] = field(default_factory=list)
+    offsets: dict[str, int] = field(default_factory=dict)
+    """For each side of a flow in flight, where its new bytes start. The stored chunks before that stay."""
 
 
 class Batch:
-    """Flows of one capture, ready to be written. Writing it twice is harmless, unless it appends frames."""
+    """Flows of one capture, ready to be written. Writing it twice is harmless, unless it appends frames.
+
+    A flow in flight adds its new bytes as chunks. A finished one gets whole bodies, which equal ones share.
+    """
 
     def __init__(self, database: Database, label_key: bytes, capture_id: int, flows: Iterable[Flow]) -> None:
         self._database = database
@@ -68,21 +90,21 @@ class Batch:
         secrets: set[str] = set()
         for flow in flows:
             self._keys.append(key := storable_key(flow.key))
+            if earlier_bytes(flow) and not is_in_flight(flow):
+                flow = self._with_earlier_bytes(flow, key)
             self._prepared[key] = self._prepare(flow, key)
             secrets |= carried_secrets(flow) | issued_secrets(flow)
         self._secrets = [secret_columns(label_key, secret) for secret in secrets]
 
-    def _growing_address(self, key: str, side: str) -> bytes:
-        return b"growing" + hashlib.sha256(f"{self._capture_id} {side} {key}".encode()).digest()
+    def _with_earlier_bytes(self, flow: Flow, key: str) -> Flow:
+        """Complete the last snapshot of a flow with the bytes that earlier ones have stored."""
+        with self._database.read() as connection:
+            ids = [row.id for row in self._stored(connection, FLOW.c.key == key)]
+            found = load_flows(connection, ids, max_frames=0)
+        stored = {name: side.body for earlier in found for name, side in earlier.sides.items()}
+        return with_bodies(flow, lambda name, body: whole_body([stored.get(name, Body()), body]))
 
     def _prepare(self, flow: Flow, key: str) -> _Prepared:
-        addresses: Columns = {"request_body": None, "response_body": None}
-        bodies = []
-        for name, side in flow.sides.items():
-            if data := side.body.data:
-                address = self._growing_address(key, name) if flow.pending else hashlib.sha256(data).digest()
-                addresses[f"{name}_body"] = address
-                bodies.append({"address": address, "data": self._compressor.compress(data)})
         sent = {"client": flow.request.body.size, "server": flow.response.body.size if flow.response else 0}
         for frame in flow.frames:
             sent[frame.sender] += frame.body.size
@@ -93,18 +115,41 @@ class Batch:
             "duration": -1 if flow.duration_ms is None else round(flow.duration_ms * 1000),
             "request_size": sent["client"],
             "response_size": sent["server"],
-            "weight": weight_of(flow),
+            "weight": weight_of(flow) + earlier_bytes(flow),
             "parent_key": flow.parent_key and storable_key(flow.parent_key),
             "path": storable(flow.request.path[:2000]),
             "folded_path": fold(flow.request.path),
             "folded_url": fold(flow.url),
         }
         error = flow.failure and storable(flow.failure)
-        detail = {"url": storable(flow.url), "error": error, "head": pack_head(flow), **addresses}
+        detail = {"url": storable(flow.url), "error": error, "request_body": None, "response_body": None}
         frames = [
             {"head": pack_frame(frame), "data": self._compressor.compress(frame.body.data)} for frame in flow.frames
         ]
-        return _Prepared(Bucket.of(flow, self._capture_id), columns, detail, bodies, frames)
+        prepared = _Prepared(Bucket.of(flow, self._capture_id), columns, detail, frames)
+        if is_in_flight(flow):
+            self._add_chunks(prepared, flow)
+        else:
+            self._add_bodies(prepared, flow)
+        return prepared
+
+    def _add_bodies(self, prepared: _Prepared, flow: Flow) -> None:
+        prepared.detail["head"] = pack_head(flow)
+        for name, side in flow.sides.items():
+            data = side.body.data
+            if data:
+                address = hashlib.sha256(data).digest()
+                prepared.detail[f"{name}_body"] = address
+                prepared.bodies.append({"address": address, "data": self._compressor.compress(data)})
+
+    def _add_chunks(self, prepared: _Prepared, flow: Flow) -> None:
+        prepared.detail["head"] = pack_head(head_only(flow))
+        for name, side in flow.sides.items():
+            body = side.body
+            prepared.offsets[name] = body.offset
+            if body.data:
+                data, arrivals = self._compressor.compress(body.data), pack_arrivals(body.arrivals)
+                prepared.chunks.append({"side": name, "position": body.offset, "data": data, "arrivals": arrivals})
 
     def write(self, connection: Connection, *, append_frames: bool = False) -> list[int]:
         """Insert new flows and update known ones. Return their ids, in the order given."""
@@ -121,13 +166,16 @@ class Batch:
         changes = take_numbers(connection, "last_change", len(self._prepared))
 
         counts: Counter[Bucket] = Counter()
-        rows: dict[Table, list[Columns]] = {FLOW: [], DETAIL: [], FRAME: []}
+        rows: dict[Table, list[Columns]] = {FLOW: [], DETAIL: [], FRAME: [], CHUNK: []}
         for (key, prepared), change in zip(self._prepared.items(), changes, strict=True):
             bucket, old = prepared.bucket, known.get(key)
             row = prepared.flow | {"id": old.id if old else next(new_ids), "twin_id": old and old.twin_id}
             first_frame = old.frames if old and append_frames else 0
             if old:
                 counts[bucket_in(old)] -= 1
+            if old and prepared.offsets.get("request") and not bucket.rpc:
+                # The endpoint may name an operation in the request's body, which only an earlier snapshot had.
+                bucket = bucket._replace(endpoint=old.endpoint, plain_ids=old.plain_ids)
             if old and old.twin_id in twins:
                 bucket = bucket.paired_with(twins[old.twin_id])
             if old and first_frame:
@@ -137,6 +185,7 @@ class Batch:
             frames = first_frame + len(prepared.frames)
             rows[FLOW].append(row | {"change": change, "bucket_id": bucket_id(bucket), "frames": frames})
             rows[DETAIL].append(prepared.detail | {"flow_id": row["id"]})
+            rows[CHUNK] += [chunk | {"flow_id": row["id"]} for chunk in prepared.chunks]
             rows[FRAME] += (
                 frame | {"flow_id": row["id"], "position": position}
                 for position, frame in enumerate(prepared.frames, first_frame)
@@ -160,8 +209,12 @@ class Batch:
         if not known:
             return
         ids = [row.id for row in known]
-        growing = [self._growing_address(row.key, side) for row in known for side in ("request", "response")]
-        connection.execute(delete(BODY).where(BODY.c.address.in_(growing)))
+        replaced = [
+            {"flow": row.id, "name": side, "start": self._prepared[row.key].offsets.get(side, 0)}
+            for row in known
+            for side in ("request", "response")
+        ]
+        connection.execute(_DELETE_CHUNKS_FROM, replaced)
         connection.execute(delete(FLOW).where(FLOW.c.id.in_(ids)))
         connection.execute(delete(DETAIL).where(DETAIL.c.flow_id.in_(ids)))
         if not keep_frames:

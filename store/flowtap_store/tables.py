@@ -152,15 +152,15 @@ class BodyRow(Row, table=True):
     __tablename__ = "body"
 
     address: bytes = Field(sa_type=LargeBinary, primary_key=True)
-    """The SHA-256 of the bytes. A body that is still growing has an address of its flow's own instead."""
+    """The SHA-256 of the bytes. Schema 0001 gave the body of a pending flow an address of that flow's own."""
     data: bytes = Field(sa_type=LargeBinary)
     """Zstandard."""
 
 
 class ChunkRow(Row, table=True):
-    """A piece of a body that was saved while it grew, or the times at which a stream's bytes arrived.
+    """A piece of a body of a flow in flight. When the flow ends, its pieces are joined into a `body` row.
 
-    Unlike a `body` row it belongs to one flow, which may be pending or finished, and it is deleted with that flow.
+    A flow whose recorder was killed keeps its pieces. They belong to that flow alone, and are deleted with it.
     """
 
     __tablename__ = "chunk"
@@ -173,6 +173,7 @@ class ChunkRow(Row, table=True):
     data: bytes = Field(sa_type=LargeBinary)
     """Zstandard."""
     arrivals: bytes = Field(sa_type=LargeBinary)
+    """When these bytes arrived, packed as in `bodies.arrivals`."""
 
 
 class FrameRow(Row, table=True):

@@ -80,17 +80,12 @@ def test_a_tap_forwards_at_once_while_its_store_cannot_even_be_read(tmp_path, st
 
 
 @stops_gracefully
-def test_what_overruns_the_queue_is_counted(api, start_tap, sender, agent):
+def test_what_overruns_the_queue_waits_on_disk(api, start_tap, sender):
     tap = start_tap(env={"FLOWTAP_MAX_QUEUE": "500KB"})
     with api.store.database.write():
         sender.send(tap, 40, size=30_000)
     assert tap.stop() == 0
-
-    stored, dropped = len(sender.stored(api)), api.status().dropped
-    assert stored + dropped == 40
-    assert 0 < stored < 40
-    assert f"flowtap: {dropped} flows and" in tap.log
-    assert f"Note: {dropped} flows passed unrecorded" in agent("list_flows")
+    assert (sender.stored(api), api.count("is:truncated"), api.status().dropped) == (sender.sent, 0, 0)
 
 
 def test_a_lock_that_outlasts_the_writer_leaves_every_flow_stored_or_counted(api):
