@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
-from mitmproxy import addonmanager, connection, ctx, master
+from mitmproxy import addonmanager, connection, ctx, http, master
 from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 from mitmproxy.utils.human import format_address
 
@@ -19,7 +19,8 @@ from flowtap_addon.gate import Gate
 from flowtap_addon.logs import quieten_mitmproxy
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.mocks import Mocks
-from flowtap_addon.recorder import Recorder, keeps_whole_flows
+from flowtap_addon.other_addons import keeps_whole_flows
+from flowtap_addon.recorder import Recorder
 from flowtap_addon.tunnels import Tunnels
 from flowtap_store.errors import FlowtapError
 from flowtap_store.flow import CHARLES_CONTROL_HOST, Flow, Source
@@ -57,7 +58,7 @@ class Tap:
         self._responders: list[Responder] = [self.mocks, *responders]
         self._tunnels = Tunnels(source, self._submit, self._describe, self._is_mocked)
         self._recorder = Recorder(source, self._submit, self._tunnels.first_request)
-        self.addons = [Gate(self._describe), *self._responders, self._tunnels, self._recorder]
+        self.addons = [Gate(self._describe), *self._responders, self._tunnels]
         self._started = False
         self._ticker: asyncio.TimerHandle | None = None
 
@@ -66,6 +67,7 @@ class Tap:
 
     def running(self) -> None:
         self._start()
+        self._add_recorder()
         if self._ticker or not self.writer:
             return
         listening = sorted(set(map(format_address, ctx.master.addons.get("proxyserver").listen_addrs())))
@@ -78,12 +80,19 @@ class Tap:
 
     def client_connected(self, _: connection.Client) -> None:
         self._start()  # A client can get in before `running`.
+        self._add_recorder()
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        self._recorder.begin(flow)  # Here too, since a later addon may hold the hook up, or halt it.
 
     def done(self) -> None:
         """This runs when the script is reloaded too. The tap then carries on, with its flows in flight."""
         if ctx.master.should_exit.is_set():
             self._stop()
-        elif self.writer:
+            return
+        if self._recorder in ctx.master.addons:
+            ctx.master.addons.remove(self._recorder)  # After a reload, `running` adds it again.
+        if self.writer:
             self.writer.flush(timeout=_TICK_SECONDS)
 
     def publish(self) -> None:
@@ -109,6 +118,11 @@ class Tap:
         quieten_mitmproxy()
         for responder in self._responders:
             responder.start(self._store, self.writer)
+
+    def _add_recorder(self) -> None:
+        """Put it at the end of the chain, after the user's scripts, in whatever order those were given."""
+        if self._recorder not in ctx.master.addons:
+            ctx.master.addons.add(self._recorder)
 
     def _stop(self) -> None:
         atexit.unregister(self._stop)

@@ -1,35 +1,55 @@
-"""Reading an SSE body that grows from one snapshot to the next, each event once."""
+"""Reading an SSE body that grows from one snapshot to the next, each byte once."""
 
 from dataclasses import replace
 
 from flowtap_store.bodies.body import Body
+from flowtap_store.bodies.stream_decoder import StreamDecoder
 from flowtap_store.flow import Flow
 from flowtap_store.parts import EMPTY_BODY, Headers, Message, Response
-from flowtap_store.streams import stream_messages
+from flowtap_store.streams import decoder_for, stream_messages, timed_chunks
 
 _SSE = Headers([("Content-Type", "text/event-stream")])
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+_LONGEST_BLANK_LINE = max(map(len, _BLANK_LINES))
 
 
 class Events:
     def __init__(self) -> None:
-        self._offset = 0
+        self._decoder: StreamDecoder | None = None
+        self._read = 0  # How many bytes of the body, as they were sent.
+        self._unfinished = bytearray()
 
     def new_in(self, flow: Flow) -> list[tuple[Message, bool]]:
         """Each new event, and whether it is whole. An unfinished one waits until the stream has ended."""
-        if not (response := flow.response) or not response.content.readable:
+        response = flow.response
+        if not response:
             return []
-        data, start = response.content.data, self._offset
-        found = [(data.rfind(blank, start), len(blank)) for blank in _BLANK_LINES]
-        end = max((position + length for position, length in found if position >= 0), default=start)
-        self._offset = end
-        is_timed = len(data) == len(response.body.data)
-        arrivals = tuple((size - start, time) for size, time in response.body.arrivals if is_timed and size > start)
-        events = [(event, True) for event in _parse(flow, Body(data[start:end], arrivals=arrivals))]
+        events = []
+        position = response.body.offset
+        for chunk, time in timed_chunks(response.body):
+            new_bytes = chunk[max(0, self._read - position) :]  # A snapshot may repeat earlier bytes.
+            position += len(chunk)
+            if new_bytes:
+                self._read = position
+                self._decoder = self._decoder or decoder_for(response)
+                finished = self._finished_events(self._decoder.decode(new_bytes))
+                events += [(replace(event, time=time), True) for event in _parse(flow, finished)]
         if not flow.pending:
-            events += [(event, not response.body.is_cut) for event in _parse(flow, Body(data[end:]))]
+            events += [(event, not response.body.is_cut) for event in _parse(flow, bytes(self._unfinished))]
         return events
 
+    def _finished_events(self, data: bytes) -> bytes:
+        """Add the stream's next bytes, and take out the events that they finish."""
+        start = max(0, len(self._unfinished) - _LONGEST_BLANK_LINE)
+        self._unfinished += data
+        found = [(self._unfinished.rfind(blank, start), len(blank)) for blank in _BLANK_LINES]
+        end = max((position + length for position, length in found if position >= 0), default=0)
+        finished = bytes(self._unfinished[:end])
+        del self._unfinished[:end]
+        return finished
 
-def _parse(flow: Flow, piece: Body) -> tuple[Message, ...]:
-    return stream_messages(replace(flow.request, body=EMPTY_BODY), Response(status=None, headers=_SSE, body=piece))
+
+def _parse(flow: Flow, data: bytes) -> tuple[Message, ...]:
+    if not data:
+        return ()
+    return stream_messages(replace(flow.request, body=EMPTY_BODY), Response(status=None, headers=_SSE, body=Body(data)))

@@ -3,6 +3,7 @@
 - An exchange stays one flow, with its bytes as sent. A POST of one request or notification becomes that call.
 - What the server sends of its own accord on a stream, and each member of a batch, gets a flow as over stdio.
 - Snapshots of different exchanges come in no fixed order, so a reply or cancellation may precede its request.
+- A snapshot has only the new bytes of a body. Events are read as they come, and a JSON body is gathered until it ends.
 """
 
 import logging
@@ -18,10 +19,12 @@ from flowtap_addon.mcp.feed import Sender
 from flowtap_addon.mcp.jsonrpc import Frame, read_frames
 from flowtap_addon.mcp.pairing import CANCELLED, Conversation, Method
 from flowtap_store.amending import INTERRUPTED
+from flowtap_store.bodies.body import Body
 from flowtap_store.bodies.content import Content
 from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Message, MessageKind, to_text
+from flowtap_store.parts import Message, MessageKind, Request, to_text
 from flowtap_store.settings import settings
+from flowtap_store.snapshots import whole_body
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +48,8 @@ class _Exchange:
     snapshot: Flow
     session: _Session
     events: Events = field(default_factory=Events)
+    reply_pieces: list[Body] = field(default_factory=list)
+    """Of a response that is not a stream of events."""
     call: Flow | None = None
     """The one request or notification that it carries."""
     batch: list[str] = field(default_factory=list)
@@ -64,23 +69,25 @@ class HttpCalls:
         self._describe = describe
         self._sessions: OrderedDict[tuple[str | None, ...], _Session] = OrderedDict()
         self._exchanges: dict[str, _Exchange] = {}
+        self._uploads: dict[str, list[Body]] = {}  # The pieces of requests that are still arriving, and may be MCP.
         self._unsettled: OrderedDict[str, _Exchange] = OrderedDict()  # Ended, but a reply or cancellation may follow.
 
     def __call__(self, flow: Flow) -> Iterable[Flow]:
         """Gets each snapshot that the tap takes, on the event loop, and returns the flows to save in its place."""
-        if flow.key not in self._exchanges and not _may_be_mcp(flow):
+        if flow.key not in self._exchanges and flow.key not in self._uploads and not _may_be_mcp(flow):
             return (flow,)
         try:
             return self._interpret(flow)
         except Exception as error:
             logger.warning("flowtap: An MCP exchange was recorded as plain HTTP: %s.", type(error).__name__)
             self._exchanges.pop(flow.key, None)
+            self._uploads.pop(flow.key, None)
             return (flow,)
 
     def _interpret(self, flow: Flow) -> list[Flow]:
         changed: list[Flow] = []
         if not (exchange := self._exchanges.get(flow.key)):
-            frames = _frames(flow.request.content) if flow.method == "POST" else []
+            frames = self._request_frames(flow) if flow.method == "POST" else []
             if not _is_mcp(flow, frames):
                 return [flow]
             exchange = self._exchanges[flow.key] = _Exchange(flow, self._session_of(flow, flow.url))
@@ -93,6 +100,19 @@ class HttpCalls:
             self._describe(**exchange.session.conversation.peers)
         others = {other.key: other for other in changed if other.key != flow.key}
         return [_merged(exchange), *map(self._in_its_exchange, others.values())]
+
+    def _request_frames(self, flow: Flow) -> list[Frame]:
+        """The messages in a POST, or none while its body is still arriving."""
+        request = flow.request
+        is_arriving = flow.pending and "send" not in flow.timings
+        pieces = self._uploads.pop(flow.key, [])
+        _add_piece(pieces, request.body)
+        frames = []
+        if not is_arriving or not request.body.offset:  # Its first piece is often all of it.
+            frames = _frames(replace(request, body=whole_body(pieces)).content)
+        if is_arriving and not any(frame.fields for frame in frames):
+            self._uploads[flow.key] = pieces
+        return frames
 
     def _session_of(self, flow: Flow, url: str, session_id: str | None = None) -> _Session:
         """Without a session id, one client at one URL is the nearest thing."""
@@ -115,7 +135,7 @@ class HttpCalls:
     def _read_response(self, exchange: _Exchange) -> list[Flow]:
         flow, changed = exchange.snapshot, []
         if not flow.is_sse:
-            for frame in _frames(flow.response.content) if flow.response and not flow.pending else []:
+            for frame in _reply_frames(exchange):
                 changed += self._hear_server(exchange, frame, None)
             return changed
         for event, is_whole in exchange.events.new_in(flow):
@@ -183,11 +203,18 @@ def _has_mcp_header(flow: Flow) -> bool:
 def _may_be_mcp(flow: Flow) -> bool:
     """All other traffic pays for this, so it looks at no more than the ends of a body."""
     if flow.method == "POST":
-        data = flow.request.body.data
-        return b'"jsonrpc"' in data[:_GLANCE] or b'"jsonrpc"' in data[-_GLANCE:] or _has_mcp_header(flow)
+        return not flow.request.body.offset and (_may_be_json_rpc(flow.request) or _has_mcp_header(flow))
     if flow.method == "GET" and flow.response and flow.is_sse:
         return _has_mcp_header(flow) or bool(_OLD_STREAM.match(flow.response.body.data[:_GLANCE]))
     return flow.method == "DELETE" and _has_mcp_header(flow)
+
+
+def _may_be_json_rpc(request: Request) -> bool:
+    """The TypeScript SDK starts with `method` and ends with `jsonrpc`, which a growing body does not have yet."""
+    data = request.body.data
+    if request.body.growing and data.startswith(b'{"method":'):
+        return True
+    return b'"jsonrpc"' in data[:_GLANCE] or b'"jsonrpc"' in data[-_GLANCE:]
 
 
 def _is_mcp(flow: Flow, frames: list[Frame]) -> bool:
@@ -199,6 +226,25 @@ def _is_mcp(flow: Flow, frames: list[Frame]) -> bool:
     if flow.source == Source.MCP or _has_mcp_header(flow) or flow.status == 202:
         return True
     return any(_MCP_METHOD.match(frame.method or "") for frame in frames)
+
+
+def _add_piece(pieces: list[Body], piece: Body) -> None:
+    if not piece.offset:
+        pieces.clear()
+    pieces.append(piece)
+
+
+def _reply_frames(exchange: _Exchange) -> list[Frame]:
+    """The messages in a JSON response, or none until it has ended."""
+    flow = exchange.snapshot
+    if not flow.response:
+        return []
+    _add_piece(exchange.reply_pieces, flow.response.body)
+    if flow.pending:
+        return []
+    body = whole_body(exchange.reply_pieces)
+    exchange.reply_pieces.clear()
+    return _frames(replace(flow.response, body=body).content)
 
 
 def _frames(content: Content) -> list[Frame]:

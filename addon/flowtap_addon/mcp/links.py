@@ -16,6 +16,7 @@ from flowtap_addon.mcp.pairing import LISTEN, Method
 from flowtap_store.flow import Flow
 from flowtap_store.parts import to_text
 from flowtap_store.paths import as_text, leaves
+from flowtap_store.snapshots import head_only
 
 _OVERLAP_NOTE = "It overlapped with other calls, so which HTTP requests are its own is uncertain."
 _SECONDS_REMEMBERED = 10
@@ -34,6 +35,13 @@ class _Span:
     overlapped: bool = False
 
 
+@dataclass
+class _Request:
+    snapshot: Flow
+    """The latest, without its link. It has no data, since the store has that already."""
+    body_start: bytes
+
+
 class Links:
     """Everything given to `call` and `request` goes on to `submit`."""
 
@@ -42,7 +50,7 @@ class Links:
         self._lock = threading.Lock()
         self._open: dict[str, _Span] = {}
         self._ended: deque[_Span] = deque()
-        self._unsettled: OrderedDict[str, Flow] = OrderedDict()  # The recent requests, without their links.
+        self._unsettled: OrderedDict[str, _Request] = OrderedDict()  # The recent requests.
         self._links: dict[str, tuple[str | None, tuple[str, ...]]] = {}  # Of those, and of any still in flight.
 
     def call(self, flow: Flow) -> None:
@@ -66,13 +74,20 @@ class Links:
         """The tap's interpreter. It leaves the tap nothing to save, since a correction might overtake that."""
         with self._lock:
             if flow.key in self._unsettled or flow.key not in self._links:
-                self._unsettled[flow.key] = replace(flow, frames=())
-                self._links[flow.key] = self._link(flow)
+                self._links[flow.key] = self._link(self._remember(flow))
             self._submit_linked(flow)
             if not flow.pending and flow.key not in self._unsettled:
                 del self._links[flow.key]
             self._forget(flow.started - _SECONDS_REMEMBERED)
         return ()
+
+    def _remember(self, flow: Flow) -> _Request:
+        request = self._unsettled.setdefault(flow.key, _Request(flow, b""))
+        request.snapshot = head_only(flow)
+        body = flow.request.body
+        if body.offset < _SEARCHED_BYTES:
+            request.body_start = request.body_start[: body.offset] + body.data[: _SEARCHED_BYTES - body.offset]
+        return request
 
     def _begin(self, span: _Span) -> None:
         if span.is_tool:
@@ -83,13 +98,13 @@ class Links:
 
     def _settle(self, moment: float) -> None:
         for key, request in self._unsettled.items():
-            if request.started >= moment and (link := self._link(request)) != self._links[key]:
+            if request.snapshot.started >= moment and (link := self._link(request)) != self._links[key]:
                 self._links[key] = link
-                self._submit_linked(request)
+                self._submit_linked(request.snapshot)
         self._forget(moment - _SECONDS_REMEMBERED)
 
     def _forget(self, before: float) -> None:
-        while self._unsettled and (oldest := next(iter(self._unsettled.values()))).started < before:
+        while self._unsettled and (oldest := next(iter(self._unsettled.values())).snapshot).started < before:
             del self._unsettled[oldest.key]
             if not oldest.pending:
                 del self._links[oldest.key]
@@ -100,13 +115,14 @@ class Links:
         parent_key, notes = self._links[request.key]
         self._submit(replace(request, parent_key=parent_key, notes=notes + request.notes))
 
-    def _link(self, request: Flow) -> tuple[str | None, tuple[str, ...]]:
-        ended_since = takewhile(lambda span: span.ended >= request.started, reversed(self._ended))
-        during = [span for span in (*self._open.values(), *ended_since) if span.started <= request.started]
+    def _link(self, request: _Request) -> tuple[str | None, tuple[str, ...]]:
+        started = request.snapshot.started
+        ended_since = takewhile(lambda span: span.ended >= started, reversed(self._ended))
+        during = [span for span in (*self._open.values(), *ended_since) if span.started <= started]
         during = [span for span in during if span.is_tool] or during
         if len(during) < 2:
             return during[0].key if during else None, ()
-        sent = unquote_plus(request.url) + to_text(request.request.body.data[:_SEARCHED_BYTES])
+        sent = unquote_plus(request.snapshot.url) + to_text(request.body_start)
         scores = [(sum(len(clue) for clue in span.clues if clue in sent), span.started) for span in during]
         best = max(scores)
         is_clear = [score for score, _ in scores].count(best[0]) == 1

@@ -56,6 +56,32 @@ def test_a_growing_stream_is_read_once_and_a_hang_up_after_the_reply_is_no_error
     assert (call.failed, call.pending, progress.method, progress.rpc) == (0, 0, "PUSH", "notifications/progress")
 
 
+def in_pieces(data, size):
+    starts = range(0, len(data), size)
+    return [Body(data[start : start + size], offset=start, growing=True) for start in starts]
+
+
+@pytest.mark.parametrize("size", [1, 7])
+def test_events_are_read_from_snapshots_that_have_only_new_bytes(size):
+    asked, body = tool_call(1, "slow"), sse(notification("progress"), refusal(1)).replace(b"\n", b"\r\n")
+    call, progress = interpret(
+        *[post(asked, piece, reply_headers=SSE, key="k", pending=True) for piece in in_pieces(body, size)]
+    )
+    assert (call.error, call.pending) == ("JSON-RPC error -32601: Method not found", False)
+    assert progress.rpc == "notifications/progress"
+
+
+def test_a_request_and_a_json_reply_are_gathered_from_their_pieces():
+    asked = b'{"method":"tools/call","params":{"name":"save","arguments":{"text":"%s"}},"jsonrpc":"2.0","id":1}' % (
+        b"x" * 900
+    )
+    answer, sent = line(refusal(1)), {"key": "k", "timings": {"send": 1}}
+    uploading = [post(piece, status=None, key="k", pending=True) for piece in in_pieces(asked, 100)]
+    answering = [post(Body(offset=len(asked)), piece, pending=True, **sent) for piece in in_pieces(answer, 10)]
+    [call] = interpret(*uploading, *answering, post(Body(offset=len(asked)), Body(offset=len(answer)), **sent))
+    assert (call.tool, call.error) == ("save", "JSON-RPC error -32601: Method not found")
+
+
 def test_gzipped_events_in_two_flushes():
     packer, body = zlib.compressobj(wbits=31), sse(refusal(1))
     first = packer.compress(body[:30]) + packer.flush(zlib.Z_SYNC_FLUSH)

@@ -2,6 +2,7 @@ import pytest
 
 from flowtap_addon.mcp.links import Links
 from flowtap_addon.mcp.transcript import Transcript
+from flowtap_store.bodies.body import Body
 from tests.support.flows import make_flow
 from tests.support.rpc import line, reply, request, tool_call
 
@@ -61,3 +62,11 @@ def test_overlap_is_stated_on_both_sides(scene):
         "Uncertain link: 2 calls overlapped when this request began. It is linked to the latest.",
     )
     assert "uncertain" in scene.parent("?q=S%C3%A3o+Paulo").notes[0]
+
+
+def test_a_clue_in_a_body_counts_in_later_snapshots_too(scene):
+    scene.frame(1, tool_call(1, "first", city="Lima"))
+    scene.frame(2, tool_call(2, "second", city="Oslo"))
+    scene.http(3, "upload", body=Body(b"city=Lima", growing=True), pending=True)
+    scene.http(3, "upload", body=Body(b"&more=1", offset=9))
+    assert scene.parent("upload").tool == "first"
