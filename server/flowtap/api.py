@@ -25,6 +25,7 @@ from flowtap.charles.errors import CharlesError
 from flowtap_store.captures import Capture
 from flowtap_store.errors import RefusedError, UsageError, choose
 from flowtap_store.flow import Flow, Source
+from flowtap_store.folders import second_store_notes
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.marks import Mark
 from flowtap_store.pruning import PrunePlan, plan_pruning, prune
@@ -112,6 +113,7 @@ class Traffic:
         """What any answer may be missing."""
         dropped = self.store.captures.dropped()
         drops = [f"{counted(dropped, 'flow')} passed unrecorded; see status."] if dropped else []
+        drops += second_store_notes(self.store.database.path)
         return drops + self._unfinished_imports() + (self.charles.caveats() if self._sync_charles else [])
 
     def _unfinished_imports(self) -> list[str]:

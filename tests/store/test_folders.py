@@ -148,11 +148,14 @@ def test_a_damaged_record_is_made_again(machine):
 def test_a_real_server_without_the_variables_has_the_shell_s_flows_and_settings(home, closed_port):
     machine = Machine(home, sys.platform)
     make_store(machine.xdg_store, 2)
+    make_store(machine.default_store, 1)
     make_config(machine.xdg_config, 'secrets = "locked"')
     with machine.shell():
         assert run_flowtap("flows").stdout.startswith("2 flows")
 
     environment = {"HOME": str(home), "CHARLES_PROXY_PORT": str(closed_port)}
     with connect(mcp.StdioServerParameters(command=FLOWTAP[0], args=[*FLOWTAP[1:], "serve"], env=environment)) as agent:
-        assert agent("list_flows").startswith("2 flows")
+        listed = agent("list_flows")
+        assert listed.startswith("2 flows")
+        assert str(machine.default_store) in listed
         assert "locked" in agent.error("get_flow", id=1, reveal=True)

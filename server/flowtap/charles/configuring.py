@@ -2,18 +2,16 @@
 
 import os
 import re
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import tomlkit
 from pydantic import TypeAdapter, ValidationError
-from tomlkit.exceptions import TOMLKitError
 
 from flowtap.charles.settings import CharlesSettings
+from flowtap_store.config_editing import read_document, write_document
 from flowtap_store.errors import UsageError, unknown
-from flowtap_store.private_files import create_private_file
 from flowtap_store.settings import LayeredSettings, Settings, config_file
 
 _HIDDEN = "********"
@@ -104,7 +102,7 @@ def save_setting(setting: Setting, text: str) -> Shown:
     is_plain = isinstance(value, bool) or (isinstance(value, int | float) and text.replace(".", "", 1).isdecimal())
     key = next(reversed(setting.keys_in(document)), setting.key)
     document.setdefault(setting.group.table(), tomlkit.table())[key] = value if is_plain else text
-    _write(document)
+    write_document(document)
     return setting.show(document)
 
 
@@ -113,38 +111,14 @@ def forget_setting(setting: Setting) -> Shown:
     if keys := setting.keys_in(document):
         for key in keys:
             del document[setting.group.table()][key]
-        _write(document)
+        write_document(document)
     return setting.show(document)
 
 
-def forget_settings() -> None:
-    try:
-        config_file().unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot delete {config_file()}: {error.strerror}. Check its permissions.") from None
-
-
 def _read() -> tomlkit.TOMLDocument:
-    path = config_file()
-    try:
-        document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        return tomlkit.document()
-    except (OSError, ValueError, TOMLKitError) as error:
-        raise UsageError(f"Cannot read {path}: {error}. Mend it, or run `flowtap config reset`.") from None
+    document = read_document()
     for table in {setting.group.table() for setting in SETTINGS}:
         if not isinstance(document.get(table, {}), dict):
-            raise UsageError(f"In {path}, {table} must be a table: [{table}]. Mend it, or run `flowtap config reset`.")
+            mend = f"Mend it, or run `flowtap config reset {table}`."
+            raise UsageError(f"In {config_file()}, {table} must be a table: [{table}]. {mend}")
     return document
-
-
-def _write(document: tomlkit.TOMLDocument) -> None:
-    """All at once, since a running server may be reading it."""
-    path = config_file().resolve()  # It may be a link into the user's dotfiles.
-    draft = path.with_name(f".{uuid.uuid4().hex}.toml")
-    try:
-        with create_private_file(draft) as file:
-            file.write(tomlkit.dumps(document).encode())
-        draft.replace(path)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Use environment variables instead.") from None

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from flowtap_store.atomic_files import atomic_file
 from flowtap_store.errors import RefusedError, UsageError
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.private_files import create_private_file
 from flowtap_store.settings import settings
 
 
@@ -32,17 +32,8 @@ def export_file(path: Path, *, overwrite: bool = False) -> Iterator[BinaryIO]:
             raise RefusedError(f"{path} is not a regular file. Name a new file.")
         if is_taken and not overwrite:
             raise RefusedError(f"{path} exists. Choose another name, or add --force to replace it.")
-        target = path.resolve()
-        draft = target.with_name(f".flowtap-{uuid.uuid4().hex}") if is_taken else target
-        out = create_private_file(draft)
-        try:
-            with out:
-                yield out
+        with atomic_file(path, overwrite=overwrite) as out:
+            yield out
             stop_if_cancelled()
-            if is_taken:
-                draft.replace(target)
-        except BaseException:
-            draft.unlink(missing_ok=True)
-            raise
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
