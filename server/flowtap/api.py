@@ -28,7 +28,7 @@ from flowtap_store.flow import Flow, Source
 from flowtap_store.folders import second_store_notes
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.marks import Mark
-from flowtap_store.pruning import PrunePlan, plan_pruning, prune
+from flowtap_store.pruning import PrunePlan, PruneReport, plan_pruning, prune
 from flowtap_store.queries import Order
 from flowtap_store.settings import settings
 from flowtap_store.store import Store
@@ -42,9 +42,12 @@ if TYPE_CHECKING:
     from flowtap.formats.importing import ImportReport
 
 
-def open(db: str | os.PathLike[str] | None = None) -> "Traffic":
-    """Open a store: a file, a `postgresql://` URL or, by default, the one that the tap writes to."""
-    return Traffic(Store(db), sync_charles=True)
+def open(db: str | os.PathLike[str] | None = None, *, must_exist: bool = False) -> "Traffic":
+    """Open a store: a file, a `postgresql://` URL or, by default, the one that the tap writes to.
+
+    With `must_exist`, a question raises instead of creating a store that is not there.
+    """
+    return Traffic(Store(db, must_exist=must_exist), sync_charles=True)
 
 
 def open_recording(path: str | os.PathLike[str]) -> "Traffic":
@@ -252,9 +255,9 @@ class Traffic:
         known = [self._fresh().store.captures.get(capture).id for capture in captures]
         return plan_pruning(self._fresh().store.database, before=before, max_size=max_size, captures=known)
 
-    def prune(self, plan: PrunePlan) -> None:
+    def prune(self, plan: PrunePlan) -> PruneReport:
         """Delete what was planned, and give the space back to the disk."""
-        prune(self.store.database, plan)
+        return prune(self.store.database, plan)
 
 
 def _checked(limit: int | None) -> int | None:

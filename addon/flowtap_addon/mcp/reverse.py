@@ -16,7 +16,7 @@ from flowtap_store.errors import RefusedError, UsageError
 from flowtap_store.flow import Source
 from flowtap_store.parts import Request, split_url
 from flowtap_store.store import Store
-from flowtap_store.writer import Writer
+from flowtap_store.writer import STALL_SECONDS, Writer
 
 _OWN_HOSTS = ("127.0.0.1", "localhost", "[::1]")
 _ASKED_HOST = "flowtap_asked_host"
@@ -52,7 +52,7 @@ def http_relay(url: str, port: int, store: Store, name: str | None = None) -> It
             writer.flush(timeout=3)
             yield HttpRelay(f"http://127.0.0.1:{running.port}{server.path}", writer.capture_id)
     finally:
-        writer.close(60 if writer.capture_id else 0)
+        writer.close(STALL_SECONDS if writer.capture_id else 0)
 
 
 def _reverse_mode(server: Request) -> str:

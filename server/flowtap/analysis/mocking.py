@@ -89,6 +89,7 @@ class Mocks:
             raise UsageError("set and remove change a recorded response. Name its flow too, or give a body instead.")
         url = (url or "").strip()
         UrlGlob(url)  # Refused here, if the tap could not use it.
+        self._lens.store.database.open(for_writing=True)
         response = response and overridden(response, status, headers or {}, body)
         rule = self._book.add(
             Rule(url=url, method=_method(method), response=response, delay=seconds, drop=drop, times=times, flow=flow)

@@ -82,6 +82,7 @@ class Charles:
 
     def sync(self) -> SyncReport:
         """Store Charles's session now, even while automatic syncing is off. It never clears Charles."""
+        self._store.database.open(for_writing=True)
         with self._syncer.locked():
             return self._syncer.sync(self._interface())
 
@@ -204,6 +205,7 @@ class Charles:
 
     @contextmanager
     def _turn(self) -> Iterator[WebInterface]:
+        self._store.database.open(for_writing=True)
         web = self._interface()
         with self._syncer.locked():
             if web.settings.manage_lifecycle:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from flowtap.charles.errors import CharlesError, SilentError
 from flowtap.charles.web import RECORDING, WebInterface
+from flowtap_store.atomic_files import Access, write_atomically
 from flowtap_store.private_files import create_private_file
 from flowtap_store.settings import data_folder
 
@@ -58,7 +59,7 @@ def restore(config: Path, *, keep_backup: bool) -> bool:
     if not backup.exists():
         return False
     try:
-        config.write_bytes(backup.read_bytes())
+        write_atomically(config, backup.read_bytes(), access=Access.KEPT_OR_PRIVATE)
         if not keep_backup:
             backup.unlink()
     except OSError as error:

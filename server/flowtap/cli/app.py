@@ -1,7 +1,6 @@
 """The commands, put together, and the one place where an error becomes a line and an exit code."""
 
 import io
-import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -27,6 +26,7 @@ from flowtap.cli import (
     ui,
 )
 from flowtap.cli.filter_arguments import FilterAwareGroup
+from flowtap.cli.options import name_store
 from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError
 
 app = Typer(
@@ -55,8 +55,7 @@ def flowtap(
     _: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Record an app's network traffic, and ask questions about it."""
-    if db:
-        os.environ["FLOWTAP_DB"] = db
+    name_store(db)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import re
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from typer import Abort, Argument, Option, confirm
 
 from flowtap import api
 from flowtap_store.errors import UsageError
+from flowtap_store.settings import settings
 
 Db = Annotated[str | None, Option("--db", help="The store: a file or a postgresql:// URL.", metavar="STORE")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
@@ -19,8 +21,23 @@ FilterWords = Annotated[
 """Pass it through `join_filter`. `filter_arguments` keeps its negated terms from being read as options."""
 
 
-def open_traffic(db: str | None, *, reveal: bool = False) -> api.Traffic:
-    return api.open(db).masked(reveal=reveal)
+_store_before_command: str | None = None
+
+
+def name_store(db: str | None) -> None:
+    """Take the `--db` that stands before the command."""
+    global _store_before_command
+    _store_before_command = db
+    if db:
+        os.environ["FLOWTAP_DB"] = db
+
+
+def open_traffic(db: str | None, *, reveal: bool = False, create: bool = False) -> api.Traffic:
+    """Open the store. One that `--db` names may be a typo, so only `create` or a write makes it."""
+    named = db or _store_before_command
+    # `install` writes --db into client configs even for the usual store, which a new user does not have yet.
+    is_usual = not _store_before_command and named == settings().db
+    return api.open(named, must_exist=bool(named) and not is_usual and not create).masked(reveal=reveal)
 
 
 def user_agrees(question: str) -> bool:

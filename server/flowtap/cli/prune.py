@@ -2,11 +2,10 @@
 
 from typing import Annotated
 
-from typer import Abort, Option, Typer, confirm
+from typer import Option, Typer
 
-from flowtap.cli.options import Db, open_traffic
+from flowtap.cli.options import Db, Yes, open_traffic, user_agrees
 from flowtap.cli.output import say
-from flowtap_store import pruning
 from flowtap_store.errors import RefusedError
 from flowtap_store.pruning import PrunePlan, PruneReport
 from flowtap_store.units import counted, format_size, parse_duration, parse_size
@@ -19,7 +18,7 @@ def prune(
     older_than: Annotated[str | None, Option(help="Delete flows older than this, such as 7d.", metavar="AGE")] = None,
     max_size: Annotated[str | None, Option(help="Delete the oldest down to this size: 2GB.", metavar="SIZE")] = None,
     capture: Annotated[list[int] | None, Option(help="Delete this capture. May be repeated.", metavar="ID")] = None,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Yes = False,
     db: Db = None,
 ) -> None:
     """Delete flows and give the disk space back. It asks first. Example: flowtap prune --older-than 7d"""
@@ -30,9 +29,9 @@ def prune(
             captures=capture or (),
         )
         has_work = bool(plan.flow_ids or plan.capture_ids) or plan.max_size is not None
-        if has_work and not yes and not _agrees(_question(plan)):
+        if has_work and not yes and not user_agrees(_question(plan)):
             raise RefusedError("Nothing was deleted. Answer y, or add --yes.")
-        say(_outcome(plan, pruning.prune(traffic.store.database, plan)))
+        say(_outcome(plan, traffic.prune(plan)))
 
 
 def _question(plan: PrunePlan) -> str:
@@ -56,11 +55,3 @@ def _outcome(plan: PrunePlan, report: PruneReport) -> str:
     if not report.fits:
         sentences.append(f"It is still over {format_size(plan.max_size)}, as nothing else in it can be deleted.")
     return " ".join(sentences)
-
-
-def _agrees(question: str) -> bool:
-    try:
-        return confirm(question)
-    except Abort:  # There is no one to ask.
-        print()
-        return False

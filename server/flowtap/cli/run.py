@@ -53,7 +53,7 @@ def _relay_http(url: str, port: int, db: str | None, name: str | None, *, ui: bo
 
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(0))
-    with open_traffic(db) as traffic, http_relay(url, port, traffic.store, name) as running:
+    with open_traffic(db, create=True) as traffic, http_relay(url, port, traffic.store, name) as running:
         if not quiet or not port:  # There is no other way to learn the port.
             warn(f"flowtap: listening on {running.url}; point the client there. See `flowtap sessions`.")
         if ui:

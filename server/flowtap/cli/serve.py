@@ -39,9 +39,11 @@ def serve(
     module = import_module(_TOOLSETS[choose("tool set", tools, _TOOLSETS)])
     with ExitStack() as stack:
         on_stop_signals(partial(_unwind_and_exit, stack))
-        traffic = stack.enter_context(open_traffic(db).within(settings().search_seconds))
+        runs_tap = tap or tap_port is not None
+        records = runs_tap or module.__name__ != _TOOLSETS["default"]  # The other sets record from Charles.
+        traffic = stack.enter_context(open_traffic(db, create=records).within(settings().search_seconds))
         stack.enter_context(traffic.charles.serving())
-        if tap or tap_port is not None:
+        if runs_tap:
             stack.enter_context(tap_process(db, tap_port))
         stack.callback(ignore_stop_signals)  # Clients follow the end of stdin with SIGTERM.
         server = ToolServer(module.toolset(traffic))

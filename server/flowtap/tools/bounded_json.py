@@ -67,12 +67,6 @@ def search_gaps(coverage: Coverage | None, unsearched: Iterable[int] = ()) -> li
     return out_of_time + [f"bodies_unsearched: {line}" for line in unsearched_lines(sorted(unsearched))]
 
 
-def without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: without_nulls(child) for name, child in value.items() if child is not None}
-    return [without_nulls(child) for child in value] if isinstance(value, list) else value
-
-
 def _shrunk(value: Json, room: int) -> Json:
     longest = room
     while len(dumps(cut := _cut(value, longest))) > room and longest:

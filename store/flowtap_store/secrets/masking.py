@@ -27,6 +27,7 @@ from flowtap_store.secrets.shapes import by_shape
 from flowtap_store.secrets.spans import JSON_STRING, Span, find_spans
 from flowtap_store.secrets.values import KnownValues
 from flowtap_store.secrets.vault import Vault
+from flowtap_store.streams import keep_message_times
 
 _SCALAR = re.compile(rf"(?P<string>{JSON_STRING})(?P<is_key>\s*+:)?|-?[0-9][0-9.eE+-]*+", re.DOTALL)
 
@@ -117,7 +118,8 @@ class Mask:
 
     def _side[S: Side](self, side: S) -> S:
         body = self._body(side.content)
-        return replace(side, headers=self._headers(side.headers), trailers=self._headers(side.trailers), body=body)
+        masked = replace(side, headers=self._headers(side.headers), trailers=self._headers(side.trailers), body=body)
+        return keep_message_times(side, masked)
 
     def _frame(self, frame: Message) -> Message:
         return replace(frame, body=self._body(frame.content), event_id=self.optional(frame.event_id))

@@ -5,6 +5,9 @@ import random
 import subprocess
 import time
 
+import pytest
+
+from flowtap_store.settings import settings
 from tests.support.flows import make_flow
 from tests.support.processes import FLOWTAP, run_flowtap
 
@@ -85,3 +88,24 @@ def test_a_bad_setting_is_named_and_does_not_break_the_help(db, configure):
     configure(secrets="lock")
     assert "FLOWTAP_SECRETS is invalid" in run_flowtap("flows", check=False).stderr
     assert "Usage: flowtap" in run_flowtap("--help").stdout
+
+
+@pytest.mark.parametrize(
+    "command", [["flows"], ["summary"], ["status"], ["export"], ["show", "1"], ["prune", "--capture", "1"]]
+)
+def test_reading_creates_no_store_that_db_names(command, tmp_path):
+    named = ["--db", tmp_path / "new" / "typo.db"]
+    for arguments in ([*command, *named], [*named, *command]):
+        done = run_flowtap(*arguments, check=False)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert "There is no store at" in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_write_creates_the_store_that_db_names(tmp_path):
+    run_flowtap("mark", "start", "--db", tmp_path / "new.db")
+    assert run_flowtap("flows", "--db", tmp_path / "new.db").stdout.startswith("0 flows")
+
+
+def test_the_usual_store_needs_no_set_up_when_db_names_it():
+    assert run_flowtap("flows", "--db", settings().db).stdout.startswith("0 flows")

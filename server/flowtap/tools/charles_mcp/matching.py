@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from flowtap.analysis.lens import Coverage
 from flowtap.analysis.listing import Row
 from flowtap.analysis.summary import Group
+from flowtap.answers.text import mocked_and_replayed_lines
 from flowtap.api import Traffic
 from flowtap.tools.bounded_json import Json, search_gaps
 from flowtap.tools.charles_mcp.criteria import Criteria
@@ -71,7 +72,9 @@ class Matches:
 
     @property
     def warnings(self) -> list[str]:
-        return search_gaps(self.coverage, self._unsearched)
+        mocked = sum(cell.mocked for cell in self._cells)
+        replayed = sum(cell.replayed for cell in self._cells)
+        return search_gaps(self.coverage, self._unsearched) + mocked_and_replayed_lines(mocked, replayed)
 
     def counts(self) -> Json:
         classes = count_classes(self._traffic, self._scope)

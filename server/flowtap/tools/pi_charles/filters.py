@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from flowtap.analysis.lens import Coverage
 from flowtap.analysis.listing import Page
 from flowtap.analysis.summary import Group
+from flowtap.answers.text import mocked_and_replayed_lines
 from flowtap.tools.arguments import Limit
 from flowtap.tools.bounded_json import Json, fit, render, search_gaps
 from flowtap.tools.pi_charles import entries
@@ -66,7 +67,7 @@ def summarize_traffic(archive: Archive) -> str:
         ),
         "method_dist": top(lambda group: group.key[3], lambda flow: flow.method),
     }
-    return archive.answer(result)
+    return archive.answer(result, *mocked_and_replayed_lines(summary.total.mocked, summary.total.replayed))
 
 
 @tool(READS)
