@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from flowtap_store.bodies.body import Body
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Headers, Request, Response
-from flowtap_store.store import Store
+from flowtap_store.db.store import Store
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Headers, Request, Response
 
 NEEDLE = "VOUCHER-7Q4Z"
 """In the response of one flow in a thousand."""

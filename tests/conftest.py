@@ -14,7 +14,7 @@ from sqlalchemy import NullPool, create_engine, make_url
 import flowtap
 from flowtap.tools.default import toolset
 from flowtap.tools.toolset import ToolServer
-from flowtap_store.flow import Source
+from flowtap_store.model.flow import Source
 from flowtap_store.settings import settings
 from tests.support.agent import connect
 from tests.support.origin import serve_origin

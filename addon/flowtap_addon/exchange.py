@@ -10,11 +10,11 @@ from typing import Any
 
 from mitmproxy import http
 
-from flowtap_addon.conversion import connection_timings, convert_body, convert_flow, declared_length
+from flowtap_addon.convert import connection_timings, convert_body, convert_flow, declared_length
 from flowtap_addon.streaming import BodyCopy, SentMessage
-from flowtap_store.bodies.body import Body, BodyState
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import EMPTY_BODY, Message
+from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import EMPTY_BODY, Message
 
 SHOWN_AFTER_SECONDS = 0.2
 """Most flows end sooner, and so are saved only once."""

@@ -13,10 +13,10 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import NextLayer
 
 from flowtap_addon.blocking_options import blocking_option, sample_request
-from flowtap_addon.conversion import client_fields
+from flowtap_addon.convert import client_fields
 from flowtap_addon.pinning import Pinning, Route
 from flowtap_addon.tunnelled_handshake import HandshakeWatcher, Outcome
-from flowtap_store.parts import join_url
+from flowtap_store.model.sides import join_url
 
 logger = logging.getLogger(__name__)
 

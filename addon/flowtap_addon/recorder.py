@@ -8,12 +8,12 @@ from typing import Protocol
 
 from mitmproxy import connection, http
 
-from flowtap_addon.conversion import convert_frame
+from flowtap_addon.convert import convert_frame
 from flowtap_addon.exchange import Exchange
 from flowtap_addon.other_addons import OtherAddons, keeps_whole_flows
 from flowtap_addon.streaming import BodyCopy, SentMessage, should_stream_request, should_stream_response
-from flowtap_store.amending import INTERRUPTED
-from flowtap_store.flow import Flow, Source
+from flowtap_store.db.updates import INTERRUPTED
+from flowtap_store.model.flow import Flow, Source
 from flowtap_store.units import KB
 
 _MOST_WAITING_FRAMES = 200

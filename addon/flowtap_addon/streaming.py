@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 
 from mitmproxy import ctx, http
 
-from flowtap_addon.answering import is_claimed
-from flowtap_addon.conversion import declared_length
+from flowtap_addon.convert import declared_length
 from flowtap_addon.other_addons import OtherAddons, rule_needs_request
-from flowtap_store.bodies.arrivals import ARRIVAL, PackedArrivals
-from flowtap_store.bodies.body import Body, BodyState
-from flowtap_store.parts import split_content_type
+from flowtap_addon.rules.responder import is_claimed
+from flowtap_store.codecs.sse import is_message_stream
+from flowtap_store.model.arrivals import ARRIVAL, PackedArrivals
+from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.sides import split_content_type
 from flowtap_store.settings import settings
-from flowtap_store.streams import is_message_stream
 from flowtap_store.units import KB, MB
 
 _LARGEST_HELD_REQUEST = 1 * MB

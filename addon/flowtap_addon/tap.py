@@ -14,18 +14,18 @@ from mitmproxy import addonmanager, connection, ctx, http, master
 from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 from mitmproxy.utils.human import format_address
 
-from flowtap_addon.answering import Responder
-from flowtap_addon.gate import Gate
+from flowtap_addon.client_allowlist import Gate
 from flowtap_addon.logs import quieten_mitmproxy
 from flowtap_addon.mcp.http import HttpCalls
-from flowtap_addon.mocks import Mocks
 from flowtap_addon.other_addons import keeps_whole_flows
 from flowtap_addon.recorder import Recorder
+from flowtap_addon.rules.engine import Mocks
+from flowtap_addon.rules.responder import Responder
 from flowtap_addon.tunnels import Tunnels
+from flowtap_store.db.store import Store
+from flowtap_store.db.writer import Writer
 from flowtap_store.errors import FlowtapError
-from flowtap_store.flow import CHARLES_CONTROL_HOST, Flow, Source
-from flowtap_store.store import Store
-from flowtap_store.writer import Writer
+from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Source
 
 logger = logging.getLogger(__name__)
 

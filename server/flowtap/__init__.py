@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from flowtap.api import open as open
     from flowtap.api import open_recording as open_recording
     from flowtap_store.errors import FlowtapError as FlowtapError
-    from flowtap_store.flow import Flow as Flow
+    from flowtap_store.model.flow import Flow as Flow
 
 _HOMES = {
-    "Flow": "flowtap_store.flow",
+    "Flow": "flowtap_store.model.flow",
     "FlowtapError": "flowtap_store.errors",
     "Traffic": "flowtap.api",
     "open": "flowtap.api",

@@ -13,25 +13,25 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from flowtap.analysis.detail import Detail, read_detail
-from flowtap.analysis.lens import Lens
 from flowtap.analysis.listing import Page, Row, all_rows, read_page
 from flowtap.analysis.mocking import Mocks
+from flowtap.analysis.read_context import Lens
 from flowtap.analysis.sessions import Session, find_session, read_sessions
 from flowtap.analysis.status import Status, read_captures, read_status
 from flowtap.analysis.summary import Summary, summarize
 from flowtap.analysis.waiting import Waiters
 from flowtap.charles.control import Charles
 from flowtap.charles.errors import CharlesError
-from flowtap_store.captures import Capture
+from flowtap_store.db.captures import Capture
+from flowtap_store.db.marks import Mark
+from flowtap_store.db.queries import Order
+from flowtap_store.db.retention.pruning import PrunePlan, PruneReport, plan_pruning, prune
+from flowtap_store.db.store import Store
 from flowtap_store.errors import RefusedError, UsageError, choose
-from flowtap_store.flow import Flow, Source
 from flowtap_store.folders import second_store_notes
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.marks import Mark
-from flowtap_store.pruning import PrunePlan, PruneReport, plan_pruning, prune
-from flowtap_store.queries import Order
+from flowtap_store.model.flow import Flow, Source
 from flowtap_store.settings import settings
-from flowtap_store.store import Store
 from flowtap_store.units import counted
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import pytest
 from websockets.sync.client import connect
 
 import flowtap
-from flowtap_store.flow import Source
+from flowtap_store.model.flow import Source
 from tests.support.origin import grpc_frame, serve_origin
 from tests.support.processes import eventually
 from tests.support.tap import run_tap

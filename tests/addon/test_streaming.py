@@ -2,7 +2,7 @@ from mitmproxy.test import taddons, tutils
 
 from flowtap_addon.other_addons import OtherAddons
 from flowtap_addon.streaming import BodyCopy
-from flowtap_store.snapshots import whole_body
+from flowtap_store.model.snapshots import whole_body
 
 
 def test_every_chunk_of_a_long_stream_keeps_its_arrival_and_is_taken_once():

@@ -12,7 +12,7 @@ import pytest
 from mitmproxy.io import read_flows_from_paths
 from sqlalchemy import text
 
-from flowtap_store.amending import INTERRUPTED
+from flowtap_store.db.updates import INTERRUPTED
 from tests.support.processes import eventually
 from tests.support.tap import FLOWTAP_TAP, MITMDUMP, SCRIPT
 

@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 import flowtap
-from flowtap_store.flow import Source
-from flowtap_store.writer import Writer
+from flowtap_store.db.writer import Writer
+from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
 from tests.support.processes import FLOWTAP, eventually
 

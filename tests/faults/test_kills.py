@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 
-from flowtap_store.amending import INTERRUPTED
+from flowtap_store.db.updates import INTERRUPTED
 from tests.support.processes import eventually
 
 HALTING = """

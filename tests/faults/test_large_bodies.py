@@ -3,7 +3,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-from flowtap_store.amending import INTERRUPTED
+from flowtap_store.db.updates import INTERRUPTED
 from flowtap_store.units import MB
 from tests.support.processes import eventually
 

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 import pytest
 
-from flowtap_store.backends import postgres_deadlines
+from flowtap_store.db.backends import postgres_deadlines
+from flowtap_store.db.store import Store
 from flowtap_store.errors import StoreBusyError
-from flowtap_store.store import Store
 from tests.support.flows import make_flow
 from tests.support.postgres import run_sql
 
@@ -66,7 +66,7 @@ def test_one_frozen_session_is_given_up(store):
 
 
 def test_calls_that_wait_for_the_first_connection_all_fail(postgres, db, monkeypatch):
-    monkeypatch.setattr("flowtap_store.database._OPENING_WAIT_SECONDS", 0.5)
+    monkeypatch.setattr("flowtap_store.db.database._OPENING_WAIT_SECONDS", 0.5)
     with Store(db) as store, frozen(*postgres.processes()), ThreadPoolExecutor(40) as pool:
         calls = [pool.submit(store.last_id) for _ in range(40)]
         assert {type(call.exception(60)) for call in calls} == {StoreBusyError}

@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 import pytest
 
 import flowtap
+from flowtap_store.db.writer import Writer
 from flowtap_store.errors import StoreBusyError
-from flowtap_store.flow import Source
-from flowtap_store.writer import Writer
+from flowtap_store.model.flow import Source
 from tests.support.charles import run_charles
 from tests.support.flows import make_flow
 from tests.support.postgres import run_sql
@@ -111,7 +111,7 @@ def test_a_tap_that_was_taken_for_dead_completes_its_flows(machine):
 def test_a_writer_that_falls_silent_loses_its_turn_and_may_try_again(machine, monkeypatch):
     here, there = machine("here"), machine("there")
     here.mark("early")
-    monkeypatch.setattr("flowtap_store.backends.postgres.LOCK_WAIT_SECONDS", 1)
+    monkeypatch.setattr("flowtap_store.db.backends.postgres.LOCK_WAIT_SECONDS", 1)
     with pytest.raises(StoreBusyError), there.store.database.write():
         here.mark("late")
     assert [mark.name for mark in there.marks()] == ["late", "early"]

@@ -3,7 +3,7 @@ import random
 import psycopg
 import pytest
 
-from flowtap_store.backends import postgres as postgres_backend
+from flowtap_store.db.backends import postgres as postgres_backend
 from flowtap_store.errors import StoreBusyError
 from flowtap_store.units import KB, MB
 from tests.support.flows import make_flow

@@ -10,9 +10,9 @@ import pytest
 import flowtap
 from flowtap.tools.default import toolset
 from flowtap.tools.toolset import ToolServer
+from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError, StoreBusyError, StoreError, UsageError
-from flowtap_store.flow import Source
-from flowtap_store.store import Store
+from flowtap_store.model.flow import Source
 from tests.support.agent import connect
 from tests.support.charles import entry, run_charles
 from tests.support.flows import make_flow

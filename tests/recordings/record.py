@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 import flowtap
 from examples.shop.app import use_shop
 from examples.shop.server import running_shop
-from flowtap_store.store import Store
+from flowtap_store.db.store import Store
 from tests.support.origin import grpc_frame, serve_origin
 from tests.support.processes import free_port
 from tests.support.tap import run_tap

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowtap.formats.exporting import FORMATS
-from flowtap_store.bodies.body import Body
-from flowtap_store.flow import Source
-from flowtap_store.parts import Headers, Message, MessageKind
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Source
+from flowtap_store.model.sides import Headers, Message, MessageKind
 from tests.support.flows import make_flow
 from tests.support.processes import run_flowtap
 

@@ -6,7 +6,7 @@ import msgpack
 import zstandard
 from sqlalchemy import insert, select, update
 
-from flowtap_store.tables import BODY, DETAIL
+from flowtap_store.db.tables import BODY, DETAIL
 from tests.support.flows import make_flow
 
 

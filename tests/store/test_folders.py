@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import mcp
 import pytest
 
-from flowtap_store.flow import Source
+from flowtap_store.db.store import Store
 from flowtap_store.folders import second_config_notes, second_store_notes
+from flowtap_store.model.flow import Source
 from flowtap_store.settings import Settings, config_file, data_folder
-from flowtap_store.store import Store
 from tests.support.agent import connect
 from tests.support.flows import make_flow
 from tests.support.processes import FLOWTAP, run_flowtap

@@ -5,12 +5,12 @@ import pytest
 from sqlalchemy import func, insert, select
 
 import flowtap
-from flowtap_store import pruning
-from flowtap_store.bodies.body import Body
-from flowtap_store.cleanup.deleting import Deleter
-from flowtap_store.flow import Source
-from flowtap_store.parts import Message, MessageKind
-from flowtap_store.tables import BODY, CHUNK, FRAME, SECRET
+from flowtap_store.db.retention import pruning
+from flowtap_store.db.retention.deleting import Deleter
+from flowtap_store.db.tables import BODY, CHUNK, FRAME, SECRET
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Source
+from flowtap_store.model.sides import Message, MessageKind
 from flowtap_store.units import KB, MB
 from tests.support.flows import make_flow
 from tests.support.processes import run_flowtap

@@ -13,9 +13,9 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import NullPool, create_engine
 
-from flowtap_store import migrations
-from flowtap_store.flow import Source
-from flowtap_store.store import Store
+from flowtap_store.db import migrations
+from flowtap_store.db.store import Store
+from flowtap_store.model.flow import Source
 from tests.support.disks import bound_by_permissions
 from tests.support.flows import make_flow
 from tests.support.processes import FLOWTAP
@@ -25,7 +25,7 @@ from tests.support.tap import FLOWTAP_TAP, MITMDUMP, SCRIPT
 LONG_LIVED = """
 import sys
 from flowtap_store.errors import StoreError
-from flowtap_store.store import Store
+from flowtap_store.db.store import Store
 
 with Store(sys.argv[1]) as store:
     for line in sys.stdin:

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from flowtap_store.backends import sqlite_shrinking, sqlite_sole_use
-from flowtap_store.backends.sqlite_shrinking import shrink_in_place
-from flowtap_store.backends.sqlite_sole_use import sole_use
+from flowtap_store.db.backends import sqlite_shrinking, sqlite_sole_use
+from flowtap_store.db.backends.sqlite_shrinking import shrink_in_place
+from flowtap_store.db.backends.sqlite_sole_use import sole_use
 from flowtap_store.errors import StoreBusyError, StoreError
 from tests.support.disks import check_integrity
 
@@ -20,8 +20,8 @@ from tests.support.disks import check_integrity
 KILLED_MIDWAY = """
 import os, sys
 from pathlib import Path
-from flowtap_store.backends import sqlite_shrinking as shrinking
-from flowtap_store.backends.sqlite_sole_use import sole_use
+from flowtap_store.db.backends import sqlite_shrinking as shrinking
+from flowtap_store.db.backends.sqlite_sole_use import sole_use
 
 path, method, calls_left = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 original = getattr(shrinking._Pages, method)

@@ -7,8 +7,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from flowtap_store.spill import Spill
-from flowtap_store.write_queue import Item, WriteQueue
+from flowtap_store.db.spill import Spill
+from flowtap_store.db.write_queue import Item, WriteQueue
 from tests.support.flows import make_flow
 from tests.support.processes import eventually
 

@@ -6,9 +6,9 @@ import json
 import random
 import uuid
 
-from flowtap_store.bodies.body import Body
-from flowtap_store.flow import Source
-from flowtap_store.parts import Message, MessageKind
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Source
+from flowtap_store.model.sides import Message, MessageKind
 from tests.support.flows import make_flow
 
 DAWN = 1_790_000_000

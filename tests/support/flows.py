@@ -4,9 +4,9 @@ import itertools
 import json
 import time
 
-from flowtap_store.bodies.body import Body
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Headers, Request, Response
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Headers, Request, Response
 
 _serial = itertools.count(1)
 

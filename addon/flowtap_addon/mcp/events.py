@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from flowtap_store.bodies.body import Body
-from flowtap_store.bodies.stream_decoder import StreamDecoder
-from flowtap_store.flow import Flow
-from flowtap_store.parts import EMPTY_BODY, Headers, Message, Response
-from flowtap_store.streams import decoder_for, stream_messages, timed_chunks
+from flowtap_store.codecs.sse import decoder_for, stream_messages, timed_chunks
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import EMPTY_BODY, Headers, Message, Response
+from flowtap_store.model.stream_decoder import StreamDecoder
 
 _SSE = Headers([("Content-Type", "text/event-stream")])
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")

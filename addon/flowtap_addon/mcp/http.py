@@ -18,13 +18,13 @@ from flowtap_addon.mcp.events import Events
 from flowtap_addon.mcp.feed import Sender
 from flowtap_addon.mcp.jsonrpc import Frame, read_frames
 from flowtap_addon.mcp.pairing import CANCELLED, Conversation, Method
-from flowtap_store.amending import INTERRUPTED
-from flowtap_store.bodies.body import Body
-from flowtap_store.bodies.content import Content
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Message, MessageKind, Request, to_text
+from flowtap_store.db.updates import INTERRUPTED
+from flowtap_store.model.body import Body
+from flowtap_store.model.content import Content
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Message, MessageKind, Request, to_text
+from flowtap_store.model.snapshots import whole_body
 from flowtap_store.settings import settings
-from flowtap_store.snapshots import whole_body
 
 logger = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from urllib.parse import quote
 
 from flowtap_addon.mcp.feed import Sender
 from flowtap_addon.mcp.jsonrpc import Frame, shortened
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Request, Response
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Request, Response
 
 CANCELLED = "notifications/cancelled"
 LISTEN = "subscriptions/listen"

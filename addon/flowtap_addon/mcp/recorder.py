@@ -17,11 +17,11 @@ from flowtap_addon.mcp.links import Links
 from flowtap_addon.mcp.processes import end_orphans
 from flowtap_addon.mcp.transcript import Transcript
 from flowtap_addon.trust import trusted_bundle
+from flowtap_store.db.store import Store
+from flowtap_store.db.writer import Writer
 from flowtap_store.errors import FlowtapError
-from flowtap_store.flow import Flow, Source
+from flowtap_store.model.flow import Flow, Source
 from flowtap_store.settings import settings
-from flowtap_store.store import Store
-from flowtap_store.writer import Writer
 
 _SECONDS_THE_CLIENT_WAITS = 8
 _SECONDS_FOR_A_BUSY_STORE = 60

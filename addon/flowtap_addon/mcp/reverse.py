@@ -12,11 +12,11 @@ from flowtap_addon.launch import TapThread
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.tap import Tap
 from flowtap_addon.trust import trusted_bundle
+from flowtap_store.db.store import Store
+from flowtap_store.db.writer import STALL_SECONDS, Writer
 from flowtap_store.errors import RefusedError, UsageError
-from flowtap_store.flow import Source
-from flowtap_store.parts import Request, split_url
-from flowtap_store.store import Store
-from flowtap_store.writer import STALL_SECONDS, Writer
+from flowtap_store.model.flow import Source
+from flowtap_store.model.sides import Request, split_url
 
 _OWN_HOSTS = ("127.0.0.1", "localhost", "[::1]")
 _ASKED_HOST = "flowtap_asked_host"

@@ -6,7 +6,7 @@ from flowtap_addon.mcp.feed import Sender
 from flowtap_addon.mcp.jsonrpc import read_frames
 from flowtap_addon.mcp.lines import Line, Lines
 from flowtap_addon.mcp.pairing import Conversation
-from flowtap_store.flow import Flow
+from flowtap_store.model.flow import Flow
 from flowtap_store.units import MB
 
 _PARSED_WHOLE = 16 * MB

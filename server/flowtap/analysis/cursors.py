@@ -4,8 +4,8 @@ import zlib
 from dataclasses import dataclass
 from typing import Self
 
+from flowtap_store.db.queries import Order, Position
 from flowtap_store.errors import UsageError
-from flowtap_store.queries import Order, Position
 
 _ORDERS = list(Order)
 

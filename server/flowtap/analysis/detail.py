@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from flowtap.analysis.lens import Lens
+from flowtap.analysis.charles_diff import twin_differences
 from flowtap.analysis.listing import Page, read_page
-from flowtap.analysis.twins import twin_differences
-from flowtap_store.flow import Flow, Source
-from flowtap_store.queries import Order
+from flowtap.analysis.read_context import Lens
+from flowtap_store.db.queries import Order
+from flowtap_store.model.flow import Flow, Source
 
 _CHILDREN_SHOWN = 10
 

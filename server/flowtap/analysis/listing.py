@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from flowtap.analysis.cursors import Cursor
-from flowtap.analysis.lens import Coverage, Lens
 from flowtap.analysis.matches import Match, find_matches
-from flowtap_store.classify import resource_class
-from flowtap_store.flow import Flow
-from flowtap_store.loading import in_batches
-from flowtap_store.queries import Entry, Order, Position, Query
+from flowtap.analysis.read_context import Coverage, Lens
+from flowtap_store.db.loading import in_batches
+from flowtap_store.db.queries import Entry, Order, Position, Query
+from flowtap_store.model.flow import Flow
+from flowtap_store.protocols.endpoints import resource_class
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from flowtap_store.errors import NotFoundError
-from flowtap_store.filter.search import Hit, TextSearch, unescape_unicode
-from flowtap_store.flow import Flow
-from flowtap_store.paths import as_text, format_path, value_at
+from flowtap_store.filter.text_search import Hit, TextSearch, unescape_unicode
+from flowtap_store.model.field_path import as_text, format_path, value_at
+from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.spans import LABEL
 

@@ -5,22 +5,22 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flowtap.analysis.editing.edits import read_edits
-from flowtap.analysis.editing.sides import edit_response
-from flowtap.analysis.lens import Lens
-from flowtap_store.bodies.body import Body
-from flowtap_store.bodies.content import Kind
+from flowtap.analysis.read_context import Lens
 from flowtap_store.errors import RefusedError
-from flowtap_store.flow import Flow
-from flowtap_store.parts import Response
-from flowtap_store.paths import format_path
+from flowtap_store.http.editing import edit_response
+from flowtap_store.model.body import Body
+from flowtap_store.model.content import Kind
+from flowtap_store.model.edit import read_edits
+from flowtap_store.model.field_path import format_path
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Response
 from flowtap_store.settings import settings
 from flowtap_store.units import format_size
 
 
 def recorded_response(lens: Lens, flow: Flow, set: Mapping[str, Any], remove: Collection[str]) -> Response:
     """The flow's response, uncompressed, since the next client may not accept the same encodings."""
-    from flowtap_addon.serving import servable  # It loads mitmproxy, which no other command should wait for.
+    from flowtap_addon.rules.respond import servable  # It loads mitmproxy, which no other command should wait for.
 
     response = flow.response
     if response is None or (response.status or 0) < 200:

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from flowtap.analysis.editing.pairs import TOKEN
-from flowtap.analysis.lens import Lens
 from flowtap.analysis.mock_responses import overridden, recorded_response
-from flowtap_store.captures import Capture
+from flowtap.analysis.read_context import Lens
+from flowtap_store.db.captures import Capture
+from flowtap_store.db.rules import HITS, Rule, RuleBook
 from flowtap_store.errors import NotFoundError, UsageError
-from flowtap_store.flow import Flow
-from flowtap_store.mocks import HITS, Rule, RuleBook
-from flowtap_store.parts import Response
+from flowtap_store.filter.url_glob import UrlGlob
+from flowtap_store.http.header_editing import TOKEN
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Response
 from flowtap_store.units import counted, format_duration, format_size, parse_duration
-from flowtap_store.url_globs import UrlGlob
 
 MAX_DELAY_SECONDS = 300
 _CONFIRMATION_SECONDS = 5

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from flowtap.analysis.lens import Lens
+from flowtap.analysis.read_context import Lens
 from flowtap.analysis.status import read_captures
 from flowtap_addon.mcp.pairing import Method
+from flowtap_store.db.tables import BUCKET
 from flowtap_store.errors import NotFoundError
-from flowtap_store.flow import Source
-from flowtap_store.tables import BUCKET
+from flowtap_store.model.flow import Source
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from flowtap.analysis.lens import Lens
-from flowtap_store.captures import Capture
-from flowtap_store.flow import Source
+from flowtap.analysis.read_context import Lens
+from flowtap_store.db.captures import Capture
+from flowtap_store.model.flow import Source
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import batched
 
-from flowtap.analysis.lens import Coverage, Lens
-from flowtap_store.buckets import Bucket
+from flowtap.analysis.read_context import Coverage, Lens
+from flowtap_store.db.buckets import Bucket
+from flowtap_store.db.queries import Tally
 from flowtap_store.errors import choose
-from flowtap_store.queries import Tally
 
 GROUPINGS: dict[str, Callable[[Bucket, str], str]] = {
     "endpoint": lambda bucket, _: f"{bucket.method} {bucket.host}{bucket.endpoint}",

@@ -19,8 +19,8 @@ from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import PATIENCE, Syncer, SyncReport
 from flowtap.charles.undoing import Undoer
 from flowtap.charles.web import AUTO_SAVE, RECORDING, THROTTLING, TOOLS, WebInterface
+from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError, RefusedError, choose
-from flowtap_store.store import Store
 
 _LOG = logging.getLogger("flowtap")
 

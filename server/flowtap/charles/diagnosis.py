@@ -13,11 +13,11 @@ from flowtap.charles.journal import Journal
 from flowtap.charles.sightings import was_answered_locally
 from flowtap.charles.syncing import SELF_RECORDING, STALE, Syncer, SyncState
 from flowtap.charles.web import RECORDING, RECORDING_STOPPED, THROTTLING, WebInterface, not_running
-from flowtap_store.captures import Capture
-from flowtap_store.flow import Flow, Source
-from flowtap_store.loading import in_batches
-from flowtap_store.store import Store
-from flowtap_store.tables import FLOW
+from flowtap_store.db.captures import Capture
+from flowtap_store.db.loading import in_batches
+from flowtap_store.db.store import Store
+from flowtap_store.db.tables import FLOW
+from flowtap_store.model.flow import Flow, Source
 from flowtap_store.units import counted
 
 _RECENT_FLOWS = 100

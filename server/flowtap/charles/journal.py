@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
 
-from flowtap_store.memos import Memos
+from flowtap_store.db.memos import Memos
 
 SESSION = "session"
 """The subject of a clear, which is no switch and cannot be undone."""

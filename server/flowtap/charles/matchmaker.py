@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from flowtap.charles.clock import TOLERANCE, Arrival, Clock, estimate_clock
 from flowtap.charles.pairing import find_pairs
 from flowtap.charles.sightings import Sighting
-from flowtap_store.loading import in_batches
-from flowtap_store.store import Store
-from flowtap_store.unpaired import UnpairedFlows, UnpairedRow
+from flowtap_store.db.loading import in_batches
+from flowtap_store.db.store import Store
+from flowtap_store.db.unpaired import UnpairedFlows, UnpairedRow
 
 _LONGEST_HOLD = 120
 """Seconds that the outer proxy may keep a request, by throttling or a breakpoint, and still have it paired."""

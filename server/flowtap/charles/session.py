@@ -18,12 +18,12 @@ from flowtap.formats.chlsj import flow_from_entry, is_control_entry
 from flowtap.formats.entries import EntryError, Ignored
 from flowtap.formats.fields import Fields, as_fields, as_headers, as_status, as_text
 from flowtap.formats.interim import Listing, without_interims
-from flowtap_store.flow import Flow, Source
-from flowtap_store.loading import in_batches
-from flowtap_store.parts import Message
-from flowtap_store.saving import weight_of
-from flowtap_store.store import Store
-from flowtap_store.tables import BUCKET, FLOW
+from flowtap_store.db.loading import in_batches
+from flowtap_store.db.saving import weight_of
+from flowtap_store.db.store import Store
+from flowtap_store.db.tables import BUCKET, FLOW
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Message
 
 VANISHED = "Interrupted: Charles's session ended while this flow was in flight"
 

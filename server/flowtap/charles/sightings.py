@@ -7,8 +7,8 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Self
 
-from flowtap_store.flow import Flow
-from flowtap_store.parts import Side
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Side
 
 _FRESH_SECONDS = 60
 _ALTERED = re.compile(r"rewrit|mapped|map remote", re.IGNORECASE)

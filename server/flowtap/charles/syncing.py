@@ -21,10 +21,10 @@ from flowtap.charles.errors import AbsentError, CharlesError, RecordingStoppedEr
 from flowtap.charles.matchmaker import Matchmaker
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.web import RECORDING_STOPPED, WebInterface
+from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError, RefusedError, StoreBusyError
 from flowtap_store.private_files import make_private_folder
 from flowtap_store.settings import data_folder
-from flowtap_store.store import Store
 from flowtap_store.units import counted
 
 INTERVAL = 2

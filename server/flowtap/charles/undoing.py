@@ -14,8 +14,8 @@ from flowtap.charles.journal import SESSION, Change, Journal, without_owner
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import Syncer
 from flowtap.charles.web import AUTO_SAVE, RECORDING, THROTTLING, WebInterface
+from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError
-from flowtap_store.store import Store
 
 type _Steps = dict[str, Callable[[], list[str]]]
 """By what they undo. Each returns the lines that report it."""

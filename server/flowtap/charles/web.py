@@ -27,8 +27,8 @@ from flowtap.charles.errors import (
     SilentServerError,
 )
 from flowtap.charles.settings import CharlesSettings
-from flowtap_store.flow import CHARLES_CONTROL_HOST
-from flowtap_store.store import Store
+from flowtap_store.db.store import Store
+from flowtap_store.model.flow import CHARLES_CONTROL_HOST
 from flowtap_store.units import MB
 
 RECORDING, THROTTLING = "recording", "throttling"

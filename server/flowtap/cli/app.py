@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Abort, Exit, Option, Typer
 from typer.exceptions import TyperException
 
-from flowtap.answers.text import one_line
 from flowtap.cli import (
     charles,
     clients,
@@ -27,6 +26,7 @@ from flowtap.cli import (
 )
 from flowtap.cli.filter_arguments import FilterAwareGroup
 from flowtap.cli.options import name_store
+from flowtap.render.text import one_line
 from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError
 
 app = Typer(

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from flowtap.answers import charles as answers
-from flowtap.answers.text import one_line
 from flowtap.cli.options import Db, Json, open_traffic
 from flowtap.cli.output import print_json, print_table, say
+from flowtap.render import charles as answers
+from flowtap.render.text import one_line
 
 charles = Typer(no_args_is_help=True, help="Sync and control Charles, and undo what flowtap changed.")
 commands = Typer()

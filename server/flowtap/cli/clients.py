@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from flowtap.answers.text import one_line
 from flowtap.cli.options import Db
 from flowtap.cli.output import say, warn
 from flowtap.clients.catalog import Client, client_named
 from flowtap.clients.launcher import Launcher
+from flowtap.render.text import one_line
 
 if TYPE_CHECKING:
     from flowtap.clients.changes import Report

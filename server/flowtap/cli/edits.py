@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from flowtap.analysis.editing.edits import Untyped
 from flowtap_store.errors import UsageError
+from flowtap_store.model.edit import Untyped
 from flowtap_store.secrets.spans import JSON_STRING
 
 Set = Annotated[

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Typer
 
-from flowtap.answers.compare import render_comparison
-from flowtap.answers.describe import render_description
-from flowtap.answers.trace import render_trace
 from flowtap.api import Traffic
 from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, say, warn_of_caveats
+from flowtap.render.compare import render_comparison
+from flowtap.render.describe import render_description
+from flowtap.render.trace import render_trace
 
 _ROOM = 100_000
 """A terminal scrolls, so it gets the lines that a tool leaves out."""

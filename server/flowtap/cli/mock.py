@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Argument, FileBinaryRead, Option, Typer
 
-from flowtap.answers.mocks import render_added, render_mocks, render_removed
 from flowtap.cli.edits import Remove, Set, read_assignments
 from flowtap.cli.options import Db, Json, open_traffic
 from flowtap.cli.output import print_json, say
+from flowtap.render.mocks import render_added, render_mocks, render_removed
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.ranges import read_integer
 from flowtap_store.settings import settings

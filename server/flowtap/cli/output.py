@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from flowtap.answers.text import one_line, printable
 from flowtap.api import Traffic
+from flowtap.render.text import one_line, printable
 from flowtap_store.units import format_time
 
 _PIPE_WIDTH = 240

@@ -6,8 +6,8 @@ from typer import Option, Typer
 
 from flowtap.cli.options import Db, Yes, open_traffic, user_agrees
 from flowtap.cli.output import say
+from flowtap_store.db.retention.pruning import PrunePlan, PruneReport
 from flowtap_store.errors import RefusedError
-from flowtap_store.pruning import PrunePlan, PruneReport
 from flowtap_store.units import counted, format_size, parse_duration, parse_size
 
 commands = Typer()

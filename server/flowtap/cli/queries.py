@@ -8,18 +8,18 @@ from rich.text import Text
 from typer import Argument, Option, Typer
 
 from flowtap.analysis.listing import Row
-from flowtap.answers import listing
-from flowtap.answers import summary as summaries
-from flowtap.answers.captures import capture_state, render_mark
-from flowtap.answers.flow import render_flow
-from flowtap.answers.status import render_status
-from flowtap.answers.text import one_line, unsearched_lines
 from flowtap.api import Traffic
 from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn, warn_of_caveats
+from flowtap.render import listing
+from flowtap.render import summary as summaries
+from flowtap.render.captures import capture_state, render_mark
+from flowtap.render.flow import render_flow
+from flowtap.render.status import render_status
+from flowtap.render.text import one_line, unsearched_lines
 from flowtap_store.filter.ranges import read_integer
 from flowtap_store.folders import second_config_notes, second_store_notes
-from flowtap_store.paths import as_text
+from flowtap_store.model.field_path import as_text
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
 commands = Typer()

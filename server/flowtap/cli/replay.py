@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from flowtap.answers.replay import render_replay
 from flowtap.cli.edits import Remove, Set, read_assignments
 from flowtap.cli.options import Db, Json, Reveal, open_traffic
 from flowtap.cli.output import print_json, say
+from flowtap.render.replay import render_replay
 from flowtap_store.errors import FlowtapError
 from flowtap_store.filter.ranges import read_integer
 

@@ -18,8 +18,8 @@ commands = Typer()
 
 _TOOLSETS = {
     "default": "flowtap.tools.default",
-    "charles-mcp": "flowtap.tools.charles_mcp",
-    "pi-charles": "flowtap.tools.pi_charles",
+    "charles-mcp": "flowtap.tools.compat.charles_mcp",
+    "pi-charles": "flowtap.tools.compat.pi_charles",
 }
 
 

@@ -8,11 +8,11 @@ from typer import Argument, Option, Typer
 
 from flowtap.analysis.listing import Row
 from flowtap.analysis.sessions import Session
-from flowtap.answers.calls import call_record, outcome, sender
-from flowtap.answers.listing import match_lines, short_time, subject
-from flowtap.answers.text import one_line
 from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn
+from flowtap.render.calls import call_record, outcome, sender
+from flowtap.render.listing import match_lines, short_time, subject
+from flowtap.render.text import one_line
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
 commands = Typer()

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option, Typer
 
-from flowtap.analysis.lens import Lens
+from flowtap.analysis.read_context import Lens
 from flowtap.cli.options import Db
 from flowtap.cli.output import warn
+from flowtap_store.db.store import Store
 from flowtap_store.errors import UsageError
 from flowtap_store.settings import settings
-from flowtap_store.store import Store
 from flowtap_store.units import counted
 
 if TYPE_CHECKING:
-    from flowtap_addon.playback import Playback
+    from flowtap_addon.rules.playback import Playback
 
 commands = Typer()
 
@@ -70,10 +70,10 @@ def tap(
 
 
 def _playback(file: Path, ignore: list[str], match_body: bool, store: Store) -> "Playback":
-    from flowtap.answers.playback import learn_secrets, render_miss
     from flowtap.formats.reading import read_flows
-    from flowtap_addon.matching.matcher import Matcher
-    from flowtap_addon.playback import Playback
+    from flowtap.render.playback import learn_secrets, render_miss
+    from flowtap_addon.rules.matching.matcher import Matcher
+    from flowtap_addon.rules.playback import Playback
 
     matcher = Matcher(read_flows(file), ignore=ignore, match_body=match_body)
     lens = Lens(store, masked=settings().secrets != "raw")

@@ -7,7 +7,7 @@ from typer import Option, Typer
 from flowtap.api import Traffic
 from flowtap.cli.options import Db, FilterWords, join_filter, open_traffic
 from flowtap_store.errors import NotFoundError
-from flowtap_store.filter.syntax import quote
+from flowtap_store.filter.parser import quote
 
 commands = Typer()
 

@@ -9,7 +9,7 @@ from typing import Self
 
 from sqlalchemy import make_url
 
-from flowtap_store.database import Database
+from flowtap_store.db.database import Database
 from flowtap_store.settings import settings
 
 _AS_MODULE = ["-P", "-m", "flowtap"]

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from flowtap.formats.fields import as_count
 from flowtap.formats.long_text import CutText
-from flowtap_store.bodies.body import Body, BodyState
-from flowtap_store.bodies.compression import decompress, encoding_layers
-from flowtap_store.bodies.content import codec_for
-from flowtap_store.parts import Headers, Side, split_content_type, to_bytes, to_text
+from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.compression import decompress, encoding_layers
+from flowtap_store.model.content import codec_for
+from flowtap_store.model.sides import Headers, Side, split_content_type, to_bytes, to_text
 from flowtap_store.settings import settings
 
 

@@ -25,9 +25,9 @@ from flowtap.formats.fields import (
     with_ssl_in_connect,
 )
 from flowtap.formats.json_stream import array_items, write_items
-from flowtap_store.bodies.body import Body
-from flowtap_store.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
-from flowtap_store.parts import (
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
+from flowtap_store.model.sides import (
     DEFAULT_PORTS,
     Headers,
     Request,

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import starmap
 
 from flowtap_store.errors import FlowtapError
-from flowtap_store.flow import Flow, Source
+from flowtap_store.model.flow import Flow, Source
 from flowtap_store.settings import settings
 from flowtap_store.units import format_size
 

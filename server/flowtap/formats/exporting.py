@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import BinaryIO
 
 from flowtap_store.errors import choose
-from flowtap_store.flow import Flow
+from flowtap_store.model.flow import Flow
 
 
 @dataclass(frozen=True)

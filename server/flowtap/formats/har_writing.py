@@ -16,8 +16,8 @@ from flowtap.formats import bodies, websocket
 from flowtap.formats.fields import PHASES, Fields, named_values, valid_unicode, with_ssl_in_connect
 from flowtap.formats.json_stream import write_items
 from flowtap.formats.urls import percent_encoded
-from flowtap_store.flow import Flow
-from flowtap_store.parts import Headers, Message, Request, Response, Side, split_url, to_text
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Headers, Message, Request, Response, Side, split_url, to_text
 
 _REQUIRED_PHASES = ("send", "wait", "receive")
 _COMMON_ENCODINGS = ("identity", "gzip", "deflate", "br", "zstd")

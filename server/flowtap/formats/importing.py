@@ -11,9 +11,9 @@ from pathlib import Path
 
 from flowtap.formats.entries import Ignored, RecordingError, Skipped
 from flowtap.formats.reading import Recording, open_file, read_recording
-from flowtap_store.flow import Flow, Source
+from flowtap_store.db.store import Store
 from flowtap_store.jobs import Progress, report_progress, stop_if_cancelled
-from flowtap_store.store import Store
+from flowtap_store.model.flow import Flow, Source
 
 _MOST_LISTED = 100
 _PROGRESS_STEPS = 100

@@ -15,10 +15,10 @@ from flowtap.formats.chlsj import CONTROL_REQUEST
 from flowtap.formats.entries import EntryError, Ignored, Outcome, RecordingError, convert, too_deep
 from flowtap.formats.fields import Fields, as_count, as_epoch, as_fields, as_milliseconds, as_phases, as_text
 from flowtap.formats.mitm_records import DAMAGE, NO_FLOW, CutBytes, read_records
-from flowtap_addon.conversion import convert_flow
-from flowtap_store.bodies.body import Body
-from flowtap_store.flow import CHARLES_CONTROL_HOST, Flow, Source
-from flowtap_store.parts import Side, to_text
+from flowtap_addon.convert import convert_flow
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Source
+from flowtap_store.model.sides import Side, to_text
 
 OWN_METADATA = "flowtap"
 """Under this key, our own dumps keep what mitmproxy's flows have no place for."""

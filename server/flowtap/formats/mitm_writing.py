@@ -8,15 +8,15 @@ from mitmproxy import connection, http, websocket
 from mitmproxy import flow as mitm
 from mitmproxy.io import FlowWriter
 
-from flowtap.analysis.editing.bodies import compressed, declared_layers
 from flowtap.formats.bodies import latin1_bytes
 from flowtap.formats.fields import Fields, valid_unicode
 from flowtap.formats.mitm_reading import OWN_METADATA
 from flowtap.formats.websocket import opcode_of
-from flowtap_addon.conversion import url_of
+from flowtap_addon.convert import url_of
 from flowtap_store.errors import RefusedError
-from flowtap_store.flow import Flow
-from flowtap_store.parts import Headers, Request, Side, to_bytes
+from flowtap_store.http.body_editing import compressed, declared_layers
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Headers, Request, Side, to_bytes
 
 
 def write_mitm(flows: Iterable[Flow], out: BinaryIO) -> None:

@@ -9,11 +9,11 @@ from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
 from flowtap.analysis.evidence.schemas import JsonSchema, Schema
-from flowtap_store.bodies.content import Kind
-from flowtap_store.bodies.forms import gather
-from flowtap_store.classify import ID_PLACEHOLDER, path_template
-from flowtap_store.flow import Flow
-from flowtap_store.parts import Request, Side
+from flowtap_store.codecs.multipart import gather
+from flowtap_store.model.content import Kind
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Request, Side
+from flowtap_store.protocols.endpoints import ID_PLACEHOLDER, path_template
 from flowtap_store.secrets.names import is_secret_name, is_secret_parameter
 from flowtap_store.secrets.places import in_header
 from flowtap_store.units import counted

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from flowtap.formats.repeating import repeat_of
 from flowtap_store.errors import RefusedError
-from flowtap_store.flow import Flow
+from flowtap_store.model.flow import Flow
 
 _PREAMBLE = '''\
 """Repeats recorded requests, in order, and prints each status and the start of each body."""

@@ -18,7 +18,7 @@ from flowtap.formats.entries import NO_RECORDING, Outcome, RecordingError, Skipp
 from flowtap.formats.har_reading import read_har
 from flowtap.formats.interim import Listing, without_interims
 from flowtap_store.errors import NotFoundError
-from flowtap_store.flow import Flow
+from flowtap_store.model.flow import Flow
 from flowtap_store.settings import settings
 from flowtap_store.units import format_size
 

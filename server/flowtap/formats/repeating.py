@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from flowtap.analysis.editing.pairs import TOKEN
 from flowtap.formats.urls import percent_encoded
 from flowtap_store.errors import RefusedError
-from flowtap_store.flow import Flow
-from flowtap_store.parts import Headers, Request, to_text
+from flowtap_store.http.header_editing import TOKEN
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Headers, Request, to_text
 from flowtap_store.secrets.spans import LABEL
 from flowtap_store.units import format_size
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from flowtap.formats.bodies import recorded_body
-from flowtap_store.bodies.body import Body, BodyState
-from flowtap_store.flow import Flow
-from flowtap_store.parts import Message, MessageKind, Response, Sender, to_text
+from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Message, MessageKind, Response, Sender, to_text
 from flowtap_store.settings import settings
 
 TEXT, BINARY = 1, 2

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flowtap.testing.recording_file import FixtureRun
-from flowtap_addon.matching.matcher import Miss
-from flowtap_addon.matching.strict import StrictMatcher
+from flowtap_addon.rules.matching.matcher import Miss
+from flowtap_addon.rules.matching.strict import StrictMatcher
 
 
 @dataclass(eq=False)

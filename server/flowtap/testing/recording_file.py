@@ -27,7 +27,7 @@ from flowtap.formats.exporting import FORMATS, export_flows
 from flowtap.formats.reading import open_file, read_recording
 from flowtap_store.atomic_files import Access, atomic_file
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
-from flowtap_store.flow import Flow
+from flowtap_store.model.flow import Flow
 from flowtap_store.units import counted
 
 _TEST_NOTE = re.compile(r"Recorded by (?P<test>.+::.+)")

@@ -9,15 +9,15 @@ from typing import override
 
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import FixtureRun, recorded_by, save_flows
-from flowtap_addon.mocks import was_only_delayed
-from flowtap_addon.playback import client_hung_up
-from flowtap_store.flow import Flow
-from flowtap_store.parts import DEFAULT_PORTS, Response
+from flowtap_addon.rules.engine import was_only_delayed
+from flowtap_addon.rules.playback import client_hung_up
+from flowtap_store.db.store import Store
+from flowtap_store.db.vault import WIDESPREAD_LENGTH, Vault
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import DEFAULT_PORTS, Response
 from flowtap_store.secrets.discovery import flow_secrets, scannable_text
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.values import MIN_LENGTH
-from flowtap_store.secrets.vault import WIDESPREAD_LENGTH, Vault
-from flowtap_store.store import Store
 
 _TEST_LABEL_START = "<secret:000000"
 

@@ -2,15 +2,15 @@
 
 from typing import Any, NoReturn, override
 
-from flowtap.analysis.lens import Lens
 from flowtap.analysis.listing import read_page
 from flowtap.analysis.mocking import Mock, Mocks
-from flowtap.answers.listing import row_line
+from flowtap.analysis.read_context import Lens
 from flowtap.api import Traffic
+from flowtap.render.listing import row_line
 from flowtap.testing.proxy import Proxy
+from flowtap_store.db.queries import Order, Query
+from flowtap_store.db.store import Store
 from flowtap_store.errors import RefusedError
-from flowtap_store.queries import Order, Query
-from flowtap_store.store import Store
 from flowtap_store.units import counted
 
 _MOST_ROWS = 40

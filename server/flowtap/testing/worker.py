@@ -9,21 +9,21 @@ from pathlib import Path
 
 from mitmproxy import ctx
 
-from flowtap.analysis.lens import Lens
-from flowtap.answers.playback import learn_secrets, render_miss
+from flowtap.analysis.read_context import Lens
+from flowtap.render.playback import learn_secrets, render_miss
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import check_recordable, read_recording_file
 from flowtap.testing.recording_writer import RecordingWriter, label_key
 from flowtap_addon.launch import TapThread
-from flowtap_addon.matching.matcher import Matcher, Miss
-from flowtap_addon.matching.strict import StrictMatcher
 from flowtap_addon.mcp.http import HttpCalls
-from flowtap_addon.playback import Playback
+from flowtap_addon.rules.matching.matcher import Matcher, Miss
+from flowtap_addon.rules.matching.strict import StrictMatcher
+from flowtap_addon.rules.playback import Playback
 from flowtap_addon.tap import Tap
+from flowtap_store.db.rules import RuleBook
+from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError
-from flowtap_store.flow import Flow
-from flowtap_store.mocks import RuleBook
-from flowtap_store.store import Store
+from flowtap_store.model.flow import Flow
 from flowtap_store.units import counted
 
 _MOST_MISSES = 10

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from flowtap.answers import charles as answers
 from flowtap.api import Traffic
+from flowtap.render import charles as answers
 from flowtap.tools.toolset import ADDS, DESTROYS, tool
 from flowtap_store.errors import UsageError
 

@@ -1,8 +1,9 @@
 """The default set of tools."""
 
-from flowtap.answers.text import MAX_ANSWER, ROOM, fitting, head_of, one_line
 from flowtap.api import Traffic
-from flowtap.tools import charles, investigation, mock, queries, recordings, replay
+from flowtap.render.text import MAX_ANSWER, ROOM, fitting, head_of, one_line
+from flowtap.tools import charles, investigation, mock, queries, replay
+from flowtap.tools import transfers as recordings
 from flowtap.tools.toolset import READS, Tool, Toolset
 
 INSTRUCTIONS = """\

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from flowtap.answers.compare import render_comparison
-from flowtap.answers.describe import render_description
-from flowtap.answers.trace import render_trace
 from flowtap.api import Traffic
+from flowtap.render.compare import render_comparison
+from flowtap.render.describe import render_description
+from flowtap.render.trace import render_trace
 from flowtap.tools.arguments import Filter
 from flowtap.tools.toolset import READS, tool
 

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from flowtap.answers.captures import render_captures, render_mark
-from flowtap.answers.flow import default_selection, render_flow, render_value
-from flowtap.answers.listing import render_page
-from flowtap.answers.status import render_status
-from flowtap.answers.summary import render_summary
 from flowtap.api import Traffic
+from flowtap.render.captures import render_captures, render_mark
+from flowtap.render.flow import default_selection, render_flow, render_value
+from flowtap.render.listing import render_page
+from flowtap.render.status import render_status
+from flowtap.render.summary import render_summary
 from flowtap.tools.arguments import Filter, FlowId, Limit, Reveal
 from flowtap.tools.toolset import ADDS, READS, tool
 

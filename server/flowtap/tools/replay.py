@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from flowtap.answers.replay import render_replay
 from flowtap.api import Traffic
+from flowtap.render.replay import render_replay
 from flowtap.tools.arguments import FlowId
 from flowtap.tools.toolset import SENDS, tool
 

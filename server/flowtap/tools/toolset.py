@@ -13,7 +13,7 @@ from mcp_types import CallToolResult, InputRequiredResult, ToolAnnotations
 from mcp_types import Tool as ListedTool
 from pydantic import ValidationError
 
-from flowtap.answers.text import one_line
+from flowtap.render.text import one_line
 from flowtap.tools.running import run_as_job
 from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError, unknown
 

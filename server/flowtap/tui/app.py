@@ -16,11 +16,11 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.widgets import Footer, Static
 
-from flowtap.answers.captures import render_mark
-from flowtap.answers.text import one_line, printable
 from flowtap.api import Traffic
 from flowtap.formats.curl import curl_command
 from flowtap.formats.repeating import repeat_of
+from flowtap.render.captures import render_mark
+from flowtap.render.text import one_line, printable
 from flowtap.tui.dialogs import EXAMPLE_FILTER, Help, Prompt
 from flowtap.tui.inspector import Inspector, SheetView
 from flowtap.tui.table import FlowTable

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from rich.text import Text
 
 from flowtap.analysis.listing import Row
-from flowtap.answers.calls import outcome
-from flowtap.answers.listing import short_time, subject
-from flowtap.answers.text import one_line
+from flowtap.render.calls import outcome
+from flowtap.render.listing import short_time, subject
+from flowtap.render.text import one_line
 from flowtap_store.units import format_duration, format_size
 
 _BAR_WIDTH = 8

@@ -21,11 +21,11 @@ from textual.widgets import Tab as TabLabel
 from textual.widgets import Tabs
 
 from flowtap.analysis.listing import Row
-from flowtap.answers.listing import match_lines
-from flowtap.answers.text import one_line
 from flowtap.api import Traffic
+from flowtap.render.listing import match_lines
+from flowtap.render.text import one_line
+from flowtap.tui.detail_text import ROOM, Line, Tab, sheet
 from flowtap.tui.drawing import strip_of
-from flowtap.tui.sheets import ROOM, Line, Tab, sheet
 from flowtap_store.errors import FlowtapError
 
 _LONGEST_HIGHLIGHTED = 4000

@@ -17,8 +17,8 @@ from flowtap.api import Traffic
 from flowtap.tui.cells import table_line
 from flowtap.tui.drawing import strip_of
 from flowtap.tui.window import Window
+from flowtap_store.db.queries import Position
 from flowtap_store.errors import FlowtapError
-from flowtap_store.queries import Position
 
 _POLL_SECONDS = 0.4
 _WHEEL_ROWS = 3

@@ -12,7 +12,7 @@ from typing import Self
 from flowtap.analysis.cursors import Cursor
 from flowtap.analysis.listing import Page, Row
 from flowtap.api import Traffic
-from flowtap_store.queries import Order, Position
+from flowtap_store.db.queries import Order, Position
 
 PAGE = 150
 _MARGIN = 75

@@ -7,10 +7,10 @@ from jmespath.exceptions import ArityError, JMESPathError, UnknownFunctionError
 from jmespath.parser import ParsedResult
 
 from flowtap_store.errors import UsageError, unknown
-from flowtap_store.flow import Flow, Source
+from flowtap_store.model.field_path import compile_expression
+from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.json_values import is_number
-from flowtap_store.parts import Request
-from flowtap_store.paths import compile_expression
+from flowtap_store.model.sides import Request
 
 type _Node = dict[str, Any]
 

@@ -9,20 +9,20 @@ from urllib.parse import unquote
 
 from sqlalchemy import ColumnElement, and_, false, func, not_, or_, select
 
-from flowtap_store.bodies.entropy import holds_ciphertext, shannon_entropy
-from flowtap_store.captures import Captures
-from flowtap_store.classify import ID_PLACEHOLDER, ResourceClass, lies_outside_plain_ids
+from flowtap_store.db.captures import Captures
+from flowtap_store.db.marks import Marks
+from flowtap_store.db.tables import BUCKET, FLOW, storable, to_micros
+from flowtap_store.db.vault import Vault
 from flowtap_store.errors import NotFoundError, UsageError, choose, unknown
 from flowtap_store.filter.json_conditions import JsonCondition
+from flowtap_store.filter.parser import Term, Value, parse_filter
 from flowtap_store.filter.patterns import Pattern, utf8
 from flowtap_store.filter.ranges import parse_range, read_decimal, read_integer
-from flowtap_store.filter.search import EVERY_PART, TextSearch
-from flowtap_store.filter.syntax import Term, Value, parse_filter
-from flowtap_store.flow import Flow, Source
-from flowtap_store.marks import Marks
+from flowtap_store.filter.text_search import EVERY_PART, TextSearch
+from flowtap_store.model.entropy import holds_ciphertext, shannon_entropy
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.protocols.endpoints import ID_PLACEHOLDER, ResourceClass, lies_outside_plain_ids
 from flowtap_store.secrets.spans import LABEL
-from flowtap_store.secrets.vault import Vault
-from flowtap_store.tables import BUCKET, FLOW, storable, to_micros
 from flowtap_store.units import parse_duration, parse_size
 
 type Condition = ColumnElement[bool]

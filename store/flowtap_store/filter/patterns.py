@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import re2
 
 from flowtap_store.errors import UsageError
-from flowtap_store.filter.syntax import Value
+from flowtap_store.filter.parser import Value
 
 
 def utf8(text: str) -> bytes:

@@ -7,10 +7,10 @@ from functools import lru_cache
 
 import re2
 
-from flowtap_store.bodies.compression import decompress
-from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import to_text
+from flowtap_store.model.compression import decompress
+from flowtap_store.model.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import to_text
 from flowtap_store.secrets.named import by_name
 from flowtap_store.secrets.names import HINT, looks_generated
 from flowtap_store.secrets.places import basic_password, in_form, in_header, in_url

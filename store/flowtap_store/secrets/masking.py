@@ -14,11 +14,13 @@ from typing import Any
 
 import msgpack
 
-from flowtap_store.bodies.body import Body
-from flowtap_store.bodies.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
-from flowtap_store.bodies.protobuf import join_grpc_frames
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Headers, Message, Side, to_text
+from flowtap_store.codecs.protobuf import join_grpc_frames
+from flowtap_store.codecs.sse import keep_message_times
+from flowtap_store.db.vault import Vault
+from flowtap_store.model.body import Body
+from flowtap_store.model.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Headers, Message, Side, to_text
 from flowtap_store.secrets.discovery import flow_secrets, placed_in, scannable_text
 from flowtap_store.secrets.named import by_name
 from flowtap_store.secrets.names import is_secret_name
@@ -26,8 +28,6 @@ from flowtap_store.secrets.places import in_header, in_url
 from flowtap_store.secrets.shapes import by_shape
 from flowtap_store.secrets.spans import JSON_STRING, Span, find_spans
 from flowtap_store.secrets.values import KnownValues
-from flowtap_store.secrets.vault import Vault
-from flowtap_store.streams import keep_message_times
 
 _SCALAR = re.compile(rf"(?P<string>{JSON_STRING})(?P<is_key>\s*+:)?|-?[0-9][0-9.eE+-]*+", re.DOTALL)
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowtap_addon.matching.matcher import Matcher, Miss
-from flowtap_store.bodies.body import Body
+from flowtap_addon.rules.matching.matcher import Matcher, Miss
 from flowtap_store.errors import UsageError
-from flowtap_store.paths import format_path
+from flowtap_store.model.body import Body
+from flowtap_store.model.field_path import format_path
 from tests.support.flows import make_flow
 
 SHOP = "https://api.shop.test"

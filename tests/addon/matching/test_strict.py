@@ -13,10 +13,10 @@ import pytest
 
 from flowtap.formats.reading import read_flows
 from flowtap.testing.recording_writer import label_key
-from flowtap_addon.matching.matcher import Matcher, Miss
-from flowtap_addon.matching.strict import StrictMatcher
-from flowtap_store.bodies.body import Body, BodyState
-from flowtap_store.paths import format_path
+from flowtap_addon.rules.matching.matcher import Matcher, Miss
+from flowtap_addon.rules.matching.strict import StrictMatcher
+from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.field_path import format_path
 from tests.support.flows import make_flow
 
 SHOP = "https://api.shop.test"

@@ -1,7 +1,7 @@
 import pytest
 
 from flowtap_addon.mcp.command_line import as_host, maskable, server_name
-from flowtap_store.flow import Source
+from flowtap_store.model.flow import Source
 from flowtap_store.secrets.spans import LABEL
 
 

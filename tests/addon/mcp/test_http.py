@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 from flowtap_addon.mcp.http import HttpCalls
-from flowtap_store.bodies.body import Body
+from flowtap_store.model.body import Body
 from tests.support.flows import make_flow
 from tests.support.rpc import line, notification, refusal, reply, request, sse, tool_call
 

@@ -2,7 +2,7 @@ import pytest
 
 from flowtap_addon.mcp.links import Links
 from flowtap_addon.mcp.transcript import Transcript
-from flowtap_store.bodies.body import Body
+from flowtap_store.model.body import Body
 from tests.support.flows import make_flow
 from tests.support.rpc import line, reply, request, tool_call
 

@@ -4,9 +4,9 @@ from urllib.parse import urlencode
 import pytest
 
 from flowtap.analysis import compare
-from flowtap_store.bodies.body import Body
 from flowtap_store.errors import NotFoundError, UsageError
-from flowtap_store.flow import Source
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Source
 from tests.support.apps import DAWN, App, frame, sign
 
 

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from flowtap_store.flow import Flow
+from flowtap_store.model.flow import Flow
 from tests.support.apps import App, frame, sign
 
 

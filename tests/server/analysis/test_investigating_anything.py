@@ -5,10 +5,10 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowtap.answers.compare import render_comparison
-from flowtap.answers.describe import render_description
-from flowtap.answers.trace import render_trace
-from flowtap_store.paths import compile_expression
+from flowtap.render.compare import render_comparison
+from flowtap.render.describe import render_description
+from flowtap.render.trace import render_trace
+from flowtap_store.model.field_path import compile_expression
 from tests.support.flows import make_flow
 
 ODD = ["", "5", "-0.5", "9" * 400, "2026-13-45T99:00:00Z", "0001-01-01T00:00:00+23:00", "eyJhbGciOi.e30.x", "\ud800\n"]

@@ -5,9 +5,9 @@ import pytest
 
 from flowtap.analysis import mocking
 from flowtap.analysis.mocking import MockState
-from flowtap_store.bodies.body import Body
-from flowtap_store.flow import Source
-from flowtap_store.mocks import WAIT_FOR_TAP_SECONDS
+from flowtap_store.db.rules import WAIT_FOR_TAP_SECONDS
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
 from tests.support.processes import run_flowtap
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from flowtap.analysis import replay as replaying
-from flowtap_store.bodies.body import Body
 from flowtap_store.errors import RefusedError, UsageError
+from flowtap_store.model.body import Body
 from tests.support.flows import make_flow
 from tests.support.origin import grpc_frame
 from tests.support.processes import run_flowtap

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 import pytest
 
-from flowtap_store.bodies.body import Body
+from flowtap_store.model.body import Body
 from tests.support.apps import DAWN, App, frame
 
 

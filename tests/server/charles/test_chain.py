@@ -10,7 +10,7 @@ import pytest
 from flowtap.charles import diagnosis
 from flowtap.charles.chain import via_charles_arguments
 from flowtap_store.errors import UsageError
-from flowtap_store.flow import Source
+from flowtap_store.model.flow import Source
 from tests.support.charles import entry, finish
 from tests.support.origin import write_certificate
 from tests.support.processes import eventually, free_port

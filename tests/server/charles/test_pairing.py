@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowtap.analysis.twins import twin_differences
+from flowtap.analysis.charles_diff import twin_differences
 from flowtap.charles import syncing
 from flowtap.charles.pairing import find_pairs
 from flowtap.charles.sightings import Sighting
-from flowtap_store.flow import Source
+from flowtap_store.model.flow import Source
 from tests.support.charles import entry, finish
 from tests.support.flows import make_flow
 

@@ -8,7 +8,7 @@ from sqlalchemy import event
 from flowtap.charles import syncing
 from flowtap.charles.errors import AbsentError, CharlesError, SilentError
 from flowtap.charles.settings import CharlesSettings
-from flowtap_store.flow import Source
+from flowtap_store.model.flow import Source
 from tests.support import charles as stand_in
 from tests.support.charles import UNREADABLE, entry
 from tests.support.processes import run_flowtap

@@ -10,7 +10,7 @@ from flowtap.cli.app import app
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.mcp.transcript import Transcript
 from flowtap_store.errors import NotFoundError, UsageError
-from flowtap_store.flow import Source
+from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
 from tests.support.rpc import line, notification, refusal, reply, request, sse, tool_call
 

@@ -12,7 +12,7 @@ import pytest
 from flowtap.formats import chls
 from flowtap.formats.chlsj import flow_from_entry
 from flowtap.formats.entries import RecordingError
-from flowtap_store.flow import Source
+from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
 from tests.support.recordings import INVENTED, charles_entry, har, har_entry, named
 

@@ -12,9 +12,9 @@ from mitmproxy.test import tflow
 
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.reading import read_flows
+from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError, NotFoundError
-from flowtap_store.flow import Source
-from flowtap_store.store import Store
+from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
 from tests.support.recordings import INVENTED, har, har_entry
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from flowtap.formats.curl import curl_command
-from flowtap_store.bodies.body import Body
+from flowtap_store.model.body import Body
 from tests.support.flows import make_flow
 
 HOSTILE = '\'; touch pwned; \'$(touch pwned)`touch pwned`"""\\ %s'

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mitmproxy.io import FlowReader
 
-from flowtap_store.bodies.body import Body, BodyState
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Headers, Message, MessageKind, Request, Response, to_text
+from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Headers, Message, MessageKind, Request, Response, to_text
 from tests.support.flows import make_flow
 
 TYPES = ["application/json", "text/plain; charset=gbk", "text/html; charset=utf-16", "image/png", "multipart/mixed"]

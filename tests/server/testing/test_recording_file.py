@@ -8,8 +8,8 @@ from flowtap.formats.exporting import export_flows
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import FixtureRun, check_recordable, read_recording_file, save_flows
 from flowtap.testing.recording_writer import RecordingWriter
+from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError, RefusedError
-from flowtap_store.store import Store
 from tests.support.flows import make_flow
 
 ONE, TWO = "test_a.py::test_one", "test_a.py::TestB::test_two[0a1b2c]"

@@ -5,9 +5,9 @@ from itertools import product
 import pytest
 
 from flowtap.formats.chlsj import write_chlsj
-from flowtap.tools.charles_mcp import toolset
-from flowtap.tools.charles_mcp.priority import TIERS, priority_of
-from flowtap_store.bodies.body import Body
+from flowtap.tools.compat.charles_mcp import toolset
+from flowtap.tools.compat.charles_mcp.priority import TIERS, priority_of
+from flowtap_store.model.body import Body
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json
 

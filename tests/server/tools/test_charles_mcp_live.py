@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 from mcp import StdioServerParameters
 
-from flowtap.tools.charles_mcp import captures, toolset
-from flowtap_store.flow import Source
+from flowtap.tools.compat.charles_mcp import captures, toolset
+from flowtap_store.model.flow import Source
 from tests.support.agent import connect
 from tests.support.charles import UNREADABLE, entry, finish
 from tests.support.flows import make_flow

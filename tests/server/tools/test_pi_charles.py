@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from flowtap.tools import windows
-from flowtap.tools.pi_charles import toolset
-from flowtap_store.bodies.body import Body
-from flowtap_store.flow import Source
+from flowtap.tools.compat import id_ranges as windows
+from flowtap.tools.compat.pi_charles import toolset
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Source
 from tests.support.charles import UNREADABLE, entry, finish
 from tests.support.flows import make_flow
 from tests.support.json_agent import serve_json

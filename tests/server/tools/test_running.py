@@ -13,10 +13,12 @@ import pytest
 
 from flowtap import api as api_module
 from flowtap.formats import entries, openapi
-from flowtap.tools import charles_mcp, default, pi_charles, running
+from flowtap.tools import default, running
+from flowtap.tools.compat import charles_mcp, pi_charles
 from flowtap.tools.toolset import ToolServer
-from flowtap_store import jobs, loading
-from flowtap_store.flow import Source
+from flowtap_store import jobs
+from flowtap_store.db import loading
+from flowtap_store.model.flow import Source
 from flowtap_store.settings import settings
 from tests.support.agent import connect
 from tests.support.flows import make_flow

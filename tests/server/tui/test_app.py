@@ -9,10 +9,10 @@ from textual.keys import _character_to_key
 from flowtap.cli.ui import ui
 from flowtap.tui.app import Browser
 from flowtap.tui.screenshot import screenshot
-from flowtap_store.bodies.body import Body
 from flowtap_store.errors import NotFoundError, UsageError
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Message, MessageKind, Request, Response
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Message, MessageKind, Request, Response
 from tests.support.flows import make_flow
 
 pytestmark = pytest.mark.anyio

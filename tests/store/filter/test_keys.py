@@ -7,11 +7,11 @@ import brotli
 import msgpack
 import pytest
 
-from flowtap_store.bodies.body import Body
 from flowtap_store.errors import FlowtapError
-from flowtap_store.filter.syntax import quote
-from flowtap_store.flow import Source
-from flowtap_store.parts import Message, MessageKind
+from flowtap_store.filter.parser import quote
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Source
+from flowtap_store.model.sides import Message, MessageKind
 from tests.support.flows import make_flow
 
 GBK = {"Content-Type": "text/html; charset=gbk", "Content-Encoding": "gzip, br"}

@@ -7,7 +7,7 @@ import msgpack
 import pytest
 
 import flowtap
-from flowtap_store.bodies.body import Body
+from flowtap_store.model.body import Body
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.spans import LABEL
 from tests.support.flows import make_flow

@@ -10,9 +10,9 @@ from flowtap.analysis.compare.endpoints import Activity, Change, EndpointChange,
 from flowtap.analysis.compare.pairings import Pairing, examine, rank_findings
 from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, by_endpoint, find_calls, sharing_time
 from flowtap.analysis.evidence.quoting import Quoter
-from flowtap.analysis.lens import Coverage, Lens
+from flowtap.analysis.read_context import Coverage, Lens
 from flowtap_store.errors import UsageError
-from flowtap_store.filter.syntax import parse_filter
+from flowtap_store.filter.parser import parse_filter
 
 MOST_ENDPOINTS = 20
 MOST_DIFFERENCES = 30

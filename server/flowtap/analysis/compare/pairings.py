@@ -21,7 +21,7 @@ from flowtap.analysis.evidence.groups import (
     count_messages,
     load,
 )
-from flowtap.analysis.lens import Lens
+from flowtap.analysis.read_context import Lens
 from flowtap_store.jobs import stop_if_cancelled
 
 REQUEST_ITEMS, RESPONSE_ITEMS = 2000, 50

@@ -23,8 +23,8 @@ from flowtap.analysis.evidence.groups import (
 )
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.schemas import JsonSchema
-from flowtap.analysis.lens import Coverage, Lens
-from flowtap_store.filter.syntax import parse_filter
+from flowtap.analysis.read_context import Coverage, Lens
+from flowtap_store.filter.parser import parse_filter
 
 MOST_FIELDS = 300
 MOST_EARLIER_FLOWS = 20_000

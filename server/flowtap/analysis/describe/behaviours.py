@@ -12,8 +12,8 @@ from flowtap.analysis.evidence.columns import Column, commonest
 from flowtap.analysis.evidence.fields import Place
 from flowtap.analysis.evidence.quoting import Quoter, literal
 from flowtap.analysis.evidence.shapes import UUID, blob_in, jwt_claims, number_in, rises
-from flowtap_store.bodies.entropy import is_encoded_ciphertext
 from flowtap_store.jobs import stop_if_cancelled
+from flowtap_store.model.entropy import is_encoded_ciphertext
 from flowtap_store.units import counted, format_size
 
 _FOLLOWED_NAMED = 3

@@ -9,10 +9,10 @@ from flowtap.analysis.evidence.fields import Field, messages_of, read_fields, re
 from flowtap.analysis.evidence.groups import Call, MessageCount, count_grpc_messages, count_messages
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.schemas import JsonSchema, Schema
-from flowtap_store.bodies.content import Content, Kind
-from flowtap_store.bodies.entropy import is_ciphertext
-from flowtap_store.flow import Flow
 from flowtap_store.jobs import stop_if_cancelled
+from flowtap_store.model.content import Content, Kind
+from flowtap_store.model.entropy import is_ciphertext
+from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.discovery import scannable_text
 
 _ECHOES_CHECKED = 20

@@ -12,8 +12,8 @@ from flowtap.analysis.evidence.columns import Column
 from flowtap.analysis.evidence.fields import Field, Parts, read_fields, request_parts, response_parts
 from flowtap.analysis.evidence.groups import Call, Endpoint, load
 from flowtap.analysis.evidence.shapes import number_in
-from flowtap.analysis.lens import Lens
-from flowtap_store.tables import to_micros
+from flowtap.analysis.read_context import Lens
+from flowtap_store.db.tables import to_micros
 
 _MOST_COLUMNS = 10
 _CHANGES_CHECKED = 30

@@ -20,11 +20,11 @@ from flowtap.analysis.evidence.fields import (
 )
 from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, count_grpc_messages, count_messages, load
 from flowtap.analysis.evidence.shapes import looks_random
-from flowtap.analysis.lens import Lens
-from flowtap_store.bodies.content import Content
-from flowtap_store.flow import Flow
+from flowtap.analysis.read_context import Lens
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.parts import Side
+from flowtap_store.model.content import Content
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Side
 from flowtap_store.secrets.discovery import scannable_text
 
 SMALLEST_TELLTALE = 1000

@@ -10,8 +10,8 @@ from typing import Any
 
 from flowtap.analysis.evidence.fields import ANY_KEY, EACH, Field, Parts, Spot, ancestors, message_parts, read_fields
 from flowtap.analysis.evidence.shapes import Time, are_random_digits, json_type, looks_random, number_in, rises, time_in
-from flowtap_store.flow import Flow
 from flowtap_store.jobs import stop_if_cancelled
+from flowtap_store.model.flow import Flow
 
 _DAY = 86_400
 _GLIMPSE = 50

@@ -4,7 +4,7 @@ import json
 from typing import Any
 from xml.etree import ElementTree
 
-from flowtap_store.bodies.forms import gather
+from flowtap_store.codecs.multipart import gather
 
 _LONGEST_XML = 1_000_000
 

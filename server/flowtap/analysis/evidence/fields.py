@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from flowtap.analysis.evidence.embedded import embedded_fields
 from flowtap.analysis.evidence.shapes import is_id
-from flowtap_store.classify import path_template
-from flowtap_store.flow import Flow
-from flowtap_store.parts import Message
-from flowtap_store.paths import Path, format_path, value_at
+from flowtap_store.model.field_path import Path, format_path, value_at
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Message
+from flowtap_store.protocols.endpoints import path_template
 
 EACH, INSIDE, ANY_KEY = -1, -2, -3
 URL_PATH: Path = ("request", "path")

@@ -9,16 +9,16 @@ from itertools import islice
 from typing import NamedTuple, Self
 
 from flowtap.analysis.evidence.fields import messages_of
-from flowtap.analysis.lens import Coverage, Lens
-from flowtap_store.bodies.content import Kind
-from flowtap_store.buckets import Bucket, read_buckets
+from flowtap.analysis.read_context import Coverage, Lens
+from flowtap_store.db.buckets import Bucket, read_buckets
+from flowtap_store.db.loading import in_batches
+from flowtap_store.db.queries import Query
+from flowtap_store.db.tables import BUCKET, FLOW, to_micros
 from flowtap_store.errors import NotFoundError
-from flowtap_store.flow import Flow
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.loading import in_batches
-from flowtap_store.parts import Side
-from flowtap_store.queries import Query
-from flowtap_store.tables import BUCKET, FLOW, to_micros
+from flowtap_store.model.content import Kind
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Side
 
 MOST_CALLS = 200_000
 _FLOW_ID = re.compile(r"\s*#?([0-9]{1,18})\s*")

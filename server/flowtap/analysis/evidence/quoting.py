@@ -4,10 +4,10 @@ from functools import lru_cache
 from typing import Any
 
 from flowtap.analysis.evidence.fields import Field, Place, Spot, place_of, value_in
-from flowtap.analysis.lens import Lens
+from flowtap.analysis.read_context import Lens
 from flowtap_store.errors import NotFoundError
-from flowtap_store.flow import Flow
-from flowtap_store.paths import Path, as_text
+from flowtap_store.model.field_path import Path, as_text
+from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.masking import Mask
 
 _REMEMBERED_FLOWS = 8

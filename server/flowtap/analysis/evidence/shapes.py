@@ -9,8 +9,8 @@ from email.utils import parsedate_to_datetime
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from flowtap_store.classify import ID_PLACEHOLDER, path_template
 from flowtap_store.model.json_values import JsonNumber, is_number
+from flowtap_store.protocols.endpoints import ID_PLACEHOLDER, path_template
 
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 ISO_TIME = re.compile(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}[T ][0-9]{2}:?[0-9]{2}[0-9:.,Z+-]{0,22}")

@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal
 
-from flowtap.analysis.editing.edits import Edit, read_edits
-from flowtap.analysis.editing.sides import edit_request
-from flowtap.analysis.lens import Lens
-from flowtap.analysis.replay.lending import check_still_masked, lend_secrets, with_secrets
-from flowtap.analysis.replay.outgoing import check_replayable, check_whole, outgoing
+from flowtap.analysis.read_context import Lens
+from flowtap.analysis.replay.secret_labels import check_still_masked, lend_secrets, with_secrets
 from flowtap_store.errors import FlowtapError, NotFoundError
-from flowtap_store.flow import Flow, Source
-from flowtap_store.parts import Request, to_text
-from flowtap_store.paths import Path, format_path, value_at
+from flowtap_store.http.editing import edit_request
+from flowtap_store.http.outbound import check_replayable, check_whole, outgoing
+from flowtap_store.model.edit import Edit, read_edits
+from flowtap_store.model.field_path import Path, format_path, value_at
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.sides import Request, to_text
 from flowtap_store.secrets.spans import LABEL
 
 TIMEOUT_SECONDS = 30.0

@@ -19,12 +19,12 @@ import h2.events
 import h2.exceptions
 import h11
 
-from flowtap.analysis.replay.outgoing import declared_size, for_http1, http1_bytes, http2_headers
 from flowtap.analysis.replay.tls import explain_bad_certificate, explain_refusal, watched_context
 from flowtap_addon.certificate_request import CertificateRequest
-from flowtap_store.bodies.body import Body, BodyState
-from flowtap_store.flow import Flow, Phase, Source
-from flowtap_store.parts import Headers, Request, Response, to_bytes, to_text
+from flowtap_store.http.outbound import declared_size, for_http1, http1_bytes, http2_headers
+from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.flow import Flow, Phase, Source
+from flowtap_store.model.sides import Headers, Request, Response, to_bytes, to_text
 from flowtap_store.settings import settings
 
 _READ_SIZE = 65536

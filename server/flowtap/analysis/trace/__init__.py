@@ -8,12 +8,12 @@ from flowtap.analysis.evidence.fields import Field, field_of, format_field
 from flowtap.analysis.evidence.groups import Endpoint
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.shapes import jwt_claims, jwt_expiry
-from flowtap.analysis.lens import Coverage, Lens
+from flowtap.analysis.read_context import Coverage, Lens
 from flowtap.analysis.trace.hits import PARTIAL, Hit, Needle, find_hits
+from flowtap_store.db.queries import Order
 from flowtap_store.errors import UsageError
-from flowtap_store.flow import Flow
-from flowtap_store.paths import Path
-from flowtap_store.queries import Order
+from flowtap_store.model.field_path import Path
+from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.spans import LABEL
 from flowtap_store.secrets.values import MIN_LENGTH
 

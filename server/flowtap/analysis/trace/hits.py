@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote_plus, unquote
 
-from flowtap_store.bodies.content import Content, Kind
-from flowtap_store.flow import Flow
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.parts import to_bytes, to_text
-from flowtap_store.paths import Path, as_text
+from flowtap_store.model.content import Content, Kind
+from flowtap_store.model.field_path import Path, as_text
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import to_bytes, to_text
 from flowtap_store.secrets.discovery import scannable_text
 from flowtap_store.secrets.spans import Span, find_spans
 from flowtap_store.secrets.values import MIN_LENGTH, base64_spellings

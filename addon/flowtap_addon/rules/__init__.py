@@ -1,0 +1,1 @@
+"""Rules: the only code that changes traffic, and only when the user asks."""

@@ -1,0 +1,208 @@
+"""The parts of a request that playback compares, by field path. Headers are never among them."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from flowtap_addon.rules.matching.graphql import is_graphql_query
+from flowtap_store.codecs.multipart import Part, gather, multipart_parts
+from flowtap_store.errors import UsageError
+from flowtap_store.model.body import Body
+from flowtap_store.model.content import PACKED_KINDS, Content, Kind
+from flowtap_store.model.field_path import Path, leaves, parse_path
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Request
+from flowtap_store.units import format_size
+
+type Fields = dict[Path, Any]
+
+BODY: Path = ("request", "body")
+
+_READ_METHODS = ("GET", "HEAD", "OPTIONS")
+_IGNORABLE = ("query", "body", "host", "headers", "cookies")
+_ANY_STEP = "*"
+_ANY_VALUE = "<secret:ffffffffffff>"
+"""A label that no response supplies, and that therefore matches any value."""
+_STARS = re.compile(r"\*{4,}")
+"""What masking leaves of a secret in a binary format, where a label does not fit."""
+
+
+@dataclass(frozen=True)
+class RawBytes:
+    """A value that is compared byte for byte, such as an uploaded file."""
+
+    text: str
+    """One character for each byte, so that labels are found in it as in any other text."""
+
+    def __str__(self) -> str:
+        digest = hashlib.sha256(self.text.encode("latin-1")).hexdigest()
+        return f"[{format_size(len(self.text))}, SHA-256 {digest[:12]}]"
+
+
+class RequestFields:
+    """The fields of one request, without those that the user ignores."""
+
+    def __init__(self, flow: Flow, ignored: list[Path]) -> None:
+        self.flow = flow
+        self.path = decoded_path(flow.request)
+        self._ignored = ignored
+
+    @cached_property
+    def is_write(self) -> bool:
+        return self.flow.method.upper() not in _READ_METHODS and not is_graphql_query(self.flow.request)
+
+    @cached_property
+    def url(self) -> Fields:
+        return self._without_ignored(url_fields(self.flow.request))
+
+    @cached_property
+    def body(self) -> Fields:
+        return self._without_ignored(body_fields(self.flow.request))
+
+    @cached_property
+    def repeated_query(self) -> Fields:
+        """The query's repeated names, with their values in the order sent."""
+        query = gather(self.flow.request.query)
+        repeated: Fields = {("request", "query", name): one for name, one in query.items() if isinstance(one, list)}
+        return self._without_ignored(repeated)
+
+    def body_to_compare_with(self, recorded: "RequestFields") -> Fields:
+        """The fields of the body. If `recorded` holds only a part of its body, those that this part covers."""
+        content = recorded.flow.request.content
+        if content.complete:
+            return self.body
+        fields = self.body
+        if content.kind != Kind.MULTIPART:
+            fields = {BODY: _raw_body(self.flow.request.content)}
+        return {path: value for path, value in fields.items() if path in recorded.body}
+
+    def _without_ignored(self, fields: Fields) -> Fields:
+        if not self._ignored:
+            return fields
+        return {path: value for path, value in fields.items() if not self._is_ignored(path)}
+
+    def _is_ignored(self, path: Path) -> bool:
+        for ignored in self._ignored:
+            steps = zip(ignored, path, strict=False)
+            if len(path) >= len(ignored) and all(step in (_ANY_STEP, actual) for step, actual in steps):
+                return True
+        return False
+
+
+def ignored_path(written: str) -> Path:
+    """Read a field path, in which `[*]` and `*` stand for any index or name.
+
+    Raises:
+        UsageError: It names nothing that could be ignored.
+    """
+    plain = re.sub(r"\[\*?]|\.\*(?=[.\[]|$)", f'."{_ANY_STEP}"', written.strip())
+    path = parse_path(f"request.{plain.removeprefix('request.')}")
+    if not path or path[1] not in _IGNORABLE:
+        raise UsageError(
+            f"Cannot ignore {written[:200]!r}. Name a field of the request, such as request.query.ts, "
+            "request.body.items[*].id or request.host."
+        )
+    return path
+
+
+def decoded_path(request: Request) -> str:
+    """The URL's path without its percent escapes. An escaped slash stays within its segment."""
+    segments = (unquote(segment, errors="surrogateescape") for segment in request.path.split("/"))
+    return "/".join(segment.replace("/", "%2F") for segment in segments) or "/"
+
+
+def url_fields(request: Request) -> Fields:
+    """The method and the parts of the URL. `request.host` includes the scheme and the port."""
+    return {
+        ("request", "method"): request.method.upper(),
+        ("request", "host"): re.sub(r"^ws", "http", request.origin),
+        ("request", "path"): decoded_path(request),
+        **{("request", "query", name): value for name, value in gather(sorted(request.query)).items()},
+    }
+
+
+def body_fields(request: Request) -> Fields:
+    """Every value in the body. What does not decode to fields or text is kept as `RawBytes`."""
+    content = request.content
+    if content.kind in (Kind.EMPTY, Kind.UNRECORDED):
+        return {}
+    value = _body_value(content, request.content_type)
+    if value in (None, {}):
+        return {}
+    fields: Fields = {BODY: f"[{content.kind}]"}  # A form is not the same as JSON that has the same fields.
+    fields.update(leaves(value, BODY))
+    if content.kind in PACKED_KINDS:
+        return _packed_fields(fields, content)
+    return fields
+
+
+def _body_value(content: Content, content_type: str) -> Any:
+    if content.kind == Kind.MULTIPART:
+        try:
+            return _multipart_value(content, content_type)
+        except ValueError:
+            return _raw_body(content)
+    if content.kind == Kind.BINARY or content.problem:
+        return _raw_body(content)
+    return content.value
+
+
+def _raw_body(content: Content) -> RawBytes:
+    text = content.data.decode("latin-1")
+    if content.kind == Kind.BINARY or content.kind in PACKED_KINDS:
+        text = _STARS.sub(_ANY_VALUE, text)
+    if not content.complete:
+        text += _ANY_VALUE
+    return RawBytes(text)
+
+
+def _multipart_value(content: Content, content_type: str) -> dict[str, Any]:
+    """The parts by name, so that the boundary does not count."""
+    parts = list(multipart_parts(content.data, content_type))
+    if parts and not content.complete and not content.data.rstrip().endswith(b"--"):
+        last = parts[-1]
+        if last.filename is None or not last.data:
+            parts.pop()  # It was cut, and only a file can be compared by its start.
+    return gather((part.name, _part_value(part, is_whole=content.complete)) for part in parts)
+
+
+def _part_value(part: Part, *, is_whole: bool) -> Any:
+    media_type = ""
+    if "content-type" in part.headers:
+        media_type = part.headers.get_content_type()
+    text = part.data.decode("latin-1")
+    if part.filename is not None:
+        if not is_whole:
+            text += _ANY_VALUE  # Browsers leave the content of files out of a HAR.
+        return {"filename": part.filename, "type": media_type, "content": RawBytes(text)}
+    if not part.data:
+        return ""
+    content = Content(Body(part.data), media_type=media_type, charset=part.headers.get_content_charset())
+    if content.kind == Kind.MULTIPART:
+        return _nested_parts(part)
+    if content.kind == Kind.BINARY or content.kind in PACKED_KINDS or content.problem:
+        return RawBytes(text)
+    return content.value
+
+
+def _nested_parts(part: Part) -> list[Any]:
+    """The parts of a part, which has a boundary of its own."""
+    inner_parts = multipart_parts(part.data, part.headers["content-type"])
+    return [[inner.name, inner.filename, RawBytes(inner.data.decode("latin-1"))] for inner in inner_parts]
+
+
+def _packed_fields(fields: Fields, content: Content) -> Fields:
+    """Adjust the fields of MessagePack or protobuf, which decoding and masking leave inexact."""
+    texts = {path: value for path, value in fields.items() if path != BODY and isinstance(value, str)}
+    adjusted = fields | {path: _STARS.sub(_ANY_VALUE, text) for path, text in texts.items()}
+    if any(_is_placeholder(text, content) for text in texts.values()):
+        adjusted[BODY] = _raw_body(content)
+    return adjusted
+
+
+def _is_placeholder(text: str, content: Content) -> bool:
+    """Whether the decoder wrote this text in place of some bytes. It gives only their size."""
+    return text.startswith("[") and text.encode("utf-8", "replace") not in content.data

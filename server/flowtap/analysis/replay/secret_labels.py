@@ -1,0 +1,87 @@
+"""Labels in a replay. A secret goes only to an origin that already carried it, and only where it stays masked."""
+
+import re
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+from urllib.parse import unquote
+
+from flowtap.analysis.read_context import Lens
+from flowtap_store.db.queries import Order
+from flowtap_store.errors import NotFoundError, RefusedError
+from flowtap_store.model.edit import Edit
+from flowtap_store.model.field_path import as_text, leaves, value_at
+from flowtap_store.model.flow import Flow
+from flowtap_store.secrets.discovery import flow_secrets
+from flowtap_store.secrets.spans import LABEL
+from flowtap_store.secrets.values import MIN_LENGTH
+
+_PLAIN_HOST = re.compile(r"[\w.-]+")
+
+
+def lend_secrets(lens: Lens, flow: Flow, edits: list[Edit]) -> dict[str, str]:
+    """Return the secret behind each label in the edits.
+
+    Raises:
+        NotFoundError: A label belongs to no secret.
+        RefusedError: The flow's origin never carried one of them.
+    """
+    labels = dict.fromkeys(label for edit in edits for label in LABEL.findall(edit.text))
+    secrets = {label: lens.store.vault.resolve(label) for label in labels}
+    for label, secret in secrets.items():
+        if secret == label:
+            raise RefusedError(f"{label} came in with a masked recording, so its value is unknown. Give the value.")
+        if not _was_carried(lens, flow, label, secret):
+            raise RefusedError(
+                f"{label} is not sent to {flow.request.origin}: no flow of that origin carried it. "
+                "Use a secret from that origin's own flows."
+            )
+    return secrets
+
+
+def with_secrets(edit: Edit, secrets: dict[str, str]) -> Edit:
+    def resolved(value: Any) -> Any:
+        match value:
+            case str() if LABEL.search(value):
+                return LABEL.sub(lambda label: secrets[label[0]], value)
+            case dict():
+                return {name: resolved(child) for name, child in value.items()}
+            case list() | tuple():
+                return [resolved(child) for child in value]
+        return value
+
+    return replace(edit, value=resolved(edit.value))
+
+
+def check_still_masked(masked: Flow, edits: list[Edit], secrets: dict[str, str]) -> None:
+    """A password copied into a harmless field would otherwise be readable there, in the preview and in the store.
+
+    Raises:
+        UsageError: The masked request shows a secret where an edit put its label.
+    """
+    for edit in edits:
+        for label in LABEL.findall(edit.text):
+            # Up to the first list, since a removal may have moved its items.
+            place = tuple(takewhile(lambda step: isinstance(step, str), edit.path))
+            try:
+                shown = value_at(masked.view, place)
+            except NotFoundError:  # The body has no fields under its new headers.
+                shown = value_at(masked.view, place[:2])
+            texts = [LABEL.sub("", as_text(value)) for _, value in leaves(shown)]
+            if any(secrets[label] in text or secrets[label] in unquote(text) for text in texts):
+                raise edit.rejected(f"{label} would no longer be masked there. Put it in a credential's field.")
+
+
+def _was_carried(lens: Lens, flow: Flow, label: str, secret: str) -> bool:
+    """A mock's answer does not count: it can put any recorded response under any origin."""
+    if not flow.mocked and secret in flow_secrets(flow):
+        return True
+    origin, host = flow.request.origin, flow.request.host
+    filter = f"-is:mocked {label}"
+    if _PLAIN_HOST.fullmatch(host):  # It only narrows the search, so a host that would need quoting is left out.
+        filter += f" host:{host}"
+    for other in lens.store.flows(filter, Order.NEWEST):
+        # Any text may hold a short secret by chance.
+        if other.request.origin == origin and (len(secret) >= MIN_LENGTH or secret in flow_secrets(other)):
+            return True
+    return False

@@ -1,0 +1,125 @@
+"""The commands that bring recordings in and take flows out."""
+
+import dataclasses
+import gc
+import glob
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from flowtap.api import Traffic
+from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
+from flowtap.cli.output import console, print_json, say, warn, warn_of_caveats
+from flowtap.formats.entries import RecordingError
+from flowtap.formats.export_files import export_file
+from flowtap.formats.exporting import FORMATS, export_format
+from flowtap.render.text import one_line
+from flowtap_store.errors import NotFoundError, UsageError
+
+if TYPE_CHECKING:
+    from flowtap.formats.importing import ImportReport
+
+commands = Typer()
+
+
+@commands.command("import")
+def import_files(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="HAR, Charles sessions or mitmproxy dumps.")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Import recordings, each as a capture. Example: flowtap import checkout.har"""
+    all_whole = True
+    gc.set_threshold(50_000)  # An import makes no cycles, and looking for them takes a tenth of its time.
+    with open_traffic(db) as traffic:
+        for file in _expand_wildcards(files):
+            try:
+                report = _import_with_progress(traffic, file)
+            except (NotFoundError, RecordingError) as error:
+                warn(f"flowtap: {error}")
+                all_whole = False
+            else:
+                _print_report(report, as_json=as_json)
+                all_whole &= report.is_whole
+    if not all_whole:
+        raise Exit(1)
+
+
+def _expand_wildcards(names: list[str]) -> list[str]:
+    """Replace each name that holds `*` or `?` with the files that it matches, since Windows shells do not.
+
+    A name stays as it is if a file has that very name, or if nothing matches.
+    """
+    files = []
+    for name in names:
+        path = os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises on odd input)
+        if os.path.lexists(path):
+            files.append(name)
+            continue
+        pattern = path.replace("[", "[[]")  # Brackets are no wildcards on Windows, and browsers put them into names.
+        matches = sorted(glob.glob(pattern))  # noqa: PTH207 (pathlib's takes no absolute pattern)
+        files += matches or [name]
+    return files
+
+
+def _import_with_progress(traffic: Traffic, file: str) -> "ImportReport":
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+    terminal = console(stderr=True)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=terminal, transient=True, disable=not terminal.is_terminal) as bar:
+        task = bar.add_task(one_line(Path(file).name, 40), total=None)
+        return traffic.import_file(file, lambda done, total: bar.update(task, completed=done, total=total))
+
+
+def _print_report(report: "ImportReport", *, as_json: bool) -> None:
+    from flowtap.render.transfers import import_lines, problem_lines
+
+    if as_json:
+        print_json(dataclasses.asdict(report))
+    else:
+        say("\n".join(import_lines(report)))
+    for line in problem_lines(report):
+        warn(line)
+
+
+@commands.command()
+def export(
+    filter: FilterWords = None,
+    format: Annotated[
+        str | None,
+        Option("--format", "-f", help=f"{', '.join(FORMATS)}. By default, what FILE's ending says, or else har."),
+    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
+    reveal: Reveal = False,
+    db: Db = None,
+) -> None:
+    """Export flows, masked unless --reveal. Example: flowtap export id:12 --format curl"""
+    from flowtap.render.transfers import render_export
+
+    chosen, text = export_format(format or _format_by_ending(output)), join_filter(filter)
+    with open_traffic(db, reveal=reveal) as traffic:
+        if output and output != Path("-"):
+            with export_file(output, overwrite=force) as out:
+                count = traffic.export(text, chosen.name, out)
+            say(render_export(count, chosen.name, output))
+        elif sys.stdout.isatty() and not chosen.is_text:
+            raise UsageError(f"The {chosen.name} format is binary. Add -o FILE, or pipe it to another program.")
+        else:
+            count = traffic.export(text, chosen.name, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+        if not count:
+            warn("No flows match.")
+        warn_of_caveats(traffic)
+
+
+def _format_by_ending(output: Path | None) -> str:
+    """A name in .json does not say which JSON is meant."""
+    if output and output.suffix.lower() in (".chls", ".chlz", ".chlsx", ".zhar"):
+        raise UsageError(f"flowtap reads {output.suffix} but does not write it. Name the file .chlsj or .har.")
+    names = {one.suffix: one.name for one in FORMATS.values() if one.suffix != ".json"}
+    return names.get(output.suffix.lower() if output else "", "har")

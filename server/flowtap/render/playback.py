@@ -1,0 +1,89 @@
+"""Why a request was not answered from a recording."""
+
+from collections.abc import Iterable
+
+from flowtap.analysis.read_context import Lens
+from flowtap.render.text import one_line
+from flowtap_addon.rules.matching.fields import Fields, RawBytes, body_fields, url_fields
+from flowtap_addon.rules.matching.matcher import Miss
+from flowtap_store.db.vault import WIDESPREAD_LENGTH
+from flowtap_store.model.field_path import Path, format_path
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import as_text
+from flowtap_store.secrets.discovery import carried_secrets
+from flowtap_store.secrets.masking import Mask
+from flowtap_store.units import counted
+
+_MOST_DIFFERENCES = 8
+_URL_LENGTH = 400
+_PATH_LENGTH = 120
+_VALUE_LENGTH = 160
+_LENGTH_BEFORE_DIFFERENCE = 40
+
+
+def learn_secrets(recording: Iterable[Flow], lens: Lens) -> None:
+    """Have the store mask the secrets of a recording in every flow. It has not seen them otherwise."""
+    for secret in {secret for flow in recording for secret in carried_secrets(flow)}:
+        if len(secret) >= WIDESPREAD_LENGTH:
+            lens.store.vault.widespread.add(secret)
+
+
+def render_miss(miss: Miss, lens: Lens) -> str:
+    """Name the request, the nearest recorded one, and the fields in which they differ."""
+    lens.catch_up()
+    masks = [lens.mask(flow) for flow in (miss.sent, miss.nearest) if flow]
+    sent = masks[0].flow()
+    lines = [f"{_request_line(sent, masks)} {miss.problem}."]
+    if miss.nearest:
+        nearest = masks[1].flow()
+        lines.append(f"  Nearest recorded request: {_request_line(nearest, masks)}")
+        recorded_fields, sent_fields = _fields(nearest), _fields(sent)
+        for path in miss.differences[:_MOST_DIFFERENCES]:
+            lines.append(f"  {_difference(path, recorded_fields, sent_fields, masks)}")
+    rest = miss.differences[_MOST_DIFFERENCES:]
+    if rest:
+        lines.append(f"  and {counted(len(rest), 'more difference')}")
+    return "\n".join(lines)
+
+
+def _fields(flow: Flow) -> Fields:
+    return url_fields(flow.request) | body_fields(flow.request)
+
+
+def _masked(text: str, masks: list[Mask]) -> str:
+    """Mask with the secrets of both requests, since one may hold the other's under a harmless name."""
+    for mask in masks:
+        text = mask.text(text)
+    return text
+
+
+def _request_line(flow: Flow, masks: list[Mask]) -> str:
+    return one_line(_masked(f"{flow.method} {flow.url}", masks), _URL_LENGTH)
+
+
+def _difference(path: Path, recorded: Fields, sent: Fields, masks: list[Mask]) -> str:
+    texts = [_masked(_value_text(fields, path), masks) for fields in (recorded, sent)]
+    common_length = _common_length(*texts)
+    if common_length > _VALUE_LENGTH - _LENGTH_BEFORE_DIFFERENCE:  # The difference would be cut off.
+        texts = ["…" + text[common_length - _LENGTH_BEFORE_DIFFERENCE :] for text in texts]
+    then, now = (one_line(text, _VALUE_LENGTH) for text in texts)
+    return f"{one_line(_masked(format_path(path), masks), _PATH_LENGTH)}: recorded {then}, sent {now}"
+
+
+def _common_length(one: str, other: str) -> int:
+    """How many characters two texts share at their start."""
+    for position, (left, right) in enumerate(zip(one, other, strict=False)):
+        if left != right:
+            return position
+    return min(len(one), len(other))
+
+
+def _value_text(fields: Fields, path: Path) -> str:
+    if path not in fields:
+        return "nothing"
+    value = fields[path]
+    if isinstance(value, str):
+        return f'"{value}"'
+    if isinstance(value, RawBytes):
+        return str(value)
+    return as_text(value)

@@ -1,0 +1,62 @@
+"""What is alive, what is broken, and what to do next."""
+
+import math
+
+from flowtap.analysis.status import Status, Tap
+from flowtap.render.text import ROOM, fitting, listed, one_line
+from flowtap_store.units import counted, format_size
+
+_TAPS_SHOWN = 5
+_MOCKS_SHOWN = 10
+
+
+def render_status(status: Status) -> str:
+    lines = [line for tap in status.taps[:_TAPS_SHOWN] for line in _tap_lines(tap)]
+    if len(status.taps) > _TAPS_SHOWN:
+        lines.append(f"Taps: {len(status.taps) - _TAPS_SHOWN} more are running; see the captures.")
+    if not status.taps:
+        lines.append("Tap: not running. To record, start `flowtap tap` and set the app's proxy to its address.")
+    lines += [one_line(line, 500) for line in status.charles]
+    if status.mcp_sessions:
+        lines.append(f"MCP: recording {listed([f'capture {session}' for session in status.mcp_sessions])}.")
+    if status.mocks:
+        lines.append(f"Mocks: {counted(len(status.mocks), 'rule')} changing traffic.")
+        lines += [f"  {one_line(rule, 160)}" for rule in status.mocks[:_MOCKS_SHOWN]]
+    store = [
+        f"Store: {counted(status.flows, 'flow')} ({counted(status.errors, 'error')}, {status.pending} pending) in "
+        f"{counted(status.captures, 'capture')}; {format_size(status.store_size)} at {one_line(status.store, 300)}.",
+        _drops(status),
+    ]
+    if not status.masked:
+        store.append("Secrets: shown raw.")
+    store.append(f"Next: {_next_step(status)}")
+    return "\n".join([*fitting(lines, ROOM - 900), *store])
+
+
+def _tap_lines(tap: Tap) -> list[str]:
+    where = one_line(tap.listening, 200) + ("" if tap.machine == "local" else f" of {one_line(tap.machine, 80)}")
+    lines = [f"Tap: running on {where}; capture {tap.capture}, {counted(tap.flows, 'flow')}."]
+    if tap.rejecting:
+        lines.append(
+            f"  A client rejects the tap's certificate for {listed(tap.rejecting)}. Make it trust the CA from "
+            "http://mitm.it (~/.mitmproxy/mitmproxy-ca-cert.pem); an app that pins certificates never will."
+        )
+    if tap.tunnelled:
+        hosts = [f"{host} ({math.ceil(left)} s more)" for host, left in tap.tunnelled.items()]
+        lines.append(f"  Tunnelled undecrypted after repeated handshake failures: {listed(hosts, 10)}.")
+    if tap.refused_clients:
+        lines.append(f"  Refused {listed(tap.refused_clients)}: not on this machine. Restart it with --allow NETWORK.")
+    return lines
+
+
+def _drops(status: Status) -> str:
+    if not status.dropped and not status.dropped_parts:
+        return "Dropped: 0."
+    lost = f"{counted(status.dropped, 'flow')} and {status.dropped_parts} messages or bodies"
+    return f"Dropped: {lost} passed unrecorded, as the store fell behind. Free it, or raise FLOWTAP_MAX_QUEUE."
+
+
+def _next_step(status: Status) -> str:
+    if status.flows:
+        return "summarize the flows, then list those of interest."
+    return "send traffic through the tap." if status.taps else "start the tap, or import a recording."

@@ -1,0 +1,44 @@
+"""What an import and an export say of themselves."""
+
+from pathlib import Path
+
+from flowtap.formats.importing import ImportReport
+from flowtap.render.text import one_line
+from flowtap_store.units import counted, format_size
+
+_MOST_PROBLEMS = 20
+
+
+def render_import(report: ImportReport) -> str:
+    return "\n".join([*import_lines(report), *problem_lines(report)])
+
+
+def import_lines(report: ImportReport) -> list[str]:
+    name, flows = f"{one_line(report.path.name, 200)} ({report.format})", counted(report.flows, "flow")
+    if report.capture is None:
+        outcome = f"{name} holds no flows, so nothing was imported."
+    elif report.added == report.flows:
+        outcome = f"Imported {flows} from {name} as capture {report.capture}."
+    elif report.added:
+        outcome = f"Completed the import of {name}: added {report.added} of its {flows} to capture {report.capture}."
+    else:
+        outcome = f"{name} was already imported as capture {report.capture}, with {flows}. Nothing was added."
+    hint = "" if report.capture is None else f" Filter with capture:{report.capture}."
+    lines = [outcome + hint]
+    if ignored := ", ".join(counted(count, kind) for kind, count in report.ignored.items()):
+        lines.append(f"Left out, as not the app's HTTP traffic: {ignored}.")
+    return lines
+
+
+def problem_lines(report: ImportReport) -> list[str]:
+    shown = report.problems[:_MOST_PROBLEMS]
+    lines = [f"Skipped {problem}." for problem in shown]
+    if report.skipped > len(shown):
+        lines.append(f"Skipped {report.skipped - len(shown)} more, {report.skipped} in all.")
+    if report.broke:
+        lines.append(f"The file was not read to its end: {report.broke}. The entries before that were kept.")
+    return lines
+
+
+def render_export(count: int, format: str, path: Path) -> str:
+    return f"Exported {counted(count, 'flow')} as {format} ({format_size(path.stat().st_size)}) to {path}"

@@ -1,0 +1,1 @@
+"""The tool sets that stand in for charles-mcp and pi-charles."""

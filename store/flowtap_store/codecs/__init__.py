@@ -1,0 +1,1 @@
+"""Codecs: from a body's bytes to its fields, and back."""

@@ -1,0 +1,166 @@
+"""A store in a PostgreSQL database."""
+
+import time
+from typing import Any, override
+
+from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, exc, func, select, text
+
+from flowtap_store.db import migrations
+from flowtap_store.db.backends.base import LOCK_WAIT_SECONDS, Backend
+from flowtap_store.db.tables import META, METADATA
+from flowtap_store.errors import StoreBusyError, StoreError, StoreFullError, UsageError
+from flowtap_store.units import KB
+
+_MIGRATION_LOCK = 0x666C6F77  # Any number that all of flowtap's processes agree on.
+_PLACE_PARAMETERS = ("host", "port", "options")
+_DISK_FULL = "53100"
+_POOL_WAIT_SECONDS = 20
+_DEFAULT_PARAMETERS = {
+    "application_name": "flowtap",
+    # A server that has vanished from the network is noticed within about half a minute, not hours.
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "30000",
+}
+# Sessions that may still see rows from before a transaction. Autovacuum's workers have no user, and do not count.
+_OLDER_SNAPSHOTS = text(
+    "SELECT count(*) FROM ("
+    "  SELECT unnest(ARRAY[backend_xmin, backend_xid]) FROM pg_stat_activity"
+    "  WHERE usesysid IS NOT NULL AND pid <> pg_backend_pid() AND (datname = current_database() OR datname IS NULL)"
+    "  UNION ALL SELECT xmin FROM pg_replication_slots"
+    ") AS snapshot (oldest) WHERE age(oldest) > age(CAST(:transaction AS xid))"
+)
+
+
+class PostgresBackend(Backend):
+    empty_bytes = 300 * KB
+    entry_bytes = 32
+
+    def __init__(self, url: URL) -> None:
+        place = {name: value for name, value in url.query.items() if name in _PLACE_PARAMETERS}
+        super().__init__(str(url.set(drivername="postgresql", query=place)))
+        self._url = url.set(query={**_DEFAULT_PARAMETERS, **url.query, "client_encoding": "utf8"})
+
+    @override
+    def open(self, *, create: bool) -> Engine:
+        engine = _create_engine(self._url)
+        try:
+            self._migrate(engine, create=create)
+        except BaseException:
+            engine.dispose()
+            raise
+        return engine
+
+    @override
+    def close(self) -> None:
+        """There is nothing but the engine."""
+
+    @override
+    def check_permissions(self) -> None:
+        """Only the server knows."""
+
+    @override
+    def begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    @override
+    def begin_write(self, connection: Connection, wait: float, *, may_use_reserve: bool) -> None:
+        # A machine that falls asleep during its turn must not hold up all the others for good.
+        connection.exec_driver_sql(
+            f"SET LOCAL lock_timeout = {max(1, wait * 1000):.0f}; "
+            f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_SECONDS}s'"
+        )
+        connection.execute(select(META.c.id).with_for_update())
+
+    @override
+    def stored_length(self, column: ColumnElement[Any]) -> ColumnElement[int]:
+        return func.pg_column_size(column)  # PostgreSQL compresses long values.
+
+    @override
+    def size(self, connection: Connection) -> int:
+        return sum(_table_sizes(connection).values())
+
+    @override
+    def used_size(self, connection: Connection) -> int:
+        return self.size(connection)
+
+    @override
+    def release_free_space(self, engine: Engine) -> None:
+        """PostgreSQL has no quick way."""
+
+    @override
+    def compact(self, engine: Engine) -> None:
+        with engine.connect() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            self._wait_for_older_snapshots(connection)
+            sizes = _table_sizes(connection)
+            # Each table is copied. The small ones go first, and so make room for the large ones.
+            for table in sorted(sizes, key=lambda name: sizes[name]):
+                self._rewrite_table(connection, table)
+
+    def _rewrite_table(self, connection: Connection, table: str) -> None:
+        try:
+            connection.exec_driver_sql(f"VACUUM FULL {table}")
+        except exc.OperationalError as error:
+            if getattr(error.orig, "sqlstate", None) != _DISK_FULL:
+                raise
+            connection.exec_driver_sql(f"VACUUM {', '.join(METADATA.tables)}")
+            raise StoreFullError(
+                f"The server of {self.location} has no room for a copy of the table {table}, which shrinking it takes. "
+                "New flows will use the freed space. To give it back to the disk, make room there and prune again."
+            ) from None
+
+    def _wait_for_older_snapshots(self, connection: Connection) -> None:
+        """Wait until no session can see the deleted rows. Until then, VACUUM would silently keep them."""
+        transaction = connection.exec_driver_sql("SELECT CAST(txid_current() & 4294967295 AS text)").scalar_one()
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while connection.execute(_OLDER_SNAPSHOTS, {"transaction": transaction}).scalar_one():
+            if time.monotonic() > deadline:
+                raise StoreBusyError(
+                    f"A long transaction or a standby still needs the deleted rows of {self.location}, "
+                    "so their space cannot be given back. Prune again once that has ended."
+                )
+            time.sleep(0.1)
+
+    def _migrate(self, engine: Engine, *, create: bool) -> None:
+        with engine.connect() as connection:
+            revision = migrations.stored_revision(connection, self.location)
+        if revision == migrations.REVISIONS[-1]:
+            return
+        if revision is None and not create:
+            raise self.missing_error()
+        with engine.begin() as connection:
+            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+            if encoding not in ("UTF8", "SQL_ASCII"):
+                raise StoreError(f"{self.location} is in {encoding}, which cannot hold all text. Create it in UTF8.")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            migrations.upgrade(connection, self.location)
+
+
+def _table_sizes(connection: Connection) -> dict[str, int]:
+    sizes = select(*(func.pg_total_relation_size(name) for name in METADATA.tables))
+    return dict(zip(METADATA.tables, connection.execute(sizes).one(), strict=True))
+
+
+def _create_engine(url: URL) -> Engine:
+    try:
+        engine = create_engine(url, pool_pre_ping=True, pool_timeout=_POOL_WAIT_SECONDS)
+    except ImportError:
+        raise StoreError("PostgreSQL needs flowtap's `postgres` extra. Install flowtap[postgres].") from None
+    except exc.ArgumentError:
+        raise UsageError("The hosts and ports in the store's URL do not fit. Write HOST:PORT.") from None
+
+    from flowtap_store.db.backends.postgres_deadlines import WatchedConnection  # It needs the extra.
+
+    @event.listens_for(engine, "do_connect")
+    def connect(_dialect: Any, _record: Any, arguments: Any, parameters: Any) -> WatchedConnection:
+        return WatchedConnection.connect(*arguments, **parameters)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
+        connection.commit()
+
+    return engine

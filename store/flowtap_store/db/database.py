@@ -1,0 +1,217 @@
+"""The connection to a store, on SQLite or PostgreSQL: its transactions, and its errors in plain words."""
+
+import errno
+import os
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, Table, exc, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+
+from flowtap_store.db.backends.base import LOCK_WAIT_SECONDS, Backend
+from flowtap_store.db.backends.postgres import PostgresBackend
+from flowtap_store.db.backends.sqlite import SqliteBackend
+from flowtap_store.errors import StoreBusyError, StoreError, StoreFullError, UsageError
+
+_OPENING_WAIT_SECONDS = 20
+# libpq gives no code for a failed login, only the server's words.
+_LOGIN_REFUSED = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied")
+_MISTYPED_URL = re.compile(r"(^|[\\/])postgres(ql)?(\+\w+)?:|(^|\s)(host|dbname|password) ?=", re.IGNORECASE)
+_PASSING_ERRORS = exc.OperationalError | exc.InterfaceError | exc.TimeoutError | sqlite3.OperationalError | OSError
+_WRONG_PLACE_CODES = (
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST),
+    *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, "SQLITE_CANTOPEN", "SQLITE_READONLY_DIRECTORY", "SQLITE_READONLY"),
+)
+
+
+class Database:
+    """Connects on first use, and then creates or migrates the schema.
+
+    With `must_exist`, only a write creates the store. Until one has, each read raises `StoreMissingError`.
+    """
+
+    def __init__(self, location: str | os.PathLike[str], *, must_exist: bool = False) -> None:
+        url = _parse_location(os.fspath(location))
+        self.path: Path | None = None
+        self.backend: Backend
+        if url.drivername == "sqlite":
+            self.path = Path(url.database or "")
+            self.backend = SqliteBackend(self.path)
+        else:
+            self.backend = PostgresBackend(url)
+        self._must_exist = must_exist
+        self._engine: Engine | None = None
+        self._opening = threading.Lock()
+
+    def __str__(self) -> str:
+        """Where it is, without any password."""
+        return self.backend.location
+
+    def open(self, *, for_writing: bool = False) -> Engine:
+        """Connect now, as the first read or the first write would.
+
+        Raises:
+            StoreBusyError: It is locked, full or unreachable.
+            StoreMissingError: It must exist, and does not.
+            StoreError: It is no flowtap store, is from a newer version, or is read-only and wanted for writing.
+        """
+        if for_writing and self.backend.is_open_read_only:
+            self._check_permissions()
+            self.close()  # It has been made writable since.
+            self._engine = None
+        if self._engine:
+            return self._engine
+        if for_writing:
+            self._check_permissions()
+        if not self._opening.acquire(timeout=_OPENING_WAIT_SECONDS):
+            raise StoreBusyError(f"The store at {self} is unavailable: it is still being opened. Try again.")
+        try:
+            with self._translated_errors():
+                self._engine = self._engine or self.backend.open(create=for_writing or not self._must_exist)
+                return self._engine
+        finally:
+            self._opening.release()
+
+    def check_writable(self, wait: float = 2) -> None:
+        """Refuse a store that will never take a write. One that is busy, or silent for `wait` seconds, passes.
+
+        Raises:
+            StoreError: It is no flowtap store, or this user may not write to it.
+        """
+        outcome: Future[None] = Future()
+
+        def attempt() -> None:
+            try:
+                with self.write(wait=0.01):
+                    pass
+            except Exception as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(None)
+
+        with suppress(StoreBusyError, TimeoutError):
+            self._check_permissions()  # Not in the thread: this refusal must not depend on the machine's speed.
+            threading.Thread(target=attempt, name="flowtap-check", daemon=True).start()
+            outcome.result(wait)
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.dispose()
+        self.backend.close()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """One consistent snapshot. Keep it short: SQLite's log cannot shrink while it is open."""
+        with self._translated_errors(), self.open().connect() as connection:
+            self.backend.begin_read(connection)
+            yield connection
+
+    @contextmanager
+    def write(self, wait: float = LOCK_WAIT_SECONDS) -> Iterator[Connection]:
+        """One transaction, and the only writer while it lasts. It waits `wait` seconds for its turn."""
+        with self._translated_errors(), self.open(for_writing=True).begin() as connection:
+            self.backend.begin_write(connection, wait, may_use_reserve=False)
+            yield connection
+
+    @contextmanager
+    def write_to_free_space(self) -> Iterator[Connection]:
+        """One of a series of transactions that delete. It may use the last room on the disk, which `write` leaves."""
+        with self._translated_errors(), self.open(for_writing=True).begin() as connection:
+            self.backend.begin_write(connection, LOCK_WAIT_SECONDS, may_use_reserve=True)
+            began = time.monotonic()
+            yield connection
+        time.sleep((time.monotonic() - began) / 4)  # SQLite's writers do not queue, so leave a tap a gap.
+
+    def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An INSERT that offers `on_conflict_do_update` and `on_conflict_do_nothing`."""
+        return sqlite.insert(table) if self.path else postgresql.insert(table)
+
+    def size(self) -> int:
+        """The bytes that it takes on disk."""
+        with self.read() as connection:
+            return self.backend.size(connection)
+
+    def used_size(self) -> int:
+        """The size without the parts that are known to be free."""
+        with self.read() as connection:
+            return self.backend.used_size(connection)
+
+    def release_free_space(self) -> None:
+        """Give back the space that is quick to give back, which makes room for further deleting."""
+        with self._translated_errors():
+            self.backend.release_free_space(self.open(for_writing=True))
+
+    def compact(self) -> None:
+        """Give the space of deleted rows back to the disk.
+
+        Raises:
+            StoreBusyError: Another program is in the way, or there is no room to work in. No data is lost.
+        """
+        with self._translated_errors():
+            self.backend.compact(self.open(for_writing=True))
+
+    def _check_permissions(self) -> None:
+        with self._translated_errors():
+            self.backend.check_permissions()
+
+    @contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        """The causes are dropped: SQLAlchemy's own messages show the parameters, which are traffic."""
+        try:
+            yield
+        except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error, OSError) as error:
+            raise self._translated(error) from None
+
+    def _translated(self, error: Exception) -> StoreError:
+        cause = getattr(error, "orig", None) or error
+        reason = _reason_of(cause)
+        unavailable, unusable = f"The store at {self} is unavailable", f"The store at {self} cannot be used"
+        match _code_of(cause):
+            case "SQLITE_FULL" | "SQLITE_IOERR_WRITE" | "SQLITE_IOERR_SHMSIZE" | "53100" | errno.ENOSPC:
+                return StoreFullError(f"{unavailable}: {reason}. Make room on its disk, or choose another with --db.")
+            case "42501":  # insufficient_privilege
+                return StoreError(f"{unusable} for this: {reason}. Connect as a role that may write to it.")
+            case "3F000":  # invalid_schema_name
+                return StoreError(f"{unusable}: {reason}. Create the schema in search_path, and grant its use.")
+            case "25006":  # read_only_sql_transaction, as during a failover
+                return StoreBusyError(f"{unavailable} for writing: {reason}. Connect to the primary, as a writer.")
+            case code if code in _WRONG_PLACE_CODES and not self._engine:
+                return StoreError(f"{unusable}: {reason}. Check its path and permissions, or choose another with --db.")
+        if not self.path and not self._engine and _LOGIN_REFUSED.search(reason):
+            return StoreError(f"{unusable}: {reason}. Check the URL's user, password and database.")
+        if isinstance(error, _PASSING_ERRORS) or getattr(error, "connection_invalidated", False):
+            remedy = "Free it" if self.path else "Check its server"
+            return StoreBusyError(f"{unavailable}: {reason}. {remedy}, or choose another with --db.")
+        return StoreError(f"{unusable}: {reason}. Choose another with --db.")
+
+
+def _reason_of(error: BaseException) -> str:
+    if isinstance(error, exc.TimeoutError):
+        return "all connections to it are waiting for an answer"
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.strerror} ({error.filename})"
+    return str(error).partition("\n")[0].rstrip(".")
+
+
+def _code_of(error: BaseException) -> object:
+    return next((getattr(error, name) for name in ("sqlite_errorname", "sqlstate", "errno") if hasattr(error, name)), 0)
+
+
+def _parse_location(location: str) -> URL:
+    """A URL that is mistyped or ambiguous is refused unseen, since its password would be shown as a name."""
+    if "://" not in location and not _MISTYPED_URL.search(location):
+        return URL.create("sqlite", database=str(Path(location).expanduser().absolute()))
+    with suppress(exc.ArgumentError, ValueError):
+        url = make_url(location)
+        is_ambiguous = location.count("@") > 1 or "password=" in (url.password or "")
+        if url.get_backend_name() in ("postgres", "postgresql") and not is_ambiguous:
+            return url.set(drivername="postgresql+psycopg")
+        if url.get_backend_name() == "sqlite" and url.database:
+            return _parse_location(url.database)
+    raise UsageError("The store must be a file's path or a postgresql://USER:PASSWORD@HOST/NAME URL (escape @ as %40).")

@@ -1,0 +1,104 @@
+"""Loading whole flows, a bounded number of bytes at a time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import zstandard
+from sqlalchemy import Connection, bindparam, exists, select
+
+from flowtap_store.db.packing import unpack_flow, unpack_frame
+from flowtap_store.db.tables import BODY, CHUNK, DETAIL, FLOW, FRAME
+from flowtap_store.model.arrivals import PackedArrivals
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.snapshots import earlier_bytes, whole_body, with_bodies
+from flowtap_store.units import MB
+
+BATCH_FLOWS = 500
+BATCH_BYTES = 16 * MB
+
+type _Chunk = tuple[str, int, bytes, bytes]
+"""Its side, position, data and arrivals."""
+
+_REQUEST, _RESPONSE = BODY.alias("request"), BODY.alias("response")
+_FLOWS = (
+    select(*FLOW.c["id", "capture_id", "twin_id", "frames"], DETAIL.c.head, _REQUEST.c.data, _RESPONSE.c.data)
+    .add_columns(exists().where(CHUNK.c.flow_id == FLOW.c.id))
+    .join_from(FLOW, DETAIL, DETAIL.c.flow_id == FLOW.c.id)
+    .outerjoin(_REQUEST, _REQUEST.c.address == DETAIL.c.request_body)
+    .outerjoin(_RESPONSE, _RESPONSE.c.address == DETAIL.c.response_body)
+    .where(FLOW.c.id.in_(bindparam("ids", expanding=True)))
+)
+
+
+def in_batches[Item](
+    items: Iterable[Item], weigh: Callable[[Item], int], *, most: int = BATCH_FLOWS, most_bytes: int = BATCH_BYTES
+) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    weight = 0
+    for item in items:
+        batch.append(item)
+        weight += weigh(item)
+        if len(batch) >= most or weight >= most_bytes:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch
+
+
+def load_flows(connection: Connection, ids: Sequence[int], max_frames: int | None = None) -> Iterator[Flow]:
+    """Read now, and unpack one by one, in the order of `ids`. Flows that are no longer there are left out."""
+    rows: dict[int, Any] = {row[0]: row for row in connection.execute(_FLOWS, {"ids": ids}).all()}
+    frames: dict[int, list[tuple[bytes, bytes]]] = defaultdict(list)
+    if with_frames := [flow_id for flow_id, _, _, frame_count, *_ in rows.values() if frame_count]:
+        query = select(*FRAME.c["flow_id", "head", "data"]).where(FRAME.c.flow_id.in_(with_frames))
+        if max_frames is not None:
+            query = query.where(FRAME.c.position < max_frames)
+        for flow_id, head, data in connection.execute(query.order_by(FRAME.c.flow_id, FRAME.c.position)):
+            frames[flow_id].append((head, data))
+    chunks = _read_chunks(connection, [flow_id for flow_id, *_, has_chunks in rows.values() if has_chunks])
+    return _unpacked((rows.pop(flow_id) for flow_id in ids if flow_id in rows), frames, chunks)
+
+
+def _read_chunks(connection: Connection, ids: list[int]) -> dict[int, list[_Chunk]]:
+    chunks: dict[int, list[_Chunk]] = defaultdict(list)
+    if ids:
+        query = select(*CHUNK.c["flow_id", "side", "position", "data", "arrivals"]).where(CHUNK.c.flow_id.in_(ids))
+        query = query.order_by(CHUNK.c.flow_id, CHUNK.c.side, CHUNK.c.position)
+        for flow_id, side, position, data, arrivals in connection.execute(query):
+            chunks[flow_id].append((side, position, data, arrivals))
+    return chunks
+
+
+def _unpacked(
+    rows: Iterable[Any], frames: dict[int, list[tuple[bytes, bytes]]], chunks: dict[int, list[_Chunk]]
+) -> Iterator[Flow]:
+    decompress = zstandard.ZstdDecompressor().decompress
+    for flow_id, capture_id, twin_id, _, head, request, response, _ in rows:
+        flow = unpack_flow(
+            head,
+            decompress(request) if request else b"",
+            decompress(response) if response else b"",
+            id=flow_id,
+            capture=capture_id,
+            twin=twin_id,
+            frames=tuple([unpack_frame(head, decompress(data)) for head, data in frames.pop(flow_id, ())]),
+        )
+        if earlier_bytes(flow):
+            flow = _with_chunks(flow, chunks.pop(flow_id, []), decompress)
+        yield flow
+
+
+def _with_chunks(flow: Flow, chunks: list[_Chunk], decompress: Callable[[bytes], bytes]) -> Flow:
+    """Put together the bodies of a flow that was saved in flight. Its head says where each of them ends."""
+
+    def joined_body(side: str, end: Body) -> Body:
+        pieces = [
+            Body(decompress(data), offset=position, arrivals=PackedArrivals(arrivals))
+            for chunk_side, position, data, arrivals in chunks
+            if chunk_side == side
+        ]
+        return whole_body([*pieces, end])
+
+    return with_bodies(flow, joined_body)

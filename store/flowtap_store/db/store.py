@@ -1,0 +1,107 @@
+"""The store: the one door to recorded traffic. Everything in it is raw."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from sqlalchemy import select
+
+from flowtap_store.db.captures import Captures
+from flowtap_store.db.database import Database
+from flowtap_store.db.loading import in_batches, load_flows
+from flowtap_store.db.marks import Marks
+from flowtap_store.db.memos import Memos
+from flowtap_store.db.queries import Order, Query
+from flowtap_store.db.saving import Batch, storable_key, weight_of
+from flowtap_store.db.tables import FLOW, META
+from flowtap_store.db.updates import pair_twins
+from flowtap_store.db.vault import Vault
+from flowtap_store.errors import NotFoundError
+from flowtap_store.filter.keys import Scope, compile_filter
+from flowtap_store.model.flow import Flow
+from flowtap_store.settings import settings
+
+
+class Store:
+    """Safe to share between threads. It connects on first use; `database.open()` does so now.
+
+    With `must_exist`, only a write creates the store. Until one has, each read raises `StoreMissingError`.
+    """
+
+    def __init__(self, location: str | os.PathLike[str] | None = None, *, must_exist: bool = False) -> None:
+        self.database = Database(location or settings().db, must_exist=must_exist)
+        # An SQLite file has one machine, and a laptop's host name changes with its network.
+        self.machine = "local" if self.database.path else settings().machine
+        self.captures = Captures(self.database, self.machine)
+        self.marks = Marks(self.database)
+        self.memos = Memos(self.database, self.machine)
+        self.vault = Vault(self.database, self._every_flow)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def prepare(self, capture_id: int, flows: Iterable[Flow]) -> Batch:
+        return Batch(self.database, self.vault.key, capture_id, flows)
+
+    def save(self, capture_id: int, flows: Iterable[Flow]) -> list[int]:
+        """Insert flows, or update those whose keys the capture has. Return their ids.
+
+        Any number may be given: they are taken lazily and committed in batches.
+        """
+        ids = []
+        for chunk in in_batches(flows, weight_of):
+            batch = self.prepare(capture_id, chunk)
+            with self.database.write() as connection:
+                ids += batch.write(connection)
+        return ids
+
+    def pair(self, pairs: Iterable[tuple[int, int]]) -> None:
+        """Declare each pair of a tap flow and a Charles flow to be one exchange, which then counts once."""
+        with self.database.write() as connection:
+            pair_twins(self.database, connection, pairs)
+
+    def get(self, flow_id: int) -> Flow:
+        """
+        Raises:
+            NotFoundError: There is no such flow.
+        """
+        if flow := 0 < flow_id < 2**63 and self.load([flow_id]).get(flow_id):
+            return flow
+        raise NotFoundError(f"There is no flow #{flow_id}. List the flows to see their ids.")
+
+    def load(self, ids: list[int], max_frames: int | None = None) -> dict[int, Flow]:
+        with self.database.read() as connection:
+            return {flow.id: flow for flow in load_flows(connection, ids, max_frames)}
+
+    def id_of(self, key: str) -> int | None:
+        """The id of the latest flow with this key, in any capture."""
+        with self.database.read() as connection:
+            ids = select(FLOW.c.id).where(FLOW.c.key == storable_key(key)).order_by(FLOW.c.id.desc())
+            return connection.execute(ids.limit(1)).scalar()
+
+    def query(self, filter: str = "", order: Order = Order.NEWEST) -> Query:
+        return Query(self.database, compile_filter(filter, Scope(self.captures, self.marks, self.vault)), order)
+
+    def flows(self, filter: str = "", order: Order = Order.OLDEST) -> Iterator[Flow]:
+        """Every flow that matches, in flat memory."""
+        scan = self.query(filter, order).scan()
+        return (flow for _, flow in scan)
+
+    def last_change(self) -> int:
+        """Every change up to this number is committed, and every later one will have a higher number."""
+        with self.database.read() as connection:
+            return int(connection.execute(select(META.c.last_change)).scalar_one())
+
+    def last_id(self) -> int:
+        """Every flow that is saved from now on will have a higher id."""
+        with self.database.read() as connection:
+            return int(connection.execute(select(META.c.last_id)).scalar_one())
+
+    def _every_flow(self) -> Iterator[Flow]:
+        return self.flows(order=Order.NEWEST)

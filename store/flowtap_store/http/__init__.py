@@ -1,0 +1,1 @@
+"""Editing a request or a response, and preparing it for sending. What is not edited keeps its exact bytes."""

@@ -1,0 +1,80 @@
+"""Telling ciphertext from text, images and compressed data."""
+
+import base64
+import math
+import re
+from collections import Counter
+from functools import lru_cache
+
+from flowtap_store.model.body import Body
+from flowtap_store.model.content import Content, Kind
+from flowtap_store.model.field_path import leaves
+
+MIN_CIPHERTEXT = 64
+_SAMPLE = 16384
+_HEX = re.compile(r"(?:0x)?((?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++)")
+_BASE64 = re.compile(r"([A-Za-z0-9+/]++|[A-Za-z0-9_-]++)={0,2}")
+# gzip, zstd, zip, bzip2, xz, lz4, 7z, PNG, JPEG, GIF, RIFF, PDF, WOFF, Ogg, MP3, WebM, MP4, DER
+_KNOWN_FORMAT = re.compile(
+    rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|PK\x03\x04|BZh|\xfd7zXZ|\x04\x22\x4d\x18|7z\xbc\xaf|\x89PNG|\xff\xd8\xff"
+    rb"|GIF8|RIFF|%PDF|wOF[F2]|OggS|ID3|\x1a\x45\xdf\xa3|....(?:ftyp|styp|moof)|\x30\x82..\x30",
+    re.DOTALL,
+)
+
+
+def shannon_entropy(data: bytes) -> float:
+    """Bits per byte, from 0 to 8."""
+    return sum(count * math.log2(len(data) / count) for count in Counter(data).values()) / (len(data) or 1)
+
+
+@lru_cache(maxsize=512)
+def _random_entropy(length: int) -> float:
+    """The entropy expected of random bytes. A short sample cannot show all 8 bits."""
+    mean = length / 256
+    chances = (
+        (count, math.exp(count * math.log(mean) - mean - math.lgamma(count + 1)))  # Poisson
+        for count in range(1, int(mean * 3) + 20)
+    )
+    return 256 * sum(chance * count / length * math.log2(length / count) for count, chance in chances)
+
+
+def _is_compressed(data: bytes) -> bool:
+    """zlib, raw deflate and brotli have no signature, but random bytes hardly ever decode as them."""
+    for encoding in ("deflate", "br"):
+        content = Content(Body(data), encoding=encoding)
+        if content.readable and len(content.data) > len(data):
+            return True
+    return False
+
+
+def is_ciphertext(data: bytes) -> bool:
+    if len(data) < MIN_CIPHERTEXT or _KNOWN_FORMAT.match(data):
+        return False
+    sample = data[:_SAMPLE]
+    slack = 0.03 + 3 / math.sqrt(len(sample))  # Some four standard deviations.
+    high_bytes = sum(byte > 127 for byte in sample) / len(sample)
+    looks_random = shannon_entropy(sample) > _random_entropy(len(sample)) - slack and 0.2 < high_bytes < 0.8
+    return looks_random and not _is_compressed(sample)
+
+
+def is_encoded_ciphertext(text: str) -> bool:
+    """Whether `text` is hex or base64 of at least 64 bytes of ciphertext."""
+    if len(text) < MIN_CIPHERTEXT * 4 / 3:
+        return False
+    compact = text[: _SAMPLE * 2].replace("\n", "").replace("\r", "")
+    if digits := _HEX.fullmatch(compact):
+        return is_ciphertext(bytes.fromhex(digits[1]))
+    if (letters := _BASE64.fullmatch(compact)) and len(letters[1]) % 4 != 1:
+        return is_ciphertext(base64.urlsafe_b64decode(letters[1] + "=="))
+    return False
+
+
+def holds_ciphertext(content: Content) -> bool:
+    """Whether a body, or one of its fields, looks encrypted."""
+    if not content.readable or content.media_type.startswith(("image/", "audio/", "video/", "font/")):
+        return False
+    if (content.kind == Kind.BINARY or content.problem) and is_ciphertext(content.data):
+        return True
+    if content.kind == Kind.FORM and is_encoded_ciphertext(content.text):
+        return True
+    return any(isinstance(value, str) and is_encoded_ciphertext(value) for _, value in leaves(content.value))

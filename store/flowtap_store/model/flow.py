@@ -1,0 +1,146 @@
+"""The one flow model. Live, imported and MCP traffic all become these immutable values.
+
+Text taken from the wire is UTF-8 with `surrogateescape`, so `to_bytes` gives back the exact bytes.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Literal
+
+from flowtap_store.codecs.sse import stream_messages
+from flowtap_store.model import field_path as paths
+from flowtap_store.model.content import Content
+from flowtap_store.model.sides import Message, Request, Response
+from flowtap_store.model.view import build_view
+
+type Phase = Literal["blocked", "dns", "connect", "ssl", "send", "wait", "receive"]
+
+CHARLES_CONTROL_HOST = "control.charles"
+"""Charles's Web Interface. Requests to it carry its password, so no source stores them."""
+
+
+class Source(StrEnum):
+    TAP = "tap"
+    CHARLES = "charles"
+    FILE = "file"
+    MCP = "mcp"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Flow:
+    """One exchange. `flow["request.body.city"]` reads any part of it by field path."""
+
+    key: str
+    """Its identity within its capture. Saving a flow under a known key updates the stored one."""
+    source: Source
+    started: float
+    """Epoch seconds."""
+    request: Request
+    response: Response | None = None
+    duration_ms: float | None = None
+    timings: Mapping[Phase, float] = field(default_factory=dict)
+    """Milliseconds per known phase. The phases do not overlap: `connect` excludes `ssl`."""
+    error: str | None = None
+    """Why the exchange broke down. An HTTP error status is not one; see `failed`."""
+    pending: bool = False
+    client: str | None = None
+    """An address without its port, or an MCP client's name."""
+    client_port: int | None = None
+    server_address: str | None = None
+    frames: tuple[Message, ...] = ()
+    """Messages recorded one by one, such as WebSocket frames. See `messages` for all kinds."""
+    notes: tuple[str, ...] = ()
+    mocked: bool = False
+    replayed: bool = False
+    lost_parts: int = 0
+    """Frames and bodies that passed while the recording queue was full."""
+    rpc: str | None = None
+    tool: str | None = None
+    parent_key: str | None = None
+    """The key of the MCP call during which this request was made."""
+
+    # Given by the store.
+    id: int = 0
+    capture: int = 0
+    twin: int | None = None
+    """The id of the same exchange as the other proxy saw it."""
+
+    @property
+    def method(self) -> str:
+        return self.request.method
+
+    @property
+    def url(self) -> str:
+        return self.request.url
+
+    @property
+    def status(self) -> int | None:
+        return self.response.status if self.response else None
+
+    @cached_property
+    def sides(self) -> dict[str, Request | Response]:
+        if self.response is None:
+            return {"request": self.request}
+        return {"request": self.request, "response": self.response}
+
+    @cached_property
+    def failure(self) -> str | None:
+        """What went wrong that the status does not show: the error, or a gRPC status."""
+        if self.error or self.response is None:
+            return self.error
+        for block in (self.response.trailers, self.response.headers):
+            if (code := block.get("grpc-status", "0")) != "0":
+                return f"gRPC status {code} {block.get('grpc-message', '')}".rstrip()
+        return None
+
+    @property
+    def failed(self) -> bool:
+        return (self.status or 0) >= 400 or self.failure is not None
+
+    @property
+    def truncated(self) -> bool:
+        """Whether a body or a frame was cut at the recording limit, or lost to a full queue."""
+        bodies = [side.body for side in self.sides.values()] + [frame.body for frame in self.frames]
+        return self.lost_parts > 0 or any(body.is_cut for body in bodies)
+
+    @property
+    def is_websocket(self) -> bool:
+        if self.frames and self.source != Source.MCP:
+            return True
+        upgrade = self.request.headers.get("upgrade", "").lower()
+        return self.request.scheme in ("ws", "wss") or (self.status == 101 and upgrade == "websocket")
+
+    @property
+    def is_sse(self) -> bool:
+        return self.response is not None and self.response.media_type == "text/event-stream"
+
+    @cached_property
+    def messages(self) -> tuple[Message, ...]:
+        """WebSocket frames, SSE events or gRPC messages, in order."""
+        return self.frames or stream_messages(self.request, self.response)
+
+    @property
+    def contents(self) -> dict[paths.Path, Content]:
+        """Every decoded body and message, by field path."""
+        found: dict[paths.Path, Content] = {(name, "body"): side.content for name, side in self.sides.items()}
+        return found | {("messages", n, "data"): message.content for n, message in enumerate(self.messages)}
+
+    @cached_property
+    def view(self) -> dict[str, Any]:
+        """The flow as plain JSON values: what field paths address."""
+        return build_view(self)
+
+    def __getitem__(self, path: str) -> Any:
+        """Return the value at a field path, or the result of any JMESPath expression.
+
+        Raises:
+            NotFoundError: A plain path leads nowhere.
+            UsageError: It is not valid JMESPath.
+        """
+        return paths.select(self.view, path)
+
+    def __repr__(self) -> str:
+        # pytest prints this when an assertion fails, so it leaves out the parts that hold credentials.
+        return f"<Flow #{self.id} {self.method} {self.request.authority} {self.status or '-'}>"

@@ -1,0 +1,1 @@
+"""Protocols: what an exchange means."""
