@@ -10,7 +10,8 @@ from pathlib import Path
 from flowtap_store.db.store import Store
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Headers, Request, Response
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.sides import Request, Response
 
 NEEDLE = "VOUCHER-7Q4Z"
 """In the response of one flow in a thousand."""

@@ -10,7 +10,7 @@ from mitmproxy import ctx, flowfilter, http
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.mode_specs import ReverseMode
 
-from flowtap_store.model.sides import join_url
+from flowtap_store.model.url import join_url
 
 # The start of a URL pattern that spells out a scheme and a host, such as `^https?://ads\.example\.com/`.
 _NAMED_ORIGIN = re.compile(r"\^?(https?\??:)?//([\w.:-]|\\[.-])+/?(?![*+?{])")

@@ -10,7 +10,11 @@ from mitmproxy.proxy.mode_specs import RegularMode, ReverseMode, UpstreamMode
 from flowtap_addon.rules.responder import is_claimed
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Phase, Source
-from flowtap_store.model.sides import NO_HEADERS, Headers, Message, MessageKind, Request, Response, join_url, to_text
+from flowtap_store.model.headers import NO_HEADERS, Headers
+from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.sides import Request, Response
+from flowtap_store.model.text import to_text
+from flowtap_store.model.url import join_url
 from flowtap_store.settings import settings
 
 _VERSIONS = {"HTTP/2.0": "HTTP/2", "HTTP/3.0": "HTTP/3"}

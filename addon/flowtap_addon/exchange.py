@@ -12,9 +12,9 @@ from mitmproxy import http
 
 from flowtap_addon.convert import connection_timings, convert_body, convert_flow, declared_length
 from flowtap_addon.streaming import BodyCopy, SentMessage
-from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.body import EMPTY_BODY, Body, BodyState
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import EMPTY_BODY, Message
+from flowtap_store.model.message import Message
 
 SHOWN_AFTER_SECONDS = 0.2
 """Most flows end sooner, and so are saved only once."""

@@ -65,7 +65,7 @@ class TapThread:
     def __enter__(self) -> Self:
         """
         Raises:
-            RefusedError: It cannot listen.
+            RefusedError: It cannot listen, or has no CA.
         """
         self._thread.start()
         proxy = self._ready.result(_START_SECONDS)
@@ -74,6 +74,9 @@ class TapThread:
             raise RefusedError(f"The tap cannot listen on port {self._options['listen_port']}. Choose another.")
         self.port = addresses[0][1]
         self.ca_file = Path(proxy.options.confdir).expanduser() / f"{options.CONF_BASENAME}-ca-cert.pem"
+        if not self.ca_file.is_file():
+            self.__exit__()
+            raise RefusedError(f"The tap cannot keep its CA in {self.ca_file.parent}. Make that a writable folder.")
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -16,7 +16,7 @@ from flowtap_addon.blocking_options import blocking_option, sample_request
 from flowtap_addon.convert import client_fields
 from flowtap_addon.pinning import Pinning, Route
 from flowtap_addon.tunnelled_handshake import HandshakeWatcher, Outcome
-from flowtap_store.model.sides import join_url
+from flowtap_store.model.url import join_url
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from mitmproxy import ctx, http
 from flowtap_addon.convert import declared_length
 from flowtap_addon.other_addons import OtherAddons, rule_needs_request
 from flowtap_addon.rules.responder import is_claimed
-from flowtap_store.codecs.sse import is_message_stream
+from flowtap_store.codecs import is_message_stream
 from flowtap_store.model.arrivals import ARRIVAL, PackedArrivals
 from flowtap_store.model.body import Body, BodyState
-from flowtap_store.model.sides import split_content_type
+from flowtap_store.model.headers import split_content_type
 from flowtap_store.settings import settings
 from flowtap_store.units import KB, MB
 

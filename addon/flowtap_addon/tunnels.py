@@ -20,9 +20,8 @@ from flowtap_addon.client_certificates import ClientCertificates
 from flowtap_addon.convert import convert_flow, explain_error
 from flowtap_addon.pinned_hosts import PinnedHosts
 from flowtap_addon.recorder import Submit
-from flowtap_store.model.body import Body
+from flowtap_store.model.body import EMPTY_BODY, Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import EMPTY_BODY
 
 _PINNED = "Not decrypted: clients kept rejecting the tap's certificate for this host, so it is tunnelled for a while."
 _OPAQUE = "Not decrypted: the host is ignored by mitmdump's options, or the protocol is not HTTP."

@@ -17,16 +17,18 @@ if TYPE_CHECKING:
     from flowtap.api import open as open
     from flowtap.api import open_recording as open_recording
     from flowtap_store.errors import FlowtapError as FlowtapError
+    from flowtap_store.filter.filter import Filter as Filter
     from flowtap_store.model.flow import Flow as Flow
 
 _HOMES = {
+    "Filter": "flowtap_store.filter.filter",
     "Flow": "flowtap_store.model.flow",
     "FlowtapError": "flowtap_store.errors",
     "Traffic": "flowtap.api",
     "open": "flowtap.api",
     "open_recording": "flowtap.api",
 }
-__all__ = ["Flow", "FlowtapError", "Traffic", "open", "open_recording"]
+__all__ = ["Filter", "Flow", "FlowtapError", "Traffic", "open", "open_recording"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -12,10 +12,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
+from flowtap.analysis.caveats import store_caveats, undecrypted_caveats
 from flowtap.analysis.detail import Detail, read_detail
+from flowtap.analysis.evidence.groups import flow_id_in
 from flowtap.analysis.listing import Page, Row, all_rows, read_page
 from flowtap.analysis.mocking import Mocks
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.sessions import Session, find_session, read_sessions
 from flowtap.analysis.status import Status, read_captures, read_status
 from flowtap.analysis.summary import Summary, summarize
@@ -27,12 +29,11 @@ from flowtap_store.db.marks import Mark
 from flowtap_store.db.queries import Order
 from flowtap_store.db.retention.pruning import PrunePlan, PruneReport, plan_pruning, prune
 from flowtap_store.db.store import Store
-from flowtap_store.errors import RefusedError, UsageError, choose
-from flowtap_store.folders import second_store_notes
-from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.model.flow import Flow, Source
+from flowtap_store.errors import NoMatchError, RefusedError, UsageError, choose
+from flowtap_store.filter.filter import Filter
+from flowtap_store.jobs import Progress, report_progress, stop_if_cancelled
+from flowtap_store.model.flow import Flow
 from flowtap_store.settings import settings
-from flowtap_store.units import counted
 
 if TYPE_CHECKING:
     from flowtap.analysis.compare import Comparison
@@ -73,8 +74,10 @@ class Traffic:
     def __init__(self, store: Store, *, sync_charles: bool = False) -> None:
         self.store = store
         self.charles = Charles(store)
+        self.on_update_progress: Progress = report_progress
+        """Is told how far the flows of an earlier version have been brought up to date."""
         self._sync_charles = sync_charles
-        self._lens = Lens(store)
+        self._context = ReadContext(store)
         self._waiters = Waiters(lambda: self._fresh().store.last_change())
         self._cleanup = ExitStack()
 
@@ -93,46 +96,52 @@ class Traffic:
         """The same traffic with labels for credentials, unless `reveal` or FLOWTAP_SECRETS says otherwise."""
         if reveal and settings().secrets == "locked":
             raise RefusedError("Secrets are locked (FLOWTAP_SECRETS=locked). Use their labels in place of the values.")
-        return self._through(replace(self._lens, masked=not reveal and settings().secrets != "raw"))
+        return self._through(replace(self._context, masked=not reveal and settings().secrets != "raw"))
 
     def within(self, seconds: float) -> Self:
         """The same traffic, but a search stops after `seconds` and reports its `coverage`."""
-        return self._through(replace(self._lens, seconds=seconds))
+        return self._through(replace(self._context, seconds=seconds))
 
-    def _through(self, lens: Lens) -> Self:
+    def _through(self, context: ReadContext) -> Self:
         view = copy(self)
-        view._lens = lens
+        view._context = context
         return view
 
-    def _fresh(self) -> Lens:
+    def _fresh(self) -> ReadContext:
         """Bring the store up to date, so that no query needs a set-up call."""
         self.store.captures.end_abandoned()
+        self.store.derivation.update(self.on_update_progress, self._context.seconds and self._context.seconds / 2)
         if self._sync_charles:
             self.charles.sync_if_due()
         stop_if_cancelled()  # A sync is never cut short, since the next call needs it too.
-        return self._lens
+        return self._context
 
-    def caveats(self) -> list[str]:
-        """What any answer may be missing."""
-        dropped = self.store.captures.dropped()
-        drops = [f"{counted(dropped, 'flow')} passed unrecorded; see status."] if dropped else []
-        drops += second_store_notes(self.store.database.path)
-        return drops + self._unfinished_imports() + (self.charles.caveats() if self._sync_charles else [])
+    def caveats(self, *filters: str | Filter) -> list[str]:
+        """Say what an answer may be missing. Give the filters of its question, to learn what concerns those too."""
+        caveats = store_caveats(self.store)
+        if self._sync_charles:
+            caveats += self.charles.caveats()
+        return caveats + undecrypted_caveats(
+            self._context, [self.store.parse(filter) for filter in filters if flow_id_in(filter) is None]
+        )
 
-    def _unfinished_imports(self) -> list[str]:
-        """A caveat for the imports that were cancelled or killed, or still run. Only a finished one has a count."""
-        files = [capture for capture in self.store.captures.all() if capture.source == Source.FILE]
-        unfinished = [file for file in files if file.details.get("incomplete") and file.details.get("flows") is None]
-        if not unfinished:
-            return []
-        ids = ",".join(str(capture.id) for capture in unfinished)
-        return [f"The import of capture:{ids} has not finished, so flows are missing. If it stopped, import again."]
+    @contextmanager
+    def _with_caveats_if_empty(self, *filters: str | Filter) -> Iterator[None]:
+        """Add the caveats to the error that nothing matches, which is an answer too."""
+        try:
+            yield
+        except NoMatchError as error:
+            raise NoMatchError(" ".join([str(error), *self.caveats(*filters)])) from None
 
-    def flows(self, filter: str = "", *, sort: str = "oldest", limit: int | None = None) -> list[Flow]:
+    def parse_filter(self, text: str) -> Filter:
+        """Turn a filter's text into an object that can be combined with `&`, `|` and `~`, and tested on a flow."""
+        return self._fresh().store.parse(text)
+
+    def flows(self, filter: str | Filter = "", *, sort: str = "oldest", limit: int | None = None) -> list[Flow]:
         """The flows that match, whole. `sort` is `oldest`, `newest`, `duration` or `size`."""
         return list(islice(self.iter_flows(filter, sort=sort), _checked(limit)))
 
-    def iter_flows(self, filter: str = "", *, sort: str = "oldest") -> Iterator[Flow]:
+    def iter_flows(self, filter: str | Filter = "", *, sort: str = "oldest") -> Iterator[Flow]:
         """Like `flows`, in flat memory."""
         return self._fresh().flows(filter, choose("sort", sort, Order))
 
@@ -143,23 +152,29 @@ class Traffic:
         """A flow, how Charles saw it differently, and its MCP call or the requests that it caused."""
         return read_detail(self._fresh(), id)
 
-    def count(self, filter: str = "") -> int:
+    def count(self, filter: str | Filter = "") -> int:
         return read_page(replace(self._fresh(), seconds=None), filter, Order.NEWEST, 0, None).total
 
     def page(
-        self, filter: str = "", *, sort: str = "newest", limit: int = 20, cursor: str | None = None, wait: float = 0
+        self,
+        filter: str | Filter = "",
+        *,
+        sort: str = "newest",
+        limit: int = 20,
+        cursor: str | None = None,
+        wait: float = 0,
     ) -> Page:
         """The total and one page of rows. `wait` blocks for up to that many seconds while nothing matches."""
         order, deadline = choose("sort", sort, Order), time.monotonic() + wait
         page = read_page(self._fresh(), filter, order, _checked(limit) or 0, cursor)
-        return self._waiters.wait_for_match(page, partial(read_page, self._lens, filter, order, limit), deadline)
+        return self._waiters.wait_for_match(page, partial(read_page, self._context, filter, order, limit), deadline)
 
-    def rows(self, filter: str = "", *, sort: str = "newest") -> Iterator[Row]:
+    def rows(self, filter: str | Filter = "", *, sort: str = "newest") -> Iterator[Row]:
         """A row for every match, in flat memory."""
         return all_rows(self._fresh(), filter, choose("sort", sort, Order))
 
     def summarize(
-        self, filter: str = "", *, by: str = "endpoint", sort: str = "count", limit: int | None = None
+        self, filter: str | Filter = "", *, by: str = "endpoint", sort: str = "count", limit: int | None = None
     ) -> Summary:
         """Totals and groups. `by` names one grouping, or several with commas."""
         return summarize(self._fresh(), filter, by, sort, _checked(limit))
@@ -185,9 +200,9 @@ class Traffic:
         return self.store.marks.set(name)
 
     def status(self) -> Status:
-        lens = self._fresh()
+        context = self._fresh()
         charles = self.charles.diagnose() if self._sync_charles else []
-        return replace(read_status(lens), charles=charles, mocks=[str(rule) for rule in self.mocks.rules()])
+        return replace(read_status(context), charles=charles, mocks=[str(rule) for rule in self.mocks.rules()])
 
     def import_file(
         self, path: str | os.PathLike[str], progress: Callable[[int, int], None] | None = None
@@ -197,29 +212,31 @@ class Traffic:
 
         return import_file(self.store, Path(path), progress)
 
-    def export(self, filter: str, format: str, out: BinaryIO) -> int:
+    def export(self, filter: str | Filter, format: str, out: BinaryIO) -> int:
         """Write the matches as `har`, `chlsj`, `mitm`, `curl`, `python` or `openapi`. Return how many there were."""
         from flowtap.formats.exporting import export_flows
 
         return export_flows(self.iter_flows(filter), format, out)
 
-    def compare(self, a: str, b: str) -> "Comparison":
+    def compare(self, a: str | Filter, b: str | Filter) -> "Comparison":
         """The fields that separate the flows of two filters, the most telling first."""
         from flowtap.analysis.compare import compare
 
-        return compare(self._fresh(), a, b)
+        with self._with_caveats_if_empty(a, b):
+            return compare(self._fresh(), a, b)
 
-    def trace(self, value: str, filter: str = "") -> "Trace":
+    def trace(self, value: str, filter: str | Filter = "") -> "Trace":
         """Where a value, or the secret behind a label, first appeared and where it is used."""
         from flowtap.analysis.trace import trace
 
         return trace(self._fresh(), value, filter)
 
-    def describe(self, filter: str) -> "Description":
+    def describe(self, filter: str | Filter) -> "Description":
         """An endpoint's schemas, and how each request field behaves."""
         from flowtap.analysis.describe import describe
 
-        return describe(self._fresh(), filter)
+        with self._with_caveats_if_empty(filter):
+            return describe(self._fresh(), filter)
 
     def replay(
         self, id: int, *, set: Mapping[str, Any] | None = None, remove: Collection[str] = (), confirm: bool = False
@@ -232,7 +249,7 @@ class Traffic:
     @property
     def mocks(self) -> Mocks:
         """The rules by which a running tap answers in place of the origin."""
-        return Mocks(self._lens)
+        return Mocks(self._context)
 
     def reset(self, *, confirm: bool = False) -> list[str]:
         """Undo what flowtap changed: mocks, and Charles's settings. Return a line for each.

@@ -3,6 +3,7 @@
 FlowtapError
 ├── UsageError             an argument, filter, field path or setting is wrong
 ├── NotFoundError          no such flow, capture, mark, field or label
+│   └── NoMatchError       a question needs flows, and its filter matches none
 ├── RefusedError           understood, but not done: unconfirmed, locked, or past a limit
 └── StoreError             the store cannot be used
     ├── StoreMissingError  it does not exist, and the caller did not want it created
@@ -26,6 +27,10 @@ class UsageError(FlowtapError):
 
 class NotFoundError(FlowtapError):
     """No such flow, capture, mark, field or label."""
+
+
+class NoMatchError(NotFoundError):
+    """A question needs flows, and its filter matches none."""
 
 
 class RefusedError(FlowtapError):

@@ -50,5 +50,13 @@ def format_time(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def to_micros(seconds: float) -> int:
+    return round(seconds * 1_000_000)
+
+
+def to_seconds(micros: int) -> float:
+    return micros / 1_000_000
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"

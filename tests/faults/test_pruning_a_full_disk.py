@@ -11,7 +11,7 @@ from flowtap_store.db.store import Store
 from flowtap_store.errors import StoreFullError
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Message, MessageKind
+from flowtap_store.model.message import Message, MessageKind
 from flowtap_store.units import KB, MB
 from tests.support.disks import check_integrity, fill_to, small_disk, turn_auto_vacuum_off
 from tests.support.flows import make_flow

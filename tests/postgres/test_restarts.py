@@ -5,7 +5,7 @@ from websockets.sync.client import connect
 from flowtap_store.db.writer import Writer
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Message, MessageKind
+from flowtap_store.model.message import Message, MessageKind
 from tests.support.flows import make_flow
 from tests.support.postgres import PASSWORD, run_sql
 from tests.support.processes import eventually

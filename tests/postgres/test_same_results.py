@@ -9,7 +9,7 @@ import flowtap
 from flowtap.analysis.summary import GROUPINGS
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Message, MessageKind
+from flowtap_store.model.message import Message, MessageKind
 from tests.support.flows import make_flow
 
 TURKISH = "LOCALE_PROVIDER icu ICU_LOCALE 'tr-TR'"

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from flowtap.formats.exporting import FORMATS
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Headers, Message, MessageKind
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.message import Message, MessageKind
 from tests.support.flows import make_flow
 from tests.support.processes import run_flowtap
 

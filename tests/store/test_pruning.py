@@ -10,7 +10,7 @@ from flowtap_store.db.retention.deleting import Deleter
 from flowtap_store.db.tables import BODY, CHUNK, FRAME, SECRET
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Message, MessageKind
+from flowtap_store.model.message import Message, MessageKind
 from flowtap_store.units import KB, MB
 from tests.support.flows import make_flow
 from tests.support.processes import run_flowtap

@@ -8,7 +8,7 @@ import uuid
 
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Message, MessageKind
+from flowtap_store.model.message import Message, MessageKind
 from tests.support.flows import make_flow
 
 DAWN = 1_790_000_000

@@ -6,7 +6,8 @@ import time
 
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Headers, Request, Response
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.sides import Request, Response
 
 _serial = itertools.count(1)
 

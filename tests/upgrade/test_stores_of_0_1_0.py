@@ -15,12 +15,19 @@ from tests.support.recordings import har, har_entry
 from tests.upgrade.reading import read_store, read_tool_state, run_sql
 from tests.upgrade.restoring import STORES, restore_old_store
 
+COPIES = (25, 26)
+
 
 @pytest.fixture
 def expected(db, configure):
     """Put the old store at `db`, still unopened, and give what 0.1.0 read from it."""
     configure(machine="laptop")
-    return restore_old_store()
+    expected = restore_old_store()
+    # 0.1.0 listed the flows that the two imports share twice. Only their own capture still lists the second ones.
+    filters = expected["store"]["filters"]
+    for text in filters.keys() - {"capture:second.har"}:
+        filters[text] = [flow_id for flow_id in filters[text] if flow_id not in COPIES]
+    return expected
 
 
 @pytest.fixture

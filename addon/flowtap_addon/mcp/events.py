@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from flowtap_store.codecs.sse import decoder_for, stream_messages, timed_chunks
+from flowtap_store.codecs.sse import SseCodec
 from flowtap_store.model.body import Body
+from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import EMPTY_BODY, Headers, Message, Response
+from flowtap_store.model.message import Message
 from flowtap_store.model.stream_decoder import StreamDecoder
+from flowtap_store.model.streams import decoder_for, timed_chunks
 
-_SSE = Headers([("Content-Type", "text/event-stream")])
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
 _LONGEST_BLANK_LINE = max(map(len, _BLANK_LINES))
 
@@ -31,11 +32,11 @@ class Events:
             position += len(chunk)
             if new_bytes:
                 self._read = position
-                self._decoder = self._decoder or decoder_for(response)
+                self._decoder = self._decoder or decoder_for(response.content)
                 finished = self._finished_events(self._decoder.decode(new_bytes))
-                events += [(replace(event, time=time), True) for event in _parse(flow, finished)]
+                events += [(replace(event, time=time), True) for event in _parse(finished)]
         if not flow.pending:
-            events += [(event, not response.body.is_cut) for event in _parse(flow, bytes(self._unfinished))]
+            events += [(event, not response.body.is_cut) for event in _parse(bytes(self._unfinished))]
         return events
 
     def _finished_events(self, data: bytes) -> bytes:
@@ -49,7 +50,5 @@ class Events:
         return finished
 
 
-def _parse(flow: Flow, data: bytes) -> tuple[Message, ...]:
-    if not data:
-        return ()
-    return stream_messages(replace(flow.request, body=EMPTY_BODY), Response(status=None, headers=_SSE, body=Body(data)))
+def _parse(data: bytes) -> list[Message]:
+    return [event for event, _ in SseCodec().messages(Content(Body(data)), "server")]

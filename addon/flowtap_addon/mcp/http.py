@@ -22,8 +22,10 @@ from flowtap_store.db.updates import INTERRUPTED
 from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Message, MessageKind, Request, to_text
+from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.sides import Request
 from flowtap_store.model.snapshots import whole_body
+from flowtap_store.model.text import to_text
 from flowtap_store.settings import settings
 
 logger = logging.getLogger(__name__)

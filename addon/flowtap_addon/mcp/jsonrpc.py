@@ -10,8 +10,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from flowtap_store.model.body import Body, BodyState
-from flowtap_store.model.field_path import as_text
-from flowtap_store.model.sides import to_bytes, to_text
+from flowtap_store.model.json_values import as_text
+from flowtap_store.model.text import to_bytes, to_text
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_MEMBERS = re.compile(r"[\s,]*")

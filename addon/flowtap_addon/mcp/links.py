@@ -13,10 +13,10 @@ from math import inf
 from urllib.parse import unquote_plus
 
 from flowtap_addon.mcp.pairing import LISTEN, Method
-from flowtap_store.model.field_path import as_text, leaves
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import to_text
+from flowtap_store.model.json_values import as_text, leaves
 from flowtap_store.model.snapshots import head_only
+from flowtap_store.model.text import to_text
 
 _OVERLAP_NOTE = "It overlapped with other calls, so which HTTP requests are its own is uncertain."
 _SECONDS_REMEMBERED = 10

@@ -16,7 +16,8 @@ from flowtap_store.db.store import Store
 from flowtap_store.db.writer import STALL_SECONDS, Writer
 from flowtap_store.errors import RefusedError, UsageError
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Request, split_url
+from flowtap_store.model.sides import Request
+from flowtap_store.model.url import split_url
 
 _OWN_HOSTS = ("127.0.0.1", "localhost", "[::1]")
 _ASKED_HOST = "flowtap_asked_host"

@@ -57,7 +57,7 @@ class _Loaded:
 
     def matches(self, request: http.Request) -> bool:
         return self.rule.method in (None, request.method) and any(
-            self.glob.matches(request.scheme, host, request.port, request.path)
+            self.glob.matches_url(request.scheme, host, request.port, request.path)
             for host in {request.host, request.pretty_host}
         )
 

@@ -15,7 +15,9 @@ from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Headers, Request, Response, join_url
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.sides import Request, Response
+from flowtap_store.model.url import join_url
 from flowtap_store.units import counted
 
 _HANG_UPS = ("Client disconnected", "stream reset by client")  # mitmproxy's words, for HTTP/1 and HTTP/2.

@@ -5,7 +5,9 @@ from dataclasses import replace
 from mitmproxy import http
 
 from flowtap_store.model.body import Body
-from flowtap_store.model.sides import Headers, Response, to_bytes
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.sides import Response
+from flowtap_store.model.text import to_bytes
 
 # These described the connection on which the response was recorded.
 _PER_HOP = ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade", "alt-svc")

@@ -1,1 +1,1 @@
-"""Questions about stored flows. Each takes a lens and returns plain values."""
+"""Questions about stored flows. Each takes a context and returns plain values."""

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from flowtap_store.model.field_path import Path, as_text, format_path, leaves
+from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import Path, as_text, leaves
 from flowtap_store.units import format_duration
 
 # Each hop sets these for itself, and Charles lists HTTP/2's pseudo-headers while mitmproxy does not.

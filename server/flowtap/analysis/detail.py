@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from flowtap.analysis.charles_diff import twin_differences
 from flowtap.analysis.listing import Page, read_page
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.queries import Order
+from flowtap_store.filter import attributes
 from flowtap_store.model.flow import Flow, Source
 
 _CHILDREN_SHOWN = 10
@@ -22,14 +23,14 @@ class Detail:
     """The requests that were made during this MCP call."""
 
 
-def read_detail(lens: Lens, flow_id: int) -> Detail:
-    flow = lens.flow(flow_id)
+def read_detail(context: ReadContext, flow_id: int) -> Detail:
+    flow = context.flow(flow_id)
     children = None
     if flow.source == Source.MCP:
-        children = read_page(lens, f"parent:{flow.id}", Order.OLDEST, _CHILDREN_SHOWN, None)
+        children = read_page(context, attributes.PARENT_KEY.one_of(flow.key), Order.OLDEST, _CHILDREN_SHOWN, None)
     return Detail(
         flow=flow,
-        twin_differences=twin_differences(flow, lens.flow(flow.twin)) if flow.twin else [],
-        parent=lens.store.id_of(flow.parent_key) if flow.parent_key else None,
+        twin_differences=twin_differences(flow, context.flow(flow.twin)) if flow.twin else [],
+        parent=context.store.id_of(flow.parent_key) if flow.parent_key else None,
         children=children if children and children.total else None,
     )

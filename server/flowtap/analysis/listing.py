@@ -6,11 +6,12 @@ from itertools import islice
 
 from flowtap.analysis.cursors import Cursor
 from flowtap.analysis.matches import Match, find_matches
-from flowtap.analysis.read_context import Coverage, Lens
+from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.queries import Entry, Order, Position, Query
+from flowtap_store.filter.filter import Filter
 from flowtap_store.model.flow import Flow
-from flowtap_store.protocols.endpoints import resource_class
+from flowtap_store.protocols.resource_class import resource_class
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,18 +61,18 @@ class Page:
     """Flows that might match in a part that was cut, not recorded or not decompressed."""
 
 
-def read_page(lens: Lens, filter: str, order: Order, limit: int, cursor_text: str | None) -> Page:
-    cursor = Cursor.parse(cursor_text, filter)
-    through = lens.store.last_change() if cursor.through is None else cursor.through
+def read_page(context: ReadContext, filter: str | Filter, order: Order, limit: int, cursor_text: str | None) -> Page:
+    cursor = Cursor.parse(cursor_text, str(filter))
+    through = context.store.last_change() if cursor.through is None else cursor.through
     cursor = replace(cursor, through=through, order=(order := cursor.order or order))
-    query = lens.store.query(filter, order)
+    query = context.store.query(filter, order)
     if cursor.after is not None:
         query = query.changed_between(cursor.after, through)
 
     coverage = resume = None
     unsearched: list[int] = []
     if query.needs_scan:
-        scan = query.scan(cursor.position, lens.seconds)
+        scan = query.scan(cursor.position, context.seconds)
         matching = (entry for entry, _ in scan)
         entries = list(islice(matching, limit))
         remaining = len(entries) + sum(1 for _ in matching)
@@ -85,13 +86,13 @@ def read_page(lens: Lens, filter: str, order: Order, limit: int, cursor_text: st
         resume = entries[-1].position if entries else None
 
     def continuing(position: Position, shown: int) -> str:
-        return replace(cursor, position=position, passed=cursor.passed + shown).format(filter)
+        return replace(cursor, position=position, passed=cursor.passed + shown).format(str(filter))
 
     cursors = {entry.id: continuing(entry.position, shown) for shown, entry in enumerate(entries, 1)}
     return Page(
         total=cursor.passed + max(remaining, len(entries)),
         passed=cursor.passed,
-        rows=[replace(row, cursor=cursors[row.id]) for row in _rows(lens, query, entries)],
+        rows=[replace(row, cursor=cursors[row.id]) for row in _rows(context, query, entries)],
         order=order,
         changes_only=cursor.after is not None,
         more=resume and continuing(resume, len(entries)),
@@ -101,20 +102,20 @@ def read_page(lens: Lens, filter: str, order: Order, limit: int, cursor_text: st
     )
 
 
-def all_rows(lens: Lens, filter: str, order: Order) -> Iterator[Row]:
+def all_rows(context: ReadContext, filter: str | Filter, order: Order) -> Iterator[Row]:
     """Every match, however long that takes, in flat memory."""
-    query = lens.store.query(filter, order)
-    return _rows(lens, query, replace(lens, seconds=None).entries(query))
+    query = context.store.query(filter, order)
+    return _rows(context, query, replace(context, seconds=None).entries(query))
 
 
-def _rows(lens: Lens, query: Query, entries: Iterable[Entry]) -> Iterator[Row]:
+def _rows(context: ReadContext, query: Query, entries: Iterable[Entry]) -> Iterator[Row]:
     for batch in in_batches(entries, lambda entry: entry.weight):
         ids = [entry.id for entry in batch]
-        flows = lens.store.load(ids) if query.selection.searches else lens.glance(ids)
-        lens.catch_up()
+        flows = context.store.load(ids) if query.searches else context.glance(ids)
+        context.catch_up()
         for entry in batch:
             if flow := flows.pop(entry.id, None):
-                yield _row(lens, query, entry, flow)
+                yield _row(context, query, entry, flow)
 
 
 def flags_of(flow: Flow) -> tuple[str, ...]:
@@ -129,8 +130,8 @@ def flags_of(flow: Flow) -> tuple[str, ...]:
     return tuple(name for name, holds in flags.items() if holds)
 
 
-def _row(lens: Lens, query: Query, entry: Entry, flow: Flow) -> Row:
-    mask, searches = lens.mask(flow), query.selection.searches
+def _row(context: ReadContext, query: Query, entry: Entry, flow: Flow) -> Row:
+    mask, searches = context.mask(flow), query.searches
     matches, more_matches = find_matches(flow, searches, mask) if searches else ((), 0)
     return Row(
         id=flow.id,

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from flowtap_store.errors import NotFoundError
-from flowtap_store.filter.text_search import Hit, TextSearch, unescape_unicode
-from flowtap_store.model.field_path import as_text, format_path, value_at
+from flowtap_store.filter.text_search import TextHit, TextSearch, unescape_unicode
+from flowtap_store.model.field_path import format_path, value_at
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import as_text
+from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.masking import Mask
-from flowtap_store.secrets.spans import LABEL
 
 SHOWN_PER_TERM = 3
 COUNTED_PER_TERM = 1000
@@ -35,7 +36,7 @@ def find_matches(flow: Flow, searches: Sequence[TextSearch], mask: Mask) -> tupl
     return tuple(matches), more
 
 
-def _match(hit: Hit, search: TextSearch, shown: Flow, mask: Mask) -> Match:
+def _match(hit: TextHit, search: TextSearch, shown: Flow, mask: Mask) -> Match:
     path = tuple(mask.text(step) if isinstance(step, str) else step for step in hit.path)
     try:
         text = shown.contents[path].text if hit.in_source else as_text(value_at(shown.view, path))

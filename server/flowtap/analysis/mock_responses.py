@@ -5,11 +5,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap_store.errors import RefusedError
 from flowtap_store.http.editing import edit_response
 from flowtap_store.model.body import Body
-from flowtap_store.model.content import Kind
 from flowtap_store.model.edit import read_edits
 from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
@@ -17,15 +16,17 @@ from flowtap_store.model.sides import Response
 from flowtap_store.settings import settings
 from flowtap_store.units import format_size
 
+_CONTENT_TYPES = {"json": "application/json", "xml": "application/xml", "text": "text/plain; charset=utf-8"}
 
-def recorded_response(lens: Lens, flow: Flow, set: Mapping[str, Any], remove: Collection[str]) -> Response:
+
+def recorded_response(context: ReadContext, flow: Flow, set: Mapping[str, Any], remove: Collection[str]) -> Response:
     """The flow's response, uncompressed, since the next client may not accept the same encodings."""
     from flowtap_addon.rules.respond import servable  # It loads mitmproxy, which no other command should wait for.
 
     response = flow.response
     if response is None or (response.status or 0) < 200:
         raise RefusedError(f"Flow #{flow.id} has no HTTP response to answer with. Choose another, or give a status.")
-    edits = read_edits("response", lens.mask(flow).flow().view, set, remove)
+    edits = read_edits("response", context.mask(flow).flow().view, set, remove)
     edited = edit_response(servable(response), edits)
     if edited.body.is_cut or not edited.body.is_recorded:
         raise RefusedError(f"The response body of flow #{flow.id} was not fully recorded. Give a body instead.")
@@ -47,8 +48,7 @@ def overridden(response: Response, status: int | None, headers: Mapping[str, Any
         raise RefusedError(f"The mock's body has {format_size(size)}, over the limit of {limit} (FLOWTAP_MAX_BODY).")
     if not size or response.headers.get("content-type"):
         return response
-    types = {Kind.JSON: "application/json", Kind.TEXT: "text/plain; charset=utf-8"}
-    guess = types.get(response.content.kind, "application/octet-stream")
+    guess = _CONTENT_TYPES.get(response.content.codec.name, "application/octet-stream")
     return replace(response, headers=response.headers.with_value("Content-Type", guess))
 
 

@@ -7,13 +7,13 @@ from enum import StrEnum
 from typing import Any
 
 from flowtap.analysis.mock_responses import overridden, recorded_response
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.captures import Capture
 from flowtap_store.db.rules import HITS, Rule, RuleBook
 from flowtap_store.errors import NotFoundError, UsageError
 from flowtap_store.filter.url_glob import UrlGlob
-from flowtap_store.http.header_editing import TOKEN
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.headers import TOKEN
 from flowtap_store.model.sides import Response
 from flowtap_store.units import counted, format_duration, format_size, parse_duration
 
@@ -50,10 +50,10 @@ class Mock:
 class Mocks:
     """`notify` is called after each change, by a caller that can tell its tap sooner than the tap would look."""
 
-    def __init__(self, lens: Lens, *, notify: Callable[[], None] = lambda: None) -> None:
-        self._lens = lens
+    def __init__(self, context: ReadContext, *, notify: Callable[[], None] = lambda: None) -> None:
+        self._context = context
         self._notify = notify
-        self._book = RuleBook(lens.store)
+        self._book = RuleBook(context.store)
 
     def add(
         self,
@@ -80,16 +80,16 @@ class Mocks:
         _check_effect(answers=answers, seconds=seconds, drop=drop, times=times)
         response: Response | None = Response(status=200) if answers else None
         if flow is not None:
-            recorded = self._lens.store.get(flow)
-            self._lens.catch_up()
-            response = recorded_response(self._lens, recorded, set or {}, remove)
+            recorded = self._context.store.get(flow)
+            self._context.catch_up()
+            response = recorded_response(self._context, recorded, set or {}, remove)
             if not url:
                 url, method = self._endpoint(recorded), method or recorded.method
         elif set or remove:
             raise UsageError("set and remove change a recorded response. Name its flow too, or give a body instead.")
         url = (url or "").strip()
         UrlGlob(url)  # Refused here, if the tap could not use it.
-        self._lens.store.database.open(for_writing=True)
+        self._context.store.database.open(for_writing=True)
         response = response and overridden(response, status, headers or {}, body)
         rule = self._book.add(
             Rule(url=url, method=_method(method), response=response, delay=seconds, drop=drop, times=times, flow=flow)
@@ -104,7 +104,7 @@ class Mocks:
     def all(self) -> list[Mock]:
         """Like `rules`, with those that are used up."""
         if standing := self._book.standing():
-            self._lens.catch_up()
+            self._context.catch_up()
         return [self._seen(rule, taps) for rule, taps in standing]
 
     def remove(self, id: int | None = None, *, url: str | None = None) -> list[Mock]:
@@ -139,14 +139,14 @@ class Mocks:
 
     def _await_taps(self, has_caught_up: Callable[[Capture], bool]) -> None:
         self._notify()
-        store, deadline = self._lens.store, time.monotonic() + _CONFIRMATION_SECONDS
+        store, deadline = self._context.store, time.monotonic() + _CONFIRMATION_SECONDS
         while time.monotonic() < deadline:
             if all(has_caught_up(tap) for tap in store.captures.live() if tap.machine == store.machine):
                 return
             time.sleep(_POLL_SECONDS)
 
     def _endpoint(self, flow: Flow) -> str:
-        request = self._lens.mask(flow).flow().request
+        request = self._context.mask(flow).flow().request
         return request.origin + (request.path or "/")
 
     def _seen(self, rule: Rule, taps: list[Capture]) -> Mock:
@@ -159,7 +159,7 @@ class Mocks:
             state = MockState.USED_UP if rule.times and min(hits) >= rule.times else MockState.ACTIVE
         return Mock(
             id=rule.id,
-            url=self._lens.mask().url(rule.url),
+            url=self._context.mask().url(rule.url),
             method=rule.method,
             effect=_effect(rule),
             times=rule.times,

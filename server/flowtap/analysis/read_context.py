@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from flowtap_store.db.queries import LARGEST_PAGE, Entry, Order, Query, Scan
 from flowtap_store.db.store import Store
+from flowtap_store.filter.filter import Filter
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.masking import Mask, NoMask
@@ -21,7 +22,7 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class Lens:
+class ReadContext:
     store: Store
     masked: bool = False
     seconds: float | None = None
@@ -41,7 +42,7 @@ class Lens:
         self.catch_up()
         return self.mask(flow).flow()
 
-    def flows(self, filter: str = "", order: Order = Order.OLDEST) -> Iterator[Flow]:
+    def flows(self, filter: str | Filter = "", order: Order = Order.OLDEST) -> Iterator[Flow]:
         """Every match, however long that takes, in flat memory."""
         flows = self.store.flows(filter, order)
         self.catch_up()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.status import read_captures
 from flowtap_addon.mcp.pairing import Method
 from flowtap_store.db.tables import BUCKET
@@ -36,11 +36,11 @@ class Session:
     dropped: int
 
 
-def read_sessions(lens: Lens) -> list[Session]:
+def read_sessions(context: ReadContext) -> list[Session]:
     """Newest first. A run of the ordinary tap is one too, if MCP calls crossed it."""
     calls, errors = Counter[int](), Counter[int]()
     counts = select(*BUCKET.c["capture_id", "rpc", "method", "failed", "flows"])
-    with lens.store.database.read() as connection:
+    with context.store.database.read() as connection:
         for capture_id, rpc, method, failed, flows in connection.execute(counts.where(BUCKET.c.source == Source.MCP)):
             calls[capture_id] += flows if rpc and not rpc.startswith("notifications/") else 0
             errors[capture_id] += flows if failed and (rpc or method == Method.REPLY) else 0
@@ -62,7 +62,7 @@ def read_sessions(lens: Lens) -> list[Session]:
             errors=errors[capture.id],
             dropped=capture.dropped,
         )
-        for capture in read_captures(lens)
+        for capture in read_captures(context)
         if capture.source == Source.MCP or capture.id in calls
     ]
 

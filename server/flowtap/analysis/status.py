@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.captures import Capture
 from flowtap_store.model.flow import Source
 
@@ -41,15 +41,15 @@ class Status:
     mocks: list[str] = field(default_factory=list)
 
 
-def read_captures(lens: Lens) -> list[Capture]:
+def read_captures(context: ReadContext) -> list[Capture]:
     """Newest first. Names and details are masked, since they may hold a command line."""
-    captures, mask = lens.store.captures.all(), lens.mask()
-    lens.catch_up()
+    captures, mask = context.store.captures.all(), context.mask()
+    context.catch_up()
     return [replace(capture, name=mask.text(capture.name), details=mask.value(capture.details)) for capture in captures]
 
 
-def read_status(lens: Lens) -> Status:
-    store = lens.store
+def read_status(context: ReadContext) -> Status:
+    store = context.store
     captures = store.captures.all()
     live = [capture for capture in captures if capture.live]
     return Status(
@@ -61,7 +61,7 @@ def read_status(lens: Lens) -> Status:
         dropped=sum(capture.dropped for capture in captures),
         dropped_parts=sum(capture.dropped_parts for capture in captures),
         captures=len(captures),
-        masked=lens.masked,
+        masked=context.masked,
         taps=[_tap(capture) for capture in live if capture.source == Source.TAP],
         mcp_sessions=[capture.id for capture in live if capture.source == Source.MCP],
     )

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import batched
 
-from flowtap.analysis.read_context import Coverage, Lens
+from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap_store.db.buckets import Bucket
 from flowtap_store.db.queries import Tally
 from flowtap_store.errors import choose
+from flowtap_store.filter.filter import Filter
 
 GROUPINGS: dict[str, Callable[[Bucket, str], str]] = {
     "endpoint": lambda bucket, _: f"{bucket.method} {bucket.host}{bucket.endpoint}",
@@ -72,11 +73,11 @@ def percentile(ordered: list[int], share: float) -> int:
     return ordered[math.ceil(len(ordered) * share) - 1]
 
 
-def summarize(lens: Lens, filter: str, by: str, sort: str, limit: int | None) -> Summary:
+def summarize(context: ReadContext, filter: str | Filter, by: str, sort: str, limit: int | None) -> Summary:
     names = tuple(dict.fromkeys(choose("grouping", name, GROUPINGS) for name in (by or "endpoint").split(",")))
     sort = choose("sort", sort, SORTS)
-    query = lens.store.query(filter)
-    entries = lens.entries(query)
+    query = context.store.query(filter)
+    entries = context.entries(query)
     tallies = list(
         query.tallies(by_path="path" in names, among=[entry.id for entry in entries] if entries.scan else None)
     )
@@ -92,7 +93,9 @@ def summarize(lens: Lens, filter: str, by: str, sort: str, limit: int | None) ->
         sort=sort,
         total=_group((), tallies),
         statuses=dict(sorted(statuses.items())),
-        groups=_masked(lens, groups[:limit]) if lens.masked and _SHOW_CAPTURED_TEXT & {*names} else groups[:limit],
+        groups=_masked(context, groups[:limit])
+        if context.masked and _SHOW_CAPTURED_TEXT & {*names}
+        else groups[:limit],
         group_count=len(groups),
         coverage=entries.coverage,
         unsearched=entries.scan.unsearched if entries.scan else [],
@@ -119,13 +122,13 @@ def _group(key: tuple[str, ...], tallies: list[Tally]) -> Group:
     )
 
 
-def _masked(lens: Lens, groups: list[Group]) -> list[Group]:
+def _masked(context: ReadContext, groups: list[Group]) -> list[Group]:
     """A path may hold a secret that only the rest of its flow gives away, so each group's example is asked."""
     masked = []
-    lens.catch_up()
+    context.catch_up()
     for chunk in batched(groups, 10):
-        examples = lens.glance([group.example for group in chunk if group.example])
+        examples = context.glance([group.example for group in chunk if group.example])
         for group in chunk:
-            mask = lens.mask(examples.pop(group.example or 0, None))
+            mask = context.mask(examples.pop(group.example or 0, None))
             masked.append(replace(group, key=tuple(mask.text(part) for part in group.key)))
     return masked

@@ -23,7 +23,7 @@ from flowtap_store.db.saving import weight_of
 from flowtap_store.db.store import Store
 from flowtap_store.db.tables import BUCKET, FLOW
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Message
+from flowtap_store.model.message import Message
 
 VANISHED = "Interrupted: Charles's session ended while this flow was in flight"
 

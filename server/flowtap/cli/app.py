@@ -16,12 +16,12 @@ from flowtap.cli import (
     mock,
     prune,
     queries,
-    recordings,
     replay,
     run,
     serve,
     sessions,
     tap,
+    transfers,
     ui,
 )
 from flowtap.cli.filter_arguments import FilterAwareGroup
@@ -37,7 +37,7 @@ app = Typer(
     rich_markup_mode=None,
 )
 for module in (
-    *(tap, serve, queries, recordings, investigation, replay, mock, charles, config, prune),
+    *(tap, serve, queries, transfers, investigation, replay, mock, charles, config, prune),
     *(run, sessions, clients, ui),
 ):
     app.add_typer(module.commands)

@@ -9,7 +9,7 @@ from flowtap.cli.output import print_json, print_table, say, warn
 from flowtap_store.config_keys import UnknownEntry
 from flowtap_store.errors import RefusedError
 from flowtap_store.folders import second_config_notes
-from flowtap_store.model.field_path import as_text
+from flowtap_store.model.json_values import as_text
 from flowtap_store.settings import config_file
 
 if TYPE_CHECKING:

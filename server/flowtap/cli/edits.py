@@ -8,7 +8,7 @@ from typer import Option
 
 from flowtap_store.errors import UsageError
 from flowtap_store.model.edit import Untyped
-from flowtap_store.secrets.spans import JSON_STRING
+from flowtap_store.model.json_values import JSON_STRING
 
 Set = Annotated[
     list[str] | None,

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Typer
 
-from flowtap.api import Traffic
 from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, say, warn_of_caveats
 from flowtap.render.compare import render_comparison
@@ -28,7 +27,8 @@ def compare(
 ) -> None:
     """Rank the fields that separate two flows or groups. Example: flowtap compare "path:/pay is:error" path:/pay"""
     with open_traffic(db, reveal=reveal) as traffic:
-        _show(traffic, traffic.compare(join_filter([a]), join_filter([b])), render_comparison, as_json=as_json)
+        _show(traffic.compare(join_filter([a]), join_filter([b])), render_comparison, as_json=as_json)
+        warn_of_caveats(traffic, join_filter([a]), join_filter([b]))
 
 
 @commands.command()
@@ -41,19 +41,20 @@ def trace(
 ) -> None:
     """Say where a value first appeared and where it is used. Example: flowtap trace ord_81f2"""
     with open_traffic(db, reveal=reveal) as traffic:
-        _show(traffic, traffic.trace(value, join_filter(filter)), render_trace, as_json=as_json)
+        _show(traffic.trace(value, join_filter(filter)), render_trace, as_json=as_json)
+        warn_of_caveats(traffic, join_filter(filter))
 
 
 @commands.command()
 def describe(filter: FilterWords = None, reveal: Reveal = False, db: Db = None, as_json: Json = False) -> None:
     """Show an endpoint's schemas, and how each request field behaves. Example: flowtap describe path:/pay"""
     with open_traffic(db, reveal=reveal) as traffic:
-        _show(traffic, traffic.describe(join_filter(filter)), render_description, as_json=as_json)
+        _show(traffic.describe(join_filter(filter)), render_description, as_json=as_json)
+        warn_of_caveats(traffic, join_filter(filter))
 
 
-def _show[Result](traffic: Traffic, result: Result, render: Callable[[Result, int], str], *, as_json: bool) -> None:
+def _show[Result](result: Result, render: Callable[[Result, int], str], *, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
         say(render(result, _ROOM))
-    warn_of_caveats(traffic)

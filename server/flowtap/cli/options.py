@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Abort, Argument, Option, confirm
 
 from flowtap import api
+from flowtap.cli.output import show_update_progress
 from flowtap_store.errors import UsageError
 from flowtap_store.settings import settings
 
@@ -37,7 +38,9 @@ def open_traffic(db: str | None, *, reveal: bool = False, create: bool = False) 
     named = db or _store_before_command
     # `install` writes --db into client configs even for the usual store, which a new user does not have yet.
     is_usual = not _store_before_command and named == settings().db
-    return api.open(named, must_exist=bool(named) and not is_usual and not create).masked(reveal=reveal)
+    traffic = api.open(named, must_exist=bool(named) and not is_usual and not create)
+    traffic.on_update_progress = show_update_progress
+    return traffic.masked(reveal=reveal)
 
 
 def user_agrees(question: str) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from rich.text import Text
 
 from flowtap.api import Traffic
 from flowtap.render.text import one_line, printable
+from flowtap_store.db.loading import BATCH_FLOWS
+from flowtap_store.filter.filter import Filter
 from flowtap_store.units import format_time
 
 _PIPE_WIDTH = 240
@@ -32,9 +35,20 @@ def warn(text: str) -> None:
     console(stderr=True).print(one_line(text), style="yellow", soft_wrap=True)
 
 
-def warn_of_caveats(traffic: Traffic) -> None:
-    for caveat in traffic.caveats():
+def warn_of_caveats(traffic: Traffic, *filters: str | Filter) -> None:
+    for caveat in traffic.caveats(*filters):
         warn(f"Note: {caveat}")
+
+
+def show_update_progress(done: int, total: int) -> None:
+    """Show how far a large store has been brought up to date, on one line of a terminal or at each tenth."""
+    if total <= BATCH_FLOWS:
+        return
+    line = f"flowtap: Updating the store for this version: {done:,} of {total:,} flows."
+    if sys.stderr.isatty():
+        print(line, end="\n" if done == total else "\r", file=sys.stderr)
+    elif done == total or done * 10 // total > (done - BATCH_FLOWS) * 10 // total:
+        print(line, file=sys.stderr)
 
 
 def print_json(value: Any) -> None:

@@ -19,7 +19,7 @@ from flowtap.render.status import render_status
 from flowtap.render.text import one_line, unsearched_lines
 from flowtap_store.filter.ranges import read_integer
 from flowtap_store.folders import second_config_notes, second_store_notes
-from flowtap_store.model.field_path import as_text
+from flowtap_store.model.json_values import as_text
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
 commands = Typer()
@@ -44,6 +44,7 @@ def captures(db: Db = None, as_json: Json = False) -> None:
     """List the captures and the marks."""
     with open_traffic(db) as traffic:
         found, marks = traffic.captures(), traffic.marks()
+        warn_of_caveats(traffic)
     if as_json:
         print_json({"captures": found, "marks": marks})
         return
@@ -97,7 +98,7 @@ def summary(
             print_table(columns, (summaries.cells(found, group) for group in found.groups), wide=columns[0])
             for line in summaries.closing_lines(found, len(found.groups)):
                 say(line)
-        warn_of_caveats(traffic)
+        warn_of_caveats(traffic, join_filter(filter))
 
 
 @commands.command()
@@ -133,7 +134,7 @@ def flows(
                 warn(f"{page.total - len(page.rows)} more; add --all.")
             for line in unsearched_lines(page.unsearched):
                 warn(line)
-        warn_of_caveats(traffic)
+        warn_of_caveats(traffic, text)
 
 
 @commands.command()
@@ -158,6 +159,7 @@ def show(
 
 def _follow(traffic: Traffic, filter: str, limit: int, *, as_json: bool) -> None:
     page = traffic.page(filter, limit=limit)
+    warn_of_caveats(traffic, filter)
     rows, cursor = page.rows[::-1], page.changes
     while True:
         for row in rows:

@@ -12,6 +12,7 @@ from flowtap.cli.options import Db, open_traffic
 from flowtap.cli.stop_signals import ignore_stop_signals, on_stop_signals
 from flowtap.cli.tap import tap_process
 from flowtap_store.errors import choose
+from flowtap_store.jobs import report_progress
 from flowtap_store.settings import settings
 
 commands = Typer()
@@ -42,6 +43,7 @@ def serve(
         runs_tap = tap or tap_port is not None
         records = runs_tap or module.__name__ != _TOOLSETS["default"]  # The other sets record from Charles.
         traffic = stack.enter_context(open_traffic(db, create=records).within(settings().search_seconds))
+        traffic.on_update_progress = report_progress  # To the MCP client.
         stack.enter_context(traffic.charles.serving())
         if runs_tap:
             stack.enter_context(tap_process(db, tap_port))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option, Typer
 
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap.cli.options import Db
 from flowtap.cli.output import warn
 from flowtap_store.db.store import Store
@@ -76,10 +76,10 @@ def _playback(file: Path, ignore: list[str], match_body: bool, store: Store) -> 
     from flowtap_addon.rules.playback import Playback
 
     matcher = Matcher(read_flows(file), ignore=ignore, match_body=match_body)
-    lens = Lens(store, masked=settings().secrets != "raw")
-    learn_secrets(matcher.flows, lens)
+    read_context = ReadContext(store, masked=settings().secrets != "raw")
+    learn_secrets(matcher.flows, read_context)
     warn(f"Playing back {counted(len(matcher.flows), 'request')} from {file}. Nothing reaches the network.")
-    return Playback(matcher, lambda miss: print(render_miss(miss, lens), file=sys.stderr, flush=True))
+    return Playback(matcher, lambda miss: print(render_miss(miss, read_context), file=sys.stderr, flush=True))
 
 
 @contextmanager

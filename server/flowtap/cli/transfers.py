@@ -114,7 +114,7 @@ def export(
             sys.stdout.buffer.flush()
         if not count:
             warn("No flows match.")
-        warn_of_caveats(traffic)
+        warn_of_caveats(traffic, text)
 
 
 def _format_by_ending(output: Path | None) -> str:

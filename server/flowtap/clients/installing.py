@@ -29,6 +29,7 @@ def install(
     if not targets:
         names = ", ".join(one.name for one in known_clients())
         raise NotFoundError(f"No MCP client was found. Name one ({names}), or add --config PATH.")
+    launcher.create_store()
     report = Report([])
     for path, reader in targets:
         try:

@@ -35,6 +35,13 @@ class Launcher:
         public = url._replace(password=None).difference_update_query(_PASSWORD_PARAMETERS)
         return cls(program, public.render_as_string(), lacks_password=public != url)
 
+    def create_store(self) -> None:
+        """Create a file other than the usual store, since the server takes one that is missing for a typo."""
+        database = Database(self.store)
+        if database.path and self.store != settings().db:
+            database.open()
+            database.close()
+
     def serving(self) -> list[str]:
         return [*self.program, "serve", "--db", self.store]
 

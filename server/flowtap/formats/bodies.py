@@ -6,8 +6,9 @@ from flowtap.formats.fields import as_count
 from flowtap.formats.long_text import CutText
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.compression import decompress, encoding_layers
-from flowtap_store.model.content import codec_for
-from flowtap_store.model.sides import Headers, Side, split_content_type, to_bytes, to_text
+from flowtap_store.model.headers import Headers, split_content_type
+from flowtap_store.model.sides import Side
+from flowtap_store.model.text import python_charset, to_bytes, to_text
 from flowtap_store.settings import settings
 
 
@@ -30,7 +31,7 @@ def encode_text(text: str, content_type: str) -> bytes:
     if not text:
         return b""  # Not even UTF-16's byte-order mark.
     try:
-        return text.encode(codec_for(split_content_type(content_type)[1]), "surrogateescape")
+        return text.encode(python_charset(split_content_type(content_type)[1]), "surrogateescape")
     except UnicodeError:
         return to_bytes(text)
 
@@ -38,7 +39,7 @@ def encode_text(text: str, content_type: str) -> bytes:
 def exact_text(data: bytes, content_type: str) -> str | None:
     """The text from which `encode_text` gives back these bytes, if there is one."""
     try:
-        text = data.decode(codec_for(split_content_type(content_type)[1]))
+        text = data.decode(python_charset(split_content_type(content_type)[1]))
     except UnicodeError:
         return None
     return text if "\0" not in text and encode_text(text, content_type) == data else None

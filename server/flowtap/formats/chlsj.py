@@ -27,17 +27,11 @@ from flowtap.formats.fields import (
 from flowtap.formats.json_stream import array_items, write_items
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
-from flowtap_store.model.sides import (
-    DEFAULT_PORTS,
-    Headers,
-    Request,
-    Response,
-    Sender,
-    Side,
-    join_url,
-    split_content_type,
-    to_bytes,
-)
+from flowtap_store.model.headers import Headers, split_content_type
+from flowtap_store.model.message import Sender
+from flowtap_store.model.sides import Request, Response, Side
+from flowtap_store.model.text import to_bytes
+from flowtap_store.model.url import DEFAULT_PORTS, join_url
 from flowtap_store.units import format_time
 
 CONTROL_REQUEST = Ignored(f"{CHARLES_CONTROL_HOST} request")

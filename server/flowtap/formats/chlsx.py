@@ -20,7 +20,7 @@ from flowtap.formats.entries import (
 from flowtap.formats.fields import Fields, as_count
 from flowtap.formats.json_stream import TextReader
 from flowtap.formats.long_text import CutText, LongText
-from flowtap_store.model.sides import to_bytes
+from flowtap_store.model.text import to_bytes
 from flowtap_store.settings import settings
 
 _CHUNK = 2**18

@@ -8,7 +8,7 @@ from typing import BinaryIO
 from flowtap.formats.repeating import Repeat, repeat_of
 from flowtap_store.errors import RefusedError
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import to_bytes, to_text
+from flowtap_store.model.text import to_bytes, to_text
 
 _LONGEST_ARGUMENT = 30_000  # Systems limit arguments, but not those of the shell's own printf.
 _NOT_PLAIN = re.compile(rb"[^ -~]|[%\\']|\A-")

@@ -10,7 +10,8 @@ from typing import Any
 from flowtap.formats.entries import EntryError
 from flowtap.formats.long_text import CutText
 from flowtap_store.model.flow import Phase
-from flowtap_store.model.sides import Headers, to_bytes
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.text import to_bytes
 
 type Fields = dict[str, Any]
 

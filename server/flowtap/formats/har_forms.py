@@ -7,7 +7,7 @@ from flowtap.formats.bodies import encode_text
 from flowtap.formats.entries import EntryError
 from flowtap.formats.fields import Fields, as_body_text, as_bytes, as_text
 from flowtap.formats.long_text import CutText
-from flowtap_store.model.sides import to_bytes
+from flowtap_store.model.text import to_bytes
 
 _BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
 _TEXT_TYPE = re.compile(r"^$|^text/|json|xml|javascript", re.IGNORECASE)

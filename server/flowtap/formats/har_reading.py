@@ -31,7 +31,11 @@ from flowtap.formats.fields import (
 from flowtap.formats.json_stream import array_items
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
-from flowtap_store.model.sides import Headers, Message, Request, Response, join_url, split_content_type, to_bytes
+from flowtap_store.model.headers import Headers, split_content_type
+from flowtap_store.model.message import Message
+from flowtap_store.model.sides import Request, Response
+from flowtap_store.model.text import to_bytes
+from flowtap_store.model.url import join_url
 from flowtap_store.units import MB
 
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x1f\x80-\x9f]")

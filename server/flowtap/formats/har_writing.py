@@ -17,7 +17,11 @@ from flowtap.formats.fields import PHASES, Fields, named_values, valid_unicode, 
 from flowtap.formats.json_stream import write_items
 from flowtap.formats.urls import percent_encoded
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Headers, Message, Request, Response, Side, split_url, to_text
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.message import Message
+from flowtap_store.model.sides import Request, Response, Side
+from flowtap_store.model.text import to_text
+from flowtap_store.model.url import split_url
 
 _REQUIRED_PHASES = ("send", "wait", "receive")
 _COMMON_ENCODINGS = ("identity", "gzip", "deflate", "br", "zstd")

@@ -28,6 +28,10 @@ class ImportReport:
     flows: int = 0
     added: int = 0
     """Fewer than `flows` if the file was imported before."""
+    shared: int = 0
+    """How many of its flows other captures have too. Across captures, each of them counts once."""
+    shared_with: list[int] = field(default_factory=list)
+    """Those captures."""
     skipped: int = 0
     problems: list[Skipped] = field(default_factory=list)
     """The first of the entries that were skipped."""
@@ -56,7 +60,8 @@ def import_file(store: Store, path: Path, progress: Progress | None = None) -> I
         report = ImportReport(path=path, format=recording.format)
         flows = _tallied(recording, report, _progress_of(file, size, progress))
         if first := next(flows, None):
-            _save(store, chain([first], flows), report)
+            capture = _save(store, chain([first], flows), report)
+            report.shared, report.shared_with = store.shared_flows(capture)
         elif report.problems:
             raise RecordingError(f"no entry of it is readable as {report.format} ({report.problems[0]})")
         elif report.broke:
@@ -65,7 +70,8 @@ def import_file(store: Store, path: Path, progress: Progress | None = None) -> I
     return report
 
 
-def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> None:
+def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> int:
+    """Save the flows unless the store has them already. Return their capture."""
     with report.path.open("rb") as file:
         key = f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}"
     stop_if_cancelled()
@@ -75,11 +81,13 @@ def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> None:
     before = store.captures.get(report.capture)
     if not before.details["incomplete"] and before.details.get("flows") == before.flows:  # None was pruned since.
         report.flows = before.flows
-        return
+        return report.capture
     store.captures.describe(report.capture, incomplete=True, flows=None)  # It stays so if the import is cut short.
     store.save(report.capture, flows)
+    store.mark_copies(report.capture)
     store.captures.describe(report.capture, incomplete=not report.is_whole, flows=report.flows)
     report.added = store.captures.get(report.capture).flows - before.flows
+    return report.capture
 
 
 def _tallied(recording: Recording, report: ImportReport, advance: Callable[[], None]) -> Iterator[Flow]:

@@ -18,7 +18,8 @@ from flowtap.formats.mitm_records import DAMAGE, NO_FLOW, CutBytes, read_records
 from flowtap_addon.convert import convert_flow
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Source
-from flowtap_store.model.sides import Side, to_text
+from flowtap_store.model.sides import Side
+from flowtap_store.model.text import to_text
 
 OWN_METADATA = "flowtap"
 """Under this key, our own dumps keep what mitmproxy's flows have no place for."""

@@ -16,7 +16,9 @@ from flowtap_addon.convert import url_of
 from flowtap_store.errors import RefusedError
 from flowtap_store.http.body_editing import compressed, declared_layers
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Headers, Request, Side, to_bytes
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.sides import Request, Side
+from flowtap_store.model.text import to_bytes
 
 
 def write_mitm(flows: Iterable[Flow], out: BinaryIO) -> None:

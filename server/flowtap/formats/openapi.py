@@ -9,9 +9,12 @@ from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
 from flowtap.analysis.evidence.schemas import JsonSchema, Schema
-from flowtap_store.codecs.multipart import gather
-from flowtap_store.model.content import Kind
+from flowtap_store.codecs.form import FormCodec
+from flowtap_store.codecs.json import JsonCodec
+from flowtap_store.codecs.multipart import MultipartCodec
+from flowtap_store.codecs.xml import XmlCodec
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import gather
 from flowtap_store.model.sides import Request, Side
 from flowtap_store.protocols.endpoints import ID_PLACEHOLDER, path_template
 from flowtap_store.secrets.names import is_secret_name, is_secret_parameter
@@ -22,6 +25,8 @@ _METHODS = frozenset({"get", "put", "post", "delete", "options", "head", "patch"
 _HTTP_SCHEMES = frozenset({"basic", "bearer", "digest", "negotiate"})
 _SESSION_COOKIE = re.compile(r"sess|sid\b|auth|token|jwt", re.IGNORECASE)
 # OpenAPI describes these elsewhere, or any HTTP client sets them unasked.
+_WITHOUT_SCHEMA = ("protobuf", "grpc", "graphql")
+"""The codecs whose fields are our own notation, and not what a schema of the body would name."""
 _ORDINARY_HEADER = re.compile(
     r":.*|accept(-.*)?|sec-.*|proxy-.*|content-(type|length|encoding)|authorization|cookie|host|connection|user-agent"
     r"|origin|referer|pragma|cache-control|priority|te|dnt|upgrade(-.*)?|keep-alive|transfer-encoding|expect"
@@ -70,14 +75,19 @@ class _Bodies:
 
     def add(self, side: Side) -> None:
         content = side.content
-        if content.kind == Kind.EMPTY or (content.kind == Kind.UNRECORDED and not side.media_type):
+        if content.is_empty or (not content.body.is_recorded and not side.media_type):
             return
         self.count += 1
-        media_type = side.media_type or ("application/json" if content.kind == Kind.JSON else "*/*")
-        schema = self._schemas.setdefault(media_type, Schema(spelt=content.kind == Kind.FORM))
-        if content.problem or content.kind not in (Kind.JSON, Kind.FORM, Kind.MULTIPART, Kind.MSGPACK, Kind.TEXT):
+        media_type = side.media_type or ("application/json" if isinstance(content.codec, JsonCodec) else "*/*")
+        schema = self._schemas.setdefault(media_type, Schema(spelt=isinstance(content.codec, FormCodec)))
+        if content.problem or content.is_opaque or content.codec.name in _WITHOUT_SCHEMA:
             return
-        schema.add(_without_files(content.value) if content.kind == Kind.MULTIPART else content.value)
+        if isinstance(content.codec, MultipartCodec):
+            schema.add(_without_files(content.value))
+        elif isinstance(content.codec, XmlCodec):
+            schema.add(content.text)  # Attributes and namespaces would need OpenAPI's own notation for XML.
+        else:
+            schema.add(content.value)
 
     def content(self) -> dict[str, Any]:
         described = {name: {"schema": schema.json()} if schema.count else {} for name, schema in self._schemas.items()}

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from flowtap.formats.urls import percent_encoded
 from flowtap_store.errors import RefusedError
-from flowtap_store.http.header_editing import TOKEN
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Headers, Request, to_text
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.headers import TOKEN, Headers
+from flowtap_store.model.sides import Request
+from flowtap_store.model.text import LABEL, to_text
 from flowtap_store.units import format_size
 
 _SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}

@@ -3,7 +3,7 @@
 import string
 from urllib.parse import quote
 
-from flowtap_store.model.sides import to_bytes
+from flowtap_store.model.text import to_bytes
 
 
 def percent_encoded(text: str) -> str:

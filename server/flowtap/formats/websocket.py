@@ -8,7 +8,9 @@ from typing import NamedTuple
 from flowtap.formats.bodies import recorded_body
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Message, MessageKind, Response, Sender, to_text
+from flowtap_store.model.message import Message, MessageKind, Sender
+from flowtap_store.model.sides import Response
+from flowtap_store.model.text import to_text
 from flowtap_store.settings import settings
 
 TEXT, BINARY = 1, 2

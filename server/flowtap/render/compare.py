@@ -60,7 +60,7 @@ def _difference(difference: Difference) -> str:
         told += f"; endpoint-wide, {subject} in {_count(like_a)} that ended like A, {_count(like_b)} like B"
     if places := difference.endpoints:
         told += f", at {one_line(places[0], 90) if len(places) == 1 else counted(len(places), 'endpoint')}"
-    return f"{one_line(str(difference.place), 160)} is {told}"
+    return f"{one_line(difference.path, 160)} is {told}"
 
 
 def _instead(difference: Difference) -> str:

@@ -8,7 +8,7 @@ from flowtap.analysis.describe.behaviours import Behaviour, RequestField
 from flowtap.analysis.evidence.schemas import JsonSchema
 from flowtap.render.findings import BRIEF, outcome_counts, size_of, unread_message_lines, with_ellipsis
 from flowtap.render.text import coverage_line, fitting, listed, mocked_and_replayed_lines, one_line
-from flowtap_store.model.field_path import format_path
+from flowtap_store.model.field_path import format_path, parse_pattern
 from flowtap_store.units import counted
 
 _FEW_SAMPLES = 5
@@ -38,12 +38,12 @@ def _head(description: Description) -> list[str]:
 
 def _verdict(description: Description) -> str:
     for behaviour in (Behaviour.SIGNATURE, Behaviour.POSSIBLE_SIGNATURE):
-        paths = [str(field.place) for field in description.fields if field.behaviour == behaviour]
+        paths = [field.path for field in description.fields if field.behaviour == behaviour]
         if len(paths) > 1:
             return f" Signature candidates tie: {listed(paths, 3)}. Sending one payload twice may tell them apart."
         if paths:
             return f" {behaviour.capitalize()}: {one_line(paths[0], 120)}."
-    unsure = [str(field.place) for field in description.fields if field.behaviour == Behaviour.RANDOM_OR_TRUNCATED]
+    unsure = [field.path for field in description.fields if field.behaviour == Behaviour.RANDOM_OR_TRUNCATED]
     return f" Random or a truncated digest: {listed(unsure, 3)}." if unsure else ""
 
 
@@ -62,7 +62,7 @@ def _fields(description: Description, room: int) -> list[str]:
 
 def _field(field: RequestField) -> str:
     presence = f"; only in {field.count} of {field.total}" if field.count < field.total else ""
-    place = one_line(str(field.place), 120)
+    place = one_line(field.path, 120)
     separator = " " if field.behaviour in (Behaviour.COPIED, Behaviour.CONSTANT) else ", "
     return f"{place}: {field.behaviour}{separator}{one_line(field.evidence, 260)}{presence}"
 
@@ -70,9 +70,11 @@ def _field(field: RequestField) -> str:
 def _together(fields: list[RequestField]) -> list[str]:
     names = defaultdict(list)
     for field in fields:
-        root, part, name = (*field.path.split(".", 2), "")[:3]
-        title = f"Also {field.behaviour}, in {root}.{one_line(part, 60)}"
-        names[title].append(one_line(field.inside or name or "itself", 60))
+        path = parse_pattern(field.path) or ()
+        depth = 3 if path[:1] == ("messages",) else 2
+        part, name = format_path(path[:depth]), format_path(path[depth:])
+        title = f"Also {field.behaviour}, in {one_line(part, 70)}"
+        names[title].append(one_line(name or "itself", 60))
     return [f"{title}: {', '.join(found)}" for title, found in names.items()]
 
 

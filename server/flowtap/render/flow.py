@@ -10,12 +10,16 @@ from flowtap.analysis.listing import flags_of
 from flowtap.render.listing import row_line
 from flowtap.render.outline import outline
 from flowtap.render.text import ROOM, fitting, head_of, one_line, printable
+from flowtap_store.codecs.json import JsonCodec
+from flowtap_store.codecs.plain import BinaryCodec
+from flowtap_store.codecs.xml import XmlCodec
 from flowtap_store.errors import UsageError
-from flowtap_store.model.content import Content, Kind
-from flowtap_store.model.field_path import as_text, format_path
+from flowtap_store.model.content import Content
+from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Headers, Message
-from flowtap_store.secrets.spans import JSON_STRING
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.json_values import JSON_STRING, as_text
+from flowtap_store.model.message import Message
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
 type _Section = Callable[[int], str]
@@ -44,8 +48,8 @@ def render_flow(detail: Detail, room: int = ROOM) -> str:
         if side.headers:
             sections.append(_headers(f"{name}.headers", side.headers))
         # A stream is shown as its messages.
-        is_stream = flow.messages and not flow.frames and (side.content.kind == Kind.GRPC or name == "response")
-        if side.content.kind != Kind.EMPTY or (name == "response" and not flow.pending and not flow.messages):
+        is_stream = flow.messages and not flow.frames and side.content.codec.is_stream
+        if not side.content.is_empty or (name == "response" and not flow.pending and not flow.messages):
             sections.append(_body(f"{name}.body", side.content, title_only=bool(is_stream)))
         if side.trailers:
             sections.append(_headers(f"{name}.trailers", side.trailers))
@@ -131,20 +135,21 @@ def _headers(path: str, headers: Headers) -> _Section:
 
 
 def body_title(path: str, content: Content) -> str:
-    has_placeholder = content.kind in (Kind.EMPTY, Kind.UNRECORDED, Kind.BINARY)
-    facts = [] if has_placeholder else [content.kind.value, format_size(content.size)]
+    facts = []
+    if not isinstance(content.codec, BinaryCodec):  # Its placeholder says the same.
+        facts += [content.codec.name, format_size(content.size)]
     if content.problem:
         facts.append(content.problem)
+    facts += content.codec.warnings(content)
     return f"{path} ({one_line(', '.join(facts), 200)})" if facts else path
 
 
 def _body(path: str, content: Content, *, title_only: bool) -> _Section:
     title = body_title(path, content)
-    if content.kind == Kind.EMPTY or title_only:
+    if content.is_empty or title_only:
         return lambda _: f"{title}: {'see messages' if title_only else 'empty'}"
     value = content.value
-    is_small_json = content.kind == Kind.JSON and not isinstance(value, str) and len(content.data) < 10 * ROOM
-    text = _compact(content.text) if is_small_json else as_text(value)
+    text = _shown_text(content)
 
     def render(room: int) -> str:
         if len(text) < room and len(whole := f"{title}\n{printable(text)}") <= room:
@@ -158,8 +163,17 @@ def _body(path: str, content: Content, *, title_only: bool) -> _Section:
     return render
 
 
+def _shown_text(content: Content) -> str:
+    """Return a body as one text. JSON and XML are shown as they were sent, since their fields leave some of it out."""
+    if isinstance(content.codec, XmlCodec):
+        return content.text
+    if isinstance(content.codec, JsonCodec) and content.has_fields and len(content.data) < 10 * ROOM:
+        return _compact(content.text)
+    return as_text(content.value)
+
+
 def _compact(source: str) -> str:
-    """JSON without its padding and escapes. Unlike a parsed value, it keeps `19.90` and repeated keys."""
+    """JSON without its padding and escapes. Unlike a parsed value, it keeps repeated keys."""
     return _STRING_OR_PADDING.sub(
         lambda token: json.dumps(json.loads(token[1], strict=False), ensure_ascii=False) if token[1] else "", source
     )

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from flowtap.render.text import printable
+from flowtap_store.model.json_values import to_json
 
 # Depth, keys of an object, items of a list, characters of a string: from generous to bare.
 _DETAIL = (
@@ -46,7 +47,7 @@ class _Sketch:
         if isinstance(value, list):
             parts = [self.of(child, depth - 1) for child in value[: self._items if depth else 0]]
             return "[" + _joined(parts, len(value), "items") + "]"
-        return self._text(value, self._characters) if isinstance(value, str) else json.dumps(value)[:40]
+        return self._text(value, self._characters) if isinstance(value, str) else to_json(value)[:40]
 
     def _text(self, text: str, room: int) -> str:
         if len(text) <= room + 16:

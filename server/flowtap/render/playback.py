@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap.render.text import one_line
 from flowtap_addon.rules.matching.fields import Fields, RawBytes, body_fields, url_fields
 from flowtap_addon.rules.matching.matcher import Miss
-from flowtap_store.db.vault import WIDESPREAD_LENGTH
-from flowtap_store.model.field_path import Path, format_path
+from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import as_text
+from flowtap_store.model.json_values import Path, as_text
 from flowtap_store.secrets.discovery import carried_secrets
 from flowtap_store.secrets.masking import Mask
+from flowtap_store.secrets.vault import WIDESPREAD_LENGTH
 from flowtap_store.units import counted
 
 _MOST_DIFFERENCES = 8
@@ -21,17 +21,17 @@ _VALUE_LENGTH = 160
 _LENGTH_BEFORE_DIFFERENCE = 40
 
 
-def learn_secrets(recording: Iterable[Flow], lens: Lens) -> None:
+def learn_secrets(recording: Iterable[Flow], context: ReadContext) -> None:
     """Have the store mask the secrets of a recording in every flow. It has not seen them otherwise."""
     for secret in {secret for flow in recording for secret in carried_secrets(flow)}:
         if len(secret) >= WIDESPREAD_LENGTH:
-            lens.store.vault.widespread.add(secret)
+            context.store.vault.widespread.add(secret)
 
 
-def render_miss(miss: Miss, lens: Lens) -> str:
+def render_miss(miss: Miss, context: ReadContext) -> str:
     """Name the request, the nearest recorded one, and the fields in which they differ."""
-    lens.catch_up()
-    masks = [lens.mask(flow) for flow in (miss.sent, miss.nearest) if flow]
+    context.catch_up()
+    masks = [context.mask(flow) for flow in (miss.sent, miss.nearest) if flow]
     sent = masks[0].flow()
     lines = [f"{_request_line(sent, masks)} {miss.problem}."]
     if miss.nearest:

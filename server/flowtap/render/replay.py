@@ -1,15 +1,15 @@
 """A replay: its outcome first, then what was changed, the new response, and how that differs from the old."""
 
-import json
 from typing import Any
 
-from flowtap.analysis.replay import Change, Replay
+from flowtap.analysis.replay import Replay
 from flowtap.render.flow import body_title
 from flowtap.render.outline import outline
 from flowtap.render.text import fitting, listed, one_line
-from flowtap_store.model.content import TEXT_KINDS, Content, Kind
-from flowtap_store.model.field_path import as_text
+from flowtap_store.model.content import Content
+from flowtap_store.model.diff import FieldChange
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import as_text, to_json
 from flowtap_store.units import counted, format_duration
 
 ROOM = 1950
@@ -61,10 +61,10 @@ def _outcome(flow: Flow) -> str:
 
 
 def _value(value: Any) -> str:
-    return one_line(json.dumps(value, ensure_ascii=False, separators=(",", ":")), _VALUE)
+    return one_line(to_json(value), _VALUE)
 
 
-def _change_line(change: Change) -> str:
+def _change_line(change: FieldChange) -> str:
     path, before, after = one_line(change.path, 100), change.before, change.after
     if change.kind != "changed":
         return f"{path}: added, {_value(after)}" if change.kind == "added" else f"{path}: removed, was {_value(before)}"
@@ -88,10 +88,10 @@ def _some(lines: list[str], room: int, noun: str) -> list[str]:
 
 
 def _body(path: str, content: Content, room: int, way_on: str = "") -> list[str]:
-    if content.kind == Kind.EMPTY:
+    if content.is_empty:
         return [f"{path}: empty"]
     title, value = body_title(path, content), content.value
-    shows_spelling = path == "request.body" and content.kind in TEXT_KINDS  # A preview shows what would be sent.
+    shows_spelling = path == "request.body" and content.is_text  # A preview shows what would be sent.
     text = one_line(content.text if shows_spelling else as_text(value), room + 1)
     if len(text) <= room:
         return [f"{title}: {text}"]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from flowtap.formats.importing import ImportReport
-from flowtap.render.text import one_line
+from flowtap.render.text import listed, one_line
 from flowtap_store.units import counted, format_size
 
 _MOST_PROBLEMS = 20
@@ -25,6 +25,9 @@ def import_lines(report: ImportReport) -> list[str]:
         outcome = f"{name} was already imported as capture {report.capture}, with {flows}. Nothing was added."
     hint = "" if report.capture is None else f" Filter with capture:{report.capture}."
     lines = [outcome + hint]
+    if report.shared:
+        others = listed([f"capture {capture}" for capture in report.shared_with])
+        lines.append(f"{counted(report.shared, 'flow')} also in {others}; across captures, each counts once.")
     if ignored := ", ".join(counted(count, kind) for kind, count in report.ignored.items()):
         lines.append(f"Left out, as not the app's HTTP traffic: {ignored}.")
     return lines

@@ -11,13 +11,15 @@ from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import FixtureRun, recorded_by, save_flows
 from flowtap_addon.rules.engine import was_only_delayed
 from flowtap_addon.rules.playback import client_hung_up
+from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.store import Store
-from flowtap_store.db.vault import WIDESPREAD_LENGTH, Vault
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import DEFAULT_PORTS, Response
+from flowtap_store.model.sides import Response
+from flowtap_store.model.url import DEFAULT_PORTS
 from flowtap_store.secrets.discovery import flow_secrets, scannable_text
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.values import MIN_LENGTH
+from flowtap_store.secrets.vault import WIDESPREAD_LENGTH, Vault
 
 _TEST_LABEL_START = "<secret:000000"
 
@@ -33,7 +35,7 @@ class _NumberingVault(Vault):
     """Numbers its labels. Keyed ones would all change with each recording, and a fixed key invites brute force."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(store.database, store.flows)
+        super().__init__(StoredSecrets(store.database, store.flows))
         self._label_start = _TEST_LABEL_START
         self._labels: dict[str, str] = {}
         self._inherited: dict[str, str] = {}

@@ -4,13 +4,14 @@ from typing import Any, NoReturn, override
 
 from flowtap.analysis.listing import read_page
 from flowtap.analysis.mocking import Mock, Mocks
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap.api import Traffic
 from flowtap.render.listing import row_line
 from flowtap.testing.proxy import Proxy
 from flowtap_store.db.queries import Order, Query
 from flowtap_store.db.store import Store
 from flowtap_store.errors import RefusedError
+from flowtap_store.filter.filter import Filter
 from flowtap_store.units import counted
 
 _MOST_ROWS = 40
@@ -23,8 +24,8 @@ class ScopedStore(Store):
     """The filter that selects the flows of the current test."""
 
     @override
-    def query(self, filter: str = "", order: Order = Order.NEWEST) -> Query:
-        return super().query(f"{self.scope} {filter}", order)
+    def query(self, filter: str | Filter = "", order: Order = Order.NEWEST) -> Query:
+        return super().query(self.parse(self.scope) & self.parse(filter), order)
 
 
 class TestTraffic(Traffic):
@@ -41,9 +42,9 @@ class TestTraffic(Traffic):
         """The variables that are set for the test, for a subprocess that is given an environment of its own."""
 
     @override
-    def _fresh(self) -> Lens:
+    def _fresh(self) -> ReadContext:
         self._proxy.call("flush")
-        return self._lens
+        return self._context
 
     @property
     @override
@@ -60,7 +61,7 @@ class TestTraffic(Traffic):
 
     def listing(self) -> str:
         """A line for each flow, masked whatever the settings say, since test logs are kept and shared."""
-        page = read_page(Lens(self._fresh().store, masked=True), "", Order.NEWEST, _MOST_ROWS, None)
+        page = read_page(ReadContext(self._fresh().store, masked=True), "", Order.NEWEST, _MOST_ROWS, None)
         if not page.total:
             return "No request came through the tap. A client made before the test began does not know of it."
         heading = counted(page.total, "flow")

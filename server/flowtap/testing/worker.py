@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mitmproxy import ctx
 
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap.render.playback import learn_secrets, render_miss
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import check_recordable, read_recording_file
@@ -217,9 +217,9 @@ class Worker:
         if not misses:
             return []
         self.flush()
-        lens = Lens(self._store, masked=True)
-        learn_secrets(owner.matcher.flows, lens)
-        texts = [render_miss(miss, lens) for miss in misses[:_MOST_MISSES]]
+        context = ReadContext(self._store, masked=True)
+        learn_secrets(owner.matcher.flows, context)
+        texts = [render_miss(miss, context) for miss in misses[:_MOST_MISSES]]
         if len(misses) > _MOST_MISSES:
             texts.append(f"And {counted(len(misses) - _MOST_MISSES, 'more request')}.")
         return texts

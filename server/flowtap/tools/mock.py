@@ -9,7 +9,7 @@ from flowtap.render.mocks import render_added, render_mocks, render_removed
 from flowtap.tools.arguments import FlowId
 from flowtap.tools.toolset import ADDS, tool
 from flowtap_store.errors import UsageError
-from flowtap_store.model.field_path import as_text
+from flowtap_store.model.json_values import as_text
 
 # Declared as plain text, or the SDK would parse a body that looks like JSON and lose its spelling.
 _Text = Annotated[str, BeforeValidator(lambda body: "" if body is None else as_text(body))]

@@ -12,13 +12,12 @@ from flowtap.render.status import render_status
 from flowtap.render.summary import render_summary
 from flowtap.tools.arguments import Filter, FlowId, Limit, Reveal
 from flowtap.tools.toolset import ADDS, READS, tool
+from flowtap_store.filter.keys import describe_keys
 
 _MOST_ROWS = 200  # More never fit into one answer.
 _FILTER_SYNTAX = (
     'Terms are ANDed; a,b is either; -term negates; "quotes" hold spaces; ~regex. A bare word searches everything. '
-    "Keys: id capture source client host path url method status type class header body message request.header "
-    "request.body response.header response.body json(JMESPath) duration size entropy since until(mark, 30s, ISO) "
-    "rpc tool parent is(error pending truncated mocked replayed encrypted websocket sse). "
+    f"Keys: {describe_keys()}. "
     'E.g. host:shop method:POST status:5xx duration:>500ms -class:image "card declined"'
 )
 

@@ -40,8 +40,8 @@ class Toolset:
     instructions: str
     tools: list[Tool]
     subject: Any
-    finish: Callable[[Tool, str], str] = field(default=lambda _, answer: answer)
-    """Has the last word on every answer."""
+    finish: Callable[[Tool, dict[str, Any], str], str] = field(default=lambda _tool, _arguments, answer: answer)
+    """Is given each call's tool, arguments and answer, and returns the answer to send."""
 
 
 class ToolServer(MCPServer[None]):
@@ -86,7 +86,7 @@ class ToolServer(MCPServer[None]):
 def _handler(toolset: Toolset, offered: Tool) -> Callable[..., Awaitable[str]]:
     def answer(**arguments: Any) -> str:
         try:
-            return toolset.finish(offered, offered.function(toolset.subject, **arguments))
+            return toolset.finish(offered, arguments, offered.function(toolset.subject, **arguments))
         except FlowtapError as error:
             raise ToolError(one_line(str(error), 2000)) from None
         except MemoryError:

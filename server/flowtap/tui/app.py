@@ -25,7 +25,7 @@ from flowtap.tui.dialogs import EXAMPLE_FILTER, Help, Prompt
 from flowtap.tui.inspector import Inspector, SheetView
 from flowtap.tui.table import FlowTable
 from flowtap_store.errors import FlowtapError, RefusedError, UsageError
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.text import LABEL
 from flowtap_store.units import counted
 
 _SEARCH_SECONDS = 1.0

@@ -16,10 +16,12 @@ from flowtap.render.flow import body_title
 from flowtap.render.listing import row_line
 from flowtap.render.text import one_line, printable
 from flowtap.tui.cells import bar
-from flowtap_store.model.content import Content, Kind
+from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Headers, Message, Side
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.message import Message
+from flowtap_store.model.sides import Side
+from flowtap_store.model.text import LABEL
 from flowtap_store.units import counted, format_duration, format_time
 
 ROOM = 100_000
@@ -93,7 +95,7 @@ def _overview(detail: Detail, room: int) -> Iterator[Line]:
             yield from _cut(_indented(value, room), _JSON, room, f"flowtap show {flow.id}")
     else:
         for name, side in flow.sides.items():
-            if side.content.kind != Kind.EMPTY:
+            if not side.content.is_empty:
                 yield from _body(flow, name, side.content, room)
     if children := detail.children:
         yield Line(f"HTTP during this call ({children.total}; filter parent:{flow.id})", "bold")
@@ -152,12 +154,12 @@ def _headers(headers: Headers, room: int) -> Iterator[Line]:
 
 def _body(flow: Flow, name: str, content: Content, room: int) -> Iterator[Line]:
     title = body_title(f"{name}.body", content)
-    yield Line(f"{title}: empty" if content.kind == Kind.EMPTY else title, "bold")
+    yield Line(f"{title}: empty" if content.is_empty else title, "bold")
     yield from _content(content, room, f"flowtap show {flow.id} {name}.body")
 
 
 def _content(content: Content, room: int, command: str) -> Iterator[Line]:
-    if content.kind == Kind.EMPTY:
+    if content.is_empty:
         return
     if isinstance(value := content.value, str):
         yield from _cut(value, _text_highlights(content.media_type), room, command)

@@ -66,7 +66,7 @@ class Window:
             filter=filter,
             changes=everything.changes,
             stored=everything.total,
-            caveats=traffic.caveats(),
+            caveats=traffic.caveats(filter),
         )
 
     @property

@@ -1,1 +1,41 @@
-"""Codecs: from a body's bytes to its fields, and back."""
+"""Codecs: from a body's bytes to its fields, and back. To add one, write its module and list it here."""
+
+from flowtap_store.codecs.form import FormCodec
+from flowtap_store.codecs.graphql import GraphqlCodec
+from flowtap_store.codecs.grpc import GrpcCodec
+from flowtap_store.codecs.json import JsonCodec
+from flowtap_store.codecs.msgpack import MsgpackCodec
+from flowtap_store.codecs.multipart import MultipartCodec
+from flowtap_store.codecs.plain import BinaryCodec, NoDataCodec, TextCodec
+from flowtap_store.codecs.protobuf import ProtobufCodec
+from flowtap_store.codecs.sse import SseCodec
+from flowtap_store.codecs.xml import XmlCodec
+from flowtap_store.model.codec import Codec
+from flowtap_store.model.content import Content
+
+CODECS: list[Codec] = [
+    NoDataCodec(),
+    GrpcCodec(),
+    MultipartCodec(),
+    MsgpackCodec(),
+    ProtobufCodec(),
+    BinaryCodec(),  # It takes whatever is not text, so binary formats go above it and text formats below.
+    SseCodec(),
+    JsonCodec(),
+    XmlCodec(),
+    FormCodec(),
+    GraphqlCodec(),
+    TextCodec(),
+]
+"""The first that accepts a body decodes it."""
+
+STREAM_TYPES = ("text/event-stream", "application/grpc")
+"""How the media types begin whose bodies are series of messages."""
+
+
+def codec_for(content: Content) -> Codec:
+    return next(codec for codec in CODECS if codec.accepts(content))
+
+
+def is_message_stream(media_type: str) -> bool:
+    return media_type.startswith(STREAM_TYPES)

@@ -2,14 +2,13 @@
 
 import json
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
 from flowtap_store.model.edit import Edit, Untyped
-from flowtap_store.model.field_path import Path, format_path
+from flowtap_store.model.field_path import format_path
+from flowtap_store.model.json_values import JSON_DECODER, Path, to_json
 
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff,:]*+")
-_DECODER = json.JSONDecoder(strict=False)
 
 
 class _Member(NamedTuple):
@@ -37,7 +36,7 @@ def edit_json(text: str, edit: Edit, *, ascii_only: bool = False) -> str:
     for depth, step in enumerate(edit.steps, 1):
         found, rest = _positions(container, step, edit), edit.steps[depth:]
         if not found:
-            return _appended(text, container, step, _spelt(edit, rest, "", ascii_only), ascii_only)
+            return _appended(text, container, step, _new_value(edit, rest, "", ascii_only), ascii_only)
         member = container.members[found[-1]]  # Of repeated keys, parsers keep the last.
         old = text[member.value_start : member.value_start + 4]
         if rest and old != "null":
@@ -45,7 +44,7 @@ def edit_json(text: str, edit: Edit, *, ascii_only: bool = False) -> str:
         elif edit.removes:
             return _without(text, container, found)
         else:
-            return text[: member.value_start] + _spelt(edit, rest, old, ascii_only) + text[member.end :]
+            return text[: member.value_start] + _new_value(edit, rest, old, ascii_only) + text[member.end :]
     raise AssertionError("an edit of the whole body has no steps, and never gets here")
 
 
@@ -59,16 +58,16 @@ def _container(text: str, opening: str, inside: int) -> _Container:
     members: list[_Member] = []
     end = inside
     while (start := _skip(text, end)) < len(text) and text[start] not in "]}":
-        name, name_end = _DECODER.raw_decode(text, start) if opening == "{" else (len(members), start)
+        name, name_end = JSON_DECODER.raw_decode(text, start) if opening == "{" else (len(members), start)
         value_start = _skip(text, name_end)
-        end = _DECODER.raw_decode(text, value_start)[1]
+        end = JSON_DECODER.raw_decode(text, value_start)[1]
         members.append(_Member(name, start, name_end, value_start, end))
     return _Container(opening, inside, members)
 
 
 def _opened(text: str, member: _Member, edit: Edit, depth: int) -> _Container:
     if (opening := text[member.value_start]) not in "{[":
-        raise edit.rejected(f"{format_path(edit.path[: depth + 2])} has no fields. Set it as a whole.")
+        raise edit.rejected(f"{format_path(edit.path[: depth + edit.start])} has no fields. Set it as a whole.")
     return _container(text, opening, member.value_start + 1)
 
 
@@ -83,22 +82,20 @@ def _positions(container: _Container, step: str | int, edit: Edit) -> list[int]:
     return [] if step == count else [step % count]
 
 
-def _spelt(edit: Edit, missing: Path, old: str, ascii_only: bool) -> str:
-    """The new value, inside the containers that are `missing` on the way to it."""
-    spelt = json.dumps(edit.value, ensure_ascii=ascii_only, separators=(",", ":"))
-    if isinstance(edit.value, Untyped) and not old.startswith('"'):
-        with suppress(ValueError, RecursionError):
-            json.dumps(json.loads(edit.value), allow_nan=False)
-            spelt = edit.value
+def _new_value(edit: Edit, missing: Path, old: str, ascii_only: bool) -> str:
+    """Write the new value, inside the containers that are `missing` on the way to it."""
+    text = to_json(edit.value, ascii_only=ascii_only)
+    if isinstance(edit.value, Untyped) and edit.value.is_json and not old.startswith('"'):
+        text = edit.value
     for step in reversed(missing):
         if isinstance(step, int) and step != 0:
             raise edit.rejected("there is no list there yet. Start one with [0].")
-        spelt = f"[{spelt}]" if step == 0 else f"{{{json.dumps(step, ensure_ascii=ascii_only)}:{spelt}}}"
-    return spelt
+        text = f"[{text}]" if step == 0 else f"{{{json.dumps(step, ensure_ascii=ascii_only)}:{text}}}"
+    return text
 
 
 def _appended(text: str, container: _Container, name: str | int, value: str, ascii_only: bool) -> str:
-    """The new member is laid out like the last one."""
+    """Add a member at the end, laid out like the last one."""
     members, end, comma, colon = container.members, container.inside, "", ":"
     if members:
         last = members[-1]

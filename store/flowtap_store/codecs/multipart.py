@@ -1,52 +1,166 @@
-"""URL-encoded and multipart forms."""
+"""Multipart bodies, one level deep."""
 
-import re
-from collections.abc import Iterable, Iterator
-from email.message import Message
-from email.utils import collapse_rfc2231_value
-from typing import Any, NamedTuple
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
 
-_BLANK_LINE = re.compile(rb"\r?\n\r?\n")
+from python_multipart import MultipartParser
+from python_multipart.multipart import parse_options_header
+
+from flowtap_store.model.body import Body
+from flowtap_store.model.codec import Codec
+from flowtap_store.model.content import Content
+from flowtap_store.model.edit import Edit
+from flowtap_store.model.headers import Headers, split_content_type
+from flowtap_store.model.json_values import gather
+from flowtap_store.model.text import to_bytes, to_text
+
+_MAX_HEADERS = 32
+_SILENT = logging.Logger(
+    __name__, logging.CRITICAL
+)  # The parser logs each corrupt body, and we report those ourselves.
+_BLANK_LINE = b"\r\n\r\n"
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class FormPart:
     name: str
     filename: str | None
-    headers: Message
+    content_type: str
+    head: bytes
+    """Its header lines as they were sent."""
     data: bytes
 
 
-def gather(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Turn pairs into fields. A repeated name gets a list of its values."""
-    grouped: dict[str, list[Any]] = {}
-    for name, value in pairs:
-        grouped.setdefault(name, []).append(value)
-    return {name: values[0] if len(values) == 1 else values for name, values in grouped.items()}
+class MultipartCodec(Codec):
+    name = "multipart"
+    is_length_prefixed = False
+    has_typed_values = False
+
+    def accepts(self, content: Content) -> bool:
+        return content.media_type.startswith("multipart/") and content.readable
+
+    def decode(self, content: Content) -> Any:
+        return gather((part.name, _part_value(part)) for part in read_parts(content))
+
+    def edit(self, content: Content, edit: Edit) -> bytes:
+        """Edit one part. It keeps its own headers, so a file keeps its name and type."""
+        boundary = boundary_of(content.content_type)
+        line_end = _line_end(content.data, boundary)
+        delimiter = line_end + b"--" + boundary
+
+        def write(old: bytes | None, value: str) -> bytes:
+            if b"\n--" + boundary in b"\n" + to_bytes(value):
+                raise edit.rejected("the value holds the form's boundary. Choose another value.")
+            head = heads[old] if old else part_head(str(edit.steps[0])).replace(b"\r\n", line_end)
+            return head + to_bytes(value)
+
+        parts = read_parts(content)
+        heads = {part.head + part.data: part.head for part in parts}
+        edited = edit.applied_to_pairs([part.head + part.data for part in parts], [part.name for part in parts], write)
+        preamble = (line_end + content.data).partition(delimiter)[0]
+        epilogue = (line_end + content.data).partition(delimiter + b"--")[2]
+        pieces = [preamble, *(line_end + part for part in edited), b"--" + epilogue]
+        return delimiter.join(pieces).removeprefix(line_end)
 
 
-def multipart_parts(data: bytes, content_type: str) -> Iterator[Part]:
-    """Split one level of a multipart body. A part that was cut short is kept.
+def boundary_of(content_type: str) -> bytes:
+    """Return the boundary that a Content-Type declares, or nothing."""
+    return parse_options_header(to_bytes(content_type))[1].get(b"boundary", b"")
+
+
+def part_head(name: str, filename: str = "", content_type: str = "") -> bytes:
+    """Write the header lines of a form's part, and the blank line after them."""
+
+    def quoted(text: str) -> str:
+        return '"' + text.translate({ord(char): quote(char) for char in '"\r\n'}) + '"'  # As browsers do.
+
+    head = f"Content-Disposition: form-data; name={quoted(name)}"
+    if filename:
+        head += f"; filename={quoted(filename)}"
+    if content_type:
+        head += f"\r\nContent-Type: {content_type}"
+    return to_bytes(head) + _BLANK_LINE
+
+
+def read_parts(content: Content) -> list[FormPart]:
+    """Split a multipart body. A part that was cut short is kept.
 
     Raises:
-        ValueError: The boundary is not declared, or not there.
+        ValueError: It is not multipart, or not with the boundary that it declares.
     """
-    boundary = _headers([f"content-type:{content_type}"]).get_boundary()
-    delimiter = b"\n--" + (boundary or "").encode("utf-8", "surrogateescape")
-    if not boundary or len(pieces := (b"\n" + data).split(delimiter)) == 1:
+    boundary = boundary_of(content.content_type)
+    if not boundary or b"--" + boundary not in content.data:
         raise ValueError("no boundary")
-    for position, piece in enumerate(pieces[1:]):
-        if piece.startswith(b"--"):
-            return
-        head, *rest = _BLANK_LINE.split(piece, maxsplit=1)
-        headers = _headers(head.decode("utf-8", "replace").splitlines())
-        name = collapse_rfc2231_value(headers.get_param("name", str(position), "content-disposition"))
-        yield Part(name, headers.get_filename(), headers, b"".join(rest).removesuffix(b"\r"))
+    # The parser needs CRLF. Hand-written clients send LF alone, which servers accept.
+    line_end = _line_end(content.data, boundary)
+    source = content.data if line_end == b"\r\n" else content.data.replace(b"\n", b"\r\n")
+    parts = []
+    for position, raw in enumerate(_parse(source, boundary)):
+        headers = Headers((to_text(name), to_text(value).strip()) for name, value in raw.headers)
+        _, options = parse_options_header(to_bytes(headers.get("content-disposition", "")))
+        filename = options.get(b"filename")
+        head = b"\r\n"
+        if raw.head_start is not None:
+            head = source[raw.head_start : source.find(_BLANK_LINE, raw.head_start) + len(_BLANK_LINE)]
+        parts.append(
+            FormPart(
+                name=to_text(options.get(b"name", b"%d" % position)),
+                filename=None if filename is None else to_text(filename),
+                content_type=headers.get("content-type", ""),
+                head=head.replace(b"\r\n", line_end),
+                data=b"".join(raw.pieces).replace(b"\r\n", line_end),
+            )
+        )
+    return parts
 
 
-def _headers(lines: list[str]) -> Message:
-    headers = Message()
-    for line in lines[:20]:
-        name, colon, value = line[:2000].partition(":")  # The email parser is quadratic in a value's length.
-        if colon and name.isascii() and name.replace("-", "").isalnum():
-            headers[name] = value.strip()
-    return headers
+def _line_end(data: bytes, boundary: bytes) -> bytes:
+    after_boundary = data.find(b"--" + boundary) + 2 + len(boundary)
+    return b"\n" if data.startswith(b"\n", after_boundary) else b"\r\n"
+
+
+@dataclass
+class _RawPart:
+    head_start: int | None = None
+    headers: list[tuple[bytes, bytes]] = field(default_factory=list)
+    pieces: list[bytes] = field(default_factory=list)
+
+
+def _parse(source: bytes, boundary: bytes) -> list[_RawPart]:
+    """Run the parser over the whole body at once, so that each header arrives in one piece."""
+    parts: list[_RawPart] = []
+
+    def on_header_field(data: bytes, start: int, end: int) -> None:
+        if parts[-1].head_start is None:
+            parts[-1].head_start = start
+        parts[-1].headers.append((data[start:end], b""))
+
+    def on_header_value(data: bytes, start: int, end: int) -> None:
+        name, _ = parts[-1].headers.pop()
+        parts[-1].headers.append((name, data[start:end]))
+
+    parser = MultipartParser(
+        boundary,
+        {
+            "on_part_begin": lambda: parts.append(_RawPart()),
+            "on_header_field": on_header_field,
+            "on_header_value": on_header_value,
+            "on_part_data": lambda data, start, end: parts[-1].pieces.append(data[start:end]),
+        },
+        max_header_count=_MAX_HEADERS,
+    )
+    parser.logger = _SILENT
+    parser.write(source)
+    return parts
+
+
+def _part_value(part: FormPart) -> Any:
+    media_type, _ = split_content_type(part.content_type)
+    value = ""
+    if part.data:
+        value = Content(Body(part.data), "" if media_type.startswith("multipart/") else part.content_type).value
+    if part.filename is None:
+        return value
+    return {"filename": part.filename, "type": media_type, "size": len(part.data), "content": value}

@@ -1,29 +1,32 @@
-"""Protobuf without a schema, and gRPC's framing.
+"""Protobuf without a schema.
 
 mitmproxy's content view is not used: it has no nesting limit, so 80 KB of nested messages crash the
 process, and its output is YAML, which takes some 60 times as long to read back as to produce.
 """
 
+import re
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from flowtap_store.codecs.multipart import gather
-from flowtap_store.model.compression import decompress
+from flowtap_store.model.codec import Codec
+from flowtap_store.model.content import Content
+from flowtap_store.model.json_values import gather
 from flowtap_store.units import format_size
 
 _MAX_DEPTH = 32
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_GRPC_PREFIX = struct.Struct(">BI")
-_GRPC_COMPRESSED, _GRPC_WEB_TRAILERS = 0x01, 0x80
+_MEDIA_TYPE = re.compile(r"(?!.*json).*(protobuf|[/+]proto$)")
 
 
-class GrpcFrame(NamedTuple):
-    payload: bytes
-    end: int
-    """Where the frame ends in its body."""
-    is_trailers: bool = False
-    problem: str | None = None
+class ProtobufCodec(Codec):
+    name = "protobuf"
+
+    def accepts(self, content: Content) -> bool:
+        return content.readable and _MEDIA_TYPE.match(content.media_type) is not None
+
+    def decode(self, content: Content) -> Any:
+        return decode_protobuf(content.data)
 
 
 def decode_protobuf(data: bytes, depth: int = 0) -> dict[str, Any]:
@@ -34,7 +37,9 @@ def decode_protobuf(data: bytes, depth: int = 0) -> dict[str, Any]:
     """
     # Structure comes first, so that a false guess costs nothing at the levels below.
     fields = list(_fields(data))
-    return gather((number, _guess(value, depth) if isinstance(value, bytes) else value) for number, value in fields)
+    return gather(
+        (number, _decode_delimited(value, depth) if isinstance(value, bytes) else value) for number, value in fields
+    )
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:
@@ -67,14 +72,15 @@ def _fields(data: bytes) -> Iterator[tuple[str, int | float | bytes]]:
 
 
 def _fixed(chunk: bytes) -> int | float:
-    """Integers read as floats come out absurdly large or small, which tells the two apart."""
+    """Read a fixed-width number. An integer that is read as a float comes out absurdly large or small."""
     (number,) = struct.unpack("<d" if len(chunk) == 8 else "<f", chunk)
     if 1e-9 < abs(number) < 1e15:
         return float(number if len(chunk) == 8 else f"{number:.7g}")
     return int.from_bytes(chunk, "little")
 
 
-def _guess(data: bytes, depth: int) -> Any:
+def _decode_delimited(data: bytes, depth: int) -> Any:
+    """Guess whether a length-delimited field is text, a message or bytes."""
     text = data.decode("utf-8", "surrogateescape")
     if text.isprintable():
         return text
@@ -88,26 +94,3 @@ def _guess(data: bytes, depth: int) -> Any:
     if is_prose:
         return text
     return f"0x{data.hex()}" if len(data) <= 256 else f"[binary {format_size(len(data))}]"
-
-
-def grpc_frames(data: bytes, encoding: str, limit: int) -> Iterator[GrpcFrame]:
-    """Split a gRPC body into its messages, which together decompress to `limit` bytes at the most."""
-    position = 0
-    while position < len(data):
-        start = position + _GRPC_PREFIX.size
-        flags, length = _GRPC_PREFIX.unpack(data[position:start].ljust(_GRPC_PREFIX.size, b"\xff"))
-        payload, position = data[start : start + length], start + length
-        problem = "ends early" if position > len(data) else None
-        if flags & _GRPC_COMPRESSED and not problem:
-            payload, problem, readable = decompress(payload, encoding or "gzip", limit)
-            payload = payload if readable else b""
-            limit -= len(payload)
-        yield GrpcFrame(payload, min(position, len(data)), bool(flags & _GRPC_WEB_TRAILERS), problem)
-
-
-def join_grpc_frames(frames: list[GrpcFrame]) -> bytes:
-    """The inverse of `grpc_frames`, without compression."""
-    return b"".join(
-        _GRPC_PREFIX.pack(_GRPC_WEB_TRAILERS if frame.is_trailers else 0, len(frame.payload)) + frame.payload
-        for frame in frames
-    )

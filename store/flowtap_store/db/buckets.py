@@ -5,12 +5,16 @@ from collections import Counter
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
-from sqlalchemy import Connection, Row, delete, select
+from sqlalchemy import ColumnElement, Connection, Row, delete, select
 
 from flowtap_store.db.database import Database
-from flowtap_store.db.tables import BUCKET, storable
+from flowtap_store.db.tables import BUCKET
+from flowtap_store.filter import attributes
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.protocols.endpoints import endpoint_path, has_plain_ids, resource_class
+from flowtap_store.protocols.endpoints import has_plain_ids
+
+DERIVED_VERSION = 2
+"""Raise it when a change to a codec, a protocol or the secret finders changes what stored flows should have."""
 
 
 class Bucket(NamedTuple):
@@ -33,32 +37,36 @@ class Bucket(NamedTuple):
     replayed: bool
     websocket: bool
     sse: bool
+    undecrypted: bool
+    derived_version: int
     twin_capture_id: int = 0
     hidden: bool = False
 
     @classmethod
     def of(cls, flow: Flow, capture_id: int) -> Self:
-        endpoint = storable(endpoint_path(flow))
+        endpoint = attributes.ENDPOINT.read(flow)
         return cls(
             capture_id=capture_id,
-            source=flow.source.value,
-            client=storable(flow.client or "")[:300],
-            host=storable(flow.request.authority)[:300],
-            method=storable(flow.method.upper())[:300],
+            source=attributes.SOURCE.read(flow),
+            client=attributes.CLIENT.read(flow),
+            host=attributes.HOST.read(flow),
+            method=attributes.METHOD.read(flow),
             endpoint=endpoint,
             plain_ids=has_plain_ids(flow.request.path, endpoint),
-            status=max(0, min(flow.status or 0, 9999)),
-            resource_class=resource_class(flow).value,
-            media_type=storable(flow.response.media_type if flow.response else "")[:300],
-            rpc=storable(flow.rpc or "")[:300],
-            tool=storable(flow.tool or "")[:300],
-            failed=flow.failed,
-            pending=flow.pending,
-            truncated=flow.truncated,
-            mocked=flow.mocked,
-            replayed=flow.replayed,
-            websocket=flow.is_websocket,
-            sse=flow.is_sse,
+            status=attributes.STATUS.read(flow),
+            resource_class=attributes.RESOURCE_CLASS.read(flow),
+            media_type=attributes.MEDIA_TYPE.read(flow),
+            rpc=attributes.RPC.read(flow),
+            tool=attributes.TOOL.read(flow),
+            failed=attributes.FAILED.read(flow),
+            pending=attributes.PENDING.read(flow),
+            truncated=attributes.TRUNCATED.read(flow),
+            mocked=attributes.MOCKED.read(flow),
+            replayed=attributes.REPLAYED.read(flow),
+            websocket=attributes.WEBSOCKET.read(flow),
+            sse=attributes.SSE.read(flow),
+            undecrypted=attributes.UNDECRYPTED.read(flow),
+            derived_version=DERIVED_VERSION,
         )
 
     def paired_with(self, twin: "Bucket") -> Self:
@@ -79,7 +87,10 @@ def bucket_in(row: Row[Any]) -> Bucket:
 
 @lru_cache(maxsize=4096)
 def bucket_id(bucket: Bucket) -> int:
-    identity = "\0".join(map(str, bucket)).encode()
+    columns = bucket._asdict()
+    if bucket.derived_version == 1:  # Its id was made before these columns were.
+        del columns["undecrypted"], columns["derived_version"]
+    identity = "\0".join(map(str, columns.values())).encode()
     return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest(), signed=True)
 
 
@@ -91,6 +102,10 @@ def adjust_counts(database: Database, connection: Connection, changes: Counter[B
         connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=total), rows)
     if shrunk := [row["id"] for row in rows if row["flows"] < 0]:
         connection.execute(delete(BUCKET).where(BUCKET.c.id.in_(shrunk), BUCKET.c.flows <= 0))
+
+
+def is_outdated() -> ColumnElement[bool]:
+    return BUCKET.c.derived_version < DERIVED_VERSION
 
 
 def read_buckets(connection: Connection, *conditions: Any) -> dict[int, Bucket]:

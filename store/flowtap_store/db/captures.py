@@ -15,11 +15,13 @@ from sqlalchemy import Connection, Row, case, func, insert, select, update
 from flowtap_store.db.database import Database
 from flowtap_store.db.drop_notes import DropNote, DropNotes
 from flowtap_store.db.saving import secret_columns, take_numbers
-from flowtap_store.db.tables import BUCKET, CAPTURE, META, SECRET, storable, to_micros, to_seconds
+from flowtap_store.db.tables import BUCKET, CAPTURE, META, SECRET
 from flowtap_store.db.updates import interrupt_pending
 from flowtap_store.errors import NotFoundError, StoreError
 from flowtap_store.model.flow import Source
+from flowtap_store.model.text import storable
 from flowtap_store.secrets.discovery import text_secrets
+from flowtap_store.units import to_micros, to_seconds
 
 HEARTBEAT_SECONDS = 5
 _MISSED_HEARTBEATS = 12
@@ -46,6 +48,11 @@ class Capture:
     """Messages and bodies that passed but were not recorded."""
     details: Mapping[str, Any]
     """Whatever its recorder wants known, such as where it listens."""
+
+    @property
+    def is_tap_run(self) -> bool:
+        """Whether a tap recorded it. Replays have the same source, but no process of their own."""
+        return self.source == Source.TAP and self.pid is not None
 
 
 class Captures:

@@ -8,7 +8,7 @@ import zstandard
 from sqlalchemy import Connection, bindparam, exists, select
 
 from flowtap_store.db.packing import unpack_flow, unpack_frame
-from flowtap_store.db.tables import BODY, CHUNK, DETAIL, FLOW, FRAME
+from flowtap_store.db.tables import BODY, BUCKET, CHUNK, DETAIL, FLOW, FRAME
 from flowtap_store.model.arrivals import PackedArrivals
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow
@@ -58,7 +58,19 @@ def load_flows(connection: Connection, ids: Sequence[int], max_frames: int | Non
         for flow_id, head, data in connection.execute(query.order_by(FRAME.c.flow_id, FRAME.c.position)):
             frames[flow_id].append((head, data))
     chunks = _read_chunks(connection, [flow_id for flow_id, *_, has_chunks in rows.values() if has_chunks])
-    return _unpacked((rows.pop(flow_id) for flow_id in ids if flow_id in rows), frames, chunks)
+    pairings = _read_pairings(connection, [flow_id for flow_id, _, twin_id, *_ in rows.values() if twin_id])
+    return _unpacked((rows.pop(flow_id) for flow_id in ids if flow_id in rows), frames, chunks, pairings)
+
+
+def _read_pairings(connection: Connection, ids: list[int]) -> dict[int, dict[str, Any]]:
+    """Return the fields that flows have from their twins in a Charles capture."""
+    if not ids:
+        return {}
+    query = select(FLOW.c.id, BUCKET.c.twin_capture_id, BUCKET.c.client).join_from(
+        FLOW, BUCKET, BUCKET.c.id == FLOW.c.bucket_id
+    )
+    rows = connection.execute(query.where(FLOW.c.id.in_(ids), BUCKET.c.twin_capture_id != 0))
+    return {flow_id: {"twin_capture": capture, "client_behind_charles": client} for flow_id, capture, client in rows}
 
 
 def _read_chunks(connection: Connection, ids: list[int]) -> dict[int, list[_Chunk]]:
@@ -72,7 +84,10 @@ def _read_chunks(connection: Connection, ids: list[int]) -> dict[int, list[_Chun
 
 
 def _unpacked(
-    rows: Iterable[Any], frames: dict[int, list[tuple[bytes, bytes]]], chunks: dict[int, list[_Chunk]]
+    rows: Iterable[Any],
+    frames: dict[int, list[tuple[bytes, bytes]]],
+    chunks: dict[int, list[_Chunk]],
+    pairings: dict[int, dict[str, Any]],
 ) -> Iterator[Flow]:
     decompress = zstandard.ZstdDecompressor().decompress
     for flow_id, capture_id, twin_id, _, head, request, response, _ in rows:
@@ -84,6 +99,7 @@ def _unpacked(
             capture=capture_id,
             twin=twin_id,
             frames=tuple([unpack_frame(head, decompress(data)) for head, data in frames.pop(flow_id, ())]),
+            **pairings.get(flow_id, {}),
         )
         if earlier_bytes(flow):
             flow = _with_chunks(flow, chunks.pop(flow_id, []), decompress)

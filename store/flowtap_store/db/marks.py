@@ -9,8 +9,9 @@ from typing import Any
 from sqlalchemy import delete, insert, select
 
 from flowtap_store.db.database import Database
-from flowtap_store.db.tables import MARK, to_micros, to_seconds
+from flowtap_store.db.tables import MARK
 from flowtap_store.errors import UsageError
+from flowtap_store.units import to_micros, to_seconds
 
 _LOOKS_LIKE_A_TIME = re.compile(r"[0-9.]+ ?(ms|s|m|min|h|d|w)|[0-9]{4}-[0-9]{2}-[0-9]{2}(T.*)?", re.IGNORECASE)
 

@@ -1,19 +1,30 @@
-"""Flows to bytes and back, exactly. Stored heads are a file format: add keys, and never rename one."""
+"""Flows to bytes and back, exactly. The names and defaults of the model's fields are a file format: only add."""
 
+import dataclasses
 from itertools import batched
 from typing import Any
 
 import msgpack
 
 from flowtap_store.model.arrivals import PackedArrivals, pack_arrivals
-from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.body import EMPTY_BODY, Body, BodyState
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import EMPTY_BODY, NO_HEADERS, Headers, Message, MessageKind, Request, Response, Side
+from flowtap_store.model.headers import NO_HEADERS, Headers
+from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.sides import Request, Response
 
-_FLOW_FIELDS = (
-    *("key", "started", "duration_ms", "timings", "error", "pending", "client", "client_port"),
-    *("server_address", "notes", "mocked", "replayed", "lost_parts", "rpc", "tool", "parent_key"),
-)
+_GIVEN_BY_THE_STORE = ("id", "capture", "twin", "twin_capture", "client_behind_charles")
+
+
+def _plain_fields(kind: Any, *packed_otherwise: str) -> tuple[str, ...]:
+    """Return the names of a dataclass's other fields. So a new field is stored unasked, or fails to pack."""
+    return tuple(field.name for field in dataclasses.fields(kind) if field.name not in packed_otherwise)
+
+
+_FLOW_FIELDS = _plain_fields(Flow, "source", "request", "response", "frames", *_GIVEN_BY_THE_STORE)
+_MESSAGE_FIELDS = _plain_fields(Message, "kind", "body")
+_SIDE_FIELDS = {side: _plain_fields(side, "body") for side in (Request, Response)}
+_BODY_FIELDS = _plain_fields(Body, "data", "state", "arrivals", "fields", "problem")  # Masking adds the last two.
 
 
 def _pack(fields: dict[str, Any]) -> bytes:
@@ -26,23 +37,29 @@ def _unpack(packed: bytes) -> dict[str, Any]:
     return fields
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    """Leave out what is at its default."""
-    return {name: value for name, value in fields.items() if value or type(value) in (int, float)}
+def _changed_fields(value: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return those of the named fields that are not at their defaults."""
+    defaults = _DEFAULTS[type(value)]
+    return {name: field for name in names if (field := getattr(value, name)) != defaults[name]}
+
+
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {
+        field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        for field in dataclasses.fields(kind)
+    }
+
+
+_DEFAULTS = {kind: _defaults(kind) for kind in (Flow, Request, Response, Message, Body)}
 
 
 def _body_fields(body: Body) -> dict[str, Any]:
-    return _given(
-        {
-            "state": None if body.state == BodyState.WHOLE else body.state.value,
-            "wire_size": body.wire_size,
-            "decompressed": body.decompressed,
-            "content_type": body.content_type,
-            "packed_arrivals": pack_arrivals(body.arrivals),
-            "offset": body.offset or None,
-            "growing": body.growing,
-        }
-    )
+    fields = _changed_fields(body, _BODY_FIELDS)
+    if body.state != BodyState.WHOLE:
+        fields["state"] = body.state.value
+    if body.arrivals:
+        fields["packed_arrivals"] = pack_arrivals(body.arrivals)
+    return fields
 
 
 def _body(fields: dict[str, Any] | None, data: bytes) -> Body:
@@ -53,15 +70,13 @@ def _body(fields: dict[str, Any] | None, data: bytes) -> Body:
     return Body(data, BodyState(fields.pop("state", BodyState.WHOLE)), **fields)
 
 
-def _side_fields(side: Side) -> dict[str, Any]:
-    return _given(
-        {
-            "version": side.version,
-            "headers": side.headers,
-            "trailers": side.trailers,
-            "body": _body_fields(side.body),
-        }
-    )
+def _with_body(fields: dict[str, Any], body: Body) -> dict[str, Any]:
+    body_fields = _body_fields(body)
+    return fields | {"body": body_fields} if body_fields else fields
+
+
+def _side_fields(side: Request | Response) -> dict[str, Any]:
+    return _with_body(_changed_fields(side, _SIDE_FIELDS[type(side)]), side.body)
 
 
 def _side(fields: dict[str, Any], data: bytes) -> dict[str, Any]:
@@ -79,12 +94,11 @@ def _restored[Frozen](kind: type[Frozen], fields: dict[str, Any]) -> Frozen:
 
 
 def pack_head(flow: Flow) -> bytes:
-    request, response = flow.request, flow.response
-    head = _given({name: getattr(flow, name) for name in _FLOW_FIELDS})
+    """Pack all of a flow but the bytes of its bodies, and its frames."""
+    head = _changed_fields(flow, _FLOW_FIELDS)
     head["source"] = flow.source.value
-    head["request"] = {"method": request.method, "url": request.url, **_side_fields(request)}
-    if response:
-        head["response"] = {"status": response.status, "reason": response.reason, **_side_fields(response)}
+    for name, side in flow.sides.items():
+        head[name] = _side_fields(side)
     return _pack(head)
 
 
@@ -94,17 +108,14 @@ def unpack_flow(packed: bytes, request_data: bytes, response_data: bytes, **stor
     head["request"] = _restored(Request, _side(head["request"], request_data))
     if "response" in head:
         head["response"] = _restored(Response, _side(head["response"], response_data))
-    return _restored(Flow, {"timings": {}} | head | stored)
+    flow = _restored(Flow, {"timings": {}} | head | stored)
+    flow.__post_init__()
+    return flow
 
 
 def pack_frame(frame: Message) -> bytes:
-    details = {
-        "time": frame.time,
-        "event": frame.event,
-        "event_id": frame.event_id,
-        "body": _body_fields(frame.body),
-    }
-    return _pack({"sender": frame.sender, "kind": frame.kind.value, **_given(details)})
+    fields = _changed_fields(frame, _MESSAGE_FIELDS) | {"kind": frame.kind.value}
+    return _pack(_with_body(fields, frame.body))
 
 
 def unpack_frame(packed: bytes, data: bytes) -> Message:

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from enum import StrEnum
+from functools import cached_property
 from itertools import batched
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, Text, cast, false, func, not_, select, true, tuple_
+from sqlalchemy import ColumnElement, Select, Text, cast, exists, false, func, not_, select, true, tuple_
 
 from flowtap_store.db.buckets import Bucket, read_buckets
+from flowtap_store.db.copies import has_copies, later_copies
 from flowtap_store.db.database import Database
+from flowtap_store.db.filter_sql import SqlCondition, compile_filter
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.tables import BUCKET, FLOW
-from flowtap_store.filter.keys import Condition, Selection
+from flowtap_store.filter.filter import AllOf, Filter
+from flowtap_store.filter.text_search import text_searches
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.model.flow import Flow
+from flowtap_store.model.flow import Flow, Source
 
 LARGEST_PAGE = 10_000
 _DENSE = 50
@@ -77,20 +80,32 @@ _ASCENDING = (Order.OLDEST, Order.CHANGED)
 
 
 class Query:
-    """A filter and an order. `count` and `entries` apply the SQL part; `scan` applies the tests too."""
+    """A filter and an order. `count` and `entries` apply the SQL part; `scan` applies the rest too."""
 
-    def __init__(self, database: Database, selection: Selection, order: Order = Order.NEWEST) -> None:
+    def __init__(self, database: Database, filter: Filter, order: Order = Order.NEWEST) -> None:
         self.database = database
-        self.selection = selection
+        self.filter = filter
+        self.searches = text_searches(filter)
+        self._sql = compile_filter(filter)
+        self._on_bucket = [not_(BUCKET.c.hidden), *self._sql.on_bucket]
+        self.remainder = AllOf(tuple(self._sql.in_memory))
+        """The part of the filter that SQL does not answer."""
         self.order = order
 
     @property
     def needs_scan(self) -> bool:
-        return bool(self.selection.tests)
+        return bool(self.remainder.parts)
 
     def changed_between(self, after: int, through: int) -> "Query":
-        window = FLOW.c.change.between(after + 1, through)
-        return Query(self.database, replace(self.selection, on_flow=[*self.selection.on_flow, window]), self.order)
+        """Narrow the query to the flows that were last saved within a range of change numbers."""
+        narrowed = Query(self.database, self.filter, self.order)
+        narrowed._sql.on_flow.append(FLOW.c.change.between(after + 1, through))
+        return narrowed
+
+    def buckets(self) -> dict[int, Bucket]:
+        """Return the buckets that may hold matches, by their ids."""
+        with self.database.read() as connection:
+            return read_buckets(connection, *self._on_bucket)
 
     def count(self, after: Position | None = None) -> int:
         """Buckets give their own counts where they decide the whole filter. Elsewhere flows are counted."""
@@ -109,7 +124,7 @@ class Query:
         """A `total` that is known already helps to choose the index."""
         passing, stored = self._bucket_totals(true())
         rank = _RANKS[self.order]
-        if self.selection.on_flow and total is not None and total * _DENSE < stored:
+        if self._sql.on_flow and total is not None and total * _DENSE < stored:
             rank += 0  # Few match, so the filter's own index beats walking all flows in order.
         ordering = (rank, FLOW.c.id) if self.order in _ASCENDING else (rank.desc(), FLOW.c.id.desc())
         listing = select(rank.label("rank"), *FLOW.c[Entry._fields[1:]]).order_by(*ordering)
@@ -130,7 +145,7 @@ class Query:
         sums = select(func.sum(FLOW.c.request_size), func.sum(FLOW.c.response_size), pairs, *groups).group_by(*groups)
         chunks = [] if among is None else [sums.where(FLOW.c.id.in_(ids)) for ids in batched(among, 10_000)]
         with self.database.read() as connection:
-            buckets = read_buckets(connection, *self.selection.on_bucket)
+            buckets = read_buckets(connection, *self._on_bucket)
             statements = [self._filtered(sums, None, is_dense=False)] if among is None else chunks
             rows: list[Any] = [row for statement in statements for row in connection.execute(statement)]
         for sent, received, durations_and_ids, bucket_id, *path in rows:
@@ -143,24 +158,35 @@ class Query:
     def scan(self, after: Position | None = None, seconds: float | None = None) -> "Scan":
         return Scan(self, after, seconds)
 
-    def _undecided(self, after: Position | None) -> Condition:
+    def _undecided(self, after: Position | None) -> SqlCondition:
         """The buckets in which only some flows may pass."""
-        if self.selection.on_flow or after:
+        if self._sql.on_flow or after:
             return true()
-        return not_(BUCKET.c.plain_ids) if self.selection.on_path else false()
+        undecided = not_(BUCKET.c.plain_ids) if self._sql.on_path else false()
+        return undecided | (BUCKET.c.source == Source.FILE.value) if self._is_first_copy else undecided
 
-    def _bucket_totals(self, *kinds: Condition) -> list[int]:
+    @cached_property
+    def _is_first_copy(self) -> list[SqlCondition]:
+        """The condition that no earlier copy of a flow matches too. A store without copies needs none."""
+        with self.database.read() as connection:
+            if not has_copies(connection):
+                return []
+        is_in_bucket = FLOW.c.bucket_id.in_(select(BUCKET.c.id).where(*self._sql.on_bucket).correlate(None))
+        later = later_copies(is_in_bucket, *self._sql.on_flow, *self._sql.on_path).subquery()
+        return [~exists().where(later.c.id == FLOW.c.id)]
+
+    def _bucket_totals(self, *kinds: SqlCondition) -> list[int]:
         """The flows in the passing buckets of each kind, and then those in all buckets."""
         flows = func.sum(BUCKET.c.flows)
-        totals = select(*(flows.filter(*self.selection.on_bucket, kind) for kind in kinds), flows)
+        totals = select(*(flows.filter(*self._on_bucket, kind) for kind in kinds), flows)
         with self.database.read() as connection:
             return [int(total or 0) for total in connection.execute(totals).one()]
 
-    def _filtered(self, query: Select[Any], after: Position | None, is_dense: bool, *also: Condition) -> Select[Any]:
+    def _filtered(self, query: Select[Any], after: Position | None, is_dense: bool, *also: SqlCondition) -> Select[Any]:
         # Adding 0 keeps the planner off the bucket index, which would sort every flow that passes.
-        bucket, selection = FLOW.c.bucket_id + 0 if is_dense else FLOW.c.bucket_id, self.selection
-        passing = select(BUCKET.c.id).where(*selection.on_bucket, *also)
-        query = query.where(bucket.in_(passing), *selection.on_flow, *selection.on_path)
+        bucket = FLOW.c.bucket_id + 0 if is_dense else FLOW.c.bucket_id
+        passing = select(BUCKET.c.id).where(*self._on_bucket, *also)
+        query = query.where(bucket.in_(passing), *self._sql.on_flow, *self._sql.on_path, *self._is_first_copy)
         if after is None:
             return query
         place = tuple_(_RANKS[self.order], FLOW.c.id)
@@ -186,7 +212,6 @@ class Scan:
 
     def __iter__(self) -> Iterator[tuple[Entry, Flow]]:
         deadline = None if self._seconds is None else time.monotonic() + self._seconds
-        tests = self._query.selection.tests
         for batch in in_batches(self._query.entries(self.position), lambda entry: entry.weight):
             entries = {entry.id: entry for entry in batch}
             with self._query.database.read() as connection:
@@ -198,7 +223,7 @@ class Scan:
                     return
                 self.examined += 1
                 self._last = entries[flow.id]
-                if all(test(flow) for test in tests):
+                if self._query.remainder.matches(flow):
                     yield self._last, flow
-                elif any(search.is_blind_to(flow) for search in self._query.selection.searches):
+                elif any(search.is_blind_to(flow) for search in self._query.searches):
                     self.unsearched.append(flow.id)

@@ -16,7 +16,8 @@ from flowtap_store.db.captures import Capture
 from flowtap_store.db.store import Store
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Headers, Response
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.sides import Response
 
 HITS = "mock_hits"
 """The detail of a tap's capture that maps the id of each rule it has loaded, as text, to the rule's hits."""

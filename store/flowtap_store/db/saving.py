@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote
 
 import zstandard
 from sqlalchemy import Connection, Row, Table, bindparam, delete, insert, select, update
@@ -14,12 +13,14 @@ from flowtap_store.db.buckets import BUCKET_COLUMNS, Bucket, adjust_counts, buck
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import load_flows
 from flowtap_store.db.packing import pack_frame, pack_head
-from flowtap_store.db.tables import BODY, BUCKET, CAPTURE, CHUNK, DETAIL, FLOW, FRAME, META, SECRET, storable, to_micros
+from flowtap_store.db.tables import BODY, BUCKET, CAPTURE, CHUNK, DETAIL, FLOW, FRAME, META, SECRET, storable_key
 from flowtap_store.errors import NotFoundError
+from flowtap_store.filter import attributes
 from flowtap_store.model.arrivals import ARRIVAL, pack_arrivals
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.snapshots import earlier_bytes, head_only, is_in_flight, whole_body, with_bodies
+from flowtap_store.model.text import storable
 from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.labels import digest_of
 
@@ -47,11 +48,6 @@ def data_weight(flow: Flow) -> int:
     return sum(len(part.body.data) + len(part.body.arrivals) * ARRIVAL.size + 300 for part in parts)
 
 
-def fold(url: str) -> str:
-    """What `url:` and `path:` search: the text as sent and, if it differs, with its escapes undone."""
-    return storable(f"{url}\n{unquote(url)}" if "%" in url else url).lower()
-
-
 def take_numbers(connection: Connection, counter: str, count: int) -> range:
     """Reserve ids or change numbers. They are never given out again, even after a delete."""
     column = META.c[counter]
@@ -61,6 +57,23 @@ def take_numbers(connection: Connection, counter: str, count: int) -> range:
 
 def secret_columns(label_key: bytes, secret: str) -> Columns:
     return {"digest": digest_of(label_key, secret), "value": secret.encode("utf-8", "surrogatepass")}
+
+
+def derived_flow_columns(flow: Flow) -> Columns:
+    return {
+        "path": storable(flow.request.path[:2000]),
+        "folded_path": attributes.PATH.read(flow),
+        "folded_url": attributes.URL.read(flow),
+    }
+
+
+def derived_detail_columns(flow: Flow) -> Columns:
+    return {"error": flow.failure and storable(flow.failure)}
+
+
+def derived_secrets(flow: Flow) -> set[str]:
+    """Return the secrets of a flow that are masked in other flows too."""
+    return carried_secrets(flow) | issued_secrets(flow)
 
 
 @dataclass
@@ -93,7 +106,7 @@ class Batch:
             if earlier_bytes(flow) and not is_in_flight(flow):
                 flow = self._with_earlier_bytes(flow, key)
             self._prepared[key] = self._prepare(flow, key)
-            secrets |= carried_secrets(flow) | issued_secrets(flow)
+            secrets |= derived_secrets(flow)
         self._secrets = [secret_columns(label_key, secret) for secret in secrets]
 
     def _with_earlier_bytes(self, flow: Flow, key: str) -> Flow:
@@ -105,24 +118,23 @@ class Batch:
         return with_bodies(flow, lambda name, body: whole_body([stored.get(name, Body()), body]))
 
     def _prepare(self, flow: Flow, key: str) -> _Prepared:
-        sent = {"client": flow.request.body.size, "server": flow.response.body.size if flow.response else 0}
-        for frame in flow.frames:
-            sent[frame.sender] += frame.body.size
         columns = {
             "key": key,
             "capture_id": self._capture_id,
-            "started": to_micros(flow.started),
-            "duration": -1 if flow.duration_ms is None else round(flow.duration_ms * 1000),
-            "request_size": sent["client"],
-            "response_size": sent["server"],
+            "started": attributes.STARTED.read(flow),
+            "duration": attributes.DURATION.read(flow),
+            "request_size": flow.sent_bytes("client"),
+            "response_size": flow.sent_bytes("server"),
             "weight": weight_of(flow) + earlier_bytes(flow),
             "parent_key": flow.parent_key and storable_key(flow.parent_key),
-            "path": storable(flow.request.path[:2000]),
-            "folded_path": fold(flow.request.path),
-            "folded_url": fold(flow.url),
+            **derived_flow_columns(flow),
         }
-        error = flow.failure and storable(flow.failure)
-        detail = {"url": storable(flow.url), "error": error, "request_body": None, "response_body": None}
+        detail = {
+            "url": storable(flow.url),
+            "request_body": None,
+            "response_body": None,
+            **derived_detail_columns(flow),
+        }
         frames = [
             {"head": pack_frame(frame), "data": self._compressor.compress(frame.body.data)} for frame in flow.frames
         ]
@@ -169,7 +181,8 @@ class Batch:
         rows: dict[Table, list[Columns]] = {FLOW: [], DETAIL: [], FRAME: [], CHUNK: []}
         for (key, prepared), change in zip(self._prepared.items(), changes, strict=True):
             bucket, old = prepared.bucket, known.get(key)
-            row = prepared.flow | {"id": old.id if old else next(new_ids), "twin_id": old and old.twin_id}
+            row = prepared.flow | {"id": old.id if old else next(new_ids)}
+            row |= {"twin_id": old and old.twin_id, "copy_of": old and old.copy_of}
             first_frame = old.frames if old and append_frames else 0
             if old:
                 counts[bucket_in(old)] -= 1
@@ -227,13 +240,6 @@ class Batch:
 
 def stored_flows(connection: Connection, *conditions: Any) -> Sequence[Row[Any]]:
     """What an update needs to know of stored flows. Each row ends in its bucket's columns."""
-    columns = FLOW.c["id", "key", "twin_id", "frames", *_ACCUMULATED]
+    columns = FLOW.c["id", "key", "twin_id", "copy_of", "frames", *_ACCUMULATED]
     joined = FLOW.join(BUCKET, BUCKET.c.id == FLOW.c.bucket_id)
     return connection.execute(select(*columns, *BUCKET_COLUMNS).select_from(joined).where(*conditions)).all()
-
-
-def storable_key(key: str) -> str:
-    """Keys are indexed, and PostgreSQL limits the length of what is."""
-    if len(key) <= 64 and key.isascii() and key.isprintable():
-        return key
-    return hashlib.sha256(key.encode("utf-8", "surrogatepass")).hexdigest()[:32]

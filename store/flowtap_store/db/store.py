@@ -6,19 +6,24 @@ from typing import Self
 
 from sqlalchemy import select
 
+from flowtap_store.db import copies
 from flowtap_store.db.captures import Captures
 from flowtap_store.db.database import Database
+from flowtap_store.db.derivation import Derivation
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.marks import Marks
 from flowtap_store.db.memos import Memos
+from flowtap_store.db.names import StoreNames
 from flowtap_store.db.queries import Order, Query
-from flowtap_store.db.saving import Batch, storable_key, weight_of
-from flowtap_store.db.tables import FLOW, META
+from flowtap_store.db.saving import Batch, weight_of
+from flowtap_store.db.secrets import StoredSecrets
+from flowtap_store.db.tables import FLOW, META, storable_key
 from flowtap_store.db.updates import pair_twins
-from flowtap_store.db.vault import Vault
 from flowtap_store.errors import NotFoundError
-from flowtap_store.filter.keys import Scope, compile_filter
+from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.parser import parse_filter
 from flowtap_store.model.flow import Flow
+from flowtap_store.secrets.vault import Vault
 from flowtap_store.settings import settings
 
 
@@ -35,7 +40,8 @@ class Store:
         self.captures = Captures(self.database, self.machine)
         self.marks = Marks(self.database)
         self.memos = Memos(self.database, self.machine)
-        self.vault = Vault(self.database, self._every_flow)
+        self.vault = Vault(StoredSecrets(self.database, lambda: self.flows(order=Order.NEWEST)))
+        self.derivation = Derivation(self.database, self.vault)
 
     def __enter__(self) -> Self:
         return self
@@ -66,6 +72,14 @@ class Store:
         with self.database.write() as connection:
             pair_twins(self.database, connection, pairs)
 
+    def mark_copies(self, capture_id: int) -> None:
+        """Find the flows of an import that other captures have too, so that each exchange counts once."""
+        copies.mark_copies_in(self.database, capture_id)
+
+    def shared_flows(self, capture_id: int) -> tuple[int, list[int]]:
+        """Return how many of a capture's flows other captures have too, and the ids of those captures."""
+        return copies.count_shared(self.database, capture_id)
+
     def get(self, flow_id: int) -> Flow:
         """
         Raises:
@@ -85,10 +99,14 @@ class Store:
             ids = select(FLOW.c.id).where(FLOW.c.key == storable_key(key)).order_by(FLOW.c.id.desc())
             return connection.execute(ids.limit(1)).scalar()
 
-    def query(self, filter: str = "", order: Order = Order.NEWEST) -> Query:
-        return Query(self.database, compile_filter(filter, Scope(self.captures, self.marks, self.vault)), order)
+    def parse(self, filter: str | Filter) -> Filter:
+        """Turn a filter's text into its tree, with the names in it looked up in this store."""
+        return parse_filter(filter, StoreNames(self)) if isinstance(filter, str) else filter
 
-    def flows(self, filter: str = "", order: Order = Order.OLDEST) -> Iterator[Flow]:
+    def query(self, filter: str | Filter = "", order: Order = Order.NEWEST) -> Query:
+        return Query(self.database, self.parse(filter), order)
+
+    def flows(self, filter: str | Filter = "", order: Order = Order.OLDEST) -> Iterator[Flow]:
         """Every flow that matches, in flat memory."""
         scan = self.query(filter, order).scan()
         return (flow for _, flow in scan)
@@ -102,6 +120,3 @@ class Store:
         """Every flow that is saved from now on will have a higher id."""
         with self.database.read() as connection:
             return int(connection.execute(select(META.c.last_id)).scalar_one())
-
-    def _every_flow(self) -> Iterator[Flow]:
-        return self.flows(order=Order.NEWEST)

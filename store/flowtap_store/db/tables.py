@@ -4,6 +4,7 @@ Written for SQLite and PostgreSQL alike: times are 64-bit microseconds, text col
 what a filter compares without case is folded before it is stored.
 """
 
+import hashlib
 from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Index, Integer, LargeBinary, MetaData, Table, Text, text
@@ -92,6 +93,9 @@ class BucketRow(Row, table=True):
     replayed: bool
     websocket: bool
     sse: bool
+    undecrypted: bool
+    derived_version: int = _number()
+    """The `DERIVED_VERSION` under which these columns, and the rest that follows from the bytes, were worked out."""
     twin_capture_id: int = _number()
     """The Charles capture that saw these exchanges too, or 0."""
     hidden: bool
@@ -108,6 +112,12 @@ class FlowRow(Row, table=True):
         Index("flow_by_start", "started"),
         Index("flow_by_duration", "duration"),
         Index("flow_by_change", "change"),
+        Index(
+            "flow_by_original",
+            "copy_of",
+            sqlite_where=text("copy_of IS NOT NULL"),
+            postgresql_where=text("copy_of IS NOT NULL"),
+        ),
         Index(
             "flow_by_parent",
             "parent_key",
@@ -129,6 +139,8 @@ class FlowRow(Row, table=True):
     """The bytes that loading it takes."""
     frames: int = _number()
     twin_id: int | None = _number()
+    copy_of: int | None = _number()
+    """The id of the first flow of another capture that is the same recorded exchange. That flow may be gone."""
     key: str = _text()
     parent_key: str | None = _text()
     path: str = _text()
@@ -230,14 +242,8 @@ MARK: Table = METADATA.tables["mark"]
 MEMO: Table = METADATA.tables["memo"]
 
 
-def to_micros(seconds: float) -> int:
-    return round(seconds * 1_000_000)
-
-
-def to_seconds(micros: int) -> float:
-    return micros / 1_000_000
-
-
-def storable(value: str) -> str:
-    """Text that both engines accept: no NUL, and no byte that was not UTF-8."""
-    return (value if value.isascii() else value.encode("utf-8", "replace").decode()).replace("\0", "\ufffd")
+def storable_key(key: str) -> str:
+    """Shorten a long key. Keys are indexed, and PostgreSQL limits the length of what is."""
+    if len(key) <= 64 and key.isascii() and key.isprintable():
+        return key
+    return hashlib.sha256(key.encode("utf-8", "surrogatepass")).hexdigest()[:32]

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from flowtap_store.db.database import Database
-from flowtap_store.db.tables import BUCKET, FLOW, to_micros
+from flowtap_store.db.tables import BUCKET, FLOW
 from flowtap_store.model.flow import Source
+from flowtap_store.units import to_micros
 
 _MICROS_PER_SECOND = 1e6
 

@@ -1,1 +1,1 @@
-"""The filter language: its syntax, its keys, and what they compile to."""
+"""The filter: which flows a question or a rule is about. `parser` makes the tree in `filter` from `keys`."""

@@ -1,24 +1,28 @@
-"""A filter's text to terms, and values back to text.
+"""From a filter's text to its tree, and from a value back to text.
 
-filter := term*                       all must hold
-term   := ["-"] [key ":"] value ("," value)*
+filter := term*                                        all must hold
+term   := ["-"] (endpoint | [key ":"] value ("," value)*)
 value  := ["~"] (word | "quoted text")
 """
 
 import re
-from dataclasses import dataclass
 
-from flowtap_store.errors import UsageError
+from flowtap_store.errors import UsageError, unknown
+from flowtap_store.filter.filter import AllOf, Filter, Term, Value, any_of
+from flowtap_store.filter.keys import BARE_WORD, KEYS, Key, endpoint_named
+from flowtap_store.filter.names import Names
+from flowtap_store.model.json_values import JSON_STRING
 
 MAX_LENGTH = 20_000
 MAX_VALUES = 250
 
 _HOST_AND_PORT = r"(?!request\.|response\.)(?:localhost|[\w-]++(?:\.[\w-]++)++):[0-9]++(?:[/\s]|\Z)"
-_PREFIX = re.compile(rf"(?P<minus>-(?=\S))?(?:(?!{_HOST_AND_PORT})(?P<key>[A-Za-z][A-Za-z_.-]*+):(?!//))?")
+_MINUS = re.compile(r"-(?=\S)")
+_KEY = re.compile(rf"(?!{_HOST_AND_PORT})([A-Za-z][A-Za-z_.-]*+):(?!//)")
 _FLOW_ID = re.compile(r"#[0-9]{1,18}(?=\s|\Z)")
-_OPERATOR = re.compile(r"==|!=|<=?(?!secret:)|>=?|&&|\|\|?")
+_ENDPOINT = re.compile(r"[A-Z]{3,}+ ++(?![-~\"'])\S++(?: \([^()]++\)(?=\s|\Z))?")
 # Searched for as text, these would silently give a wrong answer.
-_SLIPS = {
+_COMMON_MISTAKES = {
     re.compile(r"(?:(?:AND|OR|NOT|&&|\|\|?)\s|(?i:and|or|not)\s++-?[a-z.]++:|![a-z.]++:)"): (
         "A filter has no AND, OR or NOT. A space means and, status:404,500 means either, and -status:200 means not."
     ),
@@ -26,50 +30,33 @@ _SLIPS = {
         "A filter key is followed by a colon: status:500, duration:>1s, -status:200."
     ),
 }
-_QUOTED = re.compile(r"""(?P<tilde>~)?(?P<quoted>"(?:[^"\\]|\\.)*+"|'[^']*+')(?=[\s,]|\Z)""", re.DOTALL)
+_QUOTED = re.compile(rf"""(?P<tilde>~)?(?P<quoted>{JSON_STRING}|'[^']*+')(?=[\s,]|\Z)""", re.DOTALL)
 _UNCLOSED = re.compile(r'~?"[^"]*+\Z')
 _WORD = re.compile(r"[^\s,]*+")
+_THOUSANDS = r"(?<![0-9])[0-9]{1,3}(?:,[0-9]{2,3})*,[0-9]{3}(?![0-9])"  # As in 1,299.00 and 1,29,999.
+_DECIMAL_COMMA = r"(?<=[0-9]),[0-9]{1,2}"  # As in 1.299,00.
+_WORDS = {
+    "text": re.compile(rf"(?:{_THOUSANDS}|{_DECIMAL_COMMA}(?![0-9])|[^\s,])*+"),
+    "numbers": re.compile(rf"(?:{_THOUSANDS}|{_DECIMAL_COMMA}(?=[A-Za-z])|[^\s,])*+"),
+}
+"""The words of the keys in whose values a number keeps its commas."""
 _WORD_WITH_COMMAS = re.compile(r"\S*+")
 _KEEPS_COMMAS = re.compile(r"""[~{\["]|[A-Za-z][\w+.-]*+://""")  # A regex, a piece of JSON or a URL.
-_EXPRESSION_PIECE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`[^`]*+`|.""", re.DOTALL)
+_EXPRESSION_PIECE = re.compile(rf"""'(?:[^'\\]|\\.)*+'|{JSON_STRING}|`[^`]*+`|\s++|.""", re.DOTALL)
+_OPERATOR = re.compile(r"==|!=|<=?(?!secret:)|>=?|&&|\|\|?")
 _SPACE = re.compile(r"\s*+")
 
 
-@dataclass(frozen=True)
-class Value:
-    text: str
-    is_regex: bool = False
+def parse_filter(text: str, names: Names | None = None) -> Filter:
+    """Return a filter whose conjuncts are the `Term`s of the text.
 
-
-@dataclass(frozen=True)
-class Term:
-    key: str | None
-    values: tuple[Value, ...]
-    negated: bool = False
-
-
-def parse_filter(text: str) -> list[Term]:
-    """
     Raises:
-        UsageError: A quote is not closed, a value is missing, or the filter is too long.
+        UsageError: The text is malformed or too long, or has an unknown key or value.
+        NotFoundError: It names a mark, capture or label that does not exist.
     """
     if len(text) > MAX_LENGTH:
         raise UsageError(f"A filter has at most {MAX_LENGTH} characters. Search for a part of the value.")
-    terms, position = [], 0
-    while (position := _end(_SPACE, text, position)) < len(text):
-        if advice := next((advice for slip, advice in _SLIPS.items() if slip.match(text, position)), None):
-            raise UsageError(f'{advice} To search for such text, put it in "quotes".')
-        prefix = _PREFIX.match(text, position)
-        assert prefix, "every part of the pattern is optional"
-        key = prefix["key"].lower() if prefix["key"] else "id" if _FLOW_ID.match(text, prefix.end()) else None
-        values, position = (_expression if key == "json" else _values)(text, prefix.end())
-        if not values:
-            example = f"{key}:VALUE, with no space after the colon" if key else '"quotes" around punctuation'
-            raise UsageError(f"A filter term has no value. Write {example}.")
-        terms.append(Term(key, tuple(values), negated=bool(prefix["minus"])))
-    if sum(len(term.values) for term in terms) > MAX_VALUES:
-        raise UsageError(f"A filter has at most {MAX_VALUES} values. For ids, use a range: id:100..400.")
-    return terms
+    return AllOf(tuple(_Parser(text, names or Names()).read_terms()))
 
 
 def quote(value: str) -> str:
@@ -77,52 +64,128 @@ def quote(value: str) -> str:
     if re.fullmatch(r"\w[\w./@-]*", value):
         return value
     escaped = value.replace("\\", "\\\\").replace('"', '\\"')
-    return f'"\\{escaped}"' if value.startswith("~") else f'"{escaped}"'
+    if value.startswith("~"):
+        escaped = f"\\{escaped}"
+    return f'"{escaped}"'
 
 
-def _end(pattern: re.Pattern[str], text: str, position: int) -> int:
-    return match.end() if (match := pattern.match(text, position)) else position
+class _Parser:
+    def __init__(self, text: str, names: Names) -> None:
+        self._text = text
+        self._names = names
+        self._position = 0
+        self._value_count = 0
 
+    def read_terms(self) -> list[Term]:
+        terms = []
+        self._take(_SPACE)
+        while self._position < len(self._text):
+            terms.append(self._read_term())
+            self._take(_SPACE)
+        return terms
 
-def _values(text: str, position: int) -> tuple[list[Value], int]:
-    values = []
-    while True:
-        if quoted := _QUOTED.match(text, position):
-            value, position = _unquote(quoted["quoted"], is_regex=bool(quoted["tilde"])), quoted.end()
-        elif _UNCLOSED.match(text, position):
-            raise UsageError('A quote in the filter is not closed. Close it, or write \\" inside quotes.')
+    def _peek(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return pattern.match(self._text, self._position)
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        match = self._peek(pattern)
+        if match:
+            self._position = match.end()
+        return match
+
+    def _read_term(self) -> Term:
+        for mistake, advice in _COMMON_MISTAKES.items():
+            if self._peek(mistake):
+                raise UsageError(f'{advice} To search for such text, put it in "quotes".')
+        is_negated = self._take(_MINUS) is not None
+        endpoint = self._peek(_ENDPOINT)
+        if endpoint and self._is_endpoint(endpoint[0]):
+            self._position = endpoint.end()
+            key, values = KEYS["endpoint"], [Value(endpoint[0])]
         else:
-            end = _end(_WORD_WITH_COMMAS if _KEEPS_COMMAS.match(text, position) else _WORD, text, position)
-            word, position = text[position:end], end
-            value = Value(word.removeprefix("~"), word.startswith("~"))
-        if value.text:
-            values.append(value)
-        if not text.startswith(",", position):
-            return values, position
-        position += 1
+            key = self._read_key()
+            values = self._read_expression(key) if key.takes == "expression" else self._read_values(key)
+        self._check(key, values)
+        meaning = key.build(values, self._names)
+        if key is BARE_WORD:  # A shell or a model may have put quotes around an endpoint.
+            named = [endpoint_named(value.text, self._names) for value in values if self._is_endpoint(value.text)]
+            meaning = any_of([*named, meaning])
+        return Term(key.name or None, tuple(values), is_negated, ~meaning if is_negated else meaning)
+
+    def _is_endpoint(self, text: str) -> bool:
+        """`POST a.test/orders/{id}` is an endpoint if some flow calls it. Other such words are words."""
+        return bool(_ENDPOINT.fullmatch(text)) and self._names.has_endpoint(endpoint_named(text, self._names))
+
+    def _read_key(self) -> Key:
+        written = self._take(_KEY)
+        if not written:
+            return KEYS["id"] if self._peek(_FLOW_ID) else BARE_WORD
+        name = written[1].lower()
+        if name in KEYS:
+            return KEYS[name]
+        if name.count(".") > 1 or name.startswith("messages"):
+            raise UsageError(
+                f"A field path is no filter key. Write json:{written[1][:80]}=='VALUE', or search for the value alone."
+            )
+        raise UsageError(f'{unknown("filter key", name, KEYS)} To search for such text, put it in "quotes".')
+
+    def _check(self, key: Key, values: list[Value]) -> None:
+        if not values:
+            example = f"{key.name}:VALUE, with no space after the colon" if key.name else '"quotes" around punctuation'
+            raise UsageError(f"A filter term has no value. Write {example}.")
+        if key.takes not in ("text", "regexes") and any(value.is_regex for value in values):
+            raise UsageError(f"{key.name}: takes no regex. List the values with commas instead.")
+        self._value_count += len(values)
+        if self._value_count > MAX_VALUES:
+            raise UsageError(f"A filter has at most {MAX_VALUES} values. For ids, use a range: id:100..400.")
+
+    def _read_values(self, key: Key) -> list[Value]:
+        values = [self._read_value(key)]
+        while self._text.startswith(",", self._position):
+            self._position += 1
+            values.append(self._read_value(key))
+        return [value for value in values if value.text]
+
+    def _read_value(self, key: Key) -> Value:
+        quoted = self._take(_QUOTED)
+        if quoted:
+            return _unquote(quoted["quoted"], is_regex=bool(quoted["tilde"]))
+        if self._peek(_UNCLOSED):
+            raise UsageError('A quote in the filter is not closed. Close it, or write \\" inside quotes.')
+        start = self._position
+        if self._peek(_KEEPS_COMMAS):
+            self._take(_WORD_WITH_COMMAS)
+        else:
+            self._take(_WORDS.get(key.takes, _WORD))
+        word = self._text[start : self._position]
+        return Value(word.removeprefix("~"), is_regex=word.startswith("~"))
+
+    def _read_expression(self, key: Key) -> list[Value]:
+        """JMESPath has quotes and commas of its own. Unquoted, it runs to a space that is not part of it."""
+        if self._peek(_QUOTED):
+            return self._read_values(key)
+        start, depth = self._position, 0
+        for piece in _EXPRESSION_PIECE.finditer(self._text, start):
+            if piece[0] in ("(", "[", "{"):
+                depth += 1
+            elif piece[0] in (")", "]", "}"):
+                depth -= 1
+            elif piece[0].isspace() and depth <= 0 and not self._is_beside_an_operator(piece):
+                break
+            self._position = piece.end()
+        expression = self._text[start : self._position]
+        return [Value(expression)] if expression else []
+
+    def _is_beside_an_operator(self, space: re.Match[str]) -> bool:
+        return self._text[space.start() - 1] in "=<>&|" or _OPERATOR.match(self._text, space.end()) is not None
 
 
 def _unquote(quoted: str, *, is_regex: bool) -> Value:
     inner = quoted[1:-1]
-    if is_regex or inner.startswith("~"):
-        return Value(inner if is_regex else inner[1:], is_regex=True)  # A regex reads \" as a quote itself.
-    return Value(re.sub(r'\\(["\\~])', r"\1", inner) if quoted[0] == '"' else inner)
-
-
-def _expression(text: str, position: int) -> tuple[list[Value], int]:
-    """JMESPath has quotes and commas of its own. Unquoted, it runs to a space that is not part of it."""
-    if _QUOTED.match(text, position):
-        return _values(text, position)
-    end, depth = len(text), 0
-    for piece in _EXPRESSION_PIECE.finditer(text, position):
-        depth += (piece[0] in ("(", "[", "{")) - (piece[0] in (")", "]", "}"))
-        if piece[0].isspace() and depth <= 0 and not _is_beside_an_operator(text, piece.start()):
-            end = piece.start()
-            break
-    return [Value(text[position:end])] if end > position else [], end
-
-
-def _is_beside_an_operator(text: str, space: int) -> bool:
-    return (
-        text[:space].rstrip().endswith(tuple("=<>&|")) or _OPERATOR.match(text, _end(_SPACE, text, space)) is not None
-    )
+    if is_regex:
+        return Value(inner, is_regex=True)  # A regex reads \" as a quote itself.
+    if inner.startswith("~"):
+        return Value(inner[1:], is_regex=True)
+    if quoted.startswith("'"):
+        return Value(inner)
+    return Value(re.sub(r'\\(["\\~])', r"\1", inner))

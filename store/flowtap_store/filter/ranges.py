@@ -1,42 +1,49 @@
-"""Numeric values in a filter: `404`, `5xx`, `>500ms`, `10..20`."""
+"""Numeric values in a filter: `404`, `>500ms`, `10..20`."""
 
 import math
-import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from flowtap_store.errors import UsageError
 
 _COMPARISON = re.compile(r"(?P<operator>[<>]=?|=)?(?P<number>.+)", re.DOTALL)
 _RANGE = re.compile(r"(.+?)(?:\.\.|-)(.+)")
-_OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le, "=": operator.eq}
+_THOUSANDS_COMMA = re.compile(r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))")
+_LARGEST = 2**62
 
 
-@dataclass(frozen=True)
-class Range:
-    bounds: tuple[tuple[Callable[[Any, Any], Any], float], ...]
+class Range(NamedTuple):
+    """Whole numbers from `low` to `high`, both included."""
 
-    def tests(self, subject: Any) -> list[Any]:
-        """Compare a number, or an SQL expression."""
-        return [compare(subject, bound) for compare, bound in self.bounds]
+    low: int
+    high: int | None
 
 
-def parse_range(text: str, read_number: Callable[[str], float], *, exact: bool = True) -> Range:
-    """`exact` says whether a number may stand alone, which makes no sense for a measurement."""
+def parse_range(text: str, read_number: Callable[[str], int], *, exact: bool = True) -> Range:
+    """Read a number, a comparison or a range. `exact` is false for a measurement, which never equals one number."""
 
-    def number(written: str) -> float:
-        return min(read_number(written), 2**62)
+    def number(written: str) -> int:
+        return min(read_number(_THOUSANDS_COMMA.sub("", written)), _LARGEST)
 
-    if between := _RANGE.fullmatch(text):
-        return Range(((operator.ge, number(between[1])), (operator.le, number(between[2]))))
-    match = _COMPARISON.fullmatch(text)
-    assert match, "a value is never empty"
-    bound = number(match["number"])
-    if not match["operator"] and not exact:
-        raise UsageError(f"Say which side of {text} you mean: >{text} or <{text}.")
-    return Range(((_OPERATORS[match["operator"] or "="], bound),))
+    between = _RANGE.fullmatch(text)
+    if between:
+        return Range(number(between[1]), number(between[2]))
+    comparison = _COMPARISON.fullmatch(text)
+    assert comparison, "a value is never empty"
+    bound = number(comparison["number"])
+    match comparison["operator"]:
+        case ">":
+            return Range(bound + 1, None)
+        case ">=":
+            return Range(bound, None)
+        case "<":
+            return Range(0, bound - 1)
+        case "<=":
+            return Range(0, bound)
+        case None if not exact:
+            raise UsageError(f"Say which side of {text} you mean: >{text} or <{text}.")
+    return Range(bound, bound)
 
 
 def read_integer(text: str) -> int:
@@ -45,10 +52,12 @@ def read_integer(text: str) -> int:
     return int(text.removeprefix("#"))
 
 
-def read_decimal(text: str) -> float:
+def read_millionths(text: str) -> int:
+    """Read `7.5` as 7,500,000."""
     try:
-        if math.isfinite(number := float(text)):
-            return number
+        number = float(text) * 1_000_000
     except ValueError:
-        pass
-    raise UsageError(f"{text[:80]!r} is not a number. Write it like >7.5.")
+        number = math.nan
+    if not math.isfinite(number):
+        raise UsageError(f"{text[:80]!r} is not a number. Write it like >7.5.")
+    return round(number)

@@ -5,21 +5,22 @@ where the body says `K\\u00f6ln` or `K%C3%B6ln`.
 """
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import unquote_plus
 
-from flowtap_store.filter.patterns import Pattern, utf8
-from flowtap_store.model.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
-from flowtap_store.model.field_path import Path, as_text, leaves
-from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Headers
+import re2
 
-EVERY_PART = frozenset(
-    {"url", "request.header", "request.body", "response.header", "response.body", "message", "remarks"}
-)
-_SPELLED_DIFFERENTLY = PACKED_KINDS | {Kind.FORM, Kind.MULTIPART}
+from flowtap_store.errors import UsageError
+from flowtap_store.filter.filter import AttributeCondition, Filter, Value
+from flowtap_store.model.content import Content
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.json_values import Path, as_text, leaves, walk
+from flowtap_store.model.text import utf8
+
+EVERY_PART = ("url", "request.header", "request.body", "response.header", "response.body", "message", "remarks")
 _UNICODE_ESCAPES = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
 
 
@@ -30,18 +31,76 @@ def unescape_unicode(text: str) -> str:
     )
 
 
-class Hit(NamedTuple):
+class Pattern:
+    """Matches any of a term's values, in any letter case and in linear time.
+
+    Raises:
+        UsageError: One of them is not a valid regex.
+    """
+
+    def __init__(self, values: tuple[Value, ...]) -> None:
+        self._values = values
+        options = re2.Options()
+        options.case_sensitive = options.log_errors = False
+        source = "|".join(f"(?:{value.text})" if value.is_regex else re2.escape(value.text) for value in values)
+        try:
+            self._regex = re2.compile(utf8(f"(?m){source}"), options)
+        except re2.error as error:
+            reason = error.args[0].decode(errors="replace").partition(":")[0]
+            raise UsageError(
+                f"A regex in the filter is invalid: {reason}. It is RE2, without lookaround or backreferences."
+            ) from None
+        is_plain = all(value.text.isascii() and not value.is_regex for value in values)
+        self._plain_needles = [value.text.lower().encode() for value in values] if is_plain else None
+        self.is_alphanumeric = is_plain and all(re.fullmatch(r"[A-Za-z0-9_.-]+", value.text) for value in values)
+        """No encoder has a reason to escape any of its characters."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pattern) and self._values == other._values
+
+    def __hash__(self) -> int:
+        return hash(self._values)
+
+    def __repr__(self) -> str:
+        return f"<Pattern of {len(self._values)}>"  # A value may be a secret.
+
+    def occurs_in(self, data: bytes) -> bool:
+        if self._plain_needles is None:
+            return self._regex.search(data) is not None
+        return any(map(data.lower().__contains__, self._plain_needles))  # Several times faster than RE2's wrapper.
+
+    def locate(self, text: str) -> tuple[int, int] | None:
+        """Return where the first match starts and ends, in characters."""
+        data = utf8(text)
+        match = self.occurs_in(data) and self._regex.search(data)
+        if not match:
+            return None
+        return len(data[: match.start()].decode(errors="ignore")), len(data[: match.end()].decode(errors="ignore"))
+
+
+@dataclass(frozen=True)
+class RegexMatch(AttributeCondition):
+    """A regex occurs in one of the ways of writing an attribute. The databases' regexes differ, so SQL is not used."""
+
+    pattern: Pattern
+    spellings: Callable[[Flow], list[str]] = field(compare=False, repr=False)
+
+    def matches(self, flow: Flow) -> bool:
+        return any(self.pattern.occurs_in(utf8(spelling)) for spelling in self.spellings(flow))
+
+
+class TextHit(NamedTuple):
     path: Path
     in_source: bool = False
     """The match is in the body's text, but within no single field."""
 
 
 @dataclass(frozen=True)
-class TextSearch:
+class TextSearch(Filter):
     pattern: Pattern
-    parts: frozenset[str]
+    parts: tuple[str, ...]
 
-    def __call__(self, flow: Flow) -> bool:
+    def matches(self, flow: Flow) -> bool:
         return any(map(self.pattern.occurs_in, self._texts(flow)))
 
     def is_blind_to(self, flow: Flow) -> bool:
@@ -66,16 +125,17 @@ class TextSearch:
             yield utf8("\n".join(filter(None, (flow.method, flow.error, flow.rpc, flow.tool, *flow.notes))))
 
     def _content_texts(self, content: Content) -> Iterator[bytes]:
-        is_utf8 = content.codec == "utf-8" or content.kind not in TEXT_KINDS
-        yield (source := content.data if is_utf8 else utf8(content.text))
-        has_escapes = b"\\" in source and (not self.pattern.is_alphanumeric or b"\\u00" in source)
-        if content.declared_kind in _SPELLED_DIFFERENTLY or (has_escapes and content.kind == Kind.JSON):
-            yield utf8("\n".join(_field_texts(content.value)))
-        if has_escapes and content.kind in TEXT_KINDS:  # JSON that is cut short, inside a string, or an event.
+        """Yield the ways of reading a body, the cheapest first."""
+        source = utf8(content.text) if content.charset != "utf-8" and content.is_text else content.data
+        yield source
+        has_backslashes = b"\\" in source and (not self.pattern.is_alphanumeric or b"\\u00" in source)
+        if content.codec.escapes_text(content) or (has_backslashes and content.has_fields):
+            yield utf8("\n".join(_field_texts(content)))
+        if has_backslashes and content.is_text:  # JSON that is cut short, inside a string, or an event.
             yield utf8(unescape_unicode(content.text))
 
-    def hits(self, flow: Flow) -> Iterator[Hit]:
-        """Where the pattern occurs, the most specific place first."""
+    def hits(self, flow: Flow) -> Iterator[TextHit]:
+        """Yield where the pattern occurs, the most specific place first."""
         if "url" in self.parts:
             yield from self._url_hits(flow)
         in_messages = False
@@ -98,55 +158,48 @@ class TextSearch:
                 "rpc": flow.rpc,
                 "tool": flow.tool,
             }
-            yield from (Hit(path) for path, value in leaves(remarks) if value and self._occurs(value))
+            yield from (TextHit(path) for path, value in leaves(remarks) if value and self._occurs(value))
 
     def _occurs(self, text: str) -> bool:
         return any(self.pattern.occurs_in(utf8(spelling)) for spelling in {text, unescape_unicode(text)})
 
-    def _url_hits(self, flow: Flow) -> Iterator[Hit]:
+    def _url_hits(self, flow: Flow) -> Iterator[TextHit]:
         if self._occurs(f"{flow.url}\n{unquote_plus(flow.url)}"):
             names = {name: None for name, value in flow.request.query if self._occurs(value)}
-            yield from [Hit(("request", "query", name)) for name in names] or [Hit(("request", "url"))]
+            yield from [TextHit(("request", "query", name)) for name in names] or [TextHit(("request", "url"))]
 
-    def _header_hits(self, headers: Headers, root: Path) -> Iterator[Hit]:
+    def _header_hits(self, headers: Headers, root: Path) -> Iterator[TextHit]:
         names = {name.lower(): None for name, value in headers if self._occurs(f"{name}: {value}")}
-        return (Hit((*root, name)) for name in names)
+        return (TextHit((*root, name)) for name in names)
 
-    def _content_hits(self, content: Content, root: Path) -> Iterator[Hit]:
+    def _content_hits(self, content: Content, root: Path) -> Iterator[TextHit]:
         if not any(map(self.pattern.occurs_in, self._content_texts(content))):
             return
         found = False
         for path, value in leaves(content.value, root):
-            if self._occurs(value if isinstance(value, str) else as_text(value)):
+            if self._occurs(as_text(value)):
                 found = True
-                yield Hit(path)
+                yield TextHit(path)
         if not found:
-            named = (path for path in _keys(content.value, root) if self._occurs(str(path[-1])))
-            yield from [Hit(path) for path in named] or [Hit(root, in_source=True)]
+            paths = (path for path, _ in walk(content.value, root) if path != root)
+            named = (path for path in paths if isinstance(path[-1], str) and self._occurs(path[-1]))
+            yield from [TextHit(path) for path in named] or [TextHit(root, in_source=True)]
 
 
 def _lines(headers: tuple[tuple[str, str], ...]) -> str:
     return "\n".join(map(": ".join, headers))
 
 
-def _field_texts(value: Any) -> Iterator[str]:
-    stack = [value]
-    while stack:
-        value = stack.pop()
-        if isinstance(value, dict):
-            yield from value
-            stack += value.values()
-        elif isinstance(value, list):
-            stack += value
-        else:
+def _field_texts(content: Content) -> Iterator[str]:
+    """Yield every name and every scalar of a body."""
+    for path, value in walk(content.value):
+        if path and isinstance(path[-1], str):
+            yield path[-1]
+        if not isinstance(value, dict | list):
             yield str(value)
 
 
-def _keys(value: Any, path: Path) -> Iterator[Path]:
-    if isinstance(value, dict):
-        for name, child in value.items():
-            yield (*path, name)
-            yield from _keys(child, (*path, name))
-    elif isinstance(value, list):
-        for index, child in enumerate(value):
-            yield from _keys(child, (*path, index))
+def text_searches(filter: Filter) -> list[TextSearch]:
+    """Return the searches whose matches can be shown: those that a matching flow may have passed."""
+    found = filter.conditions()
+    return [condition for condition, is_negated in found if isinstance(condition, TextSearch) and not is_negated]

@@ -6,9 +6,10 @@ from urllib.parse import unquote
 import re2
 
 from flowtap_store.errors import UsageError
-from flowtap_store.filter.patterns import utf8
-from flowtap_store.model.sides import DEFAULT_PORTS
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.filter.filter import Filter
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.text import LABEL, utf8
+from flowtap_store.model.url import DEFAULT_PORTS
 
 _MAX_LENGTH = 2000
 _SCHEME = re.compile(r"([a-z*]+)://", re.IGNORECASE)
@@ -16,12 +17,13 @@ _SCHEME = re.compile(r"([a-z*]+)://", re.IGNORECASE)
 _WILDCARD = re.compile(rf"(\*+|\{{id}}|{LABEL.pattern})")
 
 
-class UrlGlob:
+class UrlGlob(Filter):
     def __init__(self, glob: str) -> None:
         """
         Raises:
             UsageError: It can match no HTTP URL.
         """
+        self.text = glob
         written = _SCHEME.match(glob)
         rest = glob[written.end() if written else 0 :].partition("#")[0]
         scheme = _compile(_source(written[1].lower().replace("ws", "http") if written else "*"))
@@ -41,7 +43,20 @@ class UrlGlob:
         self.names_hosts = not self._hosts.fullmatch(b"")
         """False where it may match any host at all."""
 
-    def matches(self, scheme: str, host: str, port: int, target: str) -> bool:
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UrlGlob) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return f"UrlGlob({self.text!r})"
+
+    def matches(self, flow: Flow) -> bool:
+        request = flow.request
+        return self.matches_url(request.scheme.replace("ws", "http"), request.host, request.port or 0, request.target)
+
+    def matches_url(self, scheme: str, host: str, port: int, target: str) -> bool:
         path = target.partition("?")[0]
         return scheme in self._schemes and any(
             self._urls.fullmatch(utf8(authority + spelling))

@@ -6,9 +6,10 @@ from urllib.parse import quote
 
 from flowtap_store.errors import RefusedError
 from flowtap_store.http.body_editing import compressed, declared_layers
-from flowtap_store.http.header_editing import TOKEN
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Headers, Request, to_bytes
+from flowtap_store.model.headers import TOKEN, Headers
+from flowtap_store.model.sides import Request
+from flowtap_store.model.text import to_bytes
 from flowtap_store.units import format_size
 
 _BREAKS_A_LINE = re.compile(r"[\r\n\x00]")

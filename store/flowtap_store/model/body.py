@@ -65,3 +65,6 @@ class Body:
     @property
     def is_recorded(self) -> bool:
         return self.state != BodyState.UNRECORDED
+
+
+EMPTY_BODY = Body()

@@ -1,23 +1,34 @@
 """What a caller asks to change: field paths with their new values."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from flowtap_store.errors import UsageError, unknown
-from flowtap_store.model.field_path import Path, as_text, format_path, parse_path, value_at
+from flowtap_store.model.field_path import format_path, parse_path, parts_of, value_at
+from flowtap_store.model.json_values import JSON_DECODER, Path, as_text
 
-_PARTS = {
+_EDITABLE_PARTS = {
     "request": ("body", "query", "headers", "cookies", "path", "method", "url", "host"),
     "response": ("body", "headers", "status"),
 }
 
 
 class Untyped(str):
-    """Text from a command line. In JSON it is read as JSON if it can be, unless it replaces a string."""
+    """Text from a command line. Among typed values it is read as JSON if it can be, unless it replaces a string."""
 
     __slots__ = ()
+
+    @property
+    def is_json(self) -> bool:
+        with suppress(ValueError, RecursionError):
+            json.dumps(json.loads(self), allow_nan=False)
+            return True
+        return False
 
 
 @dataclass(frozen=True)
@@ -25,9 +36,11 @@ class Edit:
     path: Path
     """From the root of the flow, as in `("request", "body", "city")`."""
     written: str
-    """The path as the caller spelt it."""
+    """The path as the caller wrote it."""
     value: Any = None
     removes: bool = False
+    start: int = 2
+    """How many steps of the path lead to what is being edited: a body, say, or a string that holds JSON."""
 
     @property
     def part(self) -> str:
@@ -35,15 +48,75 @@ class Edit:
 
     @property
     def steps(self) -> Path:
-        """The way from the part to the field."""
-        return self.path[2:]
+        """The way from what is being edited to the field."""
+        return self.path[self.start :]
 
     @property
     def text(self) -> str:
         return as_text(self.value)
 
     def rejected(self, reason: str) -> UsageError:
-        return UsageError(f"Cannot {'remove' if self.removes else 'set'} {format_path(self.path)[:200]}: {reason}")
+        verb = "remove" if self.removes else "set"
+        return UsageError(f"Cannot {verb} {format_path(self.path)[:200]}: {reason}")
+
+    def applied_to(self, fields: Any) -> Any:
+        """Return a copy of decoded fields with this edit made."""
+        edited = deepcopy(fields)
+        *way, last = self.steps
+        try:
+            parent = edited
+            for step in way:
+                parent = parent.setdefault(step, {}) if isinstance(step, str) else parent[step]
+            if self.removes:
+                del parent[last]
+            elif isinstance(parent, list) and last == len(parent):
+                parent.append(self._typed(None))
+            else:
+                parent[last] = self._typed(parent.get(last) if isinstance(last, str) else parent[last])
+        except (AttributeError, LookupError, TypeError):
+            raise self.rejected("the body has no such place. Look at its fields with get_flow.") from None
+        return edited
+
+    def _typed(self, old: Any) -> Any:
+        if not isinstance(self.value, Untyped):
+            return self.value
+        if self.value.is_json and not isinstance(old, str):
+            return JSON_DECODER.decode(self.value)
+        return str(self.value)
+
+    def applied_to_pairs[Item](
+        self, items: Sequence[Item], names: Sequence[str], write: Callable[[Item | None, str], Item]
+    ) -> list[Item]:
+        """Edit a list of named items, such as headers. `write` gives an item a new value, or makes one from None.
+
+        A list as the value stands for a repeated name, and `name[1]` for one of its repeats.
+        """
+        match self.steps:
+            case [str(name)]:
+                positions = [position for position, other in enumerate(names) if other == name]
+                values = self.value if isinstance(self.value, list) else [self.value]
+            case [str(name), int(index)]:
+                positions = [position for position, other in enumerate(names) if other == name]
+                self._check_repeat(index, len(positions))
+                positions, values = positions[index:][:1], [self.value]
+            case _:
+                raise self.rejected("name one field of it. Its values are plain text, without fields of their own.")
+        texts = [] if self.removes else [as_text(value) for value in values]
+        edited: list[Item | None] = list(items)
+        for position, text in zip_longest(positions, texts):
+            if position is None:
+                edited.append(write(None, text))
+            elif text is None:
+                edited[position] = None
+            else:
+                edited[position] = write(items[position], text)
+        return [item for item in edited if item is not None]
+
+    def _check_repeat(self, index: int, count: int) -> None:
+        if count == 0 or (count == 1 and index != 1):
+            raise self.rejected("that name is not repeated. Leave the index out, or quote a name with brackets.")
+        if not -count <= index <= count:
+            raise self.rejected(f"it occurs {count} times. Use an index below that.")
 
 
 def read_edits(side: str, view: dict[str, Any], set: Mapping[str, Any], remove: Collection[str]) -> list[Edit]:
@@ -53,11 +126,10 @@ def read_edits(side: str, view: dict[str, Any], set: Mapping[str, Any], remove: 
         UsageError: A path is not a plain one within `side`, or a value is not JSON.
         NotFoundError: There is nothing to remove at a path.
     """
-    settings = [Edit(_path(side, written), written, value) for written, value in set.items()]
-    removals = {
-        _counted_from_start(view, _path(side, written)): written
-        for written in ([remove] if isinstance(remove, str) else remove)
-    }
+    if isinstance(remove, str):
+        remove = [remove]
+    settings = [Edit(_read_path(side, written), written, value) for written, value in set.items()]
+    removals = {_without_negative_indexes(view, _read_path(side, written)): written for written in remove}
     for edit in settings:
         if any(edit.path[: len(path)] == path or path[: len(edit.path)] == edit.path for path in removals):
             raise edit.rejected("it overlaps a path to remove. Give only one of the two.")
@@ -69,19 +141,23 @@ def read_edits(side: str, view: dict[str, Any], set: Mapping[str, Any], remove: 
     return settings + [Edit(path, removals[path], removes=True) for path in sorted(removals, reverse=True)]
 
 
-def _path(side: str, written: str) -> Path:
-    spelt = written.strip()
-    path = parse_path(spelt if spelt.startswith(("request.", "response.")) else f"{side}.{spelt}")
+def _read_path(side: str, written: str) -> Path:
+    text = written.strip()
+    if not text.startswith(("request.", "response.")):
+        text = f"{side}.{text}"
+    path = parse_path(text)
     example = f"Write a plain field path such as {side}.body.items[0].id or {side}.headers.x-debug."
     if not path or path[0] != side:
         raise UsageError(f"{written[:200]!r} is no field of the {side}. {example}")
-    if path[1] not in _PARTS[side]:
-        raise UsageError(f"{unknown(f'part of a {side}', str(path[1]), _PARTS[side])} {example}")
+    if path[1] not in _EDITABLE_PARTS[side]:
+        raise UsageError(f"{unknown(f'part of a {side}', str(path[1]), _EDITABLE_PARTS[side])} {example}")
     return path
 
 
-def _counted_from_start(view: dict[str, Any], path: Path) -> Path:
+def _without_negative_indexes(view: dict[str, Any], path: Path) -> Path:
     value_at(view, path)
-    return tuple(
-        step % len(value_at(view, path[:depth])) if isinstance(step, int) else step for depth, step in enumerate(path)
-    )
+    steps = list(path)
+    for depth, step in enumerate(path):
+        if isinstance(step, int):
+            steps[depth] = step % len(parts_of(value_at(view, path[:depth])))
+    return tuple(steps)

@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from functools import lru_cache
 
-from flowtap_store.model.body import Body
-from flowtap_store.model.content import Content, Kind
-from flowtap_store.model.field_path import leaves
+from flowtap_store.model.compression import decompress
+from flowtap_store.model.content import Content
+from flowtap_store.model.json_values import leaves
 
 MIN_CIPHERTEXT = 64
 _SAMPLE = 16384
@@ -41,8 +41,8 @@ def _random_entropy(length: int) -> float:
 def _is_compressed(data: bytes) -> bool:
     """zlib, raw deflate and brotli have no signature, but random bytes hardly ever decode as them."""
     for encoding in ("deflate", "br"):
-        content = Content(Body(data), encoding=encoding)
-        if content.readable and len(content.data) > len(data):
+        decompressed = decompress(data, encoding, limit=2 * len(data))
+        if decompressed.readable and len(decompressed.data) > len(data):
             return True
     return False
 
@@ -73,8 +73,8 @@ def holds_ciphertext(content: Content) -> bool:
     """Whether a body, or one of its fields, looks encrypted."""
     if not content.readable or content.media_type.startswith(("image/", "audio/", "video/", "font/")):
         return False
-    if (content.kind == Kind.BINARY or content.problem) and is_ciphertext(content.data):
+    if (content.is_opaque or content.problem) and is_ciphertext(content.data):
         return True
-    if content.kind == Kind.FORM and is_encoded_ciphertext(content.text):
+    if content.is_text and is_encoded_ciphertext(content.text):  # Base64 is often sent under a form's type.
         return True
     return any(isinstance(value, str) and is_encoded_ciphertext(value) for _, value in leaves(content.value))

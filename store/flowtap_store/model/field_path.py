@@ -1,123 +1,165 @@
-"""Field paths: JMESPath over the view of a flow.
+"""Field paths: the one notation for a part of a flow, such as `request.body.items[0].sku`.
 
-Whatever `format_path` prints, `parse_path` reads back. A plain path may also leave hyphens, digits and
-non-ASCII names unquoted, and spell header names in any case.
+- Whatever `format_path` prints, `parse_path` or `parse_pattern` reads back, and it is JMESPath too.
+- A path may leave hyphens, digits and non-ASCII names unquoted, and write header names in any letter case.
+- A path goes on into text that has parts: JSON or XML in a string, and the segments of a URL's path.
 """
 
 import json
 import re
-from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Any
+from enum import Enum
+from typing import Any, cast
 
-import jmespath
-from jmespath.exceptions import JMESPathError
-from jmespath.parser import ParsedResult
+from flowtap_store.errors import NotFoundError
+from flowtap_store.model.body import Body
+from flowtap_store.model.content import Content
+from flowtap_store.model.json_values import JSON_STRING, Path
+from flowtap_store.model.text import utf8
 
-from flowtap_store.errors import NotFoundError, UsageError
 
-type Path = tuple[str | int, ...]
+class Wildcard(Enum):
+    EACH_ITEM = "[*]"
+    ANY_NAME = ".*"
+
+
+type PathPattern = tuple[str | int | Wildcard, ...]
+"""A path that may stand for many, such as `items[*].sku`."""
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_STEP = re.compile(r'\.(?P<name>[\w$:-]+)|\.(?P<quoted>"(?:[^"\\]|\\.)*+")|\[(?P<index>-?[0-9]{1,12})]')
-_LEFT_BARE = re.compile(
-    r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`[^`]*+`|(?<=\.)(?P<name>\w++(?:-\w++)+)"""
-    r"|(?<=[=<>])\s*+(?P<literal>-?[0-9]++(?:\.[0-9]++)?|true|false|null)\b"
+_STEP = re.compile(
+    rf"""
+      \. (?P<name>[\w$:-]+)
+    | \. (?P<quoted>{JSON_STRING})
+    | \[ (?P<index>-?[0-9]{{1,12}}) ]
+    | (?P<each_item>\[\*?])
+    | (?P<any_name>\.\*)
+    """,
+    re.VERBOSE,
 )
+_LISTED_NAMES = 20
 
 
-def format_path(path: Path) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{_key(step)}" for step in path).removeprefix(".")
+def format_path(path: PathPattern) -> str:
+    return "".join(map(_format_step, path)).removeprefix(".")
 
 
-def _key(name: str) -> str:
-    return name if _IDENTIFIER.fullmatch(name) else json.dumps(name, ensure_ascii=not name.isprintable())
+def _format_step(step: str | int | Wildcard) -> str:
+    if isinstance(step, Wildcard):
+        return step.value
+    if isinstance(step, int):
+        return f"[{step}]"
+    return f".{format_name(step)}"
+
+
+def format_name(name: str) -> str:
+    """Write one name of a path, in quotes if JMESPath needs them."""
+    if _IDENTIFIER.fullmatch(name):
+        return name
+    return json.dumps(name, ensure_ascii=not name.isprintable())
 
 
 def parse_path(text: str) -> Path | None:
-    """Read a plain path. Return None for anything else, such as a projection."""
-    dotted, position = f".{text.strip()}", 0
-    steps: list[str | int] = []
+    """Read a path to one value. Return None for anything else, such as a projection."""
+    pattern = parse_pattern(text)
+    if pattern is None or any(isinstance(step, Wildcard) for step in pattern):
+        return None
+    return cast(Path, pattern)
+
+
+def parse_pattern(text: str) -> PathPattern | None:
+    """Read a path that may have `[*]` and `.*`. Return None for anything else."""
+    dotted = f".{text.strip()}"
+    steps: list[str | int | Wildcard] = []
+    position = 0
     while position < len(dotted):
-        if not (step := _STEP.match(dotted, position)):
+        match = _STEP.match(dotted, position)
+        if not match:
             return None
         try:
-            steps.append(step["name"] or (json.loads(step["quoted"]) if step["quoted"] else int(step["index"])))
+            steps.append(_read_step(match))
         except ValueError:
             return None
-        position = step.end()
+        position = match.end()
     if steps[1:2] in (["headers"], ["trailers"]) and len(steps) > 2 and isinstance(steps[2], str):
         steps[2] = steps[2].lower()
     return tuple(steps)
 
 
+def _read_step(match: re.Match[str]) -> str | int | Wildcard:
+    match match.lastgroup:
+        case "name":
+            return match["name"]
+        case "quoted":
+            return str(json.loads(match["quoted"]))
+        case "index":
+            return int(match["index"])
+        case "each_item":
+            return Wildcard.EACH_ITEM
+        case _:
+            return Wildcard.ANY_NAME
+
+
+def is_within(path: Path, pattern: PathPattern) -> bool:
+    """Whether `path` leads to what `pattern` names, or to something inside that."""
+    steps = zip(pattern, path, strict=False)
+    return len(path) >= len(pattern) and all(isinstance(wanted, Wildcard) or wanted == step for wanted, step in steps)
+
+
+def embedded_fields(text: str) -> dict[str, Any] | list[Any] | None:
+    """Return the fields of the JSON or XML that a string holds, or None."""
+    if not text.startswith(("{", "[", "<")):
+        return None
+    content = Content(Body(utf8(text)))
+    return content.value if content.has_fields else None
+
+
+def parts_of(value: Any) -> Any:
+    """Return what a path can go on into: the value itself, or the parts of a text. `path[1]` is the first segment."""
+    if not isinstance(value, str):
+        return value
+    if value.startswith("/"):
+        return value.split("/")
+    return embedded_fields(value)
+
+
 def value_at(root: Any, path: Path) -> Any:
-    """Follow a plain path.
+    """Follow a path.
 
     Raises:
         NotFoundError: It leads nowhere. The message says where it ends and what is there.
     """
     value = root
     for depth, step in enumerate(path):
+        container = parts_of(value)
         try:
-            value = (None if isinstance(value, str) else value)[step]  # type: ignore[index]
+            value = container[step]
         except (LookupError, TypeError):
-            place = format_path(path[:depth]) or "the flow"
-            raise NotFoundError(f"Nothing at {format_path(path)}: {place} {_offer(value, step)}") from None
+            raise MissingFieldError(path, depth, container or value) from None
     return value
 
 
-def _offer(value: Any, wanted: str | int) -> str:
+class MissingFieldError(NotFoundError):
+    """A path leads nowhere. `similar_name` is the field that may have been meant."""
+
+    def __init__(self, path: Path, depth: int, last_value: Any) -> None:
+        names = list(last_value) if isinstance(last_value, dict) else []
+        similar = get_close_matches(str(path[depth])[:80], [name[:80] for name in names[:1000]], n=1)
+        self.similar_name = similar[0] if similar else None
+        message = f"Nothing at {format_path(path)}: {format_path(path[:depth]) or 'the flow'} {_describe(last_value)}"
+        if self.similar_name:
+            message += f" Did you mean {format_name(self.similar_name)}?"
+        super().__init__(message)
+
+
+def _describe(value: Any) -> str:
+    if value is None:
+        return "is null."
     if isinstance(value, list):
         return f"is a list of {len(value)}."
-    if not isinstance(value, dict):
-        return "is null." if value is None else "has no fields."
-    names = list(value)
-    closest = get_close_matches(str(wanted)[:80], [name[:80] for name in names[:1000]], n=1)
-    listing = ", ".join(_key(name)[:60] for name in names[:20]) + (", …" if len(names) > 20 else "")
-    return f"has {listing or 'no fields'}." + (f" Did you mean {_key(closest[0])}?" if closest else "")
-
-
-def compile_expression(text: str) -> ParsedResult:
-    """Compile JMESPath, quoting what people leave bare: hyphenated names, and what a comparison compares with."""
-
-    def quoted(match: re.Match[str]) -> str:
-        return _key(match["name"]) if match["name"] else f"`{match['literal']}`" if match["literal"] else match[0]
-
-    path = parse_path(text)
-    source = _LEFT_BARE.sub(quoted, text) if path is None else format_path(path)
-    try:
-        return jmespath.compile(source)
-    except (JMESPathError, RecursionError):
-        raise UsageError(
-            "That is not a field path or valid JMESPath. Write it like response.body.items[0].id; "
-            "in a comparison, put text in 'single quotes'."
-        ) from None
-
-
-def select(view: dict[str, Any], text: str) -> Any:
-    # An answer names a part of a text, such as JSON in a string, as `country inside request.body.data`.
-    if (path := parse_path(text) or parse_path(text.rpartition(" inside ")[2])) is not None:
-        return value_at(view, path)
-    try:
-        return compile_expression(text).search(view)
-    except (JMESPathError, TypeError, ValueError) as error:
-        raise UsageError(f"The expression cannot be applied to this flow: {str(error)[:200]}") from error
-
-
-def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Yield every scalar and every empty container, with its path, in document order."""
-    stack: list[tuple[Path, Any]] = [(path, value)]
-    while stack:
-        path, value = stack.pop()
-        if value and isinstance(value, dict):
-            stack.extend(((*path, name), child) for name, child in reversed(value.items()))
-        elif value and isinstance(value, list):
-            stack.extend(((*path, index), value[index]) for index in reversed(range(len(value))))
-        else:
-            yield path, value
-
-
-def as_text(value: Any) -> str:
-    """Text as it is, and anything else as compact JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    if not isinstance(value, dict) or not value:
+        return "has no fields."
+    names = [format_name(name)[:60] for name in list(value)[:_LISTED_NAMES]]
+    if len(value) > _LISTED_NAMES:
+        names.append("…")
+    return f"has {', '.join(names)}."

@@ -1,7 +1,4 @@
-"""The one flow model. Live, imported and MCP traffic all become these immutable values.
-
-Text taken from the wire is UTF-8 with `surrogateescape`, so `to_bytes` gives back the exact bytes.
-"""
+"""The one flow model. Live, imported and MCP traffic all become these immutable values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,11 +6,15 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal
 
-from flowtap_store.codecs.sse import stream_messages
-from flowtap_store.model import field_path as paths
-from flowtap_store.model.content import Content
-from flowtap_store.model.sides import Message, Request, Response
-from flowtap_store.model.view import build_view
+from flowtap_store.model.content import BodyContext, Content
+from flowtap_store.model.expression import select
+from flowtap_store.model.interpreter import interpreter
+from flowtap_store.model.json_values import Path
+from flowtap_store.model.message import Message, Sender
+from flowtap_store.model.protocol import Protocol
+from flowtap_store.model.sides import Request, Response
+from flowtap_store.model.streams import stream_messages
+from flowtap_store.model.view import flow_view
 
 type Phase = Literal["blocked", "dns", "connect", "ssl", "send", "wait", "receive"]
 
@@ -66,6 +67,24 @@ class Flow:
     capture: int = 0
     twin: int | None = None
     """The id of the same exchange as the other proxy saw it."""
+    twin_capture: int | None = None
+    """The Charles capture that saw this exchange too."""
+    client_behind_charles: str | None = None
+    """With a `twin_capture`: the app's address, since `client` may be only that of Charles."""
+
+    def __post_init__(self) -> None:
+        """Tell both sides which flow they belong to, for the codecs.
+
+        They point at a copy whose sides point at nothing. With a cycle, big bodies would wait for the garbage
+        collector.
+        """
+        request, response = self.request, self.response
+        plain = object.__new__(Flow)
+        plain.__dict__.update(self.__dict__, request=request.with_context(None))
+        self.__dict__["request"] = request.with_context(BodyContext(plain, "request"))
+        if response:
+            plain.__dict__["response"] = response.with_context(None)
+            self.__dict__["response"] = response.with_context(BodyContext(plain, "response"))
 
     @property
     def method(self) -> str:
@@ -86,14 +105,18 @@ class Flow:
         return {"request": self.request, "response": self.response}
 
     @cached_property
+    def protocol(self) -> Protocol:
+        return interpreter().protocol_for(self)
+
+    @cached_property
+    def operation(self) -> str | None:
+        """What was asked for, where one URL serves many purposes: a GraphQL operation, or an RPC method."""
+        return self.protocol.operation(self)
+
+    @cached_property
     def failure(self) -> str | None:
-        """What went wrong that the status does not show: the error, or a gRPC status."""
-        if self.error or self.response is None:
-            return self.error
-        for block in (self.response.trailers, self.response.headers):
-            if (code := block.get("grpc-status", "0")) != "0":
-                return f"gRPC status {code} {block.get('grpc-message', '')}".rstrip()
-        return None
+        """What went wrong that the status does not show: the error, or what the protocol reports."""
+        return self.error or self.protocol.failure(self)
 
     @property
     def failed(self) -> bool:
@@ -116,21 +139,41 @@ class Flow:
     def is_sse(self) -> bool:
         return self.response is not None and self.response.media_type == "text/event-stream"
 
+    @property
+    def is_undecrypted(self) -> bool:
+        """Whether this is a tunnel whose requests passed without being seen."""
+        return self.method == "CONNECT" and not self.request.body.is_recorded
+
+    def sent_bytes(self, sender: Sender) -> int:
+        """Add up the body and the frames that one end sent."""
+        side = self.request if sender == "client" else self.response
+        frames = sum(frame.body.size for frame in self.frames if frame.sender == sender)
+        return frames + (side.body.size if side else 0)
+
     @cached_property
     def messages(self) -> tuple[Message, ...]:
         """WebSocket frames, SSE events or gRPC messages, in order."""
-        return self.frames or stream_messages(self.request, self.response)
+        messages = list(self.frames)
+        if not messages:
+            messages += stream_messages(self.request.content, "client")
+            if self.response:
+                messages += stream_messages(self.response.content, "server")
+            if all(message.time is not None for message in messages):
+                messages.sort(key=lambda message: message.time or 0)
+        flow = self.request.content.flow or self
+        contexts = {"client": BodyContext(flow, "request"), "server": BodyContext(flow, "response")}
+        return tuple(message.with_context(contexts[message.sender]) for message in messages)
 
     @property
-    def contents(self) -> dict[paths.Path, Content]:
+    def contents(self) -> dict[Path, Content]:
         """Every decoded body and message, by field path."""
-        found: dict[paths.Path, Content] = {(name, "body"): side.content for name, side in self.sides.items()}
-        return found | {("messages", n, "data"): message.content for n, message in enumerate(self.messages)}
+        bodies: dict[Path, Content] = {(name, "body"): side.content for name, side in self.sides.items()}
+        return bodies | {("messages", index, "data"): message.content for index, message in enumerate(self.messages)}
 
     @cached_property
     def view(self) -> dict[str, Any]:
         """The flow as plain JSON values: what field paths address."""
-        return build_view(self)
+        return flow_view(self)
 
     def __getitem__(self, path: str) -> Any:
         """Return the value at a field path, or the result of any JMESPath expression.
@@ -139,7 +182,7 @@ class Flow:
             NotFoundError: A plain path leads nowhere.
             UsageError: It is not valid JMESPath.
         """
-        return paths.select(self.view, path)
+        return select(self.view, path)
 
     def __repr__(self) -> str:
         # pytest prints this when an assertion fails, so it leaves out the parts that hold credentials.

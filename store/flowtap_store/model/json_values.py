@@ -1,10 +1,15 @@
-"""JSON values that keep every digit of their numbers: reading, writing and comparing them."""
+"""JSON values that keep every digit of their numbers: reading, writing, comparing and walking them."""
 
 import json
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any, Self
+
+type Path = tuple[str | int, ...]
+"""The names and indexes that lead to a value."""
+
+JSON_STRING = r'"(?:[^"\\]|\\.)*+"'
 
 
 class JsonNumber(float):
@@ -26,6 +31,9 @@ class JsonNumber(float):
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self.text,)
+
+
+JsonNumber.__name__ = "float"  # The jmespath library knows a number by the name of its type.
 
 
 def _read_float(text: str) -> float | str:
@@ -85,3 +93,63 @@ def comparison_key(value: Any) -> Hashable:
 def same_value(one: Any, other: Any) -> bool:
     """Whether two JSON values are the same, down to the last digit of each number."""
     return comparison_key(one) == comparison_key(other)
+
+
+def gather(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Turn pairs into fields. A repeated name gets a list of its values."""
+    grouped: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        grouped.setdefault(name, []).append(value)
+    return {name: values[0] if len(values) == 1 else values for name, values in grouped.items()}
+
+
+def children(value: Any) -> Iterable[tuple[str | int, Any]]:
+    """Return the members of an object or the items of a list, each with its name or index."""
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, list):
+        return enumerate(value)
+    return ()
+
+
+def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield a value and everything in it, each with its path, in document order."""
+    yield path, value
+    open_containers = [(path, iter(children(value)))]
+    while open_containers:
+        parent, remaining = open_containers[-1]
+        for step, child in remaining:
+            child_path = (*parent, step)
+            yield child_path, child
+            if isinstance(child, dict | list):
+                open_containers.append((child_path, iter(children(child))))
+                break
+        else:
+            open_containers.pop()
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield every scalar and every empty container, with its path, in document order."""
+    return (found for found in walk(value, path) if not (isinstance(found[1], dict | list) and found[1]))
+
+
+def map_scalars(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Return a copy in which `change` was applied to every scalar."""
+    if isinstance(value, dict):
+        return {name: map_scalars(child, change) for name, child in value.items()}
+    if type(value) in (list, tuple):
+        return [map_scalars(child, change) for child in value]
+    return change(value)
+
+
+def is_nested_deeper(value: Any, limit: int) -> bool:
+    """Whether there are more than `limit` levels of containers. Every body is checked, so this builds no paths."""
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return False
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+    return True

@@ -1,95 +1,19 @@
-"""The parts of a flow: headers, bodies, the two sides and messages."""
+"""The two sides of a flow: its request and its response."""
 
 import re
-from dataclasses import dataclass
-from enum import StrEnum
-from functools import cached_property, lru_cache
-from typing import Any, Literal, Self, overload
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 from urllib.parse import parse_qsl
 
-from flowtap_store.model.body import Body
-from flowtap_store.model.content import Content
-
-type Sender = Literal["client", "server"]
-
-DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
-
-# RFC 3986, appendix B. Unlike urlsplit it accepts any text and strips nothing.
-_URL = re.compile(
-    r"(?:(?P<scheme>[^:/?#]+):)?"
-    r"(?://(?:(?P<userinfo>[^/?#]*)@)?(?P<host>\[[^]/?#]*]|(?:<secret:\w++>|[^:/?#])*+)(?::(?P<port>[^/?#]*))?)?"
-    r"(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?:#(?P<fragment>.*))?",
-    re.DOTALL,
-)
-_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
-
-
-def to_text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
-
-
-def to_bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
-
-
-def split_url(url: str) -> re.Match[str]:
-    """Find a URL's `scheme`, `userinfo`, `host`, `port`, `path`, `query` and `fragment`."""
-    match = _URL.match(url)
-    assert match, "every part of the pattern is optional"
-    return match
-
-
-def join_url(scheme: str, host: str, port: int | None, target: str = "") -> str:
-    name = f"[{host}]" if ":" in host and not host.startswith("[") else host
-    authority = name if port in (None, DEFAULT_PORTS.get(scheme)) else f"{name}:{port}"
-    return f"{scheme}://{authority}{target if target[:1] in '/?' else f'/{target}'}"
-
-
-@lru_cache(maxsize=256)
-def split_content_type(value: str) -> tuple[str, str | None]:
-    """Return the media type, in lower case, and the declared charset."""
-    charset = _CHARSET.search(value)
-    return value.partition(";")[0].strip().lower(), charset[1] if charset else None
-
-
-class Headers(tuple[tuple[str, str], ...]):
-    """Name and value pairs that keep their order, case and repeats. Look-ups ignore case."""
-
-    __slots__ = ()
-
-    def get_all(self, name: str) -> list[str]:
-        wanted = name.lower()
-        return [value for found, value in self if found.lower() == wanted]
-
-    @overload
-    def get(self, name: str) -> str | None: ...
-    @overload
-    def get(self, name: str, default: str) -> str: ...
-    def get(self, name: str, default: str | None = None) -> str | None:
-        wanted = name.lower()
-        for found, value in self:
-            if found.lower() == wanted:
-                return value
-        return default
-
-    def without(self, *names: str) -> Self:
-        unwanted = {name.lower() for name in names}
-        return type(self)(pair for pair in self if pair[0].lower() not in unwanted)
-
-    def with_value(self, name: str, value: str) -> Self:
-        """Set a header: in place of its first occurrence, or else at the end."""
-        for position, (found, _) in enumerate(self):
-            if found.lower() == name.lower():
-                return type(self)((*self[:position], (found, value), *type(self)(self[position:]).without(name)))
-        return type(self)((*self, (name, value)))
-
-
-NO_HEADERS = Headers()
-EMPTY_BODY = Body()
+from flowtap_store.model.body import EMPTY_BODY, Body
+from flowtap_store.model.content import Content, Part
+from flowtap_store.model.headers import NO_HEADERS, Headers, split_content_type
+from flowtap_store.model.url import DEFAULT_PORTS, split_url
 
 
 @dataclass(frozen=True, kw_only=True)
-class Side:
+class Side(Part):
     """What a request and a response have in common."""
 
     version: str | None = None
@@ -109,16 +33,11 @@ class Side:
     @cached_property
     def content(self) -> Content:
         """The body, decoded on demand."""
-        content_type = self.content_type
-        media_type, charset = split_content_type(content_type)
-        return Content(
-            self.body,
-            media_type=media_type,
-            charset=charset,
-            content_type=content_type,
-            encoding=",".join(self.headers.get_all("content-encoding")),
-            grpc_encoding=self.headers.get("grpc-encoding", "") if "grpc" in media_type else "",
-        )
+        return Content(self.body, self.content_type, self.headers, self.context)
+
+    def with_body(self, body: Body) -> Self:
+        """Return this side with another body, which the codecs see as part of the same flow."""
+        return replace(self, body=body).with_context(self.context)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,32 +112,3 @@ class Response(Side):
 def _cookies(pairs: list[str]) -> list[tuple[str, str]]:
     split = (pair.partition("=") for pair in pairs)
     return [(name.strip(), value.strip().strip('"')) for name, equals, value in split if equals]
-
-
-class MessageKind(StrEnum):
-    TEXT = "text"
-    BINARY = "binary"
-    EVENT = "event"
-    GRPC = "grpc"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Message:
-    """A WebSocket frame, an SSE event or a gRPC message."""
-
-    sender: Sender
-    kind: MessageKind
-    body: Body
-    time: float | None = None
-    event: str | None = None
-    event_id: str | None = None
-
-    @cached_property
-    def content(self) -> Content:
-        media_type = "application/protobuf" if self.kind == MessageKind.GRPC else ""
-        return Content(self.body, media_type=media_type)
-
-    @property
-    def data(self) -> Any:
-        """The payload: fields where it decodes to some, otherwise text."""
-        return self.content.value

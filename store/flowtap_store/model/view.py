@@ -1,75 +1,87 @@
-"""A flow as plain JSON values, with decoded bodies and lower-case header names."""
+"""A flow as plain JSON values, with decoded bodies and lower-case header names: what field paths address."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flowtap_store.codecs.multipart import gather
-from flowtap_store.model.sides import Headers, Message, Request, Response
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.json_values import gather
+from flowtap_store.model.message import Message
+from flowtap_store.model.sides import Request, Response
 from flowtap_store.units import format_time
 
 if TYPE_CHECKING:
     from flowtap_store.model.flow import Flow
 
+_COMMON_FIELDS: dict[str, Callable[[Request | Response], Any]] = {
+    "version": lambda side: side.version,
+    "headers": lambda side: _header_fields(side.headers),
+    "cookies": lambda side: gather(side.cookies),
+    "body": lambda side: side.content.value,
+    "trailers": lambda side: _header_fields(side.trailers),
+}
+SIDE_FIELDS: dict[str, dict[str, Callable[[Any], Any]]] = {
+    "request": {
+        "method": lambda request: request.method,
+        "url": lambda request: request.url,
+        "host": lambda request: request.host,
+        "path": lambda request: request.path,
+        "query": lambda request: gather(request.query),
+        **_COMMON_FIELDS,
+    },
+    "response": {
+        "status": lambda response: response.status,
+        "reason": lambda response: response.reason,
+        **_COMMON_FIELDS,
+    },
+}
+FLOW_FIELDS: dict[str, Callable[["Flow"], Any]] = {
+    "id": lambda flow: flow.id,
+    "capture": lambda flow: flow.capture,
+    "source": lambda flow: flow.source.value,
+    "client": lambda flow: flow.client,
+    "server_address": lambda flow: flow.server_address,
+    "started": lambda flow: format_time(flow.started),
+    "duration_ms": lambda flow: flow.duration_ms,
+    "timings": lambda flow: dict(flow.timings),
+    "error": lambda flow: flow.failure,
+    "notes": lambda flow: list(flow.notes),
+    "rpc": lambda flow: flow.rpc,
+    "tool": lambda flow: flow.tool,
+    "request": lambda flow: side_view(flow.request),
+    "response": lambda flow: _response_view(flow),
+    "messages": lambda flow: [_message_view(message) for message in flow.messages],
+}
 
-def build_view(flow: "Flow") -> dict[str, Any]:
-    request = flow.request
-    return {
-        "id": flow.id,
-        "capture": flow.capture,
-        "source": flow.source.value,
-        "client": flow.client,
-        "server_address": flow.server_address,
-        "started": format_time(flow.started),
-        "duration_ms": flow.duration_ms,
-        "timings": dict(flow.timings),
-        "error": flow.failure,
-        "notes": list(flow.notes),
-        "rpc": flow.rpc,
-        "tool": flow.tool,
-        "request": {
-            "method": request.method,
-            "url": request.url,
-            "host": request.host,
-            "path": request.path,
-            "query": gather(request.query),
-            **_side(request),
-        },
-        "response": flow.response and _response(flow, flow.response),
-        "messages": [_message(message) for message in flow.messages],
-    }
+
+def flow_view(flow: "Flow") -> dict[str, Any]:
+    return {name: read(flow) for name, read in FLOW_FIELDS.items()}
 
 
-def _response(flow: "Flow", response: Response) -> dict[str, Any]:
-    """An MCP call's body is its reply, as over stdio, even if that came as one event of a stream."""
-    view = {"status": response.status, "reason": response.reason, **_side(response)}
-    for message in reversed(flow.messages if flow.rpc else ()):
-        if isinstance(message.data, dict) and ("result" in message.data or "error" in message.data):
-            return view | {"body": message.data}
+def side_view(side: Request | Response) -> dict[str, Any]:
+    fields = SIDE_FIELDS["request" if isinstance(side, Request) else "response"]
+    return {name: read(side) for name, read in fields.items()}
+
+
+def _response_view(flow: "Flow") -> dict[str, Any] | None:
+    if flow.response is None:
+        return None
+    view = side_view(flow.response)
+    reply = flow.protocol.reply(flow)
+    if reply is not None:
+        view["body"] = reply
     return view
 
 
-def _headers(headers: Headers) -> dict[str, Any]:
+def _header_fields(headers: Headers) -> dict[str, Any]:
     return gather((name.lower(), value) for name, value in headers)
 
 
-def _side(side: Request | Response) -> dict[str, Any]:
-    return {
-        "version": side.version,
-        "headers": _headers(side.headers),
-        "cookies": gather(side.cookies),
-        "body": side.content.value,
-        "trailers": _headers(side.trailers),
-    }
-
-
-def _message(message: Message) -> dict[str, Any]:
-    known = {
-        "time": None if message.time is None else format_time(message.time),
-        "event": message.event,
-        "id": message.event_id,
-    }
-    return {
-        "from": message.sender,
-        "type": message.kind.value,
-        **{name: value for name, value in known.items() if value is not None},
-        "data": message.data,
-    }
+def _message_view(message: Message) -> dict[str, Any]:
+    view: dict[str, Any] = {"from": message.sender, "type": message.kind.value}
+    if message.time is not None:
+        view["time"] = format_time(message.time)
+    if message.event is not None:
+        view["event"] = message.event
+    if message.event_id is not None:
+        view["id"] = message.event_id
+    return view | {"data": message.data}

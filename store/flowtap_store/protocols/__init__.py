@@ -1,1 +1,14 @@
-"""Protocols: what an exchange means."""
+"""Protocols: what an exchange means. To add one, write its module and list it here."""
+
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.protocol import Protocol
+from flowtap_store.protocols.graphql import Graphql
+from flowtap_store.protocols.grpc import Grpc
+from flowtap_store.protocols.jsonrpc import JsonRpc
+
+PROTOCOLS: list[Protocol] = [JsonRpc(), Grpc(), Graphql(), Protocol()]
+"""The first that accepts a flow says what it means. The last is plain HTTP."""
+
+
+def protocol_for(flow: Flow) -> Protocol:
+    return next(protocol for protocol in PROTOCOLS if protocol.accepts(flow))

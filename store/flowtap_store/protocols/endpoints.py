@@ -1,48 +1,10 @@
-"""What sort of flow this is: its resource class, and the endpoint that it calls."""
+"""Endpoints: paths with their ids merged, so that `/orders/17` and `/orders/18` count as one."""
 
 import re
-from enum import StrEnum
 from functools import lru_cache
 from urllib.parse import unquote
 
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import Request
-
-
-class ResourceClass(StrEnum):
-    API = "api"
-    DOCUMENT = "document"
-    SCRIPT = "script"
-    STYLE = "style"
-    IMAGE = "image"
-    FONT = "font"
-    MEDIA = "media"
-    TUNNEL = "tunnel"
-    OTHER = "other"
-
-
-_BY_MEDIA_TYPE = {
-    ResourceClass.IMAGE: r"^image/",
-    ResourceClass.FONT: r"font",
-    ResourceClass.MEDIA: r"^(audio|video)/|mpegurl|dash\+xml",
-    ResourceClass.SCRIPT: r"(java|ecma)script|wasm",
-    ResourceClass.STYLE: r"^text/css",
-    ResourceClass.DOCUMENT: r"html|/pdf",
-    ResourceClass.API: r"json|xml|proto|grpc|msgpack|graphql|event-stream|form-|cbor",
-}
-_BY_EXTENSION = {
-    extension: resource_class
-    for resource_class, extensions in {
-        ResourceClass.IMAGE: "avif bmp gif heic ico jpeg jpg png svg webp",
-        ResourceClass.FONT: "eot otf ttf woff woff2",
-        ResourceClass.MEDIA: "aac flac m3u8 m4a m4s mov mp3 mp4 mpd ogg wav webm",
-        ResourceClass.SCRIPT: "js mjs wasm",
-        ResourceClass.STYLE: "css",
-        ResourceClass.DOCUMENT: "htm html pdf",
-        ResourceClass.API: "json",
-    }.items()
-    for extension in extensions.split()
-}
 
 ID_PLACEHOLDER = "{id}"
 _IDENTIFIER = re.compile(
@@ -61,29 +23,6 @@ _PLAIN_ID = re.compile(r"^[0-9a-fA-F-]+")
 _DIGIT_RUN = re.compile(r"[0-9]+")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,4}$")
-_OPERATION = re.compile(r"(?:query|mutation|subscription)\s+(\w{1,80})")
-
-
-@lru_cache(maxsize=256)
-def _class_of_media_type(media_type: str) -> ResourceClass | None:
-    return next((found for found, pattern in _BY_MEDIA_TYPE.items() if re.search(pattern, media_type)), None)
-
-
-def resource_class(flow: Flow) -> ResourceClass:
-    if flow.rpc or flow.is_websocket:
-        return ResourceClass.API
-    if flow.method == "CONNECT":
-        return ResourceClass.TUNNEL
-    media_type = flow.response.media_type if flow.response else ""
-    by_type = _class_of_media_type(media_type)
-    by_name = _BY_EXTENSION.get(flow.request.path.rpartition(".")[2].lower())
-    if by_type and not (by_type == ResourceClass.DOCUMENT and flow.failed):
-        return by_type
-    # A gateway's HTML error page says nothing about what was asked for.
-    asks_for_data = "json" in flow.request.headers.get("accept", "") or flow.method not in ("GET", "HEAD")
-    if by_name or asks_for_data:
-        return by_name or ResourceClass.API
-    return by_type or (ResourceClass.API if media_type in ("", "text/plain") else ResourceClass.OTHER)
 
 
 def path_template(path: str) -> str:
@@ -127,21 +66,8 @@ def lies_outside_plain_ids(text: str) -> bool:
 
 
 def endpoint_path(flow: Flow) -> str:
-    """The path template, and the operation where one path serves many: `/graphql (GetCart)`."""
+    """Return the path template, with the operation where one path serves many: `/graphql (GetCart)`."""
     if flow.request.scheme == "mcp":  # Over stdio, the path is made of the method and the tool.
         return flow.request.path[:300]
     path = path_template(flow.request.path)[:300]
-    operation = " ".join(filter(None, (flow.rpc, flow.tool))) or _graphql_operation(flow.request)
-    return f"{path} ({operation})" if operation else path
-
-
-def _graphql_operation(request: Request) -> str | None:
-    if "graphql" not in request.path.lower() and not request.path.endswith("gql"):
-        return None
-    fields = request.content.value or dict(request.query)
-    if not isinstance(fields, dict):
-        return None
-    if isinstance(name := fields.get("operationName"), str) and name.isidentifier():
-        return name[:80]
-    declared = _OPERATION.search(str(fields.get("query", "")))
-    return declared[1] if declared else None
+    return f"{path} ({flow.operation})" if flow.operation else path

@@ -1,16 +1,17 @@
 """Which secrets a flow holds."""
 
-import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 
 import re2
 
+from flowtap_store.codecs.form import FormCodec
 from flowtap_store.model.compression import decompress
-from flowtap_store.model.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
+from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import to_text
+from flowtap_store.model.json_values import to_json
+from flowtap_store.model.text import to_text
 from flowtap_store.secrets.named import by_name
 from flowtap_store.secrets.names import HINT, looks_generated
 from flowtap_store.secrets.places import basic_password, in_form, in_header, in_url
@@ -65,21 +66,27 @@ _recalled_header_secrets = lru_cache(maxsize=2048)(_header_secrets)  # An app se
 
 
 def scannable_text(content: Content) -> str:
-    """The text in which a body's secrets can be found."""
-    if content.kind in TEXT_KINDS:
+    """Return the text in which a body's secrets can be found."""
+    if content.is_text:
         return content.text
-    if content.kind in PACKED_KINDS:
-        return json.dumps(content.value, ensure_ascii=False)
-    return to_text(content.data) if content.kind == Kind.MULTIPART else ""
+    if not content.codec.is_length_prefixed:
+        return to_text(content.data)
+    return to_json(content.value) if has_packed_fields(content) else ""
+
+
+def has_packed_fields(content: Content) -> bool:
+    """Whether the body decodes to values that masking cannot put labels into."""
+    return content.codec.is_length_prefixed and not content.is_opaque and not content.is_empty
 
 
 def placed_in(content: Content) -> Iterable[Span]:
-    return in_form(content.text) if content.kind == Kind.FORM else ()
+    return in_form(content.text) if isinstance(content.codec, FormCodec) else ()
 
 
 def flow_secrets(flow: Flow) -> set[str]:
-    """Every secret that the flow gives away by place or by shape."""
+    """Return every secret that the flow gives away by place or by shape."""
     found = carried_secrets(flow)
-    for content in [part.content for part in (*flow.sides.values(), *flow.frames)]:
+    frames = flow.messages if flow.frames else ()
+    for content in [part.content for part in (*flow.sides.values(), *frames)]:
         found |= text_secrets(scannable_text(content), placed_in(content))
     return found

@@ -3,7 +3,6 @@
 Answers and exports are all made from masked flows, so none of them can disagree about what is secret.
 """
 
-import json
 import re
 from collections import deque
 from collections.abc import Container, Iterable
@@ -14,20 +13,25 @@ from typing import Any
 
 import msgpack
 
-from flowtap_store.codecs.protobuf import join_grpc_frames
-from flowtap_store.codecs.sse import keep_message_times
-from flowtap_store.db.vault import Vault
+from flowtap_store.codecs.json import JsonCodec
+from flowtap_store.codecs.msgpack import MsgpackCodec
 from flowtap_store.model.body import Body
-from flowtap_store.model.content import PACKED_KINDS, TEXT_KINDS, Content, Kind
+from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Headers, Message, Side, to_text
-from flowtap_store.secrets.discovery import flow_secrets, placed_in, scannable_text
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.json_values import JSON_DECODER, JSON_STRING, to_json
+from flowtap_store.model.message import Message
+from flowtap_store.model.sides import Side
+from flowtap_store.model.streams import keep_message_times
+from flowtap_store.model.text import to_text
+from flowtap_store.secrets.discovery import flow_secrets, has_packed_fields, placed_in, scannable_text
 from flowtap_store.secrets.named import by_name
 from flowtap_store.secrets.names import is_secret_name
 from flowtap_store.secrets.places import in_header, in_url
 from flowtap_store.secrets.shapes import by_shape
-from flowtap_store.secrets.spans import JSON_STRING, Span, find_spans
+from flowtap_store.secrets.spans import Span, find_spans
 from flowtap_store.secrets.values import KnownValues
+from flowtap_store.secrets.vault import Vault
 
 _SCALAR = re.compile(rf"(?P<string>{JSON_STRING})(?P<is_key>\s*+:)?|-?[0-9][0-9.eE+-]*+", re.DOTALL)
 
@@ -61,9 +65,9 @@ class Mask:
 
     def value(self, value: Any) -> Any:
         """Mask anything that JSON can hold."""
-        text = json.dumps(value, ensure_ascii=False)
+        text = to_json(value)
         masked = self._json(text, self._spans(text))
-        return value if masked == text else json.loads(masked)
+        return value if masked == text else JSON_DECODER.decode(masked)
 
     def flow(self) -> Flow:
         flow = self._flow
@@ -74,7 +78,7 @@ class Mask:
             flow,
             request=request,
             response=response,
-            frames=tuple(self._frame(frame) for frame in flow.frames),
+            frames=tuple(map(self._frame, flow.messages if flow.frames else ())),
             error=self.optional(flow.error),
             notes=tuple(self.text(note) for note in flow.notes),
             rpc=self.optional(flow.rpc),
@@ -129,13 +133,13 @@ class Mask:
         body = content.body
         if not body.data:
             return body
-        if not content.readable and content.kind not in TEXT_KINDS:
+        if not content.readable and not content.is_text:
             # Another tool might decompress what we could not search.
             return replace(Body.unrecorded(body.size), fields=f"[{content.problem}, withheld while masking]")
         data, fields = self._masked_data(content), None
-        if content.kind in PACKED_KINDS and (masked := self.value(content.value)) is not content.value:
+        if has_packed_fields(content) and (masked := self.value(content.value)) is not content.value:
             fields = masked
-            if content.kind == Kind.MSGPACK and any(secret.isdigit() for secret in self._secrets):
+            if isinstance(content.codec, MsgpackCodec) and any(secret.isdigit() for secret in self._secrets):
                 data = msgpack.packb(fields)  # A packed number has no digits to put stars over.
         is_clean = data == content.data and fields is None
         if is_clean and (content.complete or content.data is body.data):
@@ -146,19 +150,16 @@ class Mask:
         )
 
     def _masked_data(self, content: Content) -> bytes:
-        if content.kind == Kind.GRPC:
-            frames = [frame._replace(payload=self._starred(frame.payload)) for frame in content.grpc_frames]
-            return content.data if frames == content.grpc_frames else join_grpc_frames(frames)
-        if content.kind in PACKED_KINDS or content.kind == Kind.BINARY:
-            return self._starred(content.data)
+        if content.codec.is_length_prefixed:
+            return content.codec.map_payloads(content, self._starred)
         text = scannable_text(content)
         if not (spans := self._spans(text, placed_in(content))):
             return content.data
-        is_valid_json = content.kind == Kind.JSON and content.value is not content.text
+        is_valid_json = isinstance(content.codec, JsonCodec) and content.value is not content.text
         masked = self._json(text, spans) if is_valid_json else self._splice(text, spans)
-        if content.codec == "utf-8" or content.kind == Kind.MULTIPART:
+        if content.charset == "utf-8" or not content.is_text:
             return masked.encode("utf-8", "surrogateescape")
-        return masked.encode(content.codec, "replace")
+        return masked.encode(content.charset, "replace")
 
     def _starred(self, data: bytes) -> bytes:
         """Binary formats count their bytes, so there a secret gives way to as many stars."""

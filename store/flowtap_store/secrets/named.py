@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
+from flowtap_store.model.json_values import JSON_STRING
 from flowtap_store.secrets.names import (
     HINT,
     SECRET_WHEN_LONG,
@@ -17,7 +18,7 @@ from flowtap_store.secrets.names import (
     is_secret_within,
     looks_generated,
 )
-from flowtap_store.secrets.spans import JSON_STRING, Span, unescape
+from flowtap_store.secrets.spans import Span, unescape
 
 _NAME_END = re.compile(r"[\w.\[\]-]{0,64}+", re.ASCII)
 _NAME_START = re.compile(r"[\w.\[\]-]{0,100}+", re.ASCII)

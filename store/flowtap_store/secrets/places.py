@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
-from flowtap_store.model.sides import split_url, to_text
+from flowtap_store.model.text import to_text
+from flowtap_store.model.url import split_url
 from flowtap_store.secrets.named import SCHEME
 from flowtap_store.secrets.names import is_secret_name, is_secret_parameter
 from flowtap_store.secrets.shapes import user_info

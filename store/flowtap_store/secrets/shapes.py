@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from flowtap_store.secrets.spans import LABEL, Span
+from flowtap_store.model.text import LABEL
+from flowtap_store.secrets.spans import Span
 
 _SHAPE = re.compile(
     r"""

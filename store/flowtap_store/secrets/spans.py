@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
-LABEL = re.compile(r"<secret:[0-9a-f]{12}>")
-JSON_STRING = r'"(?:[^"\\]|\\.)*+"'
+from flowtap_store.model.text import LABEL
+
 _MAX_ESCAPE_LAYERS = 3
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from flowtap_addon.mcp.command_line import as_host, maskable, server_name
 from flowtap_store.model.flow import Source
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.text import LABEL
 
 
 @pytest.mark.parametrize(

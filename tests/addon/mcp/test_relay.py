@@ -96,7 +96,7 @@ def test_both_generations_of_the_real_sdk(api, mode, protocol):
 def test_a_store_that_cannot_be_opened_costs_only_the_recording_and_nothing_heavy_loads(tmp_path):
     done = run([sys.executable, "-X", "importtime", *relayed(ECHO, "--db", tmp_path)[1:]], line(request(1)))
     assert (done.stdout, done.returncode) == (line(request(1)), 0)
-    assert b"flowtap: The store at" in done.stderr
+    assert b"is a folder" in done.stderr
     for heavy in (b"typer", b"sqlalchemy", b"pydantic", b"mitmproxy", b"Traceback"):
         assert heavy not in done.stderr
 

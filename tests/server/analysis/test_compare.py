@@ -128,12 +128,12 @@ def test_two_flows_alone_set_aside_what_looks_generated(app, save, api):
         (
             lambda n: urlencode({"data": json.dumps({"kind": "old", "n": n})}),
             lambda n: urlencode({"data": json.dumps({"kind": "new", "n": n})}),
-            "kind inside request.body.data is old in 6 of 6 and new in 18 of 18",
+            "request.body.data.kind is old in 6 of 6 and new in 18 of 18",
         ),
         (
             lambda n: f'<e:Visit xmlns:e="urn:x" no="{n}"><e:Ward>North</e:Ward></e:Visit>'.encode(),
             lambda n: f'<e:Visit xmlns:e="urn:x" no="{n}"><e:Ward>East</e:Ward></e:Visit>'.encode(),
-            "Visit.Ward inside request.body is North in 6 of 6 and East in 18 of 18",
+            "request.body.Visit.Ward is North in 6 of 6 and East in 18 of 18",
         ),
         (
             lambda n: {"stock": {f"{1000 + n}": {"left": 0}}},

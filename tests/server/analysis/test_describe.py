@@ -253,10 +253,10 @@ def test_an_echo_is_no_copy_but_a_page_or_a_cookie_is_a_source(app, save, api):
             app.call(f"/form?d={device}", reply=f'<input value="{csrf}"> {device}', reply_headers=page),
             app.post(f"/trips/{trip}", {"c": csrf, "d": device}, headers={"Cookie": f"s={session}"}),
         )
-    fields = {str(field.place): f"{field.behaviour} {field.evidence}" for field in api.describe("method:POST").fields}
+    fields = {field.path: f"{field.behaviour} {field.evidence}" for field in api.describe("method:POST").fields}
     assert fields["request.body.c"].startswith("copied from response.body of GET ride.test/form")
     assert fields["request.cookies.s"].startswith("copied from response.cookies.s ")
-    assert fields["segment 2 inside request.path"].startswith("copied from response.headers.link ")
+    assert fields["request.path[2]"].startswith("copied from response.headers.link ")
     assert fields["request.body.d"].startswith("constant")
 
 
@@ -281,7 +281,7 @@ def test_no_secret_leaks_from_xml(app, save, ask):
     xml = "<in><password>hunter%d</password><city>Leeds</city></in>"
     save(*(app.post("/soap", xml % number, headers={"Content-Type": "text/xml"}) for number in (2, 3)))
     lines = ask("")
-    assert "in.city inside request.body: constant Leeds" in lines
+    assert "request.body.in.city: constant Leeds" in lines
     assert "hunter" not in "".join(lines)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from flowtap.render.compare import render_comparison
 from flowtap.render.describe import render_description
 from flowtap.render.trace import render_trace
-from flowtap_store.model.field_path import compile_expression
+from flowtap_store.model.expression import Expression
 from tests.support.flows import make_flow
 
 ODD = ["", "5", "-0.5", "9" * 400, "2026-13-45T99:00:00Z", "0001-01-01T00:00:00+23:00", "eyJhbGciOi.e30.x", "\ud800\n"]
@@ -41,6 +41,6 @@ def test_any_bodies(api, save, bodies):
     for answer in (render_comparison(comparison), render_trace(trace), render_description(description)):
         assert len(answer.encode().decode()) < 2000
     for field in description.fields:
-        compile_expression(field.path)
+        Expression(field.path)
     for use in trace.uses:
         assert traffic.flow(use.first)[use.path] is not None

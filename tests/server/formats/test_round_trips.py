@@ -12,7 +12,10 @@ from mitmproxy.io import FlowReader
 
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Headers, Message, MessageKind, Request, Response, to_text
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.sides import Request, Response
+from flowtap_store.model.text import to_text
 from tests.support.flows import make_flow
 
 TYPES = ["application/json", "text/plain; charset=gbk", "text/html; charset=utf-16", "image/png", "multipart/mixed"]

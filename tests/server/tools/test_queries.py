@@ -9,7 +9,7 @@ import pytest
 from flowtap.tools.default import toolset
 from flowtap.tools.toolset import ToolServer
 from flowtap_store.model.body import Body
-from flowtap_store.model.sides import Message, MessageKind
+from flowtap_store.model.message import Message, MessageKind
 from tests.support.agent import connect
 from tests.support.flows import make_flow
 

@@ -12,7 +12,8 @@ from flowtap.tui.screenshot import screenshot
 from flowtap_store.errors import NotFoundError, UsageError
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Message, MessageKind, Request, Response
+from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.sides import Request, Response
 from tests.support.flows import make_flow
 
 pytestmark = pytest.mark.anyio

@@ -109,3 +109,21 @@ def test_deeply_nested_protobuf_ends_in_a_placeholder():
 )
 def test_any_bytes_give_something_that_json_can_hold(data, content_type):
     assert json.dumps(content(data, content_type).value)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        MULTIPART.replace(b"\r\n", b"\n"),
+        b"a preamble\r\n" + MULTIPART + b"an epilogue",
+        MULTIPART.removesuffix(b"\r\n"),
+    ],
+)
+def test_multipart_decodes_however_it_is_framed(data):
+    assert (
+        content(data, 'multipart/form-data; Boundary="x"').value == content(MULTIPART, "multipart/x; boundary=x").value
+    )
+
+
+def test_a_multipart_body_that_was_cut_keeps_its_parts():
+    assert content(MULTIPART[: MULTIPART.index(b"ln")], "multipart/form-data; boundary=x").value == {"city": "Kö"}

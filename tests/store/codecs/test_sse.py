@@ -5,9 +5,9 @@ import brotli
 import pytest
 import zstandard
 
-from flowtap_store.codecs.sse import keep_message_times
 from flowtap_store.model.body import Body
 from flowtap_store.model.stream_decoder import StreamDecoder
+from flowtap_store.model.streams import keep_message_times
 from tests.support.flows import make_flow
 
 

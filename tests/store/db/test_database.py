@@ -29,7 +29,7 @@ def test_our_tables_stay_out_of_the_user_s_registry():
 
 
 def test_several_processes_can_create_one_store_at_once(store):
-    code = "import sys; from flowtap_store.db.store import Store; print(flush=True); input(); Store().marks.set(sys.argv[1])"
+    code = "import sys, flowtap; traffic = flowtap.open(); print(flush=True); input(); traffic.mark(sys.argv[1])"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     processes = [subprocess.Popen([sys.executable, "-c", code, name], **pipes) for name in "abcd"]
     for process in processes:

@@ -11,7 +11,7 @@ from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
 from tests.support.rpc import line, refusal, tool_call
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "sql.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs" / "sql.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from flowtap_store.db.tables import BODY
 from flowtap_store.errors import NotFoundError, UsageError
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Message, MessageKind, to_text
+from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.text import to_text
 from tests.support.flows import make_flow
 
 wire_text = st.binary(max_size=20).map(to_text) | st.text(max_size=20)

@@ -8,7 +8,7 @@ from sqlalchemy import event
 from flowtap_store.db.writer import Writer
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Message, MessageKind
+from flowtap_store.model.message import Message, MessageKind
 from tests.support.flows import make_flow
 from tests.support.processes import eventually
 

@@ -11,7 +11,7 @@ from flowtap_store.errors import FlowtapError
 from flowtap_store.filter.parser import quote
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.sides import Message, MessageKind
+from flowtap_store.model.message import Message, MessageKind
 from tests.support.flows import make_flow
 
 GBK = {"Content-Type": "text/html; charset=gbk", "Content-Encoding": "gzip, br"}
@@ -190,3 +190,43 @@ def test_an_endpoint_can_be_pasted_from_a_summary(api, save, text):
     urls = [f"http://localhost:8000/orders/{end}" for end in ("17", "new")]
     save(*(make_flow(url, method) for method in ("GET", "PUT") for url in urls))
     assert [flow.id for flow in api.flows(text)] == [1]
+
+
+def test_a_star_stands_for_anything_beside_a_regex_too(api, save):
+    save(make_flow("https://a.test/orders/17"), make_flow("https://a.test/ab%20c"))
+    for text in ("path:/ord*17", "path:/ord*17,~zzz", "url:a.*/17,~zzz", "host:a*t,~zzz path:17", "path:b*%20"):
+        assert api.count(text) == 1, text
+    assert api.count("path:ab*ab") == 0  # Not once as sent and once decoded.
+
+
+def test_an_endpoint_means_the_same_to_every_question(api, save):
+    save(
+        make_flow("https://a.test/orders/17", "POST"),
+        make_flow("https://a.test/orders/17/items", "POST"),
+        make_flow("https://a.test/orders/18", reply="POST"),
+        make_flow("https://a.test/graphql", "POST", body={"query": "query Cart { id }"}),
+        make_flow("https://a.test/spec", reply={"paths": ["/widgets/{id}"]}),
+        make_flow("https://a.test/widgets/3"),
+    )
+    for group in api.summarize().groups:
+        [name] = group.key
+        assert api.count(name) == api.describe(name).count == group.count == 1, name
+        assert api.count(f"-{name}") == 5
+    assert [flow.id for flow in api.flows("POST /orders/{id} status:200")] == [1]
+    assert [flow.id for flow in api.flows("POST /ord")] == [1, 2, 3]  # No such endpoint, so two words.
+    assert [flow.id for flow in api.flows("/widgets/{id}")] == [5, 6]
+
+
+def test_a_number_keeps_its_commas(api, save):
+    save(
+        make_flow(reply={"price": "1,299.00"}), make_flow(reply={"n": 1}), make_flow(reply="1.299,00", duration_ms=1600)
+    )
+    counts = [api.count(text) for text in ("1,299.00", "body:1,299", "1.299,00", "duration:>1,500ms", "2,000")]
+    assert counts == [1, 1, 1, 1, 0]
+
+
+def test_since_tap_means_the_latest_tap_run_and_not_the_replays(api, store):
+    run = store.captures.open(Source.TAP, "tap", live=True, started=time.time() - 60)
+    store.save(run, [make_flow(started=time.time() - 30)])
+    store.save(store.captures.open(Source.TAP, "replays"), [make_flow(replayed=True)])
+    assert api.count("since:tap") == 2

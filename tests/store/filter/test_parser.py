@@ -2,30 +2,49 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowtap_store.errors import UsageError
-from flowtap_store.filter.parser import Term, Value, parse_filter, quote
+from flowtap_store.errors import FlowtapError, UsageError
+from flowtap_store.filter.filter import Value
+from flowtap_store.filter.parser import parse_filter, quote
+
+
+def read(text):
+    """Each term as its sign and key, and then its values."""
+    return [
+        (f"{'-' * term.is_negated}{term.key or ''}", *("~" * value.is_regex + value.text for value in term.values))
+        for term in parse_filter(text).terms()
+    ]
 
 
 @pytest.mark.parametrize(
     ("text", "term"),
     [
-        ("HOST:a,b", Term("host", (Value("a"), Value("b")))),
-        ("-class:image", Term("class", (Value("image"),), negated=True)),
-        ('"card declined"', Term(None, (Value("card declined"),))),
-        ("body:'a b',c", Term("body", (Value("a b"), Value("c")))),
-        (r"path:~^/a\d{1,3}$", Term("path", (Value(r"^/a\d{1,3}$", is_regex=True),))),
-        (r'body:~"a \d"', Term("body", (Value(r"a \d", is_regex=True),))),
-        (r'body:"~a \d"', Term("body", (Value(r"a \d", is_regex=True),))),
-        ('body:"ok":true', Term("body", (Value('"ok":true'),))),
-        ("https://a.test/?ids=1,2", Term(None, (Value("https://a.test/?ids=1,2"),))),
-        ("<secret:3fa9c1d07b52>", Term(None, (Value("<secret:3fa9c1d07b52>"),))),
-        ("it's", Term(None, (Value("it's"),))),
-        ("json:contains(a, 'x y')", Term("json", (Value("contains(a, 'x y')"),))),
-        ('json:"a > `1`"', Term("json", (Value("a > `1`"),))),
+        ("HOST:a,b", ("host", "a", "b")),
+        ("-class:image", ("-class", "image")),
+        ('"card declined"', ("", "card declined")),
+        ("body:'a b',c", ("body", "a b", "c")),
+        (r"path:~^/a\d{1,3}$", ("path", r"~^/a\d{1,3}$")),
+        (r'body:~"a \d"', ("body", r"~a \d")),
+        (r'body:"~a \d"', ("body", r"~a \d")),
+        ('body:"ok":true', ("body", '"ok":true')),
+        ("https://a.test/?ids=1,2", ("", "https://a.test/?ids=1,2")),
+        ("<secret:3fa9c1d07b52>", ("", "<secret:3fa9c1d07b52>")),
+        ("it's", ("", "it's")),
+        ("json:contains(error, 'x y')", ("json", "contains(error, 'x y')")),
+        ('json:"id > `1`"', ("json", "id > `1`")),
+        ("json:id  >  1", ("json", "id  >  1")),
+        ("1,299.00", ("", "1,299.00")),
+        ("body:€1.299,00,$12,345,678", ("body", "€1.299,00", "$12,345,678")),
+        ("total=1,29,999", ("", "total=1,29,999")),
+        ("4821,4822", ("", "4821", "4822")),
+        ("status:404,500", ("status", "404", "500")),
+        ("id:1,299", ("id", "1", "299")),
+        ("size:>1,500KB", ("size", ">1,500KB")),
+        ("POST a.test/orders/{id}", ("endpoint", "POST a.test/orders/{id}")),
+        ("-POST /mcp (tools/call add)", ("-endpoint", "POST /mcp (tools/call add)")),
     ],
 )
 def test_terms(text, term):
-    assert parse_filter(f"  {text} last") == [term, Term(None, (Value("last"),))]
+    assert read(f"  {text} last") == [term, ("", "last")]
 
 
 @pytest.mark.parametrize(
@@ -39,13 +58,14 @@ def test_mistakes_are_named(text, message):
 
 @given(st.text(min_size=1) | st.text("~\"\\', -:a", min_size=1))
 def test_any_text_can_be_quoted(text):
-    assert parse_filter(f"body:{quote(text)}") == [Term("body", (Value(text),))]
+    [term] = parse_filter(f"body:{quote(text)}").terms()
+    assert term.values == (Value(text),)
 
 
-@given(st.text("~\"\\', -:a`[json"))
+@given(st.lists(st.sampled_from([*"~\"\\', -:a`[]{}*1.", "json:", "path:", "id:", "GET ", "glob:"])).map("".join))
 def test_any_filter_parses_or_is_refused(text):
     try:
-        terms = parse_filter(text)
-    except UsageError:
+        terms = parse_filter(text).terms()
+    except FlowtapError:
         return
     assert all(value.text for term in terms for value in term.values)

@@ -34,7 +34,7 @@ from flowtap_store.model.sides import Request
 )
 def test_matching(glob, url, matches):
     request, compiled = Request(method="GET", url=url), UrlGlob(glob)
-    assert compiled.matches(request.scheme, request.host, request.port, request.target) == matches
+    assert compiled.matches_url(request.scheme, request.host, request.port, request.target) == matches
     assert compiled.covers(request.host, request.port) or not matches
 
 

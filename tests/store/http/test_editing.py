@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
 from flowtap_store.http.editing import edit_request
 from flowtap_store.model.edit import Untyped, read_edits
-from flowtap_store.model.field_path import format_path, leaves, value_at
+from flowtap_store.model.field_path import format_path, value_at
+from flowtap_store.model.json_values import leaves
 from tests.support.flows import make_flow
 
 JSON = {"Content-Type": "application/json"}
@@ -191,3 +192,24 @@ def test_removing_what_is_not_there_is_an_error():
 def test_an_index_needs_a_repeated_name(body):
     with pytest.raises(UsageError, match="not repeated"):
         edited({"body.tag[0]": "b"}, headers=FORM, body=body)
+
+
+@pytest.mark.parametrize(
+    ("request_", "set", "remove", "url", "body"),
+    [
+        (
+            {"body": '{"data": "{\\"a\\": 1, \\"b\\": 2}"}'},
+            {"body.data.a": 5},
+            ["body.data.b"],
+            "/",
+            '{"data": "{\\"a\\": 5}"}',
+        ),
+        ({"body": '{"x":"<a><b>1</b></a>"}'}, {"body.x.a.b": 2}, [], "/", '{"x":"<a><b>2</b></a>"}'),
+        ({"body": "p=%7B%22a%22%3A1%7D", "headers": FORM}, {"body.p.a": 2}, [], "/", "p=%7B%22a%22%3A2%7D"),
+        ({"url": "https://api.shop.test/?q=%5B1%5D"}, {"query.q[0]": 2}, [], "/?q=%5B2%5D", ""),
+        ({"url": "https://api.shop.test/orders/17/items"}, {"path[2]": "a/b"}, [], "/orders/a%2Fb/items", ""),
+    ],
+)
+def test_an_edit_reaches_into_a_text_that_has_parts(request_, set, remove, url, body):
+    request = edited(set, remove, **request_)
+    assert (request.target, request.body.data.decode()) == (url, body)

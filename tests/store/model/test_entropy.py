@@ -9,7 +9,7 @@ import brotli
 import pytest
 import zstandard
 
-from flowtap_store.filter.keys import is_encrypted
+from flowtap_store.filter.attributes import is_encrypted
 from tests.support.flows import make_flow
 
 SPELLINGS = {

@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowtap_store.errors import NotFoundError, UsageError
-from flowtap_store.model.field_path import format_path, leaves, parse_path, select
+from flowtap_store.model.expression import select
+from flowtap_store.model.field_path import format_path, parse_path
+from flowtap_store.model.json_values import leaves
 from tests.support.flows import make_flow
 
 FLOW = make_flow(

@@ -1,6 +1,7 @@
 import pytest
 
-from flowtap_store.protocols.endpoints import endpoint_path, path_template, resource_class
+from flowtap_store.protocols.endpoints import endpoint_path, path_template
+from flowtap_store.protocols.resource_class import resource_class
 from tests.support.flows import make_flow
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import flowtap
 from flowtap_store.model.body import Body
+from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.masking import Mask
-from flowtap_store.secrets.spans import LABEL
 from tests.support.flows import make_flow
 from tests.support.origin import grpc_frame
 

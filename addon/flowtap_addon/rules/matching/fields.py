@@ -8,13 +8,15 @@ from typing import Any
 from urllib.parse import unquote
 
 from flowtap_addon.rules.matching.graphql import is_graphql_query
-from flowtap_store.codecs.multipart import Part, gather, multipart_parts
+from flowtap_store.codecs.multipart import FormPart, MultipartCodec, read_parts
 from flowtap_store.errors import UsageError
 from flowtap_store.model.body import Body
-from flowtap_store.model.content import PACKED_KINDS, Content, Kind
-from flowtap_store.model.field_path import Path, leaves, parse_path
+from flowtap_store.model.content import Content
+from flowtap_store.model.field_path import PathPattern, is_within, parse_pattern
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import Path, gather, leaves
 from flowtap_store.model.sides import Request
+from flowtap_store.secrets.discovery import has_packed_fields
 from flowtap_store.units import format_size
 
 type Fields = dict[Path, Any]
@@ -23,7 +25,6 @@ BODY: Path = ("request", "body")
 
 _READ_METHODS = ("GET", "HEAD", "OPTIONS")
 _IGNORABLE = ("query", "body", "host", "headers", "cookies")
-_ANY_STEP = "*"
 _ANY_VALUE = "<secret:ffffffffffff>"
 """A label that no response supplies, and that therefore matches any value."""
 _STARS = re.compile(r"\*{4,}")
@@ -45,7 +46,7 @@ class RawBytes:
 class RequestFields:
     """The fields of one request, without those that the user ignores."""
 
-    def __init__(self, flow: Flow, ignored: list[Path]) -> None:
+    def __init__(self, flow: Flow, ignored: list[PathPattern]) -> None:
         self.flow = flow
         self.path = decoded_path(flow.request)
         self._ignored = ignored
@@ -75,31 +76,23 @@ class RequestFields:
         if content.complete:
             return self.body
         fields = self.body
-        if content.kind != Kind.MULTIPART:
+        if not isinstance(content.codec, MultipartCodec):
             fields = {BODY: _raw_body(self.flow.request.content)}
         return {path: value for path, value in fields.items() if path in recorded.body}
 
     def _without_ignored(self, fields: Fields) -> Fields:
         if not self._ignored:
             return fields
-        return {path: value for path, value in fields.items() if not self._is_ignored(path)}
-
-    def _is_ignored(self, path: Path) -> bool:
-        for ignored in self._ignored:
-            steps = zip(ignored, path, strict=False)
-            if len(path) >= len(ignored) and all(step in (_ANY_STEP, actual) for step, actual in steps):
-                return True
-        return False
+        return {path: value for path, value in fields.items() if not any(is_within(path, one) for one in self._ignored)}
 
 
-def ignored_path(written: str) -> Path:
+def ignored_path(written: str) -> PathPattern:
     """Read a field path, in which `[*]` and `*` stand for any index or name.
 
     Raises:
         UsageError: It names nothing that could be ignored.
     """
-    plain = re.sub(r"\[\*?]|\.\*(?=[.\[]|$)", f'."{_ANY_STEP}"', written.strip())
-    path = parse_path(f"request.{plain.removeprefix('request.')}")
+    path = parse_pattern(f"request.{written.strip().removeprefix('request.')}")
     if not path or path[1] not in _IGNORABLE:
         raise UsageError(
             f"Cannot ignore {written[:200]!r}. Name a field of the request, such as request.query.ts, "
@@ -127,41 +120,41 @@ def url_fields(request: Request) -> Fields:
 def body_fields(request: Request) -> Fields:
     """Every value in the body. What does not decode to fields or text is kept as `RawBytes`."""
     content = request.content
-    if content.kind in (Kind.EMPTY, Kind.UNRECORDED):
+    if not content.data:
         return {}
-    value = _body_value(content, request.content_type)
+    value = _body_value(content)
     if value in (None, {}):
         return {}
-    fields: Fields = {BODY: f"[{content.kind}]"}  # A form is not the same as JSON that has the same fields.
+    fields: Fields = {BODY: f"[{content.codec.name}]"}  # A form is not the same as JSON that has the same fields.
     fields.update(leaves(value, BODY))
-    if content.kind in PACKED_KINDS:
+    if has_packed_fields(content):
         return _packed_fields(fields, content)
     return fields
 
 
-def _body_value(content: Content, content_type: str) -> Any:
-    if content.kind == Kind.MULTIPART:
+def _body_value(content: Content) -> Any:
+    if isinstance(content.codec, MultipartCodec):
         try:
-            return _multipart_value(content, content_type)
+            return _multipart_value(content)
         except ValueError:
             return _raw_body(content)
-    if content.kind == Kind.BINARY or content.problem:
+    if content.is_opaque or content.problem:
         return _raw_body(content)
     return content.value
 
 
 def _raw_body(content: Content) -> RawBytes:
     text = content.data.decode("latin-1")
-    if content.kind == Kind.BINARY or content.kind in PACKED_KINDS:
+    if content.codec.is_length_prefixed:
         text = _STARS.sub(_ANY_VALUE, text)
     if not content.complete:
         text += _ANY_VALUE
     return RawBytes(text)
 
 
-def _multipart_value(content: Content, content_type: str) -> dict[str, Any]:
+def _multipart_value(content: Content) -> dict[str, Any]:
     """The parts by name, so that the boundary does not count."""
-    parts = list(multipart_parts(content.data, content_type))
+    parts = read_parts(content)
     if parts and not content.complete and not content.data.rstrip().endswith(b"--"):
         last = parts[-1]
         if last.filename is None or not last.data:
@@ -169,28 +162,25 @@ def _multipart_value(content: Content, content_type: str) -> dict[str, Any]:
     return gather((part.name, _part_value(part, is_whole=content.complete)) for part in parts)
 
 
-def _part_value(part: Part, *, is_whole: bool) -> Any:
-    media_type = ""
-    if "content-type" in part.headers:
-        media_type = part.headers.get_content_type()
+def _part_value(part: FormPart, *, is_whole: bool) -> Any:
+    content = Content(Body(part.data), part.content_type)
     text = part.data.decode("latin-1")
     if part.filename is not None:
         if not is_whole:
             text += _ANY_VALUE  # Browsers leave the content of files out of a HAR.
-        return {"filename": part.filename, "type": media_type, "content": RawBytes(text)}
+        return {"filename": part.filename, "type": content.media_type, "content": RawBytes(text)}
     if not part.data:
         return ""
-    content = Content(Body(part.data), media_type=media_type, charset=part.headers.get_content_charset())
-    if content.kind == Kind.MULTIPART:
-        return _nested_parts(part)
-    if content.kind == Kind.BINARY or content.kind in PACKED_KINDS or content.problem:
+    if isinstance(content.codec, MultipartCodec):
+        return _nested_parts(content)
+    if content.codec.is_length_prefixed or content.problem:
         return RawBytes(text)
     return content.value
 
 
-def _nested_parts(part: Part) -> list[Any]:
+def _nested_parts(content: Content) -> list[Any]:
     """The parts of a part, which has a boundary of its own."""
-    inner_parts = multipart_parts(part.data, part.headers["content-type"])
+    inner_parts = read_parts(content)
     return [[inner.name, inner.filename, RawBytes(inner.data.decode("latin-1"))] for inner in inner_parts]
 
 

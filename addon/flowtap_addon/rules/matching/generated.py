@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from flowtap_addon.rules.matching.clocks import TIME, are_clock_readings, is_near_request
 from flowtap_addon.rules.matching.slots import Slot
-from flowtap_store.model.field_path import Path
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.json_values import Path
+from flowtap_store.model.text import LABEL
 
 _UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-?)(?:[0-9a-f]{4}\1){3}[0-9a-f]{12}(?![0-9a-f])", re.IGNORECASE)
 _TOKEN = re.compile(r"[A-Za-z0-9+/%_-]{6,}+={0,2}")
@@ -73,7 +73,7 @@ class Written(NamedTuple):
 
 def field_name(path: Path) -> str:
     """The words of a field's name, in lower case. A bare `id` gets the name of its object in front."""
-    names = [step for step in path[2:] if isinstance(step, str)]
+    names = [step for step in path[2:] if isinstance(step, str) and step != "#text"]
     own = _words(" ".join(names[-1:]))
     if own in ("id", "uuid", "value"):
         return _words(" ".join(names[-2:]))

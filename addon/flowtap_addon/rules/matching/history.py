@@ -7,10 +7,10 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from flowtap_addon.rules.matching.generated import Generated
-from flowtap_store.model.field_path import leaves
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import leaves
 from flowtap_store.model.sides import Side
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.text import LABEL
 
 type LabelKey = Callable[[Flow, str], Hashable]
 """Identifies a label that occurs in a flow. Two parts of one recording may use one label for different secrets."""

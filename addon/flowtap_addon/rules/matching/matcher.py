@@ -14,10 +14,9 @@ from typing import Any
 
 from flowtap_addon.rules.matching.fields import Fields, RawBytes, RequestFields, ignored_path
 from flowtap_addon.rules.matching.slots import fill_slots, label_slots
-from flowtap_store.model.field_path import Path
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import as_text, same_value
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.json_values import Path, as_text, same_value
+from flowtap_store.model.text import LABEL
 
 
 @dataclass(frozen=True)

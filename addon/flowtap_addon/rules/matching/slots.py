@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.text import LABEL
 
 
 class Slot(NamedTuple):

@@ -22,11 +22,10 @@ from flowtap_addon.rules.matching.generated import (
 from flowtap_addon.rules.matching.history import Change, LabelKey, ValueHistory
 from flowtap_addon.rules.matching.matcher import Match, Matcher, Miss
 from flowtap_addon.rules.matching.slots import Slot, fill_slots, label_slots
-from flowtap_store.db.vault import WIDESPREAD_LENGTH
-from flowtap_store.model.field_path import Path
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import as_text, is_number
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.json_values import Path, as_text, is_number
+from flowtap_store.model.text import LABEL
+from flowtap_store.secrets.vault import WIDESPREAD_LENGTH
 from flowtap_store.units import counted
 
 _ESCAPED_LABEL = re.compile(

@@ -10,9 +10,9 @@ from flowtap.analysis.compare.endpoints import Activity, Change, EndpointChange,
 from flowtap.analysis.compare.pairings import Pairing, examine, rank_findings
 from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, by_endpoint, find_calls, sharing_time
 from flowtap.analysis.evidence.quoting import Quoter
-from flowtap.analysis.read_context import Coverage, Lens
+from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap_store.errors import UsageError
-from flowtap_store.filter.parser import parse_filter
+from flowtap_store.filter.filter import Filter
 
 MOST_ENDPOINTS = 20
 MOST_DIFFERENCES = 30
@@ -51,23 +51,23 @@ class Comparison:
     coverage: Coverage | None
 
 
-def compare(lens: Lens, a: str, b: str) -> Comparison:
+def compare(context: ReadContext, a: str | Filter, b: str | Filter) -> Comparison:
     """
     Raises:
         NotFoundError: A filter matches nothing.
         UsageError: Both match the same flows.
     """
-    matches = [find_calls(sharing_time(lens, 4), filter) for filter in (a, b)]
+    matches = [find_calls(sharing_time(context, 4), filter) for filter in (a, b)]
     in_a, in_b, overlap = _apart(matches[0].calls, matches[1].calls)
     at_a, at_b = _aligned(in_a, in_b)
     shared = [Pairing(endpoint, at_a[endpoint], at_b[endpoint]) for endpoint in at_a if endpoint in at_b]
     shared.sort(key=lambda pairing: (not pairing.ends_differently, -min(len(pairing.a), len(pairing.b))))
-    surveys = _asks_for_survey(a, b, min(len(at_a), len(at_b)))
+    surveys = _reports_endpoint_changes(context.store.parse(a), context.store.parse(b), min(len(at_a), len(at_b)))
     pairings = shared[:MOST_ENDPOINTS] or ([] if surveys and len(at_a | at_b) > 2 else [Pairing(None, in_a, in_b)])
     for pairing in pairings:
-        examine(sharing_time(lens, 2 * len(pairings)), pairing, _ROOM // len(pairings), is_survey=surveys)
+        examine(sharing_time(context, 2 * len(pairings)), pairing, _ROOM // len(pairings), is_survey=surveys)
 
-    quoter = Quoter(lens)
+    quoter = Quoter(context)
     b_is_earlier = in_b[0].started < in_a[-1].started
     before, after = (at_b, at_a) if b_is_earlier else (at_a, at_b)
     changes, change_counts = endpoint_changes(before, after, quoter) if surveys else ([], None)
@@ -86,7 +86,7 @@ def compare(lens: Lens, a: str, b: str) -> Comparison:
         b=Activity.of(in_b),
         differences=differences,
         difference_count=len(ranked),
-        always_vary=[str(quoter.place(min(varying[name].flows), name)) for name in named],
+        always_vary=[quoter.place(min(varying[name].flows), name) for name in named],
         always_vary_count=len(varying),
         failing_run=(run[-1].id, run[0].id) if run else None,
         changes=changes,
@@ -129,9 +129,9 @@ def _aligned(a: list[Call], b: list[Call]) -> tuple[dict[Endpoint, list[Call]], 
     return at_a, at_b
 
 
-def _asks_for_survey(a: str, b: str, fewest_endpoints: int) -> bool:
-    """Of groups chosen by how they ended, it is no news that one fails or lacks most endpoints."""
-    keys = {term.key for term in set(parse_filter(a)) ^ set(parse_filter(b))}
+def _reports_endpoint_changes(a: Filter, b: Filter, fewest_endpoints: int) -> bool:
+    """Whether to report endpoint changes. False when the filters differ by status, `is` or duration."""
+    keys = {term.key for term in set(a.terms()) ^ set(b.terms())}
     if keys & {"status", "is", "duration"}:
         return False
     return fewest_endpoints > 1 or bool(keys & {"capture", "since", "until"})

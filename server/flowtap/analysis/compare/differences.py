@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from flowtap.analysis.compare.clues import A_TIME, BOUNDS, Finding, Kind, measure, type_words
 from flowtap.analysis.evidence.columns import Cell
-from flowtap.analysis.evidence.fields import Place, Spot
+from flowtap.analysis.evidence.fields import Spot
 from flowtap.analysis.evidence.quoting import Quoter, literal
+from flowtap_store.model.json_values import comparison_key
 
 _INSTEAD_SHOWN = 3
 _LONG_TEXT = 50
@@ -26,8 +27,6 @@ class Share:
 @dataclass(frozen=True, kw_only=True)
 class Difference:
     path: str
-    inside: str | None
-    """Where in the text at `path` it is, if it is only a part: `segment 2`, `user.kind`."""
     in_request: bool
     """Or in a message from the client."""
     a: Share
@@ -40,10 +39,6 @@ class Difference:
     """Where it holds, if several were compared."""
     example: int
     """A flow that shows it."""
-
-    @property
-    def place(self) -> Place:
-        return Place(self.path, self.inside)
 
 
 def put_into_words(findings: list[Finding], in_a: set[int], endpoints: tuple[str, ...], quoter: Quoter) -> Difference:
@@ -60,10 +55,9 @@ def put_into_words(findings: list[Finding], in_a: set[int], endpoints: tuple[str
         instead.clear()
     wide = [Share(state=state, count=len(first.clue.flows & flows), total=len(flows)) for flows in first.wide]
     a, b = (0, 1) if first.split.own <= in_a else (1, 0)
-    path, inside = quoter.place(min(first.column.flows), first.column.field)
+    path = quoter.place(min(first.column.flows), first.column.field)
     return Difference(
         path=path,
-        inside=inside,
         in_request=first.is_sent,
         a=shares[a],
         b=shares[b],
@@ -125,7 +119,7 @@ def _instead(findings: list[Finding], quoter: Quoter) -> dict[str, int]:
             cells = [cell for cell, _ in others if type_words(cell) == words]
             holders = {flow for cell in cells for flow in cell.flows}
             states[_typed(cells, words, quoter)] = sum(len(one.split.other & holders) for one in findings)
-    elif clue.kind == Kind.ABSENT and len({cell.value for cell, _ in others}) > 1:
+    elif clue.kind == Kind.ABSENT and len({comparison_key(cell.value) for cell, _ in others}) > 1:
         states = {"present": present}
     elif clue.kind == Kind.TRAIT and clue.words.startswith(A_TIME):
         rest = first.split.other - clue.flows
@@ -139,7 +133,7 @@ def _commonest_values(others: list[tuple[Cell, int]], quoter: Quoter) -> dict[st
     counts = Counter[tuple[str, object]]()
     cells: dict[tuple[str, object], Cell] = {}
     for cell, count in others:
-        key = (cell.type, cell.value if cell.is_scalar else None)
+        key = (cell.type, comparison_key(cell.value) if cell.is_scalar else None)
         counts[key] += count
         cells[key] = cell
     states = {

@@ -16,13 +16,14 @@ from flowtap.analysis.evidence.groups import (
     Call,
     Endpoint,
     MessageCount,
-    calls_of,
     count_grpc_messages,
     count_messages,
     load,
+    matching_calls,
 )
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap_store.jobs import stop_if_cancelled
+from flowtap_store.model.json_values import comparison_key
 
 REQUEST_ITEMS, RESPONSE_ITEMS = 2000, 50
 _BLAME = 0.05
@@ -60,9 +61,9 @@ class Pairing:
         self.ends_differently = failure_rate_differs(self.a, self.b)
 
 
-def examine(lens: Lens, pairing: Pairing, room: int, *, is_survey: bool) -> None:
-    like_a, like_b, unlike = _neighbours(lens, pairing)
-    table, sent_messages = _read(lens, pairing, _in_turns(pairing.a, pairing.b, like_a, like_b, unlike), room)
+def examine(context: ReadContext, pairing: Pairing, room: int, *, is_survey: bool) -> None:
+    like_a, like_b, unlike = _neighbours(context, pairing)
+    table, sent_messages = _read(context, pairing, _in_turns(pairing.a, pairing.b, like_a, like_b, unlike), room)
     a, b, more_a, more_b = (
         {call.id for call in calls} & table.started.keys() for calls in (pairing.a, pairing.b, like_a, like_b)
     )
@@ -83,11 +84,13 @@ def examine(lens: Lens, pairing: Pairing, room: int, *, is_survey: bool) -> None
     pairing.always_vary = [one for one in rest if always_varies(one) or one.novelty == 1 or one in sessions]
 
 
-def _read(lens: Lens, pairing: Pairing, calls: Iterator[Call], room: int) -> tuple[Table, set[tuple[int, int]]]:
+def _read(
+    context: ReadContext, pairing: Pairing, calls: Iterator[Call], room: int
+) -> tuple[Table, set[tuple[int, int]]]:
     """Return the flows' fields, and the flow and index of each message that the client sent. Count the messages."""
     table, sent_messages = Table(room), set()
     compared = {call.id for call in (*pairing.a, *pairing.b)}
-    for call, flow in load(lens, calls):
+    for call, flow in load(context, calls):
         line = {("request", name): flow.view["request"][name] for name in ("method", "host", "version")}
         whole_path = {} if pairing.endpoint else {URL_PATH: flow.request.path}
         table.add(flow, request_parts(flow) | line | whole_path, REQUEST_ITEMS)
@@ -107,12 +110,16 @@ def _read(lens: Lens, pairing: Pairing, calls: Iterator[Call], room: int) -> tup
     return table, sent_messages
 
 
-def _neighbours(lens: Lens, pairing: Pairing) -> tuple[list[Call], list[Call], list[Call]]:
+def _neighbours(context: ReadContext, pairing: Pairing) -> tuple[list[Call], list[Call], list[Call]]:
     """The endpoint's other flows: those that ended like A, like B, and like neither or both."""
     if not pairing.endpoint or min(len(pairing.a), len(pairing.b)) >= _FEW:
         return [], [], []
     taken = {call.id for call in (*pairing.a, *pairing.b)}
-    others = [call for call in calls_of(lens, pairing.endpoint, 100 * _NEIGHBOURS).calls if call.id not in taken]
+    others = [
+        call
+        for call in matching_calls(context, pairing.endpoint.filter, 100 * _NEIGHBOURS).calls
+        if call.id not in taken
+    ]
     others = [call for call in others if not call.mocked and not call.replayed]  # They do not show what is usual.
     ends_a, ends_b = ({call.outcome for call in calls} for calls in (pairing.a, pairing.b))
     if ends_a & ends_b:
@@ -185,7 +192,7 @@ def rank_findings(pairings: list[Pairing]) -> list[list[tuple[Pairing, Finding]]
         in_a = {call.id for call in pairing.a}
         for finding in pairing.findings:
             clue = finding.clue
-            values = tuple((cell.type, cell.value) for cell in clue.cells)
+            values = tuple((cell.type, comparison_key(cell.value)) for cell in clue.cells)
             merged[finding.column.field, finding.split.own <= in_a, clue.kind, clue.words, values].append(
                 (pairing, finding)
             )

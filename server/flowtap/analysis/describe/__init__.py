@@ -13,22 +13,24 @@ from flowtap.analysis.evidence.groups import (
     Matches,
     MessageCount,
     by_endpoint,
-    calls_of,
-    calls_until,
     find_calls,
     flow_id_in,
     load,
+    matching_calls,
     outcomes,
     sharing_time,
 )
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.schemas import JsonSchema
-from flowtap.analysis.read_context import Coverage, Lens
-from flowtap_store.filter.parser import parse_filter
+from flowtap.analysis.read_context import Coverage, ReadContext
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import Filter
+from flowtap_store.protocols.resource_class import ResourceClass
+from flowtap_store.units import to_micros
 
 MOST_FIELDS = 300
 MOST_EARLIER_FLOWS = 20_000
-_MAY_HAND_OUT_VALUES = "class:api,document,other"
+_MAY_HAND_OUT_VALUES = attributes.RESOURCE_CLASS.one_of(ResourceClass.API, ResourceClass.DOCUMENT, ResourceClass.OTHER)
 _OTHERS_NAMED = 5
 
 
@@ -61,25 +63,25 @@ class Description:
     """The messages that this search read."""
 
 
-def describe(lens: Lens, filter: str) -> Description:
+def describe(context: ReadContext, filter: str | Filter) -> Description:
     """Of several endpoints that match, describe the one that the filter names or else the busiest.
 
     Raises:
         NotFoundError: Nothing matches.
     """
-    lens = sharing_time(lens, 4)
-    matches = _matching(lens, filter)
-    (endpoint, calls), *others = _by_relevance(by_endpoint(matches.calls), filter)
+    context = sharing_time(context, 4)
+    matches = _matching(context, filter)
+    (endpoint, calls), *others = _by_relevance(by_endpoint(matches.calls), context.store.parse(filter))
     sample = Sample()
-    for call, flow in load(lens, calls):
+    for call, flow in load(context, calls):
         sample.add(call, flow)
         if sample.requests.is_full or sample.messages.is_full:
             break
     in_requests, in_messages = _with_values(sample.requests), _with_values(sample.messages)
     columns = in_requests + in_messages
-    sources, source_coverage = _sources(lens, columns, sample.latest)
+    sources, source_coverage = _sources(context, columns, sample.latest)
     evidence = Evidence(sources.copied, sample.echoed(), sample.ciphertext)
-    quoter = Quoter(lens)
+    quoter = Quoter(context)
     return Description(
         endpoint=quoter.text(calls[0].id, str(endpoint)),
         count=len(calls),
@@ -101,15 +103,15 @@ def describe(lens: Lens, filter: str) -> Description:
     )
 
 
-def _matching(lens: Lens, filter: str) -> Matches:
+def _matching(context: ReadContext, filter: str | Filter) -> Matches:
     """A flow's id stands for its whole endpoint."""
-    matches = find_calls(lens, filter)
-    return matches if flow_id_in(filter) is None else calls_of(lens, matches.calls[0].endpoint)
+    matches = find_calls(context, filter)
+    return matches if flow_id_in(filter) is None else matching_calls(context, matches.calls[0].endpoint.filter)
 
 
-def _by_relevance(grouped: dict[Endpoint, list[Call]], filter: str) -> list[tuple[Endpoint, list[Call]]]:
+def _by_relevance(grouped: dict[Endpoint, list[Call]], filter: Filter) -> list[tuple[Endpoint, list[Call]]]:
     """`path:/orders` means `/orders` sooner than `/orders/{id}`, and a POST sooner than its CORS preflight."""
-    terms = [term for term in parse_filter(filter) if term.key in ("path", "url", None) and not term.negated]
+    terms = [term for term in filter.terms() if term.key in ("path", "url", None) and not term.is_negated]
     endings = tuple(value.text.lower().rstrip("/") for term in terms for value in term.values)
 
     def rank(endpoint: Endpoint) -> tuple[bool, bool, int]:
@@ -123,12 +125,14 @@ def _with_values(table: Table) -> list[Column]:
     return [column for column in table.real_columns() if any(cell.value is not None for cell in column.scalars)]
 
 
-def _sources(lens: Lens, columns: list[Column], until: float) -> tuple[Sources, Coverage | None]:
-    matches = calls_until(lens, _MAY_HAND_OUT_VALUES, until, MOST_EARLIER_FLOWS)
+def _sources(context: ReadContext, columns: list[Column], until: float) -> tuple[Sources, Coverage | None]:
+    matches = matching_calls(
+        context, _MAY_HAND_OUT_VALUES & attributes.STARTED.between(high=to_micros(until)), MOST_EARLIER_FLOWS
+    )
     earlier = matches.calls[::-1]
-    sources = find_sources(lens, columns, earlier, until)
+    sources = find_sources(context, columns, earlier, until)
     unexplained = [column for column in columns if column not in sources.copied]
-    sources.copied.update(find_small_sources(lens, unexplained, earlier))
+    sources.copied.update(find_small_sources(context, unexplained, earlier))
     candidates = matches.coverage.candidates if matches.coverage else len(earlier)
     if sources.searched < candidates:
         return sources, Coverage(sources.searched, candidates)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from flowtap.analysis.describe.signatures import Candidate, Proof, Size, find_signatures
 from flowtap.analysis.describe.sources import Source
 from flowtap.analysis.evidence.columns import Column, commonest
-from flowtap.analysis.evidence.fields import Place
 from flowtap.analysis.evidence.quoting import Quoter, literal
 from flowtap.analysis.evidence.shapes import UUID, blob_in, jwt_claims, number_in, rises
 from flowtap_store.jobs import stop_if_cancelled
@@ -44,17 +43,11 @@ class Behaviour(StrEnum):
 @dataclass(frozen=True, kw_only=True)
 class RequestField:
     path: str
-    inside: str | None
-    """Where in the text at `path` it is, if it is only a part: `segment 2`, `user.kind`."""
     behaviour: Behaviour
     evidence: str
     count: int
     """How many had it, of the `total` requests or messages that were read."""
     total: int
-
-    @property
-    def place(self) -> Place:
-        return Place(self.path, self.inside)
 
 
 class Evidence(NamedTuple):
@@ -85,15 +78,13 @@ def judge_fields(tables: list[list[Column]], known: Evidence, quoter: Quoter, mo
             or _by_series(column, quoter)
             or _by_spread(column, quoter)
         )
-        path, inside = _place(column, quoter)
+        path = _place(column, quoter)
         count, total = len(column.flows), len(column.started)
-        fields.append(
-            RequestField(path=path, inside=inside, behaviour=behaviour, evidence=evidence, count=count, total=total)
-        )
+        fields.append(RequestField(path=path, behaviour=behaviour, evidence=evidence, count=count, total=total))
     return sorted(fields, key=_order)
 
 
-def _place(column: Column, quoter: Quoter) -> Place:
+def _place(column: Column, quoter: Quoter) -> str:
     return quoter.place(column.scalars[0].spot.flow, column.field)
 
 
@@ -123,7 +114,7 @@ def _how_it_changes(candidate: Candidate, quoter: Quoter) -> str:
             return "changes with most other fields"
         return "new in every request, so judged by its looks alone"
     counts = f"{counted(len(candidate.column.scalars), 'value')}, {counted(candidate.repeats, 'repeat')}"
-    names = [str(_place(column, quoter)) for column in candidate.follows[:_FOLLOWED_NAMED]]
+    names = [_place(column, quoter) for column in candidate.follows[:_FOLLOWED_NAMED]]
     if len(candidate.follows) > len(names):
         names.append(f"{len(candidate.follows) - len(names)} more")
     return f"changes when and only when other fields do ({counts}): {', '.join(names)}"

@@ -9,8 +9,9 @@ from flowtap.analysis.evidence.fields import Field, messages_of, read_fields, re
 from flowtap.analysis.evidence.groups import Call, MessageCount, count_grpc_messages, count_messages
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.schemas import JsonSchema, Schema
+from flowtap_store.codecs.form import FormCodec
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.model.content import Content, Kind
+from flowtap_store.model.content import Content
 from flowtap_store.model.entropy import is_ciphertext
 from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.discovery import scannable_text
@@ -39,16 +40,16 @@ class Sample:
         self.requests.add(flow, request_parts(flow), _ITEMS_READ)
         if not (body := flow.request.content).complete:
             self.requests.cut.add(flow.id)
-        elif body.kind == Kind.BINARY and is_ciphertext(body.data):
+        elif body.is_opaque and is_ciphertext(body.data):
             self.ciphertext.add(flow.id)
         if len(self.requests.started) <= _ECHOES_CHECKED:
             self._echoes.update(_echoed_fields(flow))
         for name, side in flow.sides.items():
             content = side.content
-            if content.complete and content.kind != Kind.EMPTY and not (name == "response" and flow.is_sse):
+            if content.complete and not content.is_empty and not (name == "response" and flow.is_sse):
                 label = ("request" if name == "request" else f"response {call.outcome}", side.media_type)
                 for value in _schema_values(content):
-                    self._add(label, value, flow.id, spelt=content.kind == Kind.FORM)
+                    self._add(label, value, flow.id, spelt=isinstance(content.codec, FormCodec))
         self.message_count += count_grpc_messages(flow.request, _ITEMS_READ)
         self.message_count += count_grpc_messages(flow.response, sys.maxsize)
         self.message_count += count_messages(call, flow, self._add_messages(flow))
@@ -84,7 +85,7 @@ class Sample:
 
 def _schema_values(content: Content) -> list[object]:
     """A schema only samples a long list. So a gRPC stream is given to it in pieces, and every message is read."""
-    if content.kind == Kind.GRPC and isinstance(content.value, list) and content.value:
+    if content.codec.is_stream and isinstance(content.value, list) and content.value:
         return [list(piece) for piece in batched(content.value, _ITEMS_READ)]
     return [content.value]
 

@@ -10,7 +10,7 @@ from enum import IntEnum
 
 from flowtap.analysis.describe.digests import Digest, digest_in
 from flowtap.analysis.evidence.columns import Column
-from flowtap.analysis.evidence.fields import INSIDE
+from flowtap.analysis.evidence.fields import URL_PATH
 from flowtap.analysis.evidence.shapes import rises
 from flowtap_store.jobs import stop_if_cancelled
 
@@ -76,7 +76,7 @@ def find_signatures(columns: list[Column], copied: set[Column], echoed: set[Colu
 
 def _digest(column: Column) -> Digest | None:
     """A request has one signature, not one for each item, and an id in the path names what is asked for."""
-    is_placed = column.is_single and column.field[1:3] != ("path", INSIDE)
+    is_placed = column.is_single and column.field[:2] != URL_PATH
     return digest_in(column) if is_placed and (len(column.scalars) > 1 or len(column.flows) == 1) else None
 
 

@@ -12,8 +12,8 @@ from flowtap.analysis.evidence.columns import Column
 from flowtap.analysis.evidence.fields import Field, Parts, read_fields, request_parts, response_parts
 from flowtap.analysis.evidence.groups import Call, Endpoint, load
 from flowtap.analysis.evidence.shapes import number_in
-from flowtap.analysis.read_context import Lens
-from flowtap_store.db.tables import to_micros
+from flowtap.analysis.read_context import ReadContext
+from flowtap_store.units import to_micros
 
 _MOST_COLUMNS = 10
 _CHANGES_CHECKED = 30
@@ -31,14 +31,14 @@ class _Change(NamedTuple):
     """The latest call of each endpoint that was called shortly before."""
 
 
-def find_small_sources(lens: Lens, columns: list[Column], earlier: list[Call]) -> dict[Column, Source]:
+def find_small_sources(context: ReadContext, columns: list[Column], earlier: list[Call]) -> dict[Column, Source]:
     """`earlier` is oldest first."""
     numeric = [column for column in columns if column.is_single and column.mostly(_is_small, 0.5)]
     changes = {column: _changes(column, earlier) for column in numeric[:_MOST_COLUMNS]}
     changes = {column: found for column, found in changes.items() if _beats_luck([change.number for change in found])}
     needed = {call for found in changes.values() for change in found for call in change.before}
     offered = {}
-    for _, flow in load(lens, sorted(needed, reverse=True)):
+    for _, flow in load(context, sorted(needed, reverse=True)):
         echoed = {number for numbers in _numbers(request_parts(flow)).values() for number in numbers}
         offered[flow.id] = (_numbers(response_parts(flow)), echoed)
     return {column: source for column, found in changes.items() if (source := _source(found, offered))}

@@ -20,7 +20,7 @@ from flowtap.analysis.evidence.fields import (
 )
 from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, count_grpc_messages, count_messages, load
 from flowtap.analysis.evidence.shapes import looks_random
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
@@ -70,7 +70,7 @@ class _Transfer(NamedTuple):
     """The endpoint and the flow, unless the client sent it."""
 
 
-def find_sources(lens: Lens, columns: list[Column], earlier: list[Call], until: float) -> Sources:
+def find_sources(context: ReadContext, columns: list[Column], earlier: list[Call], until: float) -> Sources:
     """A value is a copy only if a response had it before any request did. Otherwise the server merely echoed it.
 
     `earlier` is oldest first. A socket's messages wait their turn among the flows that began while it was open.
@@ -91,7 +91,7 @@ def find_sources(lens: Lens, columns: list[Column], earlier: list[Call], until: 
 
     searched = 0
     messages = MessageCount()
-    for call, flow in load(lens, earlier):
+    for call, flow in load(context, earlier):
         if not unseen.texts:
             searched = len(earlier)
             break

@@ -8,10 +8,12 @@ from itertools import groupby
 from statistics import median
 from typing import Any
 
-from flowtap.analysis.evidence.fields import ANY_KEY, EACH, Field, Parts, Spot, ancestors, message_parts, read_fields
+from flowtap.analysis.evidence.fields import Field, Parts, Spot, ancestors, message_parts, read_fields
 from flowtap.analysis.evidence.shapes import Time, are_random_digits, json_type, looks_random, number_in, rises, time_in
 from flowtap_store.jobs import stop_if_cancelled
+from flowtap_store.model.field_path import Wildcard
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import comparison_key
 
 _DAY = 86_400
 _GLIMPSE = 50
@@ -144,7 +146,7 @@ class Table:
             column = self.columns.get(field) or self.columns.setdefault(field, Column(field, self.started))
             for path, value in found:
                 self._note(column, row, Spot(flow_id, path), value)
-            if field[-1] not in (EACH, ANY_KEY) and len(found) < len(fields.get(field[:-1], ())):
+            if not isinstance(field[-1], Wildcard) and len(found) < len(fields.get(field[:-1], ())):
                 column.gaps.add(row)
 
     def _note(self, column: Column, row: int, spot: Spot, value: Any) -> None:
@@ -152,8 +154,10 @@ class Table:
         if kind in ("array", "object"):
             value = len(value) if kind == "array" else None
         self._room -= 1
-        if (cell := column.cells.get((kind, value))) is None:
-            column.cells[kind, value] = Cell(kind, value, spot, [row])
+        key = (kind, comparison_key(value))
+        cell = column.cells.get(key)
+        if cell is None:
+            column.cells[key] = Cell(kind, value, spot, [row])
             self._room -= len(value) // 100 if kind == "string" else 0
         elif cell.flows[-1] != row:
             cell.flows.append(row)

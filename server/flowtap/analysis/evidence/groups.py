@@ -9,20 +9,18 @@ from itertools import islice
 from typing import NamedTuple, Self
 
 from flowtap.analysis.evidence.fields import messages_of
-from flowtap.analysis.read_context import Coverage, Lens
-from flowtap_store.db.buckets import Bucket, read_buckets
+from flowtap.analysis.read_context import Coverage, ReadContext
+from flowtap_store.db.buckets import Bucket
 from flowtap_store.db.loading import in_batches
-from flowtap_store.db.queries import Query
-from flowtap_store.db.tables import BUCKET, FLOW, to_micros
-from flowtap_store.errors import NotFoundError
+from flowtap_store.errors import NoMatchError
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import Filter
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.model.content import Kind
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.sides import Side
 
 MOST_CALLS = 200_000
 _FLOW_ID = re.compile(r"\s*#?([0-9]{1,18})\s*")
-_ENDPOINT_NAME = re.compile(r"[A-Z]+ [^\s/]*/\S*(?: \(.+\))?")
 
 
 class Endpoint(NamedTuple):
@@ -34,6 +32,11 @@ class Endpoint(NamedTuple):
     def of(cls, flow: Flow | Bucket) -> Self:
         bucket = flow if isinstance(flow, Bucket) else Bucket.of(flow, flow.capture)
         return cls(bucket.method, bucket.host, bucket.endpoint)
+
+    @property
+    def filter(self) -> Filter:
+        is_at_host = attributes.HOST.one_of(self.host)
+        return attributes.METHOD.one_of(self.method) & is_at_host & attributes.ENDPOINT.one_of(self.path)
 
     def __str__(self) -> str:
         return f"{self.method} {self.host}{self.path}"
@@ -87,63 +90,43 @@ def count_messages(call: Call, flow: Flow, read: int) -> MessageCount:
 
 def count_grpc_messages(side: Side | None, most_read: int) -> MessageCount:
     """Count the messages of a gRPC body, which is read as a list."""
-    if side is None or side.content.kind != Kind.GRPC:
+    if side is None or not (side.content.codec.is_stream and side.content.has_fields):
         return MessageCount()
-    total = len(side.content.grpc_frames)
+    total = len(side.content.value)
     return MessageCount(min(most_read, total), total)
 
 
-def flow_id_in(filter: str) -> int | None:
+def flow_id_in(filter: str | Filter) -> int | None:
     """A bare `12` or `#12` names a flow, as every listing does."""
-    return int(found[1]) if (found := _FLOW_ID.fullmatch(filter)) else None
+    found = isinstance(filter, str) and _FLOW_ID.fullmatch(filter)
+    return int(found[1]) if found else None
 
 
-def find_calls(lens: Lens, filter: str) -> Matches:
-    """Besides a filter, this takes a flow's id or an endpoint's name as a summary prints it.
+def find_calls(context: ReadContext, filter: str | Filter) -> Matches:
+    """Find the flows that match a filter, or the one flow whose id it is.
 
     Raises:
         NotFoundError: Nothing matches.
     """
-    if (flow_id := flow_id_in(filter)) is not None:
-        flow = lens.store.get(flow_id)
-        # Of two views of one exchange, only one is listed.
-        return _matches(lens, lens.store.query(f"id:{flow.id},{flow.twin or flow.id}"))
-    if _ENDPOINT_NAME.fullmatch(name := filter.strip()):
-        method, _, place = name.partition(" ")
-        named = (BUCKET.c.host + BUCKET.c.endpoint == place) | (BUCKET.c.endpoint == place)
-        query = lens.store.query(f"method:{method}")
-        query.selection.on_bucket.append(named)
-        if query.count():
-            return _matches(lens, query)
-    matches = _matches(lens, lens.store.query(filter))
+    flow_id = flow_id_in(filter)
+    if flow_id is not None:
+        flow = context.store.get(flow_id)
+        return matching_calls(context, attributes.ID.one_of(flow.id, flow.twin or flow.id))  # One twin is hidden.
+    matches = matching_calls(context, filter)
     if not matches.calls:
         searched = f" among the newest {matches.coverage.searched}" if matches.coverage else ""
-        shown = lens.mask().text(filter)[:200]
-        raise NotFoundError(f"No flow{searched} matches {shown!r}. Summarize the flows to see what was recorded.")
+        shown = repr(context.mask().text(filter)[:200]) if isinstance(filter, str) else "the filter"
+        raise NoMatchError(f"No flow{searched} matches {shown}. Summarize the flows to see what was recorded.")
     return matches
 
 
-def calls_of(lens: Lens, endpoint: Endpoint, most: int = MOST_CALLS) -> Matches:
-    query = lens.store.query()
-    columns = (BUCKET.c.method, BUCKET.c.host, BUCKET.c.endpoint)
-    query.selection.on_bucket += [column == part for column, part in zip(columns, endpoint, strict=True)]
-    return _matches(lens, query, most)
-
-
-def calls_until(lens: Lens, filter: str, until: float, most: int) -> Matches:
-    query = lens.store.query(filter)
-    query.selection.on_flow.append(FLOW.c.started <= to_micros(until))
-    return _matches(lens, query, most)
-
-
-def _matches(lens: Lens, query: Query, most: int = MOST_CALLS) -> Matches:
-    entries = lens.entries(query)
+def matching_calls(context: ReadContext, filter: str | Filter, most: int = MOST_CALLS) -> Matches:
+    query = context.store.query(filter)
+    entries = context.entries(query)
     found = list(islice(entries, most))
-    with lens.store.database.read() as connection:
-        buckets = read_buckets(connection)
     known = {
         key: (Endpoint.of(bucket), bucket.status, bucket.failed, bucket.mocked, bucket.replayed)
-        for key, bucket in buckets.items()
+        for key, bucket in query.buckets().items()
     }
     # A flow that ended meanwhile may have emptied its bucket.
     calls = [
@@ -167,12 +150,12 @@ def outcomes(calls: Iterable[Call]) -> dict[str, int]:
     return dict(Counter(call.outcome for call in calls).most_common())
 
 
-def load(lens: Lens, calls: Iterable[Call]) -> Iterator[tuple[Call, Flow]]:
-    """Load the raw flows in the order given, until the lens's time is up. Two are always read."""
-    deadline = None if lens.seconds is None else time.monotonic() + lens.seconds
+def load(context: ReadContext, calls: Iterable[Call]) -> Iterator[tuple[Call, Flow]]:
+    """Load the raw flows in the order given, until the context's time is up. Two are always read."""
+    deadline = None if context.seconds is None else time.monotonic() + context.seconds
     read = 0
     for batch in in_batches(calls, lambda call: call.weight, most=100):
-        flows = lens.glance([call.id for call in batch])
+        flows = context.glance([call.id for call in batch])
         for call in batch:
             stop_if_cancelled()
             if deadline and read >= 2 and time.monotonic() > deadline:
@@ -182,6 +165,6 @@ def load(lens: Lens, calls: Iterable[Call]) -> Iterator[tuple[Call, Flow]]:
                 yield call, flow
 
 
-def sharing_time(lens: Lens, steps: int) -> Lens:
-    """The lens for one of several steps that must together keep to its time."""
-    return lens if lens.seconds is None else replace(lens, seconds=lens.seconds / steps)
+def sharing_time(context: ReadContext, steps: int) -> ReadContext:
+    """The context for one of several steps that must together keep to its time."""
+    return context if context.seconds is None else replace(context, seconds=context.seconds / steps)

@@ -4,19 +4,21 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import islice
-from typing import Any, Literal
+from itertools import islice, starmap
+from typing import Any
 
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.replay.secret_labels import check_still_masked, lend_secrets, with_secrets
 from flowtap_store.errors import FlowtapError, NotFoundError
 from flowtap_store.http.editing import edit_request
 from flowtap_store.http.outbound import check_replayable, check_whole, outgoing
+from flowtap_store.model.diff import ABSENT, FieldChange, differing_fields
 from flowtap_store.model.edit import Edit, read_edits
-from flowtap_store.model.field_path import Path, format_path, value_at
+from flowtap_store.model.field_path import MissingFieldError, value_at
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.sides import Request, to_text
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.headers import FRAMING, HOP_BY_HOP
+from flowtap_store.model.sides import Request
+from flowtap_store.model.text import LABEL, to_text
 
 TIMEOUT_SECONDS = 30.0
 STREAM_SECONDS = 2.0
@@ -26,16 +28,7 @@ _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _MOST_DIFFERENCES = 200
 # These differ between any two responses, or merely follow from the body and the connection.
-_INCIDENTAL_HEADERS = ("date", "age", "expires", "content-length", "transfer-encoding", "connection", "keep-alive")
-_ABSENT = object()
-
-
-@dataclass(frozen=True)
-class Change:
-    path: str
-    kind: Literal["changed", "added", "removed"]
-    before: Any
-    after: Any
+_INCIDENTAL_HEADERS = ("date", "age", "expires", *FRAMING, *HOP_BY_HOP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +38,8 @@ class Replay:
     """What was sent or, in a preview, would be."""
     flow: Flow | None
     """The stored replay. None in a preview."""
-    edits: list[Change]
-    differences: list[Change]
+    edits: list[FieldChange]
+    differences: list[FieldChange]
     """The first of those between the two responses: status, then body, then headers."""
     difference_count: int
     notes: list[str]
@@ -56,34 +49,39 @@ class Replay:
         return self.flow is not None
 
 
-def replay(lens: Lens, id: int, set: Mapping[str, Any], remove: Collection[str], *, confirm: bool = False) -> Replay:
-    recorded = lens.store.get(id)
-    lens.catch_up()
-    mask = lens.mask(recorded)
+def replay(
+    context: ReadContext, id: int, set: Mapping[str, Any], remove: Collection[str], *, confirm: bool = False
+) -> Replay:
+    recorded = context.store.get(id)
+    context.catch_up()
+    mask = context.mask(recorded)
     original = mask.flow()
     try:
         check_replayable(recorded)
         edits = read_edits("request", original.view, set, remove)
         if not any(edit.path == ("request", "body") for edit in edits):
             check_whole(recorded)
-        secrets = lend_secrets(lens, recorded, edits)
+        secrets = lend_secrets(context, recorded, edits)
         resolved = [with_secrets(edit, secrets) for edit in edits]
         request, notes = outgoing(edit_request(recorded.request, resolved))
     except FlowtapError as error:
-        raise type(error)(mask.text(str(error))) from None
+        error.args = (mask.text(str(error)),)
+        raise error from None
 
     def shown(request: Request) -> Flow:
-        return lens.mask(replace(recorded, request=request)).flow()  # It may repeat the old response's secrets.
+        return context.mask(replace(recorded, request=request)).flow()  # It may repeat the old response's secrets.
 
     # Removals move the items of lists, so the new values are read without them.
     updated = shown(edit_request(recorded.request, [edit for edit in resolved if not edit.removes]))
-    if lens.masked:
-        check_still_masked(lens.mask(replace(recorded, request=request, response=None)).flow(), edits, secrets)
+    if context.masked:
+        check_still_masked(context.mask(replace(recorded, request=request, response=None)).flow(), edits, secrets)
     notes += [mask.text(note) for note in _cautions(original, request, edits)]
-    flow = _send(lens, recorded, request, notes) if confirm or _is_safe(request) else None
-    differences: Iterator[Change] = iter(())
+    flow = _send(context, recorded, request, notes) if confirm or _is_safe(request) else None
+    differences: Iterator[FieldChange] = iter(())
     if flow and flow.response and original.response:
-        differences = _differences(("response",), _compared(original), _compared(flow))
+        differences = starmap(
+            FieldChange.between, differing_fields(_compared(original), _compared(flow), ("response",))
+        )
     first = list(islice(differences, _MOST_DIFFERENCES))
     return Replay(
         original=original,
@@ -110,15 +108,15 @@ def _cautions(original: Flow, request: Request, edits: list[Edit]) -> Iterator[s
     for edit in edits:
         try:
             value_at(original.view, edit.path)
-        except NotFoundError as error:
-            if edit.part == "body" or error.args[0].endswith("?"):  # It may be a typo, which must not pass unseen.
+        except MissingFieldError as error:
+            if edit.part == "body" or error.similar_name:  # It may be a typo, which must not pass unseen.
                 yield f"A field was added. {error}"
 
 
-def _send(lens: Lens, recorded: Flow, request: Request, notes: list[str]) -> Flow:
+def _send(context: ReadContext, recorded: Flow, request: Request, notes: list[str]) -> Flow:
     from flowtap.analysis.replay.sending import send
 
-    store, day = lens.store, datetime.now(UTC).date()
+    store, day = context.store, datetime.now(UTC).date()
     # Opened first, so that nothing is sent if it could not be stored.
     capture = store.captures.open(Source.TAP, f"replays of {day}", key=f"replays {store.machine} {day}")
     stream_seconds = (recorded.duration_ms or 0) / 1000 + STREAM_SECONDS
@@ -126,25 +124,17 @@ def _send(lens: Lens, recorded: Flow, request: Request, notes: list[str]) -> Flo
     if flow.response and request.version == "HTTP/2" and flow.request.version != "HTTP/2":
         notes = [*notes, "Sent over HTTP/1.1, since the origin did not agree to HTTP/2."]
     [flow_id] = store.save(capture, [replace(flow, notes=(f"Replay of #{recorded.id}.", *notes, *flow.notes))])
-    return lens.flow(flow_id)
+    return context.flow(flow_id)
 
 
-def _applied(edit: Edit, before: Flow, after: Flow) -> Change:
+def _applied(edit: Edit, before: Flow, after: Flow) -> FieldChange:
     def at(flow: Flow) -> Any:
         try:
             return value_at(flow.view, edit.path)
         except NotFoundError:
-            return _ABSENT
+            return ABSENT
 
-    return _change(edit.path, at(before), _ABSENT if edit.removes else at(after))
-
-
-def _change(path: Path, before: Any, after: Any) -> Change:
-    if after is _ABSENT:
-        return Change(format_path(path), "removed", None if before is _ABSENT else before, None)
-    if before is _ABSENT:
-        return Change(format_path(path), "added", None, after)
-    return Change(format_path(path), "changed", before, after)
+    return FieldChange.between(edit.path, at(before), ABSENT if edit.removes else at(after))
 
 
 def _compared(flow: Flow) -> dict[str, Any]:
@@ -156,15 +146,3 @@ def _compared(flow: Flow) -> dict[str, Any]:
         name: value for name, value in view["headers"].items() if name not in _INCIDENTAL_HEADERS and name[:1] != ":"
     }
     return {"status": view["status"], "body": body, "trailers": view["trailers"], "headers": headers}
-
-
-def _differences(path: Path, before: Any, after: Any) -> Iterator[Change]:
-    """A part that only one side has is one difference, however big."""
-    if isinstance(before, list) and isinstance(after, list):
-        before, after = dict(enumerate(before)), dict(enumerate(after))
-    elif not (isinstance(before, dict) and isinstance(after, dict)):
-        if before != after or isinstance(before, bool) != isinstance(after, bool):
-            yield _change(path, before, after)
-        return
-    for step in before | after:
-        yield from _differences((*path, step), before.get(step, _ABSENT), after.get(step, _ABSENT))

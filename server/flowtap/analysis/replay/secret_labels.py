@@ -1,25 +1,24 @@
 """Labels in a replay. A secret goes only to an origin that already carried it, and only where it stays masked."""
 
-import re
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
-from flowtap.analysis.read_context import Lens
+from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.queries import Order
 from flowtap_store.errors import NotFoundError, RefusedError
+from flowtap_store.filter import attributes
 from flowtap_store.model.edit import Edit
-from flowtap_store.model.field_path import as_text, leaves, value_at
+from flowtap_store.model.field_path import value_at
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import as_text, leaves, map_scalars
+from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.discovery import flow_secrets
-from flowtap_store.secrets.spans import LABEL
 from flowtap_store.secrets.values import MIN_LENGTH
 
-_PLAIN_HOST = re.compile(r"[\w.-]+")
 
-
-def lend_secrets(lens: Lens, flow: Flow, edits: list[Edit]) -> dict[str, str]:
+def lend_secrets(context: ReadContext, flow: Flow, edits: list[Edit]) -> dict[str, str]:
     """Return the secret behind each label in the edits.
 
     Raises:
@@ -27,11 +26,11 @@ def lend_secrets(lens: Lens, flow: Flow, edits: list[Edit]) -> dict[str, str]:
         RefusedError: The flow's origin never carried one of them.
     """
     labels = dict.fromkeys(label for edit in edits for label in LABEL.findall(edit.text))
-    secrets = {label: lens.store.vault.resolve(label) for label in labels}
+    secrets = {label: context.store.vault.resolve(label) for label in labels}
     for label, secret in secrets.items():
         if secret == label:
             raise RefusedError(f"{label} came in with a masked recording, so its value is unknown. Give the value.")
-        if not _was_carried(lens, flow, label, secret):
+        if not _was_carried(context, flow, label, secret):
             raise RefusedError(
                 f"{label} is not sent to {flow.request.origin}: no flow of that origin carried it. "
                 "Use a secret from that origin's own flows."
@@ -40,17 +39,12 @@ def lend_secrets(lens: Lens, flow: Flow, edits: list[Edit]) -> dict[str, str]:
 
 
 def with_secrets(edit: Edit, secrets: dict[str, str]) -> Edit:
-    def resolved(value: Any) -> Any:
-        match value:
-            case str() if LABEL.search(value):
-                return LABEL.sub(lambda label: secrets[label[0]], value)
-            case dict():
-                return {name: resolved(child) for name, child in value.items()}
-            case list() | tuple():
-                return [resolved(child) for child in value]
+    def resolve(value: Any) -> Any:
+        if isinstance(value, str) and LABEL.search(value):
+            return LABEL.sub(lambda label: secrets[label[0]], value)
         return value
 
-    return replace(edit, value=resolved(edit.value))
+    return replace(edit, value=map_scalars(edit.value, resolve))
 
 
 def check_still_masked(masked: Flow, edits: list[Edit], secrets: dict[str, str]) -> None:
@@ -72,15 +66,15 @@ def check_still_masked(masked: Flow, edits: list[Edit], secrets: dict[str, str])
                 raise edit.rejected(f"{label} would no longer be masked there. Put it in a credential's field.")
 
 
-def _was_carried(lens: Lens, flow: Flow, label: str, secret: str) -> bool:
+def _was_carried(context: ReadContext, flow: Flow, label: str, secret: str) -> bool:
     """A mock's answer does not count: it can put any recorded response under any origin."""
     if not flow.mocked and secret in flow_secrets(flow):
         return True
-    origin, host = flow.request.origin, flow.request.host
-    filter = f"-is:mocked {label}"
-    if _PLAIN_HOST.fullmatch(host):  # It only narrows the search, so a host that would need quoting is left out.
-        filter += f" host:{host}"
-    for other in lens.store.flows(filter, Order.NEWEST):
+    origin = flow.request.origin
+    is_same_host = attributes.HOST.one_of(attributes.HOST.read(flow))
+    for other in context.store.flows(
+        is_same_host & ~attributes.MOCKED.is_true() & context.store.parse(label), Order.NEWEST
+    ):
         # Any text may hold a short secret by chance.
         if other.request.origin == origin and (len(secret) >= MIN_LENGTH or secret in flow_secrets(other)):
             return True

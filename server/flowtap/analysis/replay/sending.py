@@ -24,7 +24,9 @@ from flowtap_addon.certificate_request import CertificateRequest
 from flowtap_store.http.outbound import declared_size, for_http1, http1_bytes, http2_headers
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.flow import Flow, Phase, Source
-from flowtap_store.model.sides import Headers, Request, Response, to_bytes, to_text
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.sides import Request, Response
+from flowtap_store.model.text import to_bytes, to_text
 from flowtap_store.settings import settings
 
 _READ_SIZE = 65536

@@ -4,17 +4,19 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from flowtap.analysis.evidence.fields import Field, field_of, format_field
+from flowtap.analysis.evidence.fields import Field, field_of
 from flowtap.analysis.evidence.groups import Endpoint
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.shapes import jwt_claims, jwt_expiry
-from flowtap.analysis.read_context import Coverage, Lens
+from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap.analysis.trace.hits import PARTIAL, Hit, Needle, find_hits
 from flowtap_store.db.queries import Order
 from flowtap_store.errors import UsageError
-from flowtap_store.model.field_path import Path
+from flowtap_store.filter.filter import Filter
+from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
-from flowtap_store.secrets.spans import LABEL
+from flowtap_store.model.json_values import Path
+from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.values import MIN_LENGTH
 
 MOST_USES = 100
@@ -115,7 +117,7 @@ def _place(endpoint: Endpoint, hit: Hit) -> _Place:
     return endpoint, field_of(hit.path), hit.sent, hit.encoding
 
 
-def trace(lens: Lens, value: str, filter: str) -> Trace:
+def trace(context: ReadContext, value: str, filter: str | Filter) -> Trace:
     """
     Raises:
         UsageError: The value is empty or too long.
@@ -125,10 +127,10 @@ def trace(lens: Lens, value: str, filter: str) -> Trace:
         raise UsageError(f"Give a value of 1 to {MAX_LENGTH} characters to trace, or a secret's label.")
     # A header's value is pasted with its scheme, which the response that issued the token did not have.
     value = labels[0] if len(labels := LABEL.findall(value)) == 1 else re.sub(r"(?i)^bearer +", "", value)
-    needle = Needle(lens.store.vault.resolve(value))
+    needle = Needle(context.store.vault.resolve(value))
     whole, partial = _Trail(jwt_expiry(needle.value)), _Trail(None)
-    query, searched, unsearchable = lens.store.query(filter, Order.OLDEST), 0, 0
-    scan = query.scan(seconds=lens.seconds)
+    query, searched, unsearchable = context.store.query(filter, Order.OLDEST), 0, 0
+    scan = query.scan(seconds=context.seconds)
     for _, flow in scan:
         searched += 1
         unsearchable += not all(side.content.complete for side in flow.sides.values())
@@ -136,7 +138,7 @@ def trace(lens: Lens, value: str, filter: str) -> Trace:
             whole_hits = [hit for hit in hits if hit.is_whole]
             (whole if whole_hits else partial).add(flow, whole_hits or hits)
     trail = whole if whole.flows else partial
-    origin, uses, use_count = _report(trail, _Names(lens, needle, value))
+    origin, uses, use_count = _report(trail, _Names(context, needle, value))
     late = dict(whole.late.most_common())
     jwt = Jwt(expires=whole.expires, late_uses=whole.late.total(), late_outcomes=late, first_late_use=whole.first_late)
     return Trace(
@@ -157,9 +159,9 @@ def trace(lens: Lens, value: str, filter: str) -> Trace:
 class _Names:
     """Masks endpoints and paths. A traced secret may be a key or a segment in a flow that does not give it away."""
 
-    def __init__(self, lens: Lens, needle: Needle, asked: str) -> None:
-        self._quoter, self._needle = Quoter(lens), needle
-        self._label = asked if lens.masked and LABEL.search(asked) else None
+    def __init__(self, context: ReadContext, needle: Needle, asked: str) -> None:
+        self._quoter, self._needle = Quoter(context), needle
+        self._label = asked if context.masked and LABEL.search(asked) else None
 
     def text(self, flow_id: int, text: str) -> str:
         text = self._quoter.text(flow_id, text)
@@ -169,9 +171,9 @@ class _Names:
                     text = text[:start] + self._label + text[end:]
         return text
 
-    def path(self, flow_id: int, path: Path) -> str:
+    def path(self, flow_id: int, path: Field | Path) -> str:
         named = (self.text(flow_id, step) if isinstance(step, str) else step for step in path[2:])
-        return format_field((*path[:2], *named))
+        return format_path((*path[:2], *named))
 
 
 def _report(trail: _Trail, names: _Names) -> tuple[Origin | None, list[Use], int]:

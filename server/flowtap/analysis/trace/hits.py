@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from urllib.parse import quote_plus, unquote
 
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.model.content import Content, Kind
-from flowtap_store.model.field_path import Path, as_text
+from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import to_bytes, to_text
+from flowtap_store.model.json_values import Path, as_text, walk
+from flowtap_store.model.text import to_bytes, to_text
 from flowtap_store.secrets.discovery import scannable_text
 from flowtap_store.secrets.spans import Span, find_spans
 from flowtap_store.secrets.values import MIN_LENGTH, base64_spellings
@@ -90,7 +90,7 @@ def find_hits(flow: Flow, needle: Needle) -> Iterator[Hit]:
             for block in ("headers", "trailers"):
                 headers = {header: value for header, value in view[block].items() if header not in covered}
                 found += _within(headers, (name, block), needle)
-        if not (has_messages and (side.content.kind == Kind.GRPC or name == "response")):
+        if not (has_messages and side.content.codec.is_stream):
             found += _in_content(side.content, (name, "body"), needle)
         yield from (Hit(time, path, name == "request", *how) for path, how in found)
     for index, message in enumerate(flow.messages):
@@ -104,7 +104,7 @@ type _Found = tuple[Path, tuple[str | None, bool]]
 
 
 def _in_content(content: Content, root: Path, needle: Needle) -> list[_Found]:
-    if content.media_type.startswith(("image/", "audio/", "video/", "font/")) and content.kind == Kind.BINARY:
+    if content.media_type.startswith(("image/", "audio/", "video/", "font/")) and content.is_opaque:
         return []
     source = scannable_text(content) or to_text(content.data)
     if not needle.may_be_in(source):
@@ -115,12 +115,14 @@ def _in_content(content: Content, root: Path, needle: Needle) -> list[_Found]:
 def _within(value: Any, root: Path, needle: Needle, source: str = "") -> Iterator[_Found]:
     """`source` is the text that `value` was decoded from, which shows how the value was sent."""
     as_sent = needle.find(source) if source and needle.value not in source else None
-    waiting = [(root, value)]
-    while waiting:
-        path, value = waiting.pop()
-        key = path[-1] if len(path) > len(root) and path[-1] == needle.value else None
-        if isinstance(value, dict | list) and not key:
-            children = value.items() if isinstance(value, dict) else enumerate(value)
-            waiting += reversed([((*path, step), child) for step, child in children])
-        elif how := needle.find(as_text(key or value)):
+    found_key: Path | None = None
+    for path, item in walk(value, root):
+        if found_key and path[: len(found_key)] == found_key:
+            continue
+        if len(path) > len(root) and path[-1] == needle.value:
+            found_key, item = path, needle.value
+        elif isinstance(item, dict | list):
+            continue
+        how = needle.find(as_text(item))
+        if how:
             yield path, (how[0] or (as_sent[0] if as_sent and as_sent[0] != _BASE64 else None), how[1])

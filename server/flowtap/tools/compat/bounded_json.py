@@ -1,12 +1,12 @@
 """JSON answers of bounded size, for the tool sets that stand in for other products."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from flowtap.analysis.read_context import Coverage
 from flowtap.render.text import coverage_line, one_line, printable, unsearched_lines
+from flowtap_store.model.json_values import to_json
 
 type Json = dict[str, Any]
 
@@ -27,7 +27,7 @@ class Fitted:
 
 
 def dumps(value: Any) -> str:
-    return printable(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    return printable(to_json(value))
 
 
 def render(result: Json, advice: str = "Ask for less.") -> str:

@@ -16,9 +16,9 @@ from flowtap_store.db.database import Database
 from flowtap_store.db.retention.deleting import Deleter
 from flowtap_store.db.retention.flow_sizes import IS_IN_FLIGHT, AnyRow, FlowSizes
 from flowtap_store.db.retention.size_budget import KeptFlows, choose_kept, oldest_above
-from flowtap_store.db.tables import BUCKET, FLOW, META, to_micros
+from flowtap_store.db.tables import BUCKET, FLOW, META
 from flowtap_store.errors import StoreBusyError
-from flowtap_store.units import counted
+from flowtap_store.units import counted, to_micros
 
 _FIRST_AIM = 0.97
 _LATER_AIM = 0.9

@@ -8,13 +8,14 @@ from sqlalchemy import Connection, select
 
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import load_flows
+from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.tables import CAPTURE, MARK, MEMO, META
-from flowtap_store.db.vault import Vault
 from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.labels import digest_of
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.spans import Span
+from flowtap_store.secrets.vault import Vault
 
 
 class _RecordingMask(Mask):
@@ -38,7 +39,7 @@ class SecretUse:
         with database.read() as connection:
             self.known_through: int = connection.execute(select(META.c.last_change)).scalar_one()
             """Secrets that were saved after this change are not looked for."""
-        self._vault = Vault(database, every_flow=list)
+        self._vault = Vault(StoredSecrets(database, flows=list))
         self._vault.catch_up()
         self._label_key = self._vault.key
         self._by_change: dict[int, tuple[str, ...]] = {}

@@ -18,8 +18,8 @@ from flowtap.tools.compat.charles_mcp.scope import Scope, SourceName, Sources
 from flowtap.tools.compat.id_ranges import among
 from flowtap.tools.toolset import READS, tool
 from flowtap_store.errors import NotFoundError, UsageError
-from flowtap_store.model.field_path import as_text
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import as_text
 from flowtap_store.units import format_time
 
 MaxItems = Annotated[int, Field(ge=1, le=200)]

@@ -11,10 +11,10 @@ from pydantic import Field
 
 from flowtap.tools.compat.charles_mcp.priority import CLASS_NAMES, TIERS, ClassName, Tier
 from flowtap.tools.compat.id_ranges import NOTHING
-from flowtap_store.db.vault import Vault
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.parser import quote
-from flowtap_store.model.field_path import compile_expression
+from flowtap_store.model.expression import parse_expression
+from flowtap_store.secrets.vault import Vault
 
 Preset = Literal["api_focus", "errors_only", "all_http", "page_bootstrap"]
 ScanLimit = Annotated[int | None, Field(ge=1, description="Look at only the first so many. Default: all")]
@@ -109,7 +109,7 @@ class Criteria:
             if text:
                 yield Condition(f"{side}.body", f"{side} body has the text", _body_term(side, vault.resolve(text)))
         for query in filter(None, (self.request_json_query, self.response_json_query)):
-            compile_expression(query)  # It must be valid alone, and not only between our brackets.
+            parse_expression(query)  # It must be valid alone, and not only between our brackets.
         for side, expression in self.json_queries.items():
             holds = f"contains(['object', 'array'], type({side}.body)) && ({expression})"
             yield Condition(f"{side}.body.json", f"{side} JSON query holds", f"json:{quote(holds)}")

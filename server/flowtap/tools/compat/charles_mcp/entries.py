@@ -7,9 +7,9 @@ from flowtap.formats.chlsj import entry_from_flow, without_nulls
 from flowtap.tools.compat.bounded_json import Json
 from flowtap.tools.compat.charles_mcp.priority import class_name, priority_of
 from flowtap_store.errors import NotFoundError
-from flowtap_store.model.content import Content, Kind
-from flowtap_store.model.field_path import as_text
+from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import as_text
 from flowtap_store.model.sides import Side
 from flowtap_store.units import counted
 
@@ -20,15 +20,8 @@ _TELLING_HEADERS = (
     *("content-type", "accept", "authorization", "cookie", "set-cookie", "x-requested-with", "sec-fetch-mode"),
     *("sec-fetch-dest", "origin", "referer"),
 )
-_BODY_KINDS = {
-    Kind.EMPTY: "none",
-    Kind.UNRECORDED: "unknown",
-    Kind.JSON: "json",
-    Kind.FORM: "form",
-    Kind.MULTIPART: "multipart",
-    Kind.TEXT: "text",
-    Kind.GRAPHQL: "text",
-}
+_OWN_KINDS = ("json", "form", "multipart")
+"""The codecs that charles-mcp has a kind of body for."""
 
 
 def entry_id_of(flow_id: int) -> str:
@@ -109,8 +102,16 @@ def _highlights(side: Side, most: int) -> dict[str, str]:
     return {name: values[name] for name in list(names)[:most]}
 
 
+def _body_kind(content: Content) -> str:
+    if not content.data:
+        return "none" if content.is_empty else "unknown"
+    if content.codec.name in _OWN_KINDS:
+        return content.codec.name
+    return "text" if content.is_text else "binary"
+
+
 def _text(content: Content) -> str:
-    if content.kind in (Kind.FORM, Kind.GRAPHQL, Kind.EMPTY):
+    if content.is_empty or (content.is_text and _body_kind(content) != "json"):
         return content.text
     return as_text(content.value)
 
@@ -119,7 +120,7 @@ def _side(side: Side, raw: Json, full_chars: int | None) -> Json:
     content, header = side.content, raw.get("header", {})
     typed = {"mime_type": raw["mimeType"], "charset": raw["charset"], "content_encoding": raw["contentEncoding"]}
     body = {
-        "kind": _BODY_KINDS.get(content.kind, "binary"),
+        "kind": _body_kind(content),
         **typed,
         "size_bytes": side.body.size,
         "preview_truncated": False,
@@ -128,7 +129,7 @@ def _side(side: Side, raw: Json, full_chars: int | None) -> Json:
         "decode_warnings": [content.problem] if content.problem else [],
     }
     if text := _text(content):
-        if full_chars is None or content.kind in (Kind.BINARY, Kind.UNRECORDED):
+        if full_chars is None or content.is_opaque:
             body |= {"preview_text": text[:_DETAIL_PREVIEW], "preview_truncated": len(text) > _DETAIL_PREVIEW}
         else:
             body |= {"full_text": text[:full_chars], "full_text_truncated": len(text) > full_chars}
@@ -136,7 +137,7 @@ def _side(side: Side, raw: Json, full_chars: int | None) -> Json:
 
 
 def _parts(content: Content) -> list[Json]:
-    if content.kind != Kind.MULTIPART or not isinstance(content.value, dict):
+    if _body_kind(content) != "multipart" or not isinstance(content.value, dict):
         return []
     repeats = ((name, value if isinstance(value, list) else [value]) for name, value in content.value.items())
     return [_part(name, value) for name, values in repeats for value in values]

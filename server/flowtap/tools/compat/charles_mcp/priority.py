@@ -10,7 +10,7 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 from flowtap_store.model.flow import Flow
-from flowtap_store.protocols.endpoints import ResourceClass, resource_class
+from flowtap_store.protocols.resource_class import ResourceClass, resource_class
 
 ClassName = Literal[
     "api_candidate", "document", "script", "static_asset", "font", "media", "connect_tunnel", "control", "unknown"

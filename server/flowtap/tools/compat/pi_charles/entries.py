@@ -2,9 +2,9 @@
 
 from flowtap.formats.chlsj import entry_from_flow
 from flowtap.tools.compat.bounded_json import Json
-from flowtap_store.model.content import TEXT_KINDS, Content, Kind
-from flowtap_store.model.field_path import as_text
+from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.json_values import as_text
 
 _PREVIEW_CHARS = 300
 _ASSET_TYPES = ("image/", "audio/", "video/", "font/", "text/css")
@@ -34,7 +34,7 @@ def whole_entry(flow: Flow) -> tuple[Json, bool]:
 def _needs_placeholder(content: Content) -> bool:
     media_type = content.media_type
     is_asset = media_type.startswith(_ASSET_TYPES) or media_type.endswith(("javascript", "ecmascript"))
-    return is_asset or content.kind == Kind.BINARY
+    return is_asset or (content.is_opaque and content.body.is_recorded)
 
 
 def _placeholder(content: Content) -> str:
@@ -43,8 +43,8 @@ def _placeholder(content: Content) -> str:
 
 
 def _preview(content: Content) -> str | None:
-    if content.kind == Kind.EMPTY:
+    if content.is_empty:
         return None
     if _needs_placeholder(content):
         return _placeholder(content)
-    return (content.text if content.kind in TEXT_KINDS else as_text(content.value))[:_PREVIEW_CHARS]
+    return (content.text if content.is_text else as_text(content.value))[:_PREVIEW_CHARS]

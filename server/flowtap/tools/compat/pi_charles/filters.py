@@ -20,7 +20,7 @@ from flowtap_store.errors import NotFoundError
 from flowtap_store.filter.parser import quote
 from flowtap_store.model.entropy import shannon_entropy
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.sides import split_url
+from flowtap_store.model.url import split_url
 from flowtap_store.settings import settings
 
 Keyword = Annotated[str, Field(min_length=1)]

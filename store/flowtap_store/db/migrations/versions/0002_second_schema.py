@@ -12,6 +12,16 @@ _TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     _create_chunk_table()
+    _add_derived_columns()
+
+
+def _add_derived_columns() -> None:
+    """Their values are worked out afterwards, a few flows at a time, since that needs the flows' bytes."""
+    op.add_column("bucket", sa.Column("derived_version", _INT64, nullable=False, server_default="1"))
+    op.add_column("bucket", sa.Column("undecrypted", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("flow", sa.Column("copy_of", _INT64))
+    is_copy = sa.text("copy_of IS NOT NULL")
+    op.create_index("flow_by_original", "flow", ["copy_of"], sqlite_where=is_copy, postgresql_where=is_copy)
 
 
 def _create_chunk_table() -> None:

@@ -1,0 +1,81 @@
+"""What an answer may be missing, beyond what its own search reports."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from flowtap.analysis.read_context import ReadContext
+from flowtap_store.db.store import Store
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import AttributeCondition, Filter, any_of
+from flowtap_store.folders import second_store_notes
+from flowtap_store.model.flow import Source
+from flowtap_store.units import counted
+
+_KNOWN_OF_A_TUNNEL = (
+    attributes.ID,
+    attributes.CAPTURE_ID,
+    attributes.TWIN_CAPTURE_ID,
+    attributes.SOURCE,
+    attributes.CLIENT,
+    attributes.HOST,
+)
+"""What the requests in a tunnel share with it. Any other condition may hold for them."""
+_HOSTS_NAMED = 3
+
+
+def store_caveats(store: Store) -> list[str]:
+    """Return what may be missing from any answer about this store."""
+    caveats = []
+    dropped = store.captures.dropped()
+    if dropped:
+        caveats.append(f"{counted(dropped, 'flow')} passed unrecorded; see status.")
+    outdated = store.derivation.count_outdated()
+    if outdated:
+        caveats.append(
+            f"{counted(outdated, 'flow')} from an earlier flowtap may be classified in its way, until questions have "
+            "had the time and the right to update the store."
+        )
+    return caveats + second_store_notes(store.database.path) + _unfinished_imports(store)
+
+
+def _unfinished_imports(store: Store) -> list[str]:
+    """Name the imports that were cancelled or killed, or still run. Only a finished one has a count."""
+    files = [capture for capture in store.captures.all() if capture.source == Source.FILE]
+    unfinished = [file for file in files if file.details.get("incomplete") and file.details.get("flows") is None]
+    if not unfinished:
+        return []
+    ids = ",".join(str(capture.id) for capture in unfinished)
+    return [f"The import of capture:{ids} has not finished, so flows are missing. If it stopped, import again."]
+
+
+def undecrypted_caveats(context: ReadContext, filters: Sequence[Filter]) -> list[str]:
+    """Name the hosts whose tunnels may have carried requests that match one of the filters."""
+    about_requests = [filter for filter in filters if not _asks_for_tunnels(filter)]
+    tunnels = attributes.UNDECRYPTED.is_true() & any_of(map(_may_carry_matches, about_requests))
+    query = context.store.query(tunnels)
+    hosts = Counter[str]()
+    if query.needs_scan:
+        hosts.update(attributes.HOST.read(flow) for _, flow in query.scan(seconds=context.seconds))
+    else:
+        for tally in query.tallies(by_path=False):
+            hosts[tally.bucket.host] += len(tally.durations)
+    if not hosts:
+        return []
+    named = ", ".join(context.mask().text(host) for host, _ in hosts.most_common(_HOSTS_NAMED))
+    if len(hosts) > _HOSTS_NAMED:
+        named += f" and {counted(len(hosts) - _HOSTS_NAMED, 'more host')}"
+    connections = counted(hosts.total(), "connection")
+    return [f"Not decrypted, so their requests are missing here: {connections} to {named} (is:undecrypted)."]
+
+
+def _may_carry_matches(filter: Filter) -> Filter:
+    """Match the tunnels in which a request could match. One that is still open may be older than its requests."""
+    is_open = attributes.PENDING.is_true() & filter.relaxed_to(_KNOWN_OF_A_TUNNEL)
+    return is_open | filter.relaxed_to([*_KNOWN_OF_A_TUNNEL, attributes.STARTED])
+
+
+def _asks_for_tunnels(filter: Filter) -> bool:
+    return any(
+        isinstance(condition, AttributeCondition) and condition.attribute == attributes.UNDECRYPTED and not is_negated
+        for condition, is_negated in filter.conditions()
+    )

@@ -1,0 +1,65 @@
+"""JSON, and JSON Lines."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+from flowtap_store.codecs.json_editing import edit_json
+from flowtap_store.codecs.plain import TextCodec
+from flowtap_store.model.codec import check_value_count
+from flowtap_store.model.content import Content
+from flowtap_store.model.edit import Edit
+from flowtap_store.model.json_values import JSON_DECODER
+
+_START = re.compile(r"\s*+[\[{]")
+
+
+class JsonCodec(TextCodec):
+    name = "json"
+
+    def accepts(self, content: Content) -> bool:
+        # Even under a form's type, which curl and many apps send by default.
+        return self.is_declared(content) or _START.match(content.sample) is not None
+
+    def is_declared(self, content: Content) -> bool:
+        return "json" in content.media_type
+
+    def decode(self, content: Content) -> Any:
+        check_value_count(sum(map(content.text.count, ",[{")))
+        return _read(JSON_DECODER, content.text)
+
+    def edit(self, content: Content, edit: Edit) -> bytes:
+        if content.value is content.text:
+            raise edit.rejected(f"the body has no fields (not valid json). Set {edit.path[0]}.body as a whole.")
+        text = content.data.decode(content.charset, "surrogateescape")  # Unlike `content.text`, with its BOM.
+        edited = edit_json(text or "{}", edit, ascii_only=content.charset != "utf-8")
+        return edited.encode(content.charset, "surrogateescape")
+
+    def warnings(self, content: Content) -> list[str]:
+        repeated = _repeated_keys(content.text) if content.has_fields else []
+        if not repeated:
+            return []
+        return [f"duplicate keys, of which paths read the last: {', '.join(repeated)}"]
+
+
+def _read(decoder: json.JSONDecoder, text: str) -> Any:
+    """Return the one JSON value or, for JSON Lines, a list of them."""
+    try:
+        return decoder.decode(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+    return [decoder.decode(line) for line in text.split("\n") if line.strip()]
+
+
+def _repeated_keys(text: str) -> list[str]:
+    repeated: dict[str, None] = {}
+
+    def check_object(members: list[tuple[str, Any]]) -> None:
+        if len(dict(members)) < len(members):
+            counts = Counter(name for name, _ in members)
+            repeated.update({name: None for name, count in counts.items() if count > 1})
+
+    _read(json.JSONDecoder(strict=False, object_pairs_hook=check_object), text)
+    return list(repeated)

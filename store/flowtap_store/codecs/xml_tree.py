@@ -1,0 +1,79 @@
+"""An XML document as elements that know where they stand in its bytes, so that one can be edited alone."""
+
+import re
+from dataclasses import dataclass, field
+from xml.parsers import expat
+
+from flowtap_store.settings import settings
+
+START_TAG = re.compile(rb"""<(?P<name>[^\s/>]++)(?P<attributes>(?:[^>"'/]|"[^"]*+"|'[^']*+')*+)(?P<is_empty>/)?>""")
+
+
+@dataclass(slots=True)
+class Element:
+    name: str
+    attributes: list[tuple[str, str]]
+    start: int
+    """Where its start tag begins."""
+    closing: int = 0
+    """Where its end tag begins, if it has one."""
+    texts: list[str] = field(default_factory=list)
+    children: list["Element"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Document:
+    source: bytes
+    root: Element
+    is_utf8: bool
+
+
+def local_name(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
+def is_namespace_declaration(name: str) -> bool:
+    return name.partition(":")[0] == "xmlns"
+
+
+def parse_xml(source: bytes, encoding: str | None) -> Document:
+    """
+    Raises:
+        ValueError: It is not well-formed, or declares an entity.
+        RecursionError: It is nested deeper than the limit.
+    """
+    skipped = len(source) - len(source.lstrip())  # Templates often put a blank line before the declaration.
+    parser = expat.ParserCreate(encoding)
+    outermost = Element("", [], 0)
+    open_elements = [outermost]
+    declared_encodings: list[str | None] = []
+    max_nesting = settings().max_nesting
+
+    def start_element(name: str, attributes: dict[str, str]) -> None:
+        if len(open_elements) > max_nesting:
+            raise RecursionError
+        own = [(local_name(key), value) for key, value in attributes.items() if not is_namespace_declaration(key)]
+        element = Element(local_name(name), own, skipped + parser.CurrentByteIndex)
+        open_elements[-1].children.append(element)
+        open_elements.append(element)
+
+    def end_element(_: str) -> None:
+        open_elements.pop().closing = skipped + parser.CurrentByteIndex
+
+    def refuse_entity(*_: object) -> None:
+        raise ValueError("it declares an entity")
+
+    parser.buffer_text = parser.specified_attributes = True
+    parser.StartElementHandler = start_element
+    parser.EndElementHandler = end_element
+    parser.CharacterDataHandler = lambda text: open_elements[-1].texts.append(text)
+    parser.XmlDeclHandler = lambda _version, declared, _standalone: declared_encodings.append(declared)
+    parser.EntityDeclHandler = refuse_entity
+    try:
+        parser.Parse(source[skipped:], True)
+    except (expat.ExpatError, LookupError) as error:
+        raise ValueError("not well-formed") from error
+    finally:
+        parser.StartElementHandler = parser.EndElementHandler = None  # They refer to the parser, which makes a cycle.
+    used_encoding = encoding or next(iter(declared_encodings), None) or "utf-8"
+    return Document(source, outermost.children[0], is_utf8=used_encoding.lower() == "utf-8")

@@ -1,0 +1,129 @@
+"""Bringing stored flows up to date with this version's codecs, protocols and secret finders.
+
+- Only what follows from a flow's bytes is worked out again: its bucket, its search columns, its secrets and its copies.
+- Each batch is one short transaction, so a tap keeps writing. A flow that it saved meanwhile is up to date already.
+- A flow's bucket carries the version. So the work can stop at any moment, and any process can go on with it.
+"""
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, select, update
+
+from flowtap_store.db.buckets import Bucket, adjust_counts, bucket_id, bucket_in, is_outdated
+from flowtap_store.db.copies import find_copies, mark_copies
+from flowtap_store.db.database import Database
+from flowtap_store.db.loading import in_batches, load_flows
+from flowtap_store.db.saving import (
+    derived_detail_columns,
+    derived_flow_columns,
+    derived_secrets,
+    secret_columns,
+    stored_flows,
+    take_numbers,
+)
+from flowtap_store.db.tables import BUCKET, DETAIL, FLOW, SECRET
+from flowtap_store.errors import StoreError
+from flowtap_store.jobs import Progress, stop_if_cancelled
+from flowtap_store.model.flow import Flow
+from flowtap_store.secrets.vault import Vault
+
+_IDS_PER_READ = 5000
+_TURN_SECONDS = 5
+
+
+class Derivation:
+    def __init__(self, database: Database, vault: Vault) -> None:
+        self._database = database
+        self._vault = vault
+        self._is_up_to_date = False
+        self._updating = threading.Lock()
+
+    def count_outdated(self) -> int:
+        """Count the flows that an earlier version of flowtap classified. Once there are none, it stops looking."""
+        if self._is_up_to_date:
+            return 0
+        with self._database.read() as connection:
+            count = connection.execute(select(func.sum(BUCKET.c.flows)).where(is_outdated())).scalar()
+        self._is_up_to_date = not count
+        return int(count or 0)
+
+    def update(self, progress: Progress, seconds: float | None = None) -> None:
+        """Update the outdated flows, oldest first, for up to `seconds`. A store that takes no write stays as it is."""
+        if not self.count_outdated() or self._database.backend.is_open_read_only:
+            return
+        deadline = math.inf if seconds is None else time.monotonic() + seconds
+        if self._updating.acquire(timeout=-1 if seconds is None else seconds):
+            try:
+                with suppress(StoreError):
+                    self._update_until(deadline, progress)
+            finally:
+                self._updating.release()
+
+    def _update_until(self, deadline: float, progress: Progress) -> None:
+        total = self.count_outdated()
+        done = 0
+        rows = _next_outdated(self._database, after=0)
+        while rows:
+            for batch in in_batches(rows, lambda row: row.weight):
+                stop_if_cancelled()
+                _update(self._database, self._vault.key, [row.id for row in batch])
+                done += len(batch)
+                progress(min(done, total), total)
+                if time.monotonic() > deadline:
+                    return
+            rows = _next_outdated(self._database, after=rows[-1].id)
+
+
+def _next_outdated(database: Database, after: int) -> Sequence[Row[Any, Any]]:
+    # Adding 0 keeps the planner off the bucket index, which would sort every outdated flow.
+    in_old_bucket = (FLOW.c.bucket_id + 0).in_(select(BUCKET.c.id).where(is_outdated()))
+    query = select(FLOW.c.id, FLOW.c.weight).where(FLOW.c.id > after, in_old_bucket).order_by(FLOW.c.id)
+    with database.read() as connection:
+        return connection.execute(query.limit(_IDS_PER_READ)).all()
+
+
+def _update(database: Database, label_key: bytes, ids: list[int]) -> None:
+    with database.read() as connection:
+        read_in = {row.id: bucket_in(row) for row in stored_flows(connection, FLOW.c.id.in_(ids))}
+        loaded = load_flows(connection, ids)
+    flows = list(loaded)
+    buckets = {flow.id: _updated_bucket(flow, read_in[flow.id]) for flow in flows}
+    secrets = {flow.id: [secret_columns(label_key, secret) for secret in derived_secrets(flow)] for flow in flows}
+    copies = find_copies(database, flows)
+    with database.write(_TURN_SECONDS) as connection:
+        # A flow that changed since it was read has moved to another bucket.
+        unchanged = {
+            row.id for row in stored_flows(connection, FLOW.c.id.in_(ids)) if bucket_in(row) == read_in[row.id]
+        }
+        flows = [flow for flow in flows if flow.id in unchanged]
+        if not flows:
+            return
+        counts = Counter(buckets[flow.id] for flow in flows)
+        counts.subtract(read_in[flow.id] for flow in flows)
+        adjust_counts(database, connection, counts)
+        _write_columns(connection, flows, buckets)
+        mark_copies(connection, copies)
+        [change] = take_numbers(connection, "last_change", 1)
+        rows = [row | {"capture_id": flow.capture, "change": change} for flow in flows for row in secrets[flow.id]]
+        if rows:
+            connection.execute(database.insert(SECRET).on_conflict_do_nothing(), rows)
+
+
+def _updated_bucket(flow: Flow, old: Bucket) -> Bucket:
+    """Work the bucket out again, but for what the flow has from its twin."""
+    return Bucket.of(flow, flow.capture)._replace(twin_capture_id=old.twin_capture_id, hidden=old.hidden)
+
+
+def _write_columns(connection: Connection, flows: list[Flow], buckets: dict[int, Bucket]) -> None:
+    rows = [
+        derived_flow_columns(flow) | {"updated": flow.id, "bucket_id": bucket_id(buckets[flow.id])} for flow in flows
+    ]
+    connection.execute(update(FLOW).where(FLOW.c.id == bindparam("updated")), rows)
+    details = [derived_detail_columns(flow) | {"updated": flow.id} for flow in flows]
+    connection.execute(update(DETAIL).where(DETAIL.c.flow_id == bindparam("updated")), details)

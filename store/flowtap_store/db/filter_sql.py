@@ -1,0 +1,153 @@
+"""Compiling a filter to SQL. What no column can answer is left as a filter, to be tested on the loaded flows."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, and_, false, func, not_, or_, select, true
+
+from flowtap_store.db.tables import BUCKET, FLOW, storable_key
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import (
+    AllOf,
+    AnyOf,
+    AttributeCondition,
+    Between,
+    Contains,
+    EqualsInAnyCase,
+    Filter,
+    Not,
+    OneOf,
+    Term,
+)
+from flowtap_store.protocols.endpoints import ID_PLACEHOLDER, lies_outside_plain_ids
+
+type SqlCondition = ColumnElement[bool]
+
+_LONGEST_LIKE = 1000  # SQLite limits the length of a pattern.
+
+
+class _Sql(NamedTuple):
+    expression: ColumnElement[Any]
+    is_on_bucket: bool
+    """It reads only the bucket, and so holds for all of a bucket's flows or for none."""
+
+
+_COLUMNS = {
+    **{column.name: _Sql(column, is_on_bucket=True) for column in BUCKET.c},
+    **{name: _Sql(FLOW.c[name], is_on_bucket=False) for name in ("id", "started", "duration", "parent_key")},
+    attributes.PATH.name: _Sql(FLOW.c.folded_path, is_on_bucket=False),
+    attributes.URL.name: _Sql(FLOW.c.folded_url, is_on_bucket=False),
+    attributes.SIZE.name: _Sql(FLOW.c.request_size + FLOW.c.response_size, is_on_bucket=False),
+    attributes.HOST_AND_ENDPOINT.name: _Sql(BUCKET.c.host + BUCKET.c.endpoint, is_on_bucket=True),
+}
+"""By the name of the attribute that each holds."""
+_IN_LOWER_CASE = (attributes.PATH, attributes.URL, attributes.HOST, attributes.MEDIA_TYPE)
+
+
+@dataclass
+class CompiledFilter:
+    """A flow must pass every list."""
+
+    on_bucket: list[SqlCondition] = field(default_factory=list)
+    on_flow: list[SqlCondition] = field(default_factory=list)
+    on_path: list[SqlCondition] = field(default_factory=list)
+    """Like `on_flow`, but `on_bucket` has decided these already for buckets with plain ids."""
+    in_memory: list[Filter] = field(default_factory=list)
+
+
+def compile_filter(filter: Filter) -> CompiledFilter:
+    compiled = CompiledFilter()
+    for conjunct in filter.conjuncts():
+        sql = _to_sql(conjunct)
+        if sql is None:
+            compiled.in_memory.append(conjunct)
+        elif sql.is_on_bucket:
+            compiled.on_bucket.append(sql.expression)
+        elif _is_decided_by_endpoint(conjunct):
+            by_endpoint = _to_sql(conjunct, path_from_endpoint=True)
+            assert by_endpoint, "the same conditions compiled above"
+            compiled.on_bucket.append(not_(BUCKET.c.plain_ids) | by_endpoint.expression)
+            compiled.on_path.append(sql.expression)
+        else:
+            compiled.on_flow.append(sql.expression)
+    return compiled
+
+
+def _is_decided_by_endpoint(filter: Filter) -> bool:
+    """Whether the filter only looks for text in the path, and only for text that cannot be part of a plain id."""
+    return all(
+        isinstance(condition, Contains)
+        and condition.attribute == attributes.PATH
+        and len(condition.pieces) == 1
+        and condition.pieces[0].isascii()
+        and lies_outside_plain_ids(condition.pieces[0])
+        for condition, _ in filter.conditions()
+    )
+
+
+def _to_sql(filter: Filter, *, path_from_endpoint: bool = False) -> _Sql | None:
+    """Return None if any part of the filter needs the flow itself."""
+    match filter:
+        case Term():
+            return _to_sql(filter.meaning, path_from_endpoint=path_from_endpoint)
+        case Not():
+            inner = _to_sql(filter.part, path_from_endpoint=path_from_endpoint)
+            return inner and _Sql(not_(inner.expression), inner.is_on_bucket)
+        case AllOf() | AnyOf():
+            parts = [_to_sql(part, path_from_endpoint=path_from_endpoint) for part in filter.parts]
+            compiled = [part for part in parts if part is not None]
+            return _joined(compiled, needs_all=isinstance(filter, AllOf)) if len(compiled) == len(parts) else None
+        case Contains() if path_from_endpoint:
+            endpoint = func.replace(func.lower(BUCKET.c.endpoint), ID_PLACEHOLDER, "{}")
+            return _Sql(_contains(endpoint, filter.pieces), is_on_bucket=True)
+        case AttributeCondition() if filter.attribute.name in _COLUMNS:
+            column = _COLUMNS[filter.attribute.name]
+            condition = _condition(filter, column.expression)
+            return None if condition is None else _Sql(condition, column.is_on_bucket)
+    return None
+
+
+def _joined(parts: list[_Sql], *, needs_all: bool) -> _Sql:
+    is_on_bucket = all(part.is_on_bucket for part in parts)
+    conditions = [part.expression if is_on_bucket else _on_flow(part) for part in parts]
+    return _Sql(and_(true(), *conditions) if needs_all else or_(false(), *conditions), is_on_bucket)
+
+
+def _on_flow(sql: _Sql) -> SqlCondition:
+    if not sql.is_on_bucket:
+        return sql.expression
+    return FLOW.c.bucket_id.in_(select(BUCKET.c.id).where(sql.expression).correlate(None))
+
+
+def _condition(condition: AttributeCondition, column: ColumnElement[Any]) -> SqlCondition | None:
+    match condition:
+        case OneOf() if condition.attribute == attributes.PARENT_KEY:
+            return column.is_not(None) & column.in_([storable_key(key) for key in condition.values])
+        case OneOf():
+            return column.in_(condition.values)
+        case Between():
+            lower = [] if condition.low is None else [column >= condition.low]
+            upper = [] if condition.high is None else [column <= condition.high]
+            return and_(true(), *lower, *upper)
+        # The databases lower-case only ASCII.
+        case EqualsInAnyCase() if condition.text.isascii():
+            return func.lower(column) == condition.text
+        case Contains() if sum(len(piece) + 1 for piece in condition.pieces) < _LONGEST_LIKE:
+            if condition.attribute in _IN_LOWER_CASE:
+                return _contains(column, condition.pieces)
+            if all(piece.isascii() for piece in condition.pieces):
+                return _contains(func.lower(column), condition.pieces)
+    return None
+
+
+def _contains(text: ColumnElement[str], pieces: tuple[str, ...]) -> SqlCondition:
+    """Match the pieces in order, within one of the text's one or two lines."""
+
+    def like(pattern: str) -> SqlCondition:
+        return text.like(pattern, escape="!")
+
+    pattern = "%".join(re.sub(r"[%_!]", r"!\g<0>", piece) for piece in pieces)
+    if len(pieces) == 1:
+        return like(f"%{pattern}%")
+    return like(f"%{pattern}%") & (not_(like("%\n%")) | like(f"%{pattern}%\n%") | like(f"%\n%{pattern}%"))

@@ -1,0 +1,86 @@
+"""The facts about a flow that filters test. The database fills its columns from these, so the two cannot differ."""
+
+from urllib.parse import unquote
+
+from flowtap_store.filter.filter import Attribute, Filter
+from flowtap_store.model.entropy import holds_ciphertext
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.text import storable
+from flowtap_store.protocols.endpoints import endpoint_path
+from flowtap_store.protocols.resource_class import resource_class
+from flowtap_store.units import to_micros
+
+_LONGEST_TEXT = 300
+
+
+def as_attribute(text: str) -> str:
+    """Return text as attributes hold it: fit for a database, and without line breaks."""
+    return storable(text).replace("\n", "\ufffd")
+
+
+def _short(text: str | None) -> str:
+    return as_attribute(text or "")[:_LONGEST_TEXT]
+
+
+def _folded(text: str) -> str:
+    """Return the text as sent and, on a second line, with its percent escapes undone, all in lower case."""
+    if "%" not in text:
+        return as_attribute(text).lower()
+    return f"{as_attribute(text)}\n{as_attribute(unquote(text))}".lower()
+
+
+def _duration(flow: Flow) -> int:
+    return -1 if flow.duration_ms is None else round(flow.duration_ms * 1000)
+
+
+def is_encrypted(flow: Flow) -> bool:
+    if flow.method == "CONNECT":  # Charles keeps a tunnel's TLS records, which are not the app's doing.
+        return False
+    return any(holds_ciphertext(content) for content in flow.contents.values())
+
+
+ID = Attribute("id", lambda flow: flow.id)
+CAPTURE_ID = Attribute("capture_id", lambda flow: flow.capture)
+TWIN_CAPTURE_ID = Attribute("twin_capture_id", lambda flow: flow.twin_capture or 0)
+PARENT_KEY = Attribute("parent_key", lambda flow: flow.parent_key)
+SOURCE = Attribute("source", lambda flow: flow.source.value)
+CLIENT = Attribute("client", lambda flow: _short(flow.client_behind_charles if flow.twin_capture else flow.client))
+HOST = Attribute("host", lambda flow: _short(flow.request.authority))
+METHOD = Attribute("method", lambda flow: _short(flow.method.upper()))
+PATH = Attribute("folded_path", lambda flow: _folded(flow.request.path))
+URL = Attribute("folded_url", lambda flow: _folded(flow.url))
+ENDPOINT = Attribute("endpoint", lambda flow: as_attribute(endpoint_path(flow)))
+HOST_AND_ENDPOINT = Attribute("host_and_endpoint", lambda flow: HOST.read(flow) + ENDPOINT.read(flow))
+RESOURCE_CLASS = Attribute("resource_class", lambda flow: resource_class(flow).value)
+MEDIA_TYPE = Attribute("media_type", lambda flow: _short(flow.response.media_type if flow.response else None))
+RPC = Attribute("rpc", lambda flow: _short(flow.rpc))
+TOOL = Attribute("tool", lambda flow: _short(flow.tool))
+STATUS = Attribute("status", lambda flow: max(0, min(flow.status or 0, 9999)))
+"""0 when there is none."""
+STARTED = Attribute("started", lambda flow: to_micros(flow.started))
+DURATION = Attribute("duration", _duration)
+"""Microseconds, or -1 when it is unknown."""
+SIZE = Attribute("size", lambda flow: flow.sent_bytes("client") + flow.sent_bytes("server"))
+
+FAILED = Attribute("failed", lambda flow: flow.failed)
+PENDING = Attribute("pending", lambda flow: flow.pending)
+TRUNCATED = Attribute("truncated", lambda flow: flow.truncated)
+MOCKED = Attribute("mocked", lambda flow: flow.mocked)
+REPLAYED = Attribute("replayed", lambda flow: flow.replayed)
+WEBSOCKET = Attribute("websocket", lambda flow: flow.is_websocket)
+SSE = Attribute("sse", lambda flow: flow.is_sse)
+UNDECRYPTED = Attribute("undecrypted", lambda flow: flow.is_undecrypted)
+ENCRYPTED = Attribute("encrypted", is_encrypted)
+
+
+def in_captures(*ids: int) -> Filter:
+    """Match the flows of these captures. An exchange that Charles and the tap both saw is in the captures of both."""
+    return CAPTURE_ID.one_of(*ids) | TWIN_CAPTURE_ID.one_of(*ids)
+
+
+def started_since(moment: float) -> Filter:
+    return STARTED.between(low=to_micros(moment))
+
+
+def started_before(moment: float) -> Filter:
+    return STARTED.between(high=to_micros(moment) - 1)

@@ -1,0 +1,26 @@
+"""What a filter can refer to by name: secrets, captures, marks, flows and endpoints."""
+
+from flowtap_store.filter.filter import Filter
+
+
+class Names:
+    """Looks names up while a filter is built. This one has no store behind it, and knows none."""
+
+    def resolve_labels(self, text: str) -> str:
+        """Put each secret in place of its label."""
+        return text
+
+    def capture_ids(self, name: str) -> list[int]:
+        """Return the captures that an id, a name or `latest` stands for."""
+        return []
+
+    def moments(self) -> dict[str, float]:
+        """Return the time of each mark, the newest first, and of `tap` unless a mark has that name."""
+        return {}
+
+    def key_of(self, flow_id: int) -> str | None:
+        return None
+
+    def has_endpoint(self, endpoint: Filter) -> bool:
+        """Whether some flow calls this endpoint."""
+        return True

@@ -1,0 +1,88 @@
+"""What a codec is. The codecs themselves, and their registry, are in `flowtap_store.codecs`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flowtap_store.model.content import Content
+    from flowtap_store.model.edit import Edit
+    from flowtap_store.model.message import Message, Sender
+
+MAX_VALUES = 4_000_000
+"""A decoded value takes some thirty times the memory of its shortest text, so a small body could fill the memory."""
+
+
+class TooManyValuesError(ValueError):
+    """The body would decode to more than `MAX_VALUES` values."""
+
+
+def check_value_count(count: int) -> None:
+    """Refuse to decode a body of this many values, if they are too many."""
+    if count > MAX_VALUES:
+        raise TooManyValuesError
+
+
+class Codec(ABC):
+    """Turns a body's bytes into fields. It needs only a name, `accepts` and `decode`.
+
+    `content.flow` and `content.side` say where the body belongs. The defaults suit a binary format, and keep search
+    and masking right for any format.
+    """
+
+    name: str
+    is_text = False
+    """The bytes are text in the content's charset."""
+    is_length_prefixed = True
+    """Replacing some bytes with more or fewer may break the rest, so masking cannot put labels into them."""
+    has_typed_values = True
+    """False where a number can only be sent as text, as in a form."""
+    is_stream = False
+    """The body is a series of messages, which `messages` gives."""
+
+    @abstractmethod
+    def accepts(self, content: "Content") -> bool:
+        """Whether this codec is the one for the body. It is asked about every body, so it must be quick."""
+
+    def is_declared(self, content: "Content") -> bool:
+        """Whether the sender named this format. A body that merely looked like it is not corrupt if it fails."""
+        return True
+
+    @abstractmethod
+    def decode(self, content: "Content") -> Any:
+        """Return the body as JSON values.
+
+        Raises:
+            ValueError: It is corrupt.
+        """
+
+    def encode(self, value: Any, content: "Content") -> bytes:
+        """Turn fields back into bytes. A codec that has this can be edited by field."""
+        raise NotImplementedError
+
+    def edit(self, content: "Content", edit: "Edit") -> bytes:
+        """Return the bytes with one field changed. Override it to keep the rest exactly as it was sent.
+
+        Raises:
+            UsageError: The edit does not apply.
+        """
+        if type(self).encode is Codec.encode:
+            whole = f"Set {edit.path[0]}.body as a whole."
+            raise edit.rejected(f"this body is {self.name}, which is not edited by field. {whole}")
+        return self.encode(edit.applied_to(content.value), content)
+
+    def escapes_text(self, content: "Content") -> bool:
+        """Whether a field may hold text that is not in the bytes, backslash escapes aside. A search then decodes."""
+        return True
+
+    def warnings(self, content: "Content") -> list[str]:
+        """Point out what the fields do not show, such as a key that was sent twice. It is asked only to show a flow."""
+        return []
+
+    def messages(self, content: "Content", sender: "Sender") -> Iterator[tuple["Message", int]]:
+        """Split a stream into its messages. Each comes with the offset at which it ends, which dates it."""
+        return iter(())
+
+    def map_payloads(self, content: "Content", change: Callable[[bytes], bytes]) -> bytes:
+        """Return the bytes with `change` applied to them. A format that compresses its parts applies it to each."""
+        return change(content.data)

@@ -1,0 +1,40 @@
+"""The fields in which two values differ."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from flowtap_store.model.field_path import format_path
+from flowtap_store.model.json_values import Path, children, same_value
+
+ABSENT: Any = object()
+"""Stands for a field that is not there, as opposed to one that is null."""
+
+
+@dataclass(frozen=True)
+class FieldChange:
+    path: str
+    kind: Literal["changed", "added", "removed"]
+    before: Any
+    after: Any
+
+    @classmethod
+    def between(cls, path: Path, before: Any, after: Any) -> Self:
+        """Describe a change. Either value may be `ABSENT`."""
+        if after is ABSENT:
+            return cls(format_path(path), "removed", None if before is ABSENT else before, None)
+        if before is ABSENT:
+            return cls(format_path(path), "added", None, after)
+        return cls(format_path(path), "changed", before, after)
+
+
+def differing_fields(
+    before: Any, after: Any, path: Path = (), are_same: Callable[[Any, Any], bool] = same_value
+) -> Iterator[tuple[Path, Any, Any]]:
+    """Yield the path and both values of each difference. A part that only one side has is one, however big."""
+    if isinstance(before, dict | list) and type(before) is type(after):
+        old, new = dict(children(before)), dict(children(after))
+        for step in old | new:
+            yield from differing_fields(old.get(step, ABSENT), new.get(step, ABSENT), (*path, step), are_same)
+    elif not are_same(before, after):
+        yield path, before, after

@@ -1,0 +1,225 @@
+"""JMESPath over the view of a flow, read as people write it.
+
+It differs from the library's in these ways:
+
+- Names and literals need no quotes, as in a field path, and header names match in any letter case.
+- Text compares with a number or a boolean by what it says, since queries, forms, headers and XML have only text.
+- A name or an index goes on into text that has parts, as in a field path.
+- A `.*` projection goes on to the end of the path, as the specification says.
+- JMESPath answers a mistake with null, so an expression that starts at no field of a flow is refused.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from jmespath import ast
+from jmespath.exceptions import ArityError, JMESPathError, UnknownFunctionError
+from jmespath.parser import Parser
+from jmespath.visitor import TreeInterpreter
+
+from flowtap_store.errors import UsageError, unknown
+from flowtap_store.model.field_path import format_name, parse_path, parts_of, value_at
+from flowtap_store.model.json_values import JSON_STRING, is_number, same_value
+from flowtap_store.model.view import FLOW_FIELDS, SIDE_FIELDS
+
+type _Node = Any
+"""A node of the library's syntax tree."""
+
+_NUMBER = r"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]{1,3})?"
+_IS_NUMBER = re.compile(_NUMBER).fullmatch
+_PIECE = re.compile(
+    rf"""
+      '(?:[^'\\]|\\.)*+' | {JSON_STRING}
+    | `\s*+ (?P<quoted_number>{_NUMBER}) \s*+` | `[^`]*+`
+    | \[ [-0-9:\s]*+ ]
+    | (?<![.\w$:-]) (?P<number>{_NUMBER}) (?![\w$-])
+    | (?<![.\w$-]) (?P<word>true|false|null) (?![\w$-])
+    | (?<=\.) (?P<name>[\w$:-]++)
+    | (?P<first_name>[\w$][\w$-]*+)
+    """,
+    re.VERBOSE,
+)
+_CHAINS = {"subexpression", "index_expression", "projection", "filter_projection", "value_projection", "pipe"}
+_ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+
+
+class WrongTypeError(UsageError):
+    """An expression does not fit one flow, such as `length()` of a field that the flow lacks."""
+
+
+class Expression:
+    """A checked expression. `resolve_labels` puts secrets in place of their labels in its names and literals.
+
+    Raises:
+        UsageError: It is not valid, or starts at no field of a flow.
+    """
+
+    def __init__(self, text: str, resolve_labels: Callable[[str], str] = str) -> None:
+        tree = parse_expression(text)
+        _check_roots(tree)
+        # Labels are resolved after parsing, so that a secret stays a value and no error can repeat it.
+        self._tree = _with_secrets(tree, resolve_labels)
+
+    def evaluate(self, view: dict[str, Any]) -> Any:
+        """
+        Raises:
+            WrongTypeError: A function was given a value of the wrong type.
+            UsageError: A function does not exist, or was given the wrong number of values.
+        """
+        try:
+            return _Evaluator(view).visit(self._tree, view)
+        except (UnknownFunctionError, ArityError) as error:
+            raise UsageError(f"{error}. See the JMESPath functions, such as contains and length.") from None
+        except (JMESPathError, TypeError, ValueError) as error:
+            raise WrongTypeError(f"The expression cannot be applied to this flow: {str(error)[:200]}") from error
+
+
+def parse_expression(text: str) -> _Node:
+    """Return the syntax tree of an expression about any value.
+
+    Raises:
+        UsageError: It is not valid.
+    """
+    try:
+        return _Parser().parse(_PIECE.sub(_add_quotes, text)).parsed
+    except (JMESPathError, RecursionError):
+        raise UsageError(
+            "That is not a field path or valid JMESPath. Write it like response.body.items[0].id; "
+            "in a comparison, put text in 'single quotes'."
+        ) from None
+
+
+def select(view: dict[str, Any], text: str) -> Any:
+    """Return the value at a field path, or the result of an expression."""
+    path = parse_path(text)
+    if path is None:
+        return Expression(text).evaluate(view)
+    return value_at(view, path)
+
+
+def _add_quotes(piece: re.Match[str]) -> str:
+    number = piece["number"] or piece["quoted_number"]
+    if number:
+        # The library would round a long decimal. As text it keeps its digits, and still compares as a number.
+        is_exact = number.lstrip("-").isdecimal() or Decimal(number) == Decimal(repr(float(number)))
+        has_leading_zero = re.match(r"-?0[0-9]", number)
+        return f"`{number}`" if is_exact and not has_leading_zero else f"'{number}'"
+    if piece["word"]:
+        return f"`{piece['word']}`"
+    name = piece["name"] or piece["first_name"]
+    return format_name(name) if name else piece[0]
+
+
+class _Parser(Parser):
+    _CACHE: ClassVar[dict[str, Any]] = {}  # The library's own would hold trees that were parsed its way.
+
+    def _token_led_dot(self: Any, left: _Node) -> Any:
+        if self._current_token() != "star":
+            return super()._token_led_dot(left)  # type: ignore[misc]
+        self._advance()
+        return ast.value_projection(left, self._parse_projection_rhs(self.BINDING_POWER["star"]))
+
+
+class _Evaluator(TreeInterpreter):
+    def __init__(self, view: dict[str, Any]) -> None:
+        super().__init__()
+        sides = [view[name] for name in SIDE_FIELDS if view[name]]
+        self._header_blocks = {id(side[block]) for side in sides for block in ("headers", "trailers")}
+
+    def visit_field(self, node: _Node, value: Any) -> Any:
+        if id(value) in self._header_blocks:
+            return value.get(node["value"].lower())
+        return super().visit_field(node, parts_of(value))
+
+    def visit_index(self, node: _Node, value: Any) -> Any:
+        return super().visit_index(node, parts_of(value))
+
+    def visit_projection(self, node: _Node, value: Any) -> Any:
+        return super().visit_projection(self._over_parts(node, value), value)
+
+    def visit_filter_projection(self, node: _Node, value: Any) -> Any:
+        return super().visit_filter_projection(self._over_parts(node, value), value)
+
+    def visit_value_projection(self, node: _Node, value: Any) -> Any:
+        return super().visit_value_projection(self._over_parts(node, value), value)
+
+    def _over_parts(self, projection: _Node, value: Any) -> Any:
+        """Return the projection with its left side worked out, and opened if that is text with parts."""
+        left, *rest = projection["children"]
+        return projection | {"children": [ast.literal(parts_of(self.visit(left, value))), *rest]}
+
+    def visit_comparator(self, node: _Node, value: Any) -> Any:
+        left, right = (self.visit(child, value) for child in node["children"])
+        if node["value"] in _ORDERINGS:
+            return _is_in_order(_ORDERINGS[node["value"]], left, right)
+        return _are_equal(left, right) == (node["value"] == "eq")
+
+
+def _as_decimal(value: Any) -> Decimal | None:
+    if is_number(value):
+        return Decimal(repr(value))
+    if isinstance(value, str) and _IS_NUMBER(value):
+        return Decimal(value)
+    return None
+
+
+def _are_equal(left: Any, right: Any) -> bool:
+    if isinstance(left, str) == isinstance(right, str):
+        return same_value(left, right)
+    text, other = (left, right) if isinstance(left, str) else (right, left)
+    if isinstance(other, bool):
+        return text.lower() == str(other).lower()
+    return is_number(other) and _as_decimal(text) == _as_decimal(other)
+
+
+def _is_in_order(ordering: Callable[[Any, Any], bool], left: Any, right: Any) -> bool | None:
+    numbers = _as_decimal(left), _as_decimal(right)
+    if None not in numbers:
+        return ordering(*numbers)
+    if isinstance(left, str) and isinstance(right, str):
+        return ordering(left, right)
+    return None
+
+
+def _children(node: _Node) -> list[_Node]:
+    return [] if node["type"] == "slice" else list(node["children"])
+
+
+def _leading_names(node: _Node) -> Iterator[list[str]]:
+    """Yield, for each part of the expression that reads the flow, the names that it starts with."""
+    kind, children = node["type"], _children(node)
+    if kind == "field":
+        yield [node["value"]]
+    elif kind == "current" or (kind == "value_projection" and children[0]["type"] == "identity"):
+        yield []
+    elif kind == "subexpression" and children[0]["type"] in ("field", "current"):
+        [first] = _leading_names(children[0])
+        rest = ast.subexpression(children[1:]) if children[2:] else children[1]
+        yield from [first + names for names in _leading_names(rest)] or [first]
+    elif kind in _CHAINS:
+        yield from _leading_names(children[0])
+    elif kind != "expref":
+        for child in children:
+            yield from _leading_names(child)
+
+
+def _check_roots(tree: _Node) -> None:
+    starts = list(_leading_names(tree))
+    if not starts:
+        raise UsageError(f"The expression reads no part of a flow. Start it with one of: {', '.join(FLOW_FIELDS)}.")
+    for root, *rest in filter(None, starts):
+        if root not in FLOW_FIELDS:
+            raise UsageError(f"{unknown('part of a flow', root, FLOW_FIELDS)} Put text in 'single quotes'.")
+        if root in SIDE_FIELDS and rest and rest[0] not in SIDE_FIELDS[root]:
+            raise UsageError(unknown(f"part of a {root}", rest[0], SIDE_FIELDS[root]))
+
+
+def _with_secrets(node: _Node, resolve_labels: Callable[[str], str]) -> _Node:
+    if node["type"] in ("literal", "field") and isinstance(node["value"], str):
+        return node | {"value": resolve_labels(node["value"])}
+    if not _children(node):
+        return node
+    return node | {"children": [_with_secrets(child, resolve_labels) for child in node["children"]]}

@@ -1,0 +1,39 @@
+"""One message of a stream."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Literal
+
+from flowtap_store.model.body import Body
+from flowtap_store.model.content import Content, Part
+
+type Sender = Literal["client", "server"]
+
+
+class MessageKind(StrEnum):
+    TEXT = "text"
+    BINARY = "binary"
+    EVENT = "event"
+    GRPC = "grpc"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message(Part):
+    """A WebSocket frame, an SSE event or a gRPC message."""
+
+    sender: Sender
+    kind: MessageKind
+    body: Body
+    time: float | None = None
+    event: str | None = None
+    event_id: str | None = None
+
+    @cached_property
+    def content(self) -> Content:
+        return Content(self.body, self.body.content_type or "", context=self.context)
+
+    @property
+    def data(self) -> Any:
+        """The payload: fields where it decodes to some, otherwise text."""
+        return self.content.value

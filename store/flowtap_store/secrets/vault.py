@@ -1,0 +1,92 @@
+"""What a store knows about its secrets: their labels, and those that are masked in every flow."""
+
+import threading
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from flowtap_store.errors import NotFoundError
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.text import LABEL
+from flowtap_store.secrets.discovery import flow_secrets
+from flowtap_store.secrets.labels import digest_prefix, label_of
+from flowtap_store.secrets.values import KnownValues
+
+WIDESPREAD_LENGTH = 16
+_REMEMBERED_LABELS = 10_000
+
+
+class SavedSecret(NamedTuple):
+    value: str
+    change: int
+    source: Source | None
+    """That of the capture which gave it away."""
+
+
+class SecretStorage(Protocol):
+    """What the vault needs of the database."""
+
+    def label_key(self) -> bytes: ...
+
+    def saved_since(self, change: int) -> Iterable[SavedSecret]:
+        """Return the secrets that were saved after this change, oldest first."""
+
+    def find(self, digest_prefix: str) -> str | None: ...
+
+    def flows(self) -> Iterable[Flow]:
+        """Yield every flow, newest first."""
+
+
+class Vault:
+    def __init__(self, storage: SecretStorage) -> None:
+        self._storage = storage
+        self._secrets_by_label: dict[str, str] = {}
+        self._loading = threading.Lock()
+        self._loaded_through = 0
+        self.widespread = KnownValues()
+        """The long secrets that any flow carried in a header, cookie or query, as of `catch_up`."""
+        self.of_mcp = KnownValues()
+        """The shorter ones that MCP sessions gave away, bar plain words such as the user `postgres`."""
+
+    @cached_property
+    def key(self) -> bytes:
+        return self._storage.label_key()
+
+    def catch_up(self) -> None:
+        """Learn the secrets that were saved since the last call."""
+        with self._loading:
+            for secret in self._storage.saved_since(self._loaded_through):
+                if len(secret.value) >= WIDESPREAD_LENGTH:
+                    self.widespread.add(secret.value)
+                elif secret.source == Source.MCP and not secret.value.isalpha():
+                    self.of_mcp.add(secret.value)
+                self._loaded_through = secret.change
+
+    def label(self, secret: str) -> str:
+        label = label_of(self.key, secret)
+        if len(self._secrets_by_label) > _REMEMBERED_LABELS:
+            self._secrets_by_label.clear()
+        self._secrets_by_label[label] = secret
+        return label
+
+    def resolve(self, text: str) -> str:
+        """Replace each label in `text` with its secret.
+
+        Raises:
+            NotFoundError: A label belongs to no secret in this store.
+        """
+        return LABEL.sub(lambda label: self._secrets_by_label.get(label[0]) or self._look_up(label[0]), text)
+
+    def _look_up(self, label: str) -> str:
+        saved = self._storage.find(digest_prefix(label))
+        if saved is not None:
+            return saved
+        # The secrets of most bodies are not saved apart, which keeps saving cheap.
+        for flow in self._storage.flows():
+            for secret in flow_secrets(flow):
+                if label in (secret, label_of(self.key, secret)):
+                    self._secrets_by_label[label] = secret
+                    return secret
+            if label in flow.url or any(label.encode() in side.body.data for side in flow.sides.values()):
+                return label  # It came in with a masked recording, where it is plain text.
+        raise NotFoundError(f"No secret in this store has the label {label}. Copy one from a current answer.")

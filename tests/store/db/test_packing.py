@@ -1,0 +1,47 @@
+import dataclasses
+
+from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.headers import Headers
+from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.sides import Request, Response
+
+GIVEN_BY_THE_STORE = {"id", "capture", "twin", "twin_capture", "client_behind_charles"}
+NOT_AT_REST = {"fields", "problem", "offset", "growing"}  # Those of masked bodies, and of snapshots.
+BODY = Body(b"x", BodyState.CUT, wire_size=9, decompressed=True, content_type="a/b", arrivals=[(1, 2.5)])
+SIDE = {"version": "HTTP/2", "headers": Headers([("a", "1")]), "trailers": Headers([("b", "2")]), "body": BODY}
+FLOW = Flow(
+    key="key",
+    source=Source.MCP,
+    started=1.5,
+    request=Request(method="POST", url="https://a.test/", **SIDE),
+    response=Response(status=0, reason="Odd", **SIDE),
+    duration_ms=0,
+    timings={"dns": 1.0},
+    error="",
+    pending=True,
+    client="client",
+    client_port=0,
+    server_address="127.0.0.1",
+    frames=(Message(sender="client", kind=MessageKind.EVENT, body=BODY, time=0.0, event="e", event_id="1"),),
+    notes=("note",),
+    mocked=True,
+    replayed=True,
+    lost_parts=1,
+    rpc="rpc",
+    tool="tool",
+    parent_key="parent",
+)
+
+
+def test_the_example_sets_every_field():
+    for value in (FLOW, FLOW.request, FLOW.response, FLOW.frames[0], BODY):
+        fields = [field for field in dataclasses.fields(value) if field.name not in GIVEN_BY_THE_STORE | NOT_AT_REST]
+        assert [field.name for field in fields if getattr(value, field.name) == field.default] == []
+
+
+def test_every_field_comes_back_from_the_store(store, save):
+    [flow_id] = save(FLOW)
+    loaded = store.get(flow_id)
+    assert loaded == dataclasses.replace(FLOW, id=flow_id, capture=loaded.capture)
+    assert list(loaded.response.body.arrivals) == BODY.arrivals
