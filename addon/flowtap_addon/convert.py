@@ -7,8 +7,9 @@ from typing import Any
 from mitmproxy import connection, http, websocket
 from mitmproxy.proxy.mode_specs import RegularMode, ReverseMode, UpstreamMode
 
-from flowtap_addon.rules.responder import is_claimed
+from flowtap_addon.rules.responder import is_claimed, is_only_delayed
 from flowtap_store.model.body import Body
+from flowtap_store.model.error_kind import read_error_kind
 from flowtap_store.model.flow import Flow, Phase, Source
 from flowtap_store.model.headers import NO_HEADERS, Headers
 from flowtap_store.model.message import Message, MessageKind
@@ -46,10 +47,12 @@ def convert_flow(
         "duration_ms": None if ended is None else _milliseconds(request.timestamp_start, ended),
         "timings": _timings(flow),
         "error": _error_of(flow),
+        "error_kind": read_error_kind(flow.error and flow.error.msg),
         "pending": ended is None,
         "server_address": _address(flow.server_conn.peername),
         "notes": _notes(flow),
         "mocked": is_claimed(flow),
+        "only_delayed": is_only_delayed(flow),
         "replayed": flow.is_replay == "request",
         **client_fields(flow.client_conn),
     }

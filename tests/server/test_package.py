@@ -6,7 +6,7 @@ from tests.support.flows import make_flow
 
 def test_the_public_names():
     assert {name: getattr(flowtap, name).__name__ for name in flowtap.__all__} == {
-        name: name for name in ("Flow", "FlowtapError", "Traffic", "open", "open_recording")
+        name: name for name in ("Filter", "Flow", "FlowtapError", "Traffic", "open", "open_recording")
     }
 
 

@@ -19,30 +19,23 @@ from mitmproxy.proxy.layer import NextLayer
 from mitmproxy.proxy.layers.http import HTTPMode
 
 from flowtap_addon.rules.respond import to_mitmproxy
-from flowtap_addon.rules.responder import claim
+from flowtap_addon.rules.responder import claim, mark_only_delayed
 from flowtap_store.db.rules import HITS, Rule, RuleBook
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.errors import StoreError
 from flowtap_store.filter.url_glob import UrlGlob
-from flowtap_store.model.flow import Flow
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _REQUEST_LINE = re.compile(rb"[A-Z]{3,} ")
-_DELAYED = "Delayed by mock"
-
-
-def was_only_delayed(flow: Flow) -> bool:
-    """Whether the flow is marked as mocked, and yet holds the origin's own answer."""
-    return any(note.startswith(_DELAYED) for note in flow.notes)
 
 
 def _note(rule: Rule) -> str:
     if rule.drop:
         return f"Dropped by mock {rule.id}."
-    return f"Answered by mock {rule.id}." if rule.response else f"{_DELAYED} {rule.id}."
+    return f"Answered by mock {rule.id}." if rule.response else f"Delayed by mock {rule.id}."
 
 
 @dataclass
@@ -131,6 +124,8 @@ class Mocks:
         if not (rule := self._chosen.pop(flow.id, None)):
             return
         flow.comment = _note(rule)
+        if not (rule.drop or rule.response):
+            mark_only_delayed(flow)
         if rule.delay:
             await asyncio.sleep(rule.delay)
         if rule.drop and flow.killable:

@@ -9,10 +9,11 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from flowtap_addon.convert import convert_flow
 from flowtap_addon.rules.matching.matcher import Match, Matcher, Miss
-from flowtap_addon.rules.respond import servable, to_mitmproxy
+from flowtap_addon.rules.respond import to_mitmproxy
 from flowtap_addon.rules.responder import claim
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
+from flowtap_store.http.outbound import servable
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers

@@ -1,32 +1,10 @@
 """A recorded response, made fit to send again on another connection."""
 
-from dataclasses import replace
-
 from mitmproxy import http
 
-from flowtap_store.model.body import Body
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.sides import Response
 from flowtap_store.model.text import to_bytes
-
-# These described the connection on which the response was recorded.
-_PER_HOP = ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade", "alt-svc")
-
-
-def servable(response: Response) -> Response:
-    """Uncompressed, since the next client may not accept the same encodings."""
-    headers = Headers(
-        (name, line.strip())
-        for name, value in response.headers.without(*_PER_HOP)
-        if not name.startswith(":")
-        for line in value.split("\n")  # Browsers join repeated headers so.
-    )
-    content, body = response.content, response.body
-    if content.complete and (body.decompressed or headers.get("content-encoding")):
-        headers, body = headers.without("content-encoding"), Body(content.data)
-    if response.content_type and body.data:
-        headers = headers.with_value("Content-Type", response.content_type)
-    return replace(response, headers=headers, body=body)
 
 
 def to_mitmproxy(response: Response, request: http.Request) -> http.Response:

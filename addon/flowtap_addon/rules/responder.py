@@ -8,6 +8,7 @@ from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 
 _CLAIMED = "flowtap_mocked"
+_ONLY_DELAYED = "flowtap_only_delayed"
 
 
 class Responder(Protocol):
@@ -28,3 +29,12 @@ def claim(flow: http.HTTPFlow) -> None:
 
 def is_claimed(flow: http.HTTPFlow) -> bool:
     return _CLAIMED in flow.metadata
+
+
+def mark_only_delayed(flow: http.HTTPFlow) -> None:
+    """Say of a claimed flow that the origin answers it after all."""
+    flow.metadata[_ONLY_DELAYED] = True
+
+
+def is_only_delayed(flow: http.HTTPFlow) -> bool:
+    return _ONLY_DELAYED in flow.metadata

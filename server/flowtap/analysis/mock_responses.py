@@ -8,6 +8,7 @@ from typing import Any
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.errors import RefusedError
 from flowtap_store.http.editing import edit_response
+from flowtap_store.http.outbound import servable
 from flowtap_store.model.body import Body
 from flowtap_store.model.edit import read_edits
 from flowtap_store.model.field_path import format_path
@@ -21,8 +22,6 @@ _CONTENT_TYPES = {"json": "application/json", "xml": "application/xml", "text": 
 
 def recorded_response(context: ReadContext, flow: Flow, set: Mapping[str, Any], remove: Collection[str]) -> Response:
     """The flow's response, uncompressed, since the next client may not accept the same encodings."""
-    from flowtap_addon.rules.respond import servable  # It loads mitmproxy, which no other command should wait for.
-
     response = flow.response
     if response is None or (response.status or 0) < 200:
         raise RefusedError(f"Flow #{flow.id} has no HTTP response to answer with. Choose another, or give a status.")

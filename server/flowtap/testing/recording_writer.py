@@ -9,7 +9,6 @@ from typing import override
 
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import FixtureRun, recorded_by, save_flows
-from flowtap_addon.rules.engine import was_only_delayed
 from flowtap_addon.rules.playback import client_hung_up
 from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.store import Store
@@ -147,7 +146,7 @@ def _is_short_token(secret: str, flows: list[Flow]) -> bool:
 def _is_from_origin(flow: Flow) -> bool:
     """False for what a mock answered, since the test's mocks will answer again by themselves."""
     is_http = flow.request.scheme in DEFAULT_PORTS and flow.method != "CONNECT"
-    return is_http and (was_only_delayed(flow) or not flow.mocked)
+    return is_http and (flow.only_delayed or not flow.mocked)
 
 
 def _as_the_client_saw_it(flow: Flow) -> Flow:

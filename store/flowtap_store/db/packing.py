@@ -8,6 +8,7 @@ import msgpack
 
 from flowtap_store.model.arrivals import PackedArrivals, pack_arrivals
 from flowtap_store.model.body import EMPTY_BODY, Body, BodyState
+from flowtap_store.model.error_kind import ErrorKind, read_error_kind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import NO_HEADERS, Headers
 from flowtap_store.model.message import Message, MessageKind
@@ -97,6 +98,8 @@ def pack_head(flow: Flow) -> bytes:
     """Pack all of a flow but the bytes of its bodies, and its frames."""
     head = _changed_fields(flow, _FLOW_FIELDS)
     head["source"] = flow.source.value
+    if flow.error is not None:
+        head["error_kind"] = flow.error_kind  # Even if it is None: only heads of format 1 lack it.
     for name, side in flow.sides.items():
         head[name] = _side_fields(side)
     return _pack(head)
@@ -105,6 +108,10 @@ def pack_head(flow: Flow) -> bytes:
 def unpack_flow(packed: bytes, request_data: bytes, response_data: bytes, **stored: Any) -> Flow:
     head = _unpack(packed)
     head["source"] = Source(head["source"])
+    if head.get("error_kind"):
+        head["error_kind"] = ErrorKind(head["error_kind"])
+    elif "error" in head:
+        head.setdefault("error_kind", read_error_kind(head["error"]))
     head["request"] = _restored(Request, _side(head["request"], request_data))
     if "response" in head:
         head["response"] = _restored(Response, _side(head["response"], response_data))

@@ -12,6 +12,7 @@ from flowtap_store.db.database import Database
 from flowtap_store.db.packing import amend_head
 from flowtap_store.db.saving import stored_flows, take_numbers
 from flowtap_store.db.tables import BUCKET, DETAIL, FLOW
+from flowtap_store.model.error_kind import ErrorKind
 
 INTERRUPTED = "Interrupted: the recorder stopped while this flow was in flight"
 _CHUNK = 500
@@ -64,7 +65,7 @@ def interrupt_pending(database: Database, connection: Connection, capture_id: in
             {
                 "ended": flow_id,
                 "error": INTERRUPTED,
-                "head": amend_head(head, pending=False, error=INTERRUPTED),
+                "head": amend_head(head, pending=False, error=INTERRUPTED, error_kind=ErrorKind.INTERRUPTED),
             }
             for flow_id, head in connection.execute(heads)
         ]

@@ -6,9 +6,10 @@ from urllib.parse import quote
 
 from flowtap_store.errors import RefusedError
 from flowtap_store.http.body_editing import compressed, declared_layers
+from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.headers import TOKEN, Headers
-from flowtap_store.model.sides import Request
+from flowtap_store.model.headers import HOP_BY_HOP, TOKEN, Headers
+from flowtap_store.model.sides import Request, Response
 from flowtap_store.model.text import to_bytes
 from flowtap_store.units import format_size
 
@@ -124,3 +125,16 @@ def http1_bytes(request: Request) -> bytes:
     if _is_chunked(request.headers):
         body = (b"%x\r\n%s\r\n" % (len(body), body) if body else b"") + b"0\r\n" + block(request.trailers)
     return to_bytes(f"{request.method} {_target(request)} {request.version}\r\n") + block(request.headers) + body
+
+
+def servable(response: Response) -> Response:
+    """Make a recorded response fit for another connection. It is uncompressed, since that client may need it so."""
+    recorded = response.headers.without_pseudo_headers().without(*HOP_BY_HOP, "alt-svc")
+    # Browsers join repeated headers with line breaks.
+    headers = Headers((name, line.strip()) for name, value in recorded for line in value.split("\n"))
+    content, body = response.content, response.body
+    if content.complete and (body.decompressed or headers.get("content-encoding")):
+        headers, body = headers.without("content-encoding"), Body(content.data)
+    if response.content_type and body.data:
+        headers = headers.with_value("Content-Type", response.content_type)
+    return replace(response, headers=headers, body=body)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from flowtap_store.model.content import BodyContext, Content
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.expression import select
 from flowtap_store.model.interpreter import interpreter
 from flowtap_store.model.json_values import Path
@@ -45,6 +46,7 @@ class Flow:
     """Milliseconds per known phase. The phases do not overlap: `connect` excludes `ssl`."""
     error: str | None = None
     """Why the exchange broke down. An HTTP error status is not one; see `failed`."""
+    error_kind: ErrorKind | None = None
     pending: bool = False
     client: str | None = None
     """An address without its port, or an MCP client's name."""
@@ -54,6 +56,8 @@ class Flow:
     """Messages recorded one by one, such as WebSocket frames. See `messages` for all kinds."""
     notes: tuple[str, ...] = ()
     mocked: bool = False
+    only_delayed: bool = False
+    """With `mocked`: the rule only held the request, so the response is the origin's own."""
     replayed: bool = False
     lost_parts: int = 0
     """Frames and bodies that passed while the recording queue was full."""

@@ -1,6 +1,10 @@
 import dataclasses
 
+import msgpack
+
+from flowtap_store.db.packing import pack_head, unpack_flow
 from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.message import Message, MessageKind
@@ -19,6 +23,7 @@ FLOW = Flow(
     duration_ms=0,
     timings={"dns": 1.0},
     error="",
+    error_kind=ErrorKind.CANCELLED,
     pending=True,
     client="client",
     client_port=0,
@@ -26,6 +31,7 @@ FLOW = Flow(
     frames=(Message(sender="client", kind=MessageKind.EVENT, body=BODY, time=0.0, event="e", event_id="1"),),
     notes=("note",),
     mocked=True,
+    only_delayed=True,
     replayed=True,
     lost_parts=1,
     rpc="rpc",
@@ -45,3 +51,11 @@ def test_every_field_comes_back_from_the_store(store, save):
     loaded = store.get(flow_id)
     assert loaded == dataclasses.replace(FLOW, id=flow_id, capture=loaded.capture)
     assert list(loaded.response.body.arrivals) == BODY.arrivals
+
+
+def test_only_a_head_of_format_1_takes_its_error_kind_from_the_text():
+    packed = pack_head(dataclasses.replace(FLOW, error="Client disconnected.", error_kind=None))
+    assert unpack_flow(packed, b"", b"").error_kind is None
+    old_head = msgpack.unpackb(packed)
+    del old_head["error_kind"]
+    assert unpack_flow(msgpack.packb(old_head), b"", b"").error_kind is ErrorKind.CLIENT_LEFT
