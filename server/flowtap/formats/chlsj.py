@@ -26,6 +26,7 @@ from flowtap.formats.fields import (
 )
 from flowtap.formats.json_stream import array_items, write_items
 from flowtap_store.model.body import Body
+from flowtap_store.model.error_kind import read_error_kind
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
 from flowtap_store.model.headers import Headers, split_content_type
 from flowtap_store.model.message import Sender
@@ -100,6 +101,7 @@ def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
         duration_ms=None if pending else total,
         timings=as_timings(durations, _DURATIONS, None),
         error=error or None,
+        error_kind=read_error_kind(error),
         pending=pending,
         client=_address(entry.get("clientAddress")),
         client_port=as_count(entry.get("clientPort")) or None,

@@ -9,6 +9,7 @@ from typing import Any
 
 from flowtap.formats.entries import EntryError
 from flowtap.formats.long_text import CutText
+from flowtap_store.model.error_kind import ErrorKind, read_error_kind
 from flowtap_store.model.flow import Phase
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.text import to_bytes
@@ -132,6 +133,13 @@ def as_headers(value: object) -> Headers:
         else:
             raise EntryError("one of its headers is not a name with a value")
     return Headers(pairs)
+
+
+def as_error_kind(own: Fields, error: str | None) -> ErrorKind | None:
+    """Return the kind that flowtap's own fields state. A file without that field has only the error's text."""
+    if "error_kind" not in own:
+        return read_error_kind(error)
+    return next((kind for kind in ErrorKind if kind == own["error_kind"]), None)
 
 
 def as_phases(value: object, names: Mapping[Phase, str] = PHASES) -> dict[Phase, float]:

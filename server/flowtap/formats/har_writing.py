@@ -45,6 +45,9 @@ def _entry(flow: Flow) -> Fields:
     if not any(phase in known for phase in _REQUIRED_PHASES):  # Viewers draw the phases, not the total.
         timings["wait"] = max(0, (flow.duration_ms or 0) - sum(flow.timings.values()))
     own = _given(pending=flow.pending, untimed=flow.duration_ms is None, mocked=flow.mocked, replayed=flow.replayed)
+    own |= _given(only_delayed=flow.only_delayed)
+    if flow.error:
+        own["error_kind"] = flow.error_kind
     return {
         "startedDateTime": datetime.fromtimestamp(flow.started, UTC).isoformat(timespec="microseconds"),
         "time": flow.duration_ms or 0,

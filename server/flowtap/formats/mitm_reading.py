@@ -13,7 +13,16 @@ from mitmproxy.version import FLOW_FORMAT_VERSION
 from flowtap.formats import bodies
 from flowtap.formats.chlsj import CONTROL_REQUEST
 from flowtap.formats.entries import EntryError, Ignored, Outcome, RecordingError, convert, too_deep
-from flowtap.formats.fields import Fields, as_count, as_epoch, as_fields, as_milliseconds, as_phases, as_text
+from flowtap.formats.fields import (
+    Fields,
+    as_count,
+    as_epoch,
+    as_error_kind,
+    as_fields,
+    as_milliseconds,
+    as_phases,
+    as_text,
+)
 from flowtap.formats.mitm_records import DAMAGE, NO_FLOW, CutBytes, read_records
 from flowtap_addon.convert import convert_flow
 from flowtap_store.model.body import Body
@@ -118,6 +127,8 @@ def _with_own(flow: Flow, own: Fields) -> Flow:
         timings=as_phases(own.get("timings")),
         pending=own.get("pending") is True,
         mocked=own.get("mocked") is True,
+        only_delayed=own.get("only_delayed") is True,
+        error_kind=as_error_kind(own, flow.error),
         lost_parts=as_count(own.get("lost_parts")) or 0,
         rpc=as_text(own.get("rpc")) or None,
         tool=as_text(own.get("tool")) or None,

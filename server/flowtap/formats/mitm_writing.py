@@ -118,6 +118,8 @@ def _own(flow: Flow) -> Fields:
         "timings": dict(flow.timings),
         "pending": flow.pending,
         "mocked": flow.mocked,
+        "only_delayed": flow.only_delayed,
+        "error_kind": flow.error_kind and flow.error_kind.value,
         "lost_parts": flow.lost_parts,
         "rpc": valid_unicode(flow.rpc or ""),
         "tool": valid_unicode(flow.tool or ""),

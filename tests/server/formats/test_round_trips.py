@@ -8,9 +8,10 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mitmproxy.io import FlowReader
+from mitmproxy.io import FlowReader, FlowWriter
 
 from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.message import Message, MessageKind
@@ -109,6 +110,31 @@ def test_trailers_flags_and_odd_urls_survive(export, read, format):
     )
     flow = replace(flow, lost_parts=2, response=replace(flow.response, trailers=Headers([("grpc-status", "5")])))
     assert read(export(format, flow)) == [flow]
+
+
+@pytest.mark.parametrize("format", ["har", "mitm"])
+def test_an_error_kind_survives_whatever_the_text_says(export, read, format):
+    exported = [make_flow(error="Any words", error_kind=kind) for kind in ErrorKind]
+    exported.append(make_flow(error="Client disconnected.", error_kind=None))
+    assert [flow.error_kind for flow in read(export(format, *exported))] == [*ErrorKind, None]
+
+
+@pytest.mark.parametrize("format", ["har", "mitm"])
+def test_a_mock_that_only_delayed_survives(export, read, format):
+    exported = export(format, make_flow(mocked=True, only_delayed=True), make_flow(mocked=True))
+    assert [flow.only_delayed for flow in read(exported)] == [True, False]
+
+
+def test_a_file_that_states_no_error_kind_gets_it_from_the_text(export, read):
+    flow = make_flow(error="Client disconnected.")
+    har = json.loads(export("har", flow))
+    del har["log"]["entries"][0]["_flowtap"]["error_kind"]
+    [dumped] = FlowReader(io.BytesIO(export("mitm", flow))).stream()
+    del dumped.metadata["flowtap"]["error_kind"]
+    dump = io.BytesIO()
+    FlowWriter(dump).add(dumped)
+    for data in (json.dumps(har).encode(), dump.getvalue(), export("chlsj", flow)):
+        assert read(data)[0].error_kind is ErrorKind.CLIENT_LEFT
 
 
 @pytest.mark.parametrize("format", ["har", "mitm"])
