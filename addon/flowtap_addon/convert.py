@@ -47,7 +47,6 @@ def convert_flow(
         "duration_ms": None if ended is None else _milliseconds(request.timestamp_start, ended),
         "timings": _timings(flow),
         "error": _error_of(flow),
-        "error_kind": read_error_kind(flow.error and flow.error.msg),
         "pending": ended is None,
         "server_address": _address(flow.server_conn.peername),
         "notes": _notes(flow),
@@ -61,6 +60,8 @@ def convert_flow(
         fields["response"] = Response(status=response.status_code, reason=response.reason, body=body, **_head(response))
     if flow.websocket and "frames" not in overrides:
         fields["frames"] = tuple(map(convert_frame, flow.websocket.messages))
+    if flow.error and "error" not in overrides:
+        fields["error_kind"] = read_error_kind(flow.error.msg)
     return Flow(**fields | overrides)
 
 

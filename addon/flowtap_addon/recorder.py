@@ -13,6 +13,7 @@ from flowtap_addon.exchange import Exchange
 from flowtap_addon.other_addons import OtherAddons, keeps_whole_flows
 from flowtap_addon.streaming import BodyCopy, SentMessage, should_stream_request, should_stream_response
 from flowtap_store.db.updates import INTERRUPTED
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.units import KB
 
@@ -121,7 +122,7 @@ class Recorder:
                 self._finish(exchange)
             else:
                 took = None if exchange.from_file else (time.time() - flow.request.timestamp_start) * 1000
-                self._finish(exchange, error=INTERRUPTED, duration_ms=took)
+                self._finish(exchange, error=INTERRUPTED, error_kind=ErrorKind.INTERRUPTED, duration_ms=took)
 
     def _stream(self, exchange: Exchange, message: http.Message) -> BodyCopy:
         message.stream = body_copy = BodyCopy(message, partial(self._show_soon, exchange), self._others)

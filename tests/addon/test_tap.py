@@ -13,6 +13,7 @@ from mitmproxy.io import read_flows_from_paths
 from sqlalchemy import text
 
 from flowtap_store.db.updates import INTERRUPTED
+from flowtap_store.model.error_kind import ErrorKind
 from tests.support.processes import eventually
 from tests.support.tap import FLOWTAP_TAP, MITMDUMP, SCRIPT
 
@@ -33,6 +34,7 @@ def test_a_signal_loses_nothing(start_tap, origin, api, name):
 
     [unfinished] = api.flows("is:error")
     assert (unfinished.error, unfinished["messages[0].data.n"]) == (INTERRUPTED, 1)
+    assert unfinished.error_kind is ErrorKind.INTERRUPTED
     assert api.count("path:echo status:200") == 20
     assert f"flowtap: listening on 127.0.0.1:{tap.port}; storing in {api.store.database}\n" in tap.log
 

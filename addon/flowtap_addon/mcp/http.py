@@ -18,9 +18,9 @@ from flowtap_addon.mcp.events import Events
 from flowtap_addon.mcp.feed import Sender
 from flowtap_addon.mcp.jsonrpc import Frame, read_frames
 from flowtap_addon.mcp.pairing import CANCELLED, Conversation, Method
-from flowtap_store.db.updates import INTERRUPTED
 from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.message import Message, MessageKind
 from flowtap_store.model.sides import Request
@@ -176,8 +176,9 @@ class HttpCalls:
             self._session_of(flow, flow.url, issued).conversation.peers.update(conversation.peers)
         changed = conversation.end("the stream ended", _end_of(flow)) if exchange.is_old_stream else []
         if flow.status != 202:
+            error, kind = _why_unanswered(flow)
             for key in (flow.key, *exchange.batch):
-                changed += conversation.give_up(key, _why_unanswered(flow), _end_of(flow))
+                changed += conversation.give_up(key, error, _end_of(flow), kind)
         exchange.update_call(changed)
         call = exchange.call
         if call and call.method == Method.CALL and (call.error or not call.response):
@@ -270,28 +271,31 @@ def _settle_early(session: _Session, call: Flow, caller: Sender, request: Frame)
     return []
 
 
-def _client_left(flow: Flow) -> bool:
-    return bool(re.search(r"(?i)client disconnected|stream reset by client", flow.error or ""))
-
-
-def _why_unanswered(flow: Flow) -> str | None:
-    if _client_left(flow):  # Without a session, that is how a client cancels.
-        in_session = flow.request.headers.get("mcp-session-id")
-        return "No answer: the client disconnected" if in_session else "Cancelled by the client, which disconnected"
-    if not flow.error and flow.response and flow.response.body.is_cut:
-        return None  # The reply lies past the recording limit.
-    return f"No answer: {flow.error or f'the response (HTTP {flow.status}) held no reply'}"
+def _why_unanswered(flow: Flow) -> tuple[str | None, ErrorKind | None]:
+    if flow.error_kind is ErrorKind.CLIENT_LEFT:
+        if flow.request.headers.get("mcp-session-id"):
+            return "No answer: the client disconnected", None
+        # Without a session, that is how a client cancels.
+        return "Cancelled by the client, which disconnected", ErrorKind.CANCELLED
+    if flow.error:
+        return f"No answer: {flow.error}", None
+    if flow.response and flow.response.body.is_cut:
+        return None, None  # The reply lies past the recording limit.
+    return f"No answer: the response (HTTP {flow.status}) held no reply", None
 
 
 def _merged(exchange: _Exchange) -> Flow:
     flow, call = exchange.snapshot, exchange.call
     client = call.client if call else exchange.session.conversation.peers.get("client")
     # Clients hang up once they have what they want, and a stream that only listens has no other way to end.
-    is_normal_end = flow.response and (_client_left(flow) or flow.error == INTERRUPTED)
-    flow = replace(flow, source=Source.MCP, client=client or flow.client, error=None if is_normal_end else flow.error)
+    if flow.response and flow.error_kind in (ErrorKind.CLIENT_LEFT, ErrorKind.INTERRUPTED):
+        flow = replace(flow, error=None, error_kind=None)
+    flow = replace(flow, source=Source.MCP, client=client or flow.client)
     if not call or flow.status in (307, 308):  # After a redirect, the call is the exchange that follows.
         return flow
     flow = replace(flow, rpc=call.rpc, tool=call.tool, notes=flow.notes + call.notes)
     if call.method == Method.NOTIFY:
         return flow
-    return replace(flow, error=call.error, pending=call.pending, duration_ms=call.duration_ms)
+    return replace(
+        flow, error=call.error, error_kind=call.error_kind, pending=call.pending, duration_ms=call.duration_ms
+    )

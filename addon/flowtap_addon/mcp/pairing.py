@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from flowtap_addon.mcp.feed import Sender
 from flowtap_addon.mcp.jsonrpc import Frame, shortened
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.sides import Request, Response
 
@@ -82,16 +83,20 @@ class Conversation:
         reason = frame.text("params", "reason")
         error = shortened(f"Cancelled by the {sender}" + (f": {reason}" if reason else ""))
         if keys := self._waiting.get(address):
-            return self.give_up(keys[0], error, time) if len(keys) == 1 else []
+            return self.give_up(keys[0], error, time, ErrorKind.CANCELLED) if len(keys) == 1 else []
         # Over HTTP, we may have heard how the server ended the call before we hear why.
         hit = [call for call in self._failed.values() if call.address == address and _was_open(call.flow, time)]
-        return [self._remember(hit[0], replace(hit[0].flow, error=error))] if len(hit) == 1 else []
+        if len(hit) != 1:
+            return []
+        return [self._remember(hit[0], replace(hit[0].flow, error=error, error_kind=ErrorKind.CANCELLED))]
 
-    def give_up(self, key: str, error: str | None, time: float) -> list[Flow]:
+    def give_up(self, key: str, error: str | None, time: float, kind: ErrorKind | None = None) -> list[Flow]:
         """End a call that is still open."""
         if not (call := self._close(key)):
             return []
-        ended = replace(_ended(call.flow, time), error=None if call.flow.rpc == LISTEN else error)
+        ended = _ended(call.flow, time)
+        if call.flow.rpc != LISTEN:
+            ended = replace(ended, error=error, error_kind=kind)
         return [self._remember(call, ended)]
 
     def end(self, why: str, time: float) -> list[Flow]:
@@ -164,7 +169,8 @@ class Conversation:
         flow = replace(_ended(call.flow, time), response=Response(status=None, body=frame.body))
         if frame.get("result", "resultType") == "input_required":
             flow = replace(flow, notes=(*flow.notes, "The server needs input; the client's retry is another call."))
-        flow = replace(flow, error=flow.error if is_cancellation(flow.error) else frame.failure)
+        if flow.error_kind is not ErrorKind.CANCELLED:
+            flow = replace(flow, error=frame.failure, error_kind=None)
         return self._remember(call, flow) if flow.error else flow
 
 

@@ -6,12 +6,14 @@ import pytest
 
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_store.model.body import Body
+from flowtap_store.model.error_kind import ErrorKind
 from tests.support.flows import make_flow
 from tests.support.rpc import line, notification, refusal, reply, request, sse, tool_call
 
 URL = "https://tools.test/mcp"
 SSE = {"Content-Type": "text/event-stream"}
 SESSION = {"Mcp-Session-Id": "one"}
+CLIENT_LEFT = {"error": "In any words.", "error_kind": ErrorKind.CLIENT_LEFT}
 
 
 def post(body, answer=b"", status=200, url=URL, **fields):
@@ -52,7 +54,8 @@ def test_an_exchange_becomes_its_call_and_counts_once():
 def test_a_growing_stream_is_read_once_and_a_hang_up_after_the_reply_is_no_error():
     asked, body = tool_call(1, "slow"), sse(notification("progress"), reply(1))
     growing = [post(asked, body[:size], reply_headers=SSE, key="k", pending=True) for size in range(len(body))]
-    call, progress = interpret(*growing, post(asked, body, reply_headers=SSE, key="k", error="Client disconnected."))
+    call, progress = interpret(*growing, post(asked, body, reply_headers=SSE, key="k", **CLIENT_LEFT))
+    assert call.error_kind is None
     assert (call.failed, call.pending, progress.method, progress.rpc) == (0, 0, "PUSH", "notifications/progress")
 
 
@@ -98,7 +101,7 @@ def test_gzipped_events_in_two_flushes():
         ({"answer": refusal(None, -32600, "No session"), "status": 400}, "JSON-RPC error -32600: No session"),
         ({"answer": b"Unauthorized", "status": 401}, "No answer: the response (HTTP 401) held no reply"),
         ({"status": None, "error": "Connection refused"}, "No answer: Connection refused"),
-        ({"status": None, "error": "Client disconnected."}, "Cancelled by the client, which disconnected"),
+        ({"status": None, **CLIENT_LEFT}, "Cancelled by the client, which disconnected"),
         ({"answer": Body.capped(line(refusal(1, 5, "x" * 99)), 63)}, "JSON-RPC error 5: xx"),
         ({"answer": Body.capped(sse({"result": {"text": "x" * 99}}), 60), "reply_headers": SSE}, None),
     ],
@@ -106,6 +109,7 @@ def test_gzipped_events_in_two_flushes():
 def test_outcomes(fields, error):
     [call] = interpret(post(tool_call(1, "forecast"), **fields))
     assert (call.error, call.pending) == (error, False)
+    assert call.error_kind is (ErrorKind.CANCELLED if "error_kind" in fields else None)
 
 
 def test_clients_without_sessions_may_share_an_id():
@@ -130,6 +134,7 @@ def test_a_cancellation_ends_a_call_in_another_exchange(step):
     cancel = post(notification("cancelled", requestId=4), status=202, headers=SESSION, started=2)
     [call] = [flow for flow in interpret(*[waiting, cancel][::step]) if flow.tool]
     assert (call.method, call.error, call.pending) == ("POST", "Cancelled by the client", False)
+    assert call.error_kind is ErrorKind.CANCELLED
 
 
 @pytest.mark.parametrize("events", [[], [refusal(4, 0, "Stopped")]])
@@ -137,6 +142,7 @@ def test_a_cancellation_explains_a_call_that_was_seen_to_end_first(events):
     ended = stream(tool_call(4, "slow"), *events, headers=SESSION, started=1, duration_ms=2000)
     call, _ = interpret(ended, post(notification("cancelled", requestId=4), status=202, headers=SESSION, started=2))
     assert (call.error, call.response, call.frames) == ("Cancelled by the client", ended.response, ())
+    assert call.error_kind is ErrorKind.CANCELLED
 
 
 def test_a_reply_may_come_on_a_resumed_stream():

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from flowtap_addon.mcp import pairing
 from flowtap_addon.mcp.transcript import Transcript
+from flowtap_store.model.error_kind import ErrorKind
 from tests.support.rpc import line, notification, refusal, reply, request, tool_call
 
 
@@ -71,6 +72,7 @@ def test_a_cancelled_call_stays_cancelled_and_keeps_a_late_reply():
     cancel = notification("cancelled", requestId=1, reason="too slow")
     call, notice = transcribe(("client", request(1)), ("client", cancel), ("server", reply(1, late=True)))
     assert (call.error, call["response.body.result.late"]) == ("Cancelled by the client: too slow", True)
+    assert call.error_kind is ErrorKind.CANCELLED
     assert (notice.method, notice.rpc, notice.failed) == ("NOTIFY", "notifications/cancelled", False)
 
 
