@@ -1,1 +1,1 @@
-"""Recordings: reading what engineers have, and writing what they can use. One module a format."""
+"""Reading and writing recordings. Each format has a module or a folder, and an entry in `registry.py`."""

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from flowtap.formats.fields import as_count
 from flowtap.formats.long_text import CutText
+from flowtap_store.http.body_editing import declared_layers
 from flowtap_store.model.body import Body, BodyState
-from flowtap_store.model.compression import decompress, encoding_layers
+from flowtap_store.model.compression import decompress
 from flowtap_store.model.headers import Headers, split_content_type
 from flowtap_store.model.sides import Side
 from flowtap_store.model.text import python_charset, to_bytes, to_text
@@ -13,86 +13,104 @@ from flowtap_store.settings import settings
 
 
 def content_encoding(headers: Headers) -> str:
-    """Empty if the headers name none that changes the bytes."""
-    return ",".join(encoding_layers(",".join(headers.get_all("content-encoding"))))
-
-
-def content_length(headers: Headers) -> int | None:
-    return as_count(headers.get("content-length"))
+    """Return the declared content codings. The result is empty if none of them changes the bytes."""
+    return ",".join(declared_layers(headers))
 
 
 def has_no_body(method: str, status: int | None) -> bool:
-    """Such a response is empty, whatever length it declares."""
+    """Whether HTTP makes this response empty, whatever length it declares."""
     return method == "HEAD" or status in (204, 304) or 100 <= (status or 0) < 200
 
 
 def encode_text(text: str, content_type: str) -> bytes:
-    """The bytes that read as `text` under this content type."""
+    """Encode text in the charset of a content type, or in UTF-8 if it does not fit."""
     if not text:
-        return b""  # Not even UTF-16's byte-order mark.
+        return b""  # UTF-16 would write a byte-order mark.
     try:
-        return text.encode(python_charset(split_content_type(content_type)[1]), "surrogateescape")
+        return text.encode(_charset(content_type), "surrogateescape")
     except UnicodeError:
         return to_bytes(text)
 
 
 def exact_text(data: bytes, content_type: str) -> str | None:
-    """The text from which `encode_text` gives back these bytes, if there is one."""
+    """Return the text from which `encode_text` gives back these bytes, or None if there is no such text."""
     try:
-        text = data.decode(python_charset(split_content_type(content_type)[1]))
+        text = data.decode(_charset(content_type))
     except UnicodeError:
         return None
-    return text if "\0" not in text and encode_text(text, content_type) == data else None
+    if "\0" in text or encode_text(text, content_type) != data:
+        return None
+    return text
 
 
-def latin1_bytes(text: str) -> bytes | None:
-    """The bytes that a tool read as Latin-1 to get this text, if it can have."""
+def _charset(content_type: str) -> str:
+    _, declared = split_content_type(content_type)
+    return python_charset(declared)
+
+
+def latin1_bytes(text: str) -> bytes:
+    """Return the bytes that a tool read as Latin-1 to get this text. Text outside Latin-1 is encoded as UTF-8."""
     try:
         return text.encode("latin-1")
     except UnicodeError:
-        return None
+        return to_bytes(text)
 
 
-def mend_latin1(text: str) -> str:
-    """Undo a reading of UTF-8 as Latin-1. Any other text stays."""
-    data = None if text.isascii() else latin1_bytes(text)
-    return to_text(data) if data and exact_text(data, "") else text
+def repair_latin1(text: str) -> str:
+    """Repair UTF-8 that was read as Latin-1. Any other text is returned unchanged."""
+    if text.isascii():
+        return text
+    data = latin1_bytes(text)
+    if exact_text(data, ""):
+        return to_text(data)
+    return text
 
 
 def is_compressed(data: bytes, encoding: str) -> bool:
-    """Tools undo the encodings that they know and leave the header, so only a trial tells."""
+    """Whether a body is still compressed. Tools decompress what they can but keep the header, so this has to try."""
     trial = decompress(data, encoding, settings().max_decompressed)
     if trial.problem is None:
         return bool(trial.data)
-    # Plain bytes can pass for the start of a stream, but not for one that grows.
+    # Plain bytes can look like the start of a compressed stream, but then the result is not longer than they are.
     return trial.readable and len(trial.data) > len(data) and exact_text(data, "") is None
 
 
 def recorded_body(data: bytes, *, size: int | None = None, decompressed: bool = False, cut: bool = False) -> Body:
-    """`size` is what the recording says was sent. It counts where `data` cannot tell."""
+    """Make a body, cut at the recording limit.
+
+    `size` is how many bytes the recording says were sent. It is used only if `data` is cut or decompressed.
+    """
     body = Body.capped(data, settings().max_body)
     if not (cut or decompressed):
         return body
-    wire_size = size if size and size != len(data) else body.wire_size
-    return Body(body.data, BodyState.CUT if cut else body.state, wire_size, decompressed)
+    state = body.state
+    if cut:
+        state = BodyState.CUT
+    if not size or size == len(data):
+        size = body.wire_size
+    return Body(body.data, state, size, decompressed)
 
 
-def size_if_cut(written: object, data: bytes, declared: int | None) -> int | None:
-    """The size of a body that was too long to read whole. None for any other."""
-    return (declared or written.whole_size(data)) if isinstance(written, CutText) else None
+def size_if_cut(text: object, data: bytes, declared: int | None) -> int | None:
+    """Return the whole size of a body whose text was too long to read, and None for any other body."""
+    if isinstance(text, CutText):
+        return declared or text.whole_size(data)
+    return None
 
 
-def typed(body: Body, headers: Headers, content_type: str) -> Body:
-    """Keep a recording's own word on the type where no header has one."""
+def with_content_type(body: Body, headers: Headers, content_type: str) -> Body:
+    """Give a body the type that the recording states, if no header has one."""
     if not content_type or content_type == "x-unknown" or headers.get("content-type"):
         return body
     return replace(body, content_type=content_type)
 
 
 def decoded_data(side: Side) -> bytes | None:
-    """The body without its declared Content-Encoding. None if that cannot be undone in full."""
+    """Return the body without its declared Content-Encoding, or None if that cannot be undone in full."""
     encoding = content_encoding(side.headers)
     if side.body.decompressed or not encoding:
         return side.body.data
     decoded = decompress(side.body.data, encoding, settings().max_body)
-    return decoded.data if decoded.data and decoded.problem is None else None
+    if decoded.problem is not None or not decoded.data:
+        return None
+    return decoded.data

@@ -1,4 +1,4 @@
-"""Charles's JSON session, `.chlsj`. Its XML and zip sessions are read by way of the same entries."""
+"""Charles's JSON session, `.chlsj`: turning its entries into flows, and flows into entries."""
 
 import base64
 import io
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from flowtap.formats import bodies, websocket
-from flowtap.formats.entries import EntryError, Ignored, Outcome, convert_each
+from flowtap.formats.entries import CONTROL_REQUEST, EntryError, EntryResult, Ignored, convert_each
 from flowtap.formats.fields import (
     Fields,
     as_body_text,
@@ -14,6 +14,7 @@ from flowtap.formats.fields import (
     as_count,
     as_fields,
     as_headers,
+    as_lines,
     as_milliseconds,
     as_side,
     as_start,
@@ -22,6 +23,7 @@ from flowtap.formats.fields import (
     as_timings,
     as_version,
     named_values,
+    non_empty,
     with_ssl_in_connect,
 )
 from flowtap.formats.json_stream import array_items, write_items
@@ -29,16 +31,13 @@ from flowtap_store.model.body import Body
 from flowtap_store.model.error_kind import read_error_kind
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
 from flowtap_store.model.headers import Headers, split_content_type
-from flowtap_store.model.message import Sender
 from flowtap_store.model.sides import Request, Response, Side
-from flowtap_store.model.text import to_bytes
 from flowtap_store.model.url import DEFAULT_PORTS, join_url
 from flowtap_store.units import format_time
 
-CONTROL_REQUEST = Ignored(f"{CHARLES_CONTROL_HOST} request")
 UNEXPLAINED_FAILURE = "Charles recorded a failure without its cause"
 
-_DURATIONS: dict[Phase, str] = {
+_DURATION_NAMES: dict[Phase, str] = {
     "dns": "dns",
     "connect": "connect",
     "ssl": "ssl",
@@ -48,8 +47,182 @@ _DURATIONS: dict[Phase, str] = {
 }
 
 
-def read_chlsj(file: io.BufferedReader) -> Iterator[Outcome]:
+# Reading
+
+
+def read_chlsj(file: io.BufferedReader) -> Iterator[EntryResult]:
     return convert_each(array_items(file), flow_unless_control)
+
+
+def is_control_entry(entry: object) -> bool:
+    """Whether this is a request to Charles's Web Interface. Those hold its password and whole earlier exports."""
+    return as_text(as_fields(entry).get("host")).lower() == CHARLES_CONTROL_HOST
+
+
+def is_in_flight(state: str) -> bool:
+    """Whether a state of Charles, such as `RECEIVING_RESPONSE_BODY`, means that the exchange has not ended."""
+    return state.upper().startswith(("RECEIV", "SEND", "SENT", "CONNECT", "WAIT"))
+
+
+def flow_unless_control(entry: Any, key: str, source: Source) -> Flow | Ignored:
+    if is_control_entry(entry):
+        return CONTROL_REQUEST
+    return flow_from_entry(entry, key, source)
+
+
+def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
+    """Convert one entry of a session.
+
+    Raises:
+        EntryError: It is not a Charles entry, or it is damaged.
+    """
+    if not isinstance(entry, dict) or not isinstance(entry.get("host"), str):
+        raise EntryError("it is not a Charles entry with a host")
+    state = as_text(entry.get("status")).upper()
+    error = as_text(entry.get("errorMessage")) or as_text(entry.get("exception"))
+    if not error and state in ("EXCEPTION", "FAILED"):
+        error = UNEXPLAINED_FAILURE
+    pending = is_in_flight(state) and not error
+    durations = as_fields(entry.get("durations"))
+    request = _read_request(entry)
+    flow = Flow(
+        key=key,
+        source=source,
+        started=as_start(as_fields(entry.get("times")).get("start")),
+        request=request,
+        response=_read_response(as_side(entry, "response"), request),
+        duration_ms=None if pending else as_milliseconds(durations.get("total")),
+        timings=as_timings(durations, _DURATION_NAMES, None),
+        error=error or None,
+        error_kind=read_error_kind(error or None),
+        pending=pending,
+        client=_read_address(entry.get("clientAddress")),
+        client_port=as_count(entry.get("clientPort")) or None,
+        server_address=_read_address(entry.get("remoteAddress")),
+        notes=tuple(as_lines(entry.get("notes"))),
+    )
+    was_refused = (flow.status or 0) >= 300
+    if websocket.is_upgrade(flow.response) or (entry.get("webSocket") is True and not was_refused):
+        return websocket.with_bodies_as_messages(flow)
+    return flow
+
+
+def _read_request(entry: Fields) -> Request:
+    sent = as_side(entry, "request")
+    method = as_text(entry.get("method")).strip()
+    headers = _read_headers(sent)
+    return Request(
+        method=method,
+        url=_read_url(entry, method),
+        version=as_version(entry.get("protocolVersion")),
+        headers=headers,
+        body=_read_body(sent, headers),
+    )
+
+
+def _read_response(received: Fields, request: Request) -> Response | None:
+    status = as_status(received.get("status"))
+    headers = _read_headers(received)
+    if not (status or headers or received.get("body")):
+        return None
+    body = Body()
+    if received.get("body") or status == 101 or not bodies.has_no_body(request.method, status):
+        body = _read_body(received, headers)
+    status_line = as_text(as_fields(received.get("header")).get("firstLine"))
+    version, _, status_and_reason = status_line.partition(" ")
+    return Response(
+        status=status,
+        reason=status_and_reason.partition(" ")[2],
+        version=as_version(version) or request.version,
+        headers=headers,
+        body=body,
+    )
+
+
+def _read_url(entry: Fields, method: str) -> str:
+    host = as_text(entry["host"]).strip()
+    port = as_count(entry.get("port")) or None  # Map Remote changes `actualPort`. This is what the app asked for.
+    if method == "CONNECT":
+        return join_url("https", host, port or as_count(entry.get("actualPort")) or None)
+    scheme = as_text(entry.get("scheme")).strip().lower() or "http"
+    target = as_text(entry.get("path"))
+    if entry.get("query") is not None:
+        target += f"?{as_text(entry['query'])}"
+    target = bodies.repair_latin1(target)
+    if not host:
+        return f"{scheme}:{target}"
+    return join_url(scheme, host, port, target)
+
+
+def _read_address(value: object) -> str | None:
+    """Return the IP address from Java's `name/1.2.3.4`."""
+    address = as_text(value).rpartition("/")[2]
+    if address in ("", "<unresolved>"):
+        return None
+    return address
+
+
+def _read_headers(side: Fields) -> Headers:
+    headers = as_headers(as_fields(side.get("header")).get("headers"))
+    return Headers((name, bodies.repair_latin1(value)) for name, value in headers)
+
+
+def _read_body(side: Fields, headers: Headers) -> Body:
+    content_type = as_text(side.get("mimeType"))
+    charset = as_text(side.get("charset"))
+    if content_type and charset:
+        content_type += f"; charset={charset}"
+    fields = as_fields(side.get("body"))
+    sent_size = as_count(as_fields(side.get("sizes")).get("body"))
+    data = _read_data(side, headers.get("content-type") or content_type)
+    body = _body_with_data(data, fields, headers, sent_size) if data else _body_without_data(fields, headers, sent_size)
+    return bodies.with_content_type(body, headers, content_type)
+
+
+def _read_data(side: Fields, content_type: str) -> bytes:
+    body = as_fields(side.get("body"))
+    zip_member = body.get("bytes")
+    if isinstance(zip_member, bytes):
+        return zip_member
+    if body.get("encoded") is not None:
+        return as_bytes(body["encoded"], "a body")
+    text = as_body_text(body.get("text"))
+    if body.get("charset", side.get("charset")):
+        return bodies.encode_text(text, content_type)
+    return bodies.latin1_bytes(text)
+
+
+def _body_without_data(fields: Fields, headers: Headers, sent_size: int | None) -> Body:
+    if sent_size is None:
+        sent_size = headers.declared_length
+    if fields.get("cut") or (sent_size and not fields.get("decoded")):
+        return Body.unrecorded(sent_size or None)
+    return Body()
+
+
+def _body_with_data(data: bytes, fields: Fields, headers: Headers, sent_size: int | None) -> Body:
+    whole_size = bodies.size_if_cut(fields.get("encoded") or fields.get("text"), data, sent_size)
+    encoding = bodies.content_encoding(headers)
+    is_cut = bool(whole_size or fields.get("cut"))
+    is_as_sent = "encoded" in fields and not encoding and not headers.get("transfer-encoding")
+    if is_as_sent and len(data) < (sent_size or 0):
+        is_cut = True  # The body began before the session was cleared.
+    decompressed = bool(encoding) and _is_decompressed(fields, data, sent_size, encoding)
+    return bodies.recorded_body(data, size=whole_size or sent_size, decompressed=decompressed, cut=is_cut)
+
+
+def _is_decompressed(fields: Fields, data: bytes, sent_size: int | None, encoding: str) -> bool:
+    if fields.get("decoded") is not None:
+        return bool(fields["decoded"])
+    if "text" in fields:
+        return True
+    # An equal size is not enough: a short text can be just as long as it was when compressed.
+    if sent_size == len(data) and bodies.exact_text(data, "") is None:
+        return False
+    return not bodies.is_compressed(data, encoding)
+
+
+# Writing
 
 
 def write_chlsj(flows: Iterable[Flow], out: BinaryIO) -> None:
@@ -59,7 +232,7 @@ def write_chlsj(flows: Iterable[Flow], out: BinaryIO) -> None:
 
 
 def without_nulls(value: Any) -> Any:
-    """A copy of a JSON value without the members that are null, at any depth."""
+    """Return a copy of a JSON value without the members that are null, at any depth."""
     if isinstance(value, dict):
         return {name: without_nulls(child) for name, child in value.items() if child is not None}
     if isinstance(value, list):
@@ -67,216 +240,145 @@ def without_nulls(value: Any) -> Any:
     return value
 
 
-def is_control_entry(entry: object) -> bool:
-    """Requests to Charles's Web Interface hold its password and whole earlier exports."""
-    return as_text(as_fields(entry).get("host")).lower() == CHARLES_CONTROL_HOST
-
-
-def is_in_flight(state: str) -> bool:
-    return state.upper().startswith(("RECEIV", "SEND", "SENT", "CONNECT", "WAIT"))
-
-
-def flow_unless_control(entry: Any, key: str, source: Source) -> Flow | Ignored:
-    return CONTROL_REQUEST if is_control_entry(entry) else flow_from_entry(entry, key, source)
-
-
-def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
-    """
-    Raises:
-        EntryError: It is no Charles entry, or a damaged one.
-    """
-    if not isinstance(entry, dict) or not isinstance(entry.get("host"), str):
-        raise EntryError("it is not a Charles entry with a host")
-    state, durations = as_text(entry.get("status")).upper(), as_fields(entry.get("durations"))
-    error = as_text(entry.get("errorMessage")) or as_text(entry.get("exception"))
-    error = error or (UNEXPLAINED_FAILURE if state in ("EXCEPTION", "FAILED") else "")
-    pending, total = is_in_flight(state) and not error, as_milliseconds(durations.get("total"))
-    request = _request(entry)
-    flow = Flow(
-        key=key,
-        source=source,
-        started=as_start(as_fields(entry.get("times")).get("start")),
-        request=request,
-        response=_response(as_side(entry, "response"), request),
-        duration_ms=None if pending else total,
-        timings=as_timings(durations, _DURATIONS, None),
-        error=error or None,
-        error_kind=read_error_kind(error),
-        pending=pending,
-        client=_address(entry.get("clientAddress")),
-        client_port=as_count(entry.get("clientPort")) or None,
-        server_address=_address(entry.get("remoteAddress")),
-        notes=tuple(filter(None, as_text(entry.get("notes")).splitlines())),
-    )
-    was_refused = (flow.status or 0) >= 300
-    has_frames = (entry.get("webSocket") is True and not was_refused) or websocket.is_upgrade(flow.response)
-    return websocket.with_bodies_as_messages(flow) if has_frames else flow
-
-
-def _request(entry: Fields) -> Request:
-    sent, method = as_side(entry, "request"), as_text(entry.get("method")).strip()
-    version, headers = as_version(entry.get("protocolVersion")), _headers(sent)
-    return Request(method=method, url=_url(entry, method), version=version, headers=headers, body=_body(sent, headers))
-
-
-def _response(received: Fields, request: Request) -> Response | None:
-    status, headers = as_status(received.get("status")), _headers(received)
-    if not (status or headers or received.get("body")):
-        return None
-    is_empty = bodies.has_no_body(request.method, status) and status != 101 and not received.get("body")
-    line_version, _, rest = as_text(as_fields(received.get("header")).get("firstLine")).partition(" ")
-    return Response(
-        status=status,
-        reason=rest.partition(" ")[2],
-        version=as_version(line_version) or request.version,
-        headers=headers,
-        body=Body() if is_empty else _body(received, headers),
-    )
-
-
-def _url(entry: Fields, method: str) -> str:
-    """Map Remote changes `actualPort`, so only `port` says what the app asked for."""
-    host, port = as_text(entry["host"]).strip(), as_count(entry.get("port")) or None
-    if method == "CONNECT":
-        return join_url("https", host, port or as_count(entry.get("actualPort")) or None)
-    scheme, query = as_text(entry.get("scheme")).strip().lower() or "http", entry.get("query")
-    target = bodies.mend_latin1(as_text(entry.get("path")) + ("" if query is None else f"?{as_text(query)}"))
-    return join_url(scheme, host, port, target) if host else f"{scheme}:{target}"
-
-
-def _address(written: object) -> str | None:
-    """Java writes `name/1.2.3.4`."""
-    address = as_text(written).rpartition("/")[2]
-    return None if address in ("", "<unresolved>") else address
-
-
-def _headers(side: Fields) -> Headers:
-    headers = as_headers(as_fields(side.get("header")).get("headers"))
-    return Headers((name, bodies.mend_latin1(value)) for name, value in headers)
-
-
-def _data(side: Fields, content_type: str) -> bytes:
-    body = as_fields(side.get("body"))
-    if isinstance(data := body.get("bytes"), bytes):  # A member of a zip session.
-        return data
-    if body.get("encoded") is not None:
-        return as_bytes(body["encoded"], "a body")
-    text = as_body_text(body.get("text"))
-    if body.get("charset", side.get("charset")):
-        return bodies.encode_text(text, content_type)
-    return bodies.latin1_bytes(text) or to_bytes(text)
-
-
-def _body(side: Fields, headers: Headers) -> Body:
-    written, size = as_fields(side.get("body")), as_count(as_fields(side.get("sizes")).get("body"))
-    media_type, charset = as_text(side.get("mimeType")), as_text(side.get("charset"))
-    content_type = f"{media_type}; charset={charset}" if media_type and charset else media_type
-    data = _data(side, headers.get("content-type") or content_type)
-    if not data:
-        size = bodies.content_length(headers) if size is None else size
-        is_missing = (size and not written.get("decoded")) or written.get("cut")
-        return bodies.typed(Body.unrecorded(size or None) if is_missing else Body(), headers, content_type)
-    long_size = bodies.size_if_cut(written.get("encoded") or written.get("text"), data, size)
-    cut, encoding = bool(long_size or written.get("cut")), bodies.content_encoding(headers)
-    if "encoded" in written and not (encoding or headers.get("transfer-encoding")):
-        cut = cut or len(data) < (size or 0)  # It began before the session was cleared.
-    decompressed = bool(encoding) and _is_decoded(written, data, size, encoding)
-    body = bodies.recorded_body(data, size=long_size or size, decompressed=decompressed, cut=cut)
-    return bodies.typed(body, headers, content_type)
-
-
-def _is_decoded(written: Fields, data: bytes, sent_size: int | None, encoding: str) -> bool:
-    if written.get("decoded") is not None:
-        return bool(written["decoded"])
-    if "text" in written:
-        return True
-    # A short text can happen to be as long as it was when compressed.
-    is_as_sent = sent_size == len(data) and bodies.exact_text(data, "") is None
-    return not (is_as_sent or bodies.is_compressed(data, encoding))
-
-
 def entry_from_flow(flow: Flow) -> Fields:
-    request, response = flow.request, flow.response
-    is_connect, timings = request.method == "CONNECT", with_ssl_in_connect(flow.timings)
-    in_flight = "RECEIVING_RESPONSE_BODY" if response else "RECEIVED_REQUEST_BODY"
-    target = request.authority if is_connect else request.target
+    """Return the entry that Charles would write for a flow, with its null fields."""
+    request = flow.request
+    is_connect = request.method == "CONNECT"
+    is_websocket = flow.is_websocket and (bool(flow.frames) or flow.status == 101)
     entry: Fields = {
-        "status": "EXCEPTION" if flow.error else in_flight if flow.pending else "COMPLETE",
+        "status": _write_state(flow),
         "method": request.method,
-        "protocolVersion": _charles_version(request),
+        "protocolVersion": _write_version(request),
         "scheme": request.scheme,
         "host": request.host,
-        "port": None if request.port == DEFAULT_PORTS.get(request.scheme) else request.port,
+        "port": None,
         "actualPort": request.port,
-        "path": None if is_connect else request.path,
+        "path": None,
         "query": request.query_string,
         "tunnel": is_connect and not flow.error,
-        "webSocket": flow.is_websocket and (bool(flow.frames) or flow.status == 101),
-        "remoteAddress": flow.server_address and f"{request.host}/{flow.server_address}",
-        "clientAddress": flow.client and f"/{flow.client}",
+        "webSocket": is_websocket,
+        "remoteAddress": _write_address(request.host, flow.server_address),
+        "clientAddress": _write_address("", flow.client),
         "clientPort": flow.client_port,
-        "times": _times(flow),
-        "durations": {"total": _whole(flow.duration_ms)}
-        | {name: _whole(timings.get(phase)) for phase, name in _DURATIONS.items()},
-        "totalSize": sum(part.body.size for part in (*flow.sides.values(), *flow.frames)),
-        "request": _side(request, f"{request.method} {target} {_charles_version(request) or ''}"),
-        "response": {"sizes": {"headers": 0, "body": 0}, "mimeType": None, "charset": None, "contentEncoding": None},
+        "times": _write_times(flow),
+        "durations": _write_durations(flow),
+        "totalSize": flow.sent_bytes("client") + flow.sent_bytes("server"),
+        "request": _write_request(request),
+        "response": _write_response(flow.response),
     }
-    senders: dict[str, Sender] = {"request": "client", "response": "server"}
-    if response:
-        status_line = f"{_charles_version(response) or ''} {response.status or 0} {response.reason}"
-        entry["response"] = {"status": response.status, **_side(response, status_line)}
-    for name, sender in senders.items():
-        if entry["webSocket"] and (stream := websocket.write_messages(flow.frames, sender)):
-            entry[name] |= {"sizes": {"headers": 0, "body": len(stream)}, "body": _b64(stream)}
-    remarks = {"errorMessage": flow.error, "notes": "\n".join(flow.notes)}
-    return entry | {name: text for name, text in remarks.items() if text}
+    if request.port != DEFAULT_PORTS.get(request.scheme):
+        entry["port"] = request.port
+    if not is_connect:
+        entry["path"] = request.path
+    if is_websocket:
+        entry["request"] |= _frames_as_body(websocket.write_messages(flow.frames, "client"))
+        entry["response"] |= _frames_as_body(websocket.write_messages(flow.frames, "server"))
+    return entry | non_empty(errorMessage=flow.error, notes="\n".join(flow.notes))
 
 
-def _charles_version(side: Side) -> str | None:
-    return "HTTP/2.0" if side.version == "HTTP/2" else side.version
+def _write_state(flow: Flow) -> str:
+    if flow.error:
+        return "EXCEPTION"
+    if not flow.pending:
+        return "COMPLETE"
+    if flow.response:
+        return "RECEIVING_RESPONSE_BODY"
+    return "RECEIVED_REQUEST_BODY"
 
 
-def _whole(milliseconds: float | None) -> int | None:
-    return None if milliseconds is None else round(milliseconds)
+def _write_version(side: Side) -> str | None:
+    if side.version == "HTTP/2":
+        return "HTTP/2.0"
+    return side.version
 
 
-def _times(flow: Flow) -> dict[str, str | None]:
-    def after(*phases: Phase) -> str:
+def _write_address(name: str, address: str | None) -> str | None:
+    if not address:
+        return None
+    return f"{name}/{address}"
+
+
+def _write_times(flow: Flow) -> dict[str, str | None]:
+    def time_after(*phases: Phase) -> str:
         return format_time(flow.started + sum(flow.timings.get(phase, 0) for phase in phases) / 1000)
 
     setup: tuple[Phase, ...] = ("blocked", "dns", "connect", "ssl")
-    return {
-        "start": after(),
-        "requestBegin": after(*setup),
-        "requestComplete": after(*setup, "send"),
-        "responseBegin": after(*setup, "send", "wait") if flow.response else None,
-        "end": None if flow.duration_ms is None else format_time(flow.started + flow.duration_ms / 1000),
+    times = {
+        "start": format_time(flow.started),
+        "requestBegin": time_after(*setup),
+        "requestComplete": time_after(*setup, "send"),
+        "responseBegin": None,
+        "end": None,
     }
+    if flow.response:
+        times["responseBegin"] = time_after(*setup, "send", "wait")
+    if flow.duration_ms is not None:
+        times["end"] = format_time(flow.started + flow.duration_ms / 1000)
+    return times
 
 
-def _side(side: Side, first_line: str) -> Fields:
+def _write_durations(flow: Flow) -> dict[str, int | None]:
+    timings = with_ssl_in_connect(flow.timings)
+    durations = {"total": _rounded(flow.duration_ms)}
+    for phase, name in _DURATION_NAMES.items():
+        durations[name] = _rounded(timings.get(phase))
+    return durations
+
+
+def _rounded(milliseconds: float | None) -> int | None:
+    if milliseconds is None:
+        return None
+    return round(milliseconds)
+
+
+def _write_request(request: Request) -> Fields:
+    target = request.target
+    if request.method == "CONNECT":
+        target = request.authority
+    return _write_side(request, f"{request.method} {target} {_write_version(request) or ''}")
+
+
+def _write_response(response: Response | None) -> Fields:
+    if response is None:
+        return {"sizes": {"headers": 0, "body": 0}, "mimeType": None, "charset": None, "contentEncoding": None}
+    status_line = f"{_write_version(response) or ''} {response.status or 0} {response.reason}"
+    return {"status": response.status, **_write_side(response, status_line)}
+
+
+def _write_side(side: Side, first_line: str) -> Fields:
     media_type, charset = split_content_type(side.content_type)
-    fields = {
+    fields: Fields = {
         "sizes": {"headers": 0, "body": side.body.size},
         "mimeType": media_type or None,
         "charset": charset,
         "contentEncoding": side.headers.get("content-encoding"),
         "header": {"firstLine": first_line.rstrip(), "headers": named_values(side.headers)},
     }
-    if not (side.body.is_recorded or side.body.size):  # No size is there to show that something is missing.
-        return fields | {"body": {"cut": True}}
-    return fields | {"body": _written_body(side, charset)} if side.body.data else fields
+    if not side.body.is_recorded and not side.body.size:
+        fields["body"] = {"cut": True}  # There is no size to show that the body is missing.
+    elif side.body.data:
+        fields["body"] = _write_body(side, charset)
+    return fields
 
 
-def _written_body(side: Side, charset: str | None) -> Fields:
+def _write_body(side: Side, charset: str | None) -> Fields:
     decoded = bodies.decoded_data(side)
-    text = decoded and bodies.exact_text(decoded, side.content_type)
-    body: Fields = {"text": text, "charset": charset or "utf-8"} if text else _b64(decoded or side.body.data)
+    text = bodies.exact_text(decoded or b"", side.content_type)
+    body: Fields = {"text": text, "charset": charset or "utf-8"}
+    if not text:
+        body = _base64_body(decoded or side.body.data)
     if bodies.content_encoding(side.headers):
         body["decoded"] = decoded is not None
-    return body | {"cut": True} if side.body.is_cut else body
+    if side.body.is_cut:
+        body["cut"] = True
+    return body
 
 
-def _b64(data: bytes) -> Fields:
+def _frames_as_body(frames: bytes) -> Fields:
+    if not frames:
+        return {}
+    return {"sizes": {"headers": 0, "body": len(frames)}, "body": _base64_body(frames)}
+
+
+def _base64_body(data: bytes) -> Fields:
     return {"encoding": "base64", "encoded": base64.b64encode(data).decode("ascii")}

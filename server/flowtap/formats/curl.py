@@ -1,17 +1,17 @@
-"""curl commands for a POSIX shell. They hold nothing but printable text, in quotes that no shell looks into."""
+"""curl commands for a POSIX shell. They hold only printable text, quoted so that the shell expands nothing in it."""
 
 import re
 from collections.abc import Iterable
 from shlex import quote
 from typing import BinaryIO
 
-from flowtap.formats.repeating import Repeat, repeat_of
+from flowtap.formats.repeating import ScriptRequest, repeat_of
 from flowtap_store.errors import RefusedError
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.text import to_bytes, to_text
 
-_LONGEST_ARGUMENT = 30_000  # Systems limit arguments, but not those of the shell's own printf.
-_NOT_PLAIN = re.compile(rb"[^ -~]|[%\\']|\A-")
+_MAX_ARGUMENT_SIZE = 30_000  # Systems limit the arguments of a program, but not those of the shell's own printf.
+_NEEDS_PRINTF_ESCAPE = re.compile(rb"[^ -~]|[%\\']|\A-")
 
 
 def write_curl(flows: Iterable[Flow], out: BinaryIO) -> None:
@@ -22,28 +22,30 @@ def write_curl(flows: Iterable[Flow], out: BinaryIO) -> None:
 
 
 def curl_command(flow: Flow) -> str:
-    """A command that repeats the request or, if none can, a comment that says why."""
+    """Return a command that repeats the request. If there can be none, return a comment that says why."""
     try:
         request = repeat_of(flow)
     except RefusedError as refusal:
         return f"# {refusal}"
-    lines, pipe = [" ".join(["curl", *_flags(request), quote(request.url)])], ""
-    lines += (f"-H {_word(header)}" for header in _headers(request))
+    lines = [" ".join(["curl", *_flags(request), quote(request.url)])]
+    lines += [f"-H {_quote_any(header)}" for header in _headers(request)]
     if request.body is not None:
         text = to_text(request.body)
-        if len(request.body) <= _LONGEST_ARGUMENT and text.replace("\n", "").isprintable():
+        if len(request.body) <= _MAX_ARGUMENT_SIZE and text.replace("\n", "").isprintable():
             lines.append(f"--data-raw {quote(text)}")
         else:
-            pipe = f"{_printf(request.body)} | "
+            lines[0] = f"{_printf(request.body)} | {lines[0]}"
             lines.append("--data-binary @-")
-    return "".join(f"# {warning}\n" for warning in request.warnings) + pipe + " \\\n  ".join(lines)
+    comments = "".join(f"# {warning}\n" for warning in request.warnings)
+    return comments + " \\\n  ".join(lines)
 
 
-def _flags(request: Repeat) -> list[str]:
+def _flags(request: ScriptRequest) -> list[str]:
     flags = []
+    default_method = "GET" if request.body is None else "POST"
     if request.method == "HEAD" and request.body is None:
         flags.append("--head")
-    elif request.method != ("GET" if request.body is None else "POST"):
+    elif request.method != default_method:
         flags.append(f"-X {quote(request.method)}")
     if re.search(r"[][{}]", request.url):
         flags.append("--globoff")
@@ -54,21 +56,31 @@ def _flags(request: Repeat) -> list[str]:
     return flags
 
 
-def _headers(request: Repeat) -> list[str]:
-    """To curl, `Name;` is an empty header and `Name:` takes back one that it would add."""
-    added = ["Accept", "User-Agent"]
+def _headers(request: ScriptRequest) -> list[str]:
+    """Return the values for `-H`. To curl, `Name;` is an empty header, and `Name:` turns off one that curl adds."""
+    headers = []
+    for name, value in request.headers:
+        if value:
+            headers.append(f"{name}: {value}")
+        else:
+            headers.append(f"{name};")
+    added_by_curl = ["Accept", "User-Agent"]
     if request.body is not None:
-        added.append("Content-Type")
-        if len(request.body) > _LONGEST_ARGUMENT:
-            added.append("Expect")
-    sent = [f"{name}: {value}" if value else f"{name};" for name, value in request.headers]
-    return sent + [f"{name}:" for name in added if request.headers.get(name) is None]
+        added_by_curl.append("Content-Type")
+        if len(request.body) > _MAX_ARGUMENT_SIZE:
+            added_by_curl.append("Expect")
+    headers += [f"{name}:" for name in added_by_curl if request.headers.get(name) is None]
+    return headers
 
 
-def _word(text: str) -> str:
-    return quote(text) if text.isprintable() else f'"$({_printf(to_bytes(text))})"'
+def _quote_any(text: str) -> str:
+    """Quote text as one shell word, even if it has characters that are not printable."""
+    if text.isprintable():
+        return quote(text)
+    return f'"$({_printf(to_bytes(text))})"'
 
 
 def _printf(data: bytes) -> str:
-    escaped = _NOT_PLAIN.sub(lambda match: b"\\%03o" % match[0][0], data)
+    """Return a shell command that prints exactly these bytes."""
+    escaped = _NEEDS_PRINTF_ESCAPE.sub(lambda match: b"\\%03o" % ord(match[0]), data)
     return f"printf '{escaped.decode('ascii')}'"

@@ -1,6 +1,6 @@
 """What every reader yields: for each entry of a file, a flow or the reason why there is none.
 
-No cause ever quotes the file, which may hold credentials or be no recording at all.
+No error message quotes the file, which may hold credentials or may not be a recording at all.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -8,22 +8,25 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
 
+from flowtap.formats.registry import readable_formats
 from flowtap_store.errors import FlowtapError
-from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Source
 from flowtap_store.settings import settings
 from flowtap_store.units import format_size
 
 
 class RecordingError(FlowtapError):
-    """A file cannot be read as a recording, or no further."""
+    """A file cannot be read as a recording, or cannot be read any further."""
 
 
 class EntryError(RecordingError):
-    """One entry cannot be read. Those after it may be."""
+    """One entry cannot be read. The entries after it may still be readable."""
 
 
 @dataclass(frozen=True)
 class Skipped:
+    """An entry that could not be read."""
+
     position: int
     """Counted from 1."""
     cause: str
@@ -34,20 +37,24 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Ignored:
-    """A sound entry that is no exchange of the app's."""
+    """A valid entry that is not the app's HTTP traffic."""
 
     kind: str
 
 
-type Outcome = Flow | Skipped | Ignored
+type EntryResult = Flow | Skipped | Ignored
 
-NO_RECORDING = "it is no recording. Give a HAR, a Charles session or a mitmproxy dump"
+type EntryConverter[Entry] = Callable[[Entry, str, Source], Flow | Ignored]
+"""Makes a flow, with the given key and source, from one entry. It raises EntryError if the entry is damaged."""
+
+CONTROL_REQUEST = Ignored(f"{CHARLES_CONTROL_HOST} request")
 
 
-def convert[Entry](
-    position: int, entry: Entry | EntryError, to_flow: Callable[[Entry, str, Source], Flow | Ignored]
-) -> Outcome:
-    """The position is the flow's key: it keeps equal entries apart, and is the same in every import."""
+def convert[Entry](position: int, entry: Entry | EntryError, to_flow: EntryConverter[Entry]) -> EntryResult:
+    """Convert one entry.
+
+    Its position becomes the flow's key. That keeps equal entries apart, and is the same in every import.
+    """
     if isinstance(entry, EntryError):
         return Skipped(position, str(entry))
     try:
@@ -57,15 +64,19 @@ def convert[Entry](
 
 
 def convert_each[Entry](
-    numbered: Iterable[tuple[int, Entry | EntryError]], to_flow: Callable[[Entry, str, Source], Flow | Ignored]
-) -> Iterator[Outcome]:
-    """Unlike a loop, this lets go of one entry before the next is read, which matters when they are large."""
+    numbered: Iterable[tuple[int, Entry | EntryError]], to_flow: EntryConverter[Entry]
+) -> Iterator[EntryResult]:
+    """Convert numbered entries. A loop would still hold one large entry while it reads the next; this does not."""
     return starmap(partial(convert, to_flow=to_flow), numbered)
 
 
 def entry_limit() -> int:
-    """The most of one entry that is held in memory. Two whole bodies always fit, in base64."""
+    """Return how many bytes of one entry may be held in memory. Two whole bodies in base64 always fit."""
     return max(settings().max_decompressed, 4 * settings().max_body)
+
+
+def not_a_recording() -> RecordingError:
+    return RecordingError(f"it is no recording. Give {readable_formats()}")
 
 
 def too_large() -> EntryError:

@@ -1,4 +1,4 @@
-"""Export files. They are private to the user, and appear whole or not at all."""
+"""Export files. Only the user can read them, and they are written whole or not at all."""
 
 import time
 import uuid
@@ -14,6 +14,7 @@ from flowtap_store.settings import settings
 
 
 def new_export_path(suffix: str) -> Path:
+    """Return an unused path in the exports folder."""
     name = f"flows-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}{suffix}"
     return settings().exports.expanduser().absolute() / name
 

@@ -1,54 +1,57 @@
-"""The formats that flows can be exported in. Flows arrive here masked, or revealed on purpose."""
+"""Exporting flows. They arrive here masked, or revealed on purpose."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import BinaryIO
 
-from flowtap_store.errors import choose
+from flowtap.formats.registry import ALL_FORMATS, Format, one_of
+from flowtap_store.errors import UsageError, choose
 from flowtap_store.model.flow import Flow
 
-
-@dataclass(frozen=True)
-class ExportFormat:
-    name: str
-    suffix: str
-    writer: str
-    """Named and not imported, because some writers are slow to load."""
-    is_text: bool = True
+FORMATS = {format.name: format for format in ALL_FORMATS if format.writer}
+"""The formats that can be written, by name."""
 
 
-FORMATS = {
-    one.name: one
-    for one in (
-        ExportFormat("har", ".har", "har_writing:write_har"),
-        ExportFormat("chlsj", ".chlsj", "chlsj:write_chlsj"),
-        ExportFormat("mitm", ".mitm", "mitm_writing:write_mitm", is_text=False),
-        ExportFormat("curl", ".sh", "curl:write_curl"),
-        ExportFormat("python", ".py", "python:write_python"),
-        ExportFormat("openapi", ".json", "openapi:write_openapi"),
-    )
-}
+def export_format(name: str) -> Format:
+    """Return the writable format with this name.
 
-
-def export_format(name: str) -> ExportFormat:
-    """
     Raises:
-        UsageError: There is no such format.
+        UsageError: There is none.
     """
     return FORMATS[choose("format", name, FORMATS)]
 
 
+def format_for_file(path: Path | None) -> Format:
+    """Return the format that the ending of a file's name asks for, or else HAR.
+
+    Raises:
+        UsageError: The ending belongs to files that flowtap only reads.
+    """
+    if path is None or path.suffix.lower() == ".json":  # That does not say which JSON format is meant.
+        return FORMATS["har"]
+    suffix = path.suffix.lower()
+    for format in FORMATS.values():
+        if format.suffix == suffix:
+            return format
+    if any(suffix in format.suffixes for format in ALL_FORMATS):
+        importable = one_of([format.suffix for format in FORMATS.values() if format.reader])
+        raise UsageError(f"flowtap reads {path.suffix} but does not write it. Name the file {importable}.")
+    return FORMATS["har"]
+
+
 def export_flows(flows: Iterable[Flow], format: str, out: BinaryIO) -> int:
     """Write flows one at a time, and return how many there were."""
-    write: Callable[[Iterable[Flow], BinaryIO], None] = resolve_name(f"{__package__}.{export_format(format).writer}")
+    writer = export_format(format).writer
+    assert writer, "every export format has one"
     count = 0
 
-    def counting() -> Iterator[Flow]:
+    def counted_flows() -> Iterator[Flow]:
         nonlocal count
         for flow in flows:
             count += 1
             yield flow
 
-    write(counting(), out)
+    write = resolve_name(writer)
+    write(counted_flows(), out)
     return count

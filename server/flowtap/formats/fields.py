@@ -1,15 +1,17 @@
-"""The fields of an entry, read as tools really write them: absent, null, -1, or a number in quotes."""
+"""Reading and writing the fields of an entry.
+
+The `as_` functions accept values as tools really write them: absent, null, -1, or a number in quotes.
+"""
 
 import binascii
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 from flowtap.formats.entries import EntryError
 from flowtap.formats.long_text import CutText
-from flowtap_store.model.error_kind import ErrorKind, read_error_kind
 from flowtap_store.model.flow import Phase
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.text import to_bytes
@@ -17,115 +19,160 @@ from flowtap_store.model.text import to_bytes
 type Fields = dict[str, Any]
 
 PHASES: dict[Phase, str] = {phase: phase for phase in ("blocked", "dns", "connect", "ssl", "send", "wait", "receive")}
+"""Each timing phase, and its name in HAR and in our own fields."""
 
-_LARGEST = 2**48
+_MAX_NUMBER = 2**48
 _YEAR_IN_MS = 365 * 86400 * 1000
 _YEAR_3000 = 32_503_680_000
-# Other lone surrogates stand for bytes that were not UTF-8. These stand for nothing, and cannot be encoded.
-_HALF_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+# The other lone surrogates stand for bytes that were not UTF-8. These stand for nothing, and cannot be encoded.
+_INVALID_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _VERSION = re.compile(r"(?:http/?|h)?(?:(?P<minor>0\.9|1\.[01])|(?P<major>[23])(?:\.0|c|[-+].*)?)")
+_UNKNOWN_VERSIONS = ("", "unknown", "http/", "http/0.0")
 
 
 def as_fields(value: object) -> Fields:
-    return value if isinstance(value, dict) else {}
+    if isinstance(value, dict):
+        return value
+    return {}
 
 
 def as_side(entry: Fields, name: str) -> Fields:
-    """An entry's request or response. It may be absent, but something else in its place is damage."""
-    if entry.get(name) and not isinstance(entry[name], dict):
+    """Return an entry's request or response. It may be absent, but it may not be something other than an object."""
+    side = entry.get(name)
+    if side and not isinstance(side, dict):
         raise EntryError(f"its {name} is not an object")
-    return as_fields(entry.get(name))
+    return as_fields(side)
 
 
-def as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
+def as_objects(value: object) -> list[Fields]:
+    """Read a list of objects."""
+    if isinstance(value, list):
+        return [as_fields(item) for item in value]
+    return []
 
 
 def as_text(value: object) -> str:
     if isinstance(value, str):
-        return value if value.isascii() else _HALF_CHARACTER.sub("\ufffd", value)
+        if value.isascii():
+            return value
+        return _INVALID_SURROGATE.sub("\ufffd", value)
     if isinstance(value, CutText):
         raise EntryError("a text in it that is no body is longer than the limit (FLOWTAP_MAX_BODY)")
-    return str(value) if type(value) in (int, float) else ""
+    if type(value) in (int, float):
+        return str(value)
+    return ""
 
 
 def as_body_text(value: object) -> str:
-    """Unlike other texts, a body may be cut."""
-    return as_text(value.start if isinstance(value, CutText) else value)
+    """Read the text of a body. Unlike other texts, it may have been cut."""
+    if isinstance(value, CutText):
+        return as_text(value.start)
+    return as_text(value)
+
+
+def as_lines(value: object) -> list[str]:
+    """Return the lines of a text that are not empty."""
+    return [line for line in as_text(value).splitlines() if line]
 
 
 def as_number(value: Any) -> float | None:
-    """None for what is unknown, which tools write as a negative number."""
+    """Read a number, or return None if it is unknown. Tools write an unknown number as a negative one."""
     if value is None or isinstance(value, bool):
         return None
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-    return number if 0 <= number < _LARGEST else None
+    if 0 <= number < _MAX_NUMBER:
+        return number
+    return None
 
 
 def as_count(value: object) -> int | None:
-    return None if (number := as_number(value)) is None else int(number)
+    number = as_number(value)
+    if number is None:
+        return None
+    return int(number)
 
 
 def as_status(value: object) -> int | None:
-    return status if (status := as_count(value)) and status < 1000 else None
+    status = as_count(value)
+    if status and status < 1000:
+        return status
+    return None
 
 
 def as_milliseconds(value: object) -> float | None:
-    """Fiddler measures a phase that never began from the year 1."""
+    """Read a duration. One of a year or more is unknown: Fiddler measures a phase that never began from the year 1."""
     number = as_number(value)
-    return number if number is not None and number < _YEAR_IN_MS else None
+    if number is None or number >= _YEAR_IN_MS:
+        return None
+    return number
 
 
 def as_epoch(value: object) -> float | None:
-    """Epoch seconds, from a number of seconds or milliseconds."""
+    """Return epoch seconds, from a number of seconds or milliseconds."""
     number = as_number(value)
-    if number is not None and number > _YEAR_3000:
+    if not number:
+        return None
+    if number > _YEAR_3000:
         number /= 1000
-    return number if number and number < _YEAR_3000 else None
+    if number < _YEAR_3000:
+        return number
+    return None
 
 
 def as_start(value: object) -> float:
-    """Epoch seconds, or 0 if the entry does not say. A time without an offset is UTC."""
-    written = as_text(value).strip().upper()
+    """Return a start time in epoch seconds, or 0 if the entry has none. A time without an offset is UTC."""
+    text = as_text(value).strip().upper()
     try:
-        moment = datetime.fromisoformat(written)
+        moment = datetime.fromisoformat(text)
     except ValueError:
-        if written and as_number(written) is None:
+        if text and as_number(text) is None:
             raise EntryError("its start time is not in ISO 8601") from None
-        return as_epoch(written) or 0
-    return as_epoch(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()) or 0
+        return as_epoch(text) or 0
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC)
+    return as_epoch(moment.timestamp()) or 0
 
 
 def as_bytes(encoded: object, what: str) -> bytes:
+    """Decode base64 in either alphabet, with or without padding. `what` names the value in the error."""
     text = "".join(as_body_text(encoded).split()).replace("-", "+").replace("_", "/")
     if isinstance(encoded, CutText):
         text = text[: len(text) // 4 * 4]
+    padding = "=" * (-len(text) % 4)
     try:
-        return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
+        return binascii.a2b_base64(text + padding, strict_mode=True)
     except ValueError:
         raise EntryError(f"{what} is not valid base64") from None
 
 
 def as_version(value: object) -> str | None:
-    return _version(as_text(value)[:40].strip())
+    """Read an HTTP version, such as `h2` or `http/1.1`, into the form that `Side.version` has."""
+    return _normal_version(as_text(value)[:40].strip())
 
 
 @lru_cache(maxsize=64)
-def _version(written: str) -> str | None:
-    if match := _VERSION.fullmatch(written.lower()):
+def _normal_version(text: str) -> str | None:
+    match = _VERSION.fullmatch(text.lower())
+    if match:
         return f"HTTP/{match['minor'] or match['major']}"
-    return None if written.lower() in ("", "unknown", "http/", "http/0.0") else written
+    if text.lower() in _UNKNOWN_VERSIONS:
+        return None
+    return text
 
 
 def as_headers(value: object) -> Headers:
-    """From objects with a name and a value, from pairs, or from one object."""
-    if value and not isinstance(value, dict | list):
+    """Read headers from a list of objects with a name and a value, from a list of pairs, or from one object."""
+    if not value:
+        return Headers()
+    if isinstance(value, dict):
+        value = list(value.items())
+    if not isinstance(value, list):
         raise EntryError("its headers are not a list")
     pairs = []
-    for header in value.items() if isinstance(value, dict) else as_list(value):
+    for header in value:
         if isinstance(header, dict):
             pairs.append((as_text(header.get("name")), as_text(header.get("value"))))
         elif isinstance(header, list | tuple) and len(header) == 2:
@@ -135,37 +182,46 @@ def as_headers(value: object) -> Headers:
     return Headers(pairs)
 
 
-def as_error_kind(own: Fields, error: str | None) -> ErrorKind | None:
-    """Return the kind that flowtap's own fields state. A file without that field has only the error's text."""
-    if "error_kind" not in own:
-        return read_error_kind(error)
-    return next((kind for kind in ErrorKind if kind == own["error_kind"]), None)
-
-
 def as_phases(value: object, names: Mapping[Phase, str] = PHASES) -> dict[Phase, float]:
-    written = as_fields(value)
-    return {phase: ms for phase, name in names.items() if (ms := as_milliseconds(written.get(name))) is not None}
+    """Read the milliseconds of each known phase. `names` says what the format calls the phases."""
+    fields = as_fields(value)
+    phases = {}
+    for phase, name in names.items():
+        milliseconds = as_milliseconds(fields.get(name))
+        if milliseconds is not None:
+            phases[phase] = milliseconds
+    return phases
 
 
-def as_timings(written: Fields, names: Mapping[Phase, str], total: float | None) -> dict[Phase, float]:
-    """Most tools count `ssl` into `connect`, as HAR asks. Firefox and mitmproxy do not, which the total shows."""
-    timings = as_phases(written, names)
+def as_timings(value: object, names: Mapping[Phase, str], total: float | None) -> dict[Phase, float]:
+    """Read phases, and take `ssl` out of `connect`.
+
+    Most tools count it in, as HAR asks. Firefox and mitmproxy do not: their phases add up to the total.
+    """
+    timings = as_phases(value, names)
     ssl = timings.get("ssl", 0)
-    if 0 < ssl <= timings.get("connect", 0) and (total is None or abs(sum(timings.values()) - total) > 0.01):
+    adds_up = total is not None and abs(sum(timings.values()) - total) <= 0.01
+    if 0 < ssl <= timings.get("connect", 0) and not adds_up:
         timings["connect"] = round(timings["connect"] - ssl, 6)
     return timings
 
 
 def with_ssl_in_connect(timings: Mapping[Phase, float]) -> Mapping[Phase, float]:
+    """Count `ssl` into `connect`, as HAR and Charles do."""
     if "connect" not in timings:
         return timings
     return {**timings, "connect": round(timings["connect"] + timings.get("ssl", 0), 6)}
 
 
-def named_values(pairs: Headers | list[tuple[str, str]]) -> list[dict[str, str]]:
+def named_values(pairs: Iterable[tuple[str, str]]) -> list[dict[str, str]]:
     return [{"name": name, "value": value} for name, value in pairs]
 
 
+def non_empty(**fields: object) -> Fields:
+    """Return the fields that are not None, false, zero or empty."""
+    return {name: value for name, value in fields.items() if value}
+
+
 def valid_unicode(text: str) -> str:
-    """For a reader that cannot take bytes which were not UTF-8."""
+    """Replace the bytes that were not UTF-8, for a program that cannot read them."""
     return to_bytes(text).decode("utf-8", "replace")

@@ -11,13 +11,13 @@ from flowtap.formats.entries import Ignored
 
 INTERIM_RESPONSE = Ignored("interim 1xx response")
 
-# Memory stays flat, however long the session is.
-_MOST_FINALS_REMEMBERED = 10_000
-_MOST_INTERIMS_HELD = 100
+# These limits keep memory use constant, however long the session is.
+_MAX_FINALS_REMEMBERED = 10_000
+_MAX_INTERIMS_HELD = 100
 
 
 class Listing(NamedTuple):
-    """What tells an interim entry, and the final one that it belongs to."""
+    """What is needed of an entry to match an interim response with its final one."""
 
     exchange: Hashable
     """Equal for the entries of one exchange."""
@@ -25,7 +25,7 @@ class Listing(NamedTuple):
 
     @property
     def is_interim(self) -> bool:
-        """101 is final: the connection goes on in another protocol."""
+        """Whether the status is 1xx. 101 is final, because the connection continues in another protocol."""
         return self.status is not None and 100 <= self.status < 200 and self.status != 101
 
 
@@ -34,7 +34,7 @@ def without_interims[Entry](
 ) -> Iterator[Entry | Ignored]:
     """Yield `INTERIM_RESPONSE` in place of each interim entry whose exchange has another entry.
 
-    An interim entry that is all there is of its exchange is kept, and comes late.
+    An interim entry whose exchange has no other entry is kept, but is yielded later than its position.
     """
     finals: OrderedDict[Hashable, None] = OrderedDict()
     held: OrderedDict[Hashable, Entry] = OrderedDict()
@@ -52,9 +52,9 @@ def without_interims[Entry](
             yield INTERIM_RESPONSE
         else:
             held[listing.exchange] = entry
-        del entry  # It may be large, and so may the next one.
-        if len(finals) > _MOST_FINALS_REMEMBERED:
+        del entry  # Do not hold a large entry while the next one is read.
+        if len(finals) > _MAX_FINALS_REMEMBERED:
             finals.popitem(last=False)
-        if len(held) > _MOST_INTERIMS_HELD:
-            yield held.popitem(last=False)[1]
+        if len(held) > _MAX_INTERIMS_HELD:
+            yield held.pop(next(iter(held)))  # The oldest.
     yield from held.values()

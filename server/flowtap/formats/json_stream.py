@@ -1,8 +1,8 @@
 """JSON files of any size, read and written one entry at a time.
 
-The standard decoder runs over a sliding window. Unlike a parser of events, it accepts the lone surrogates that
-browsers and mitmproxy write, and can start again after a damaged entry. An entry that outgrows the window is taken
-apart, so that of a long body only the start is held.
+The standard decoder runs over a sliding window of the text. Unlike an event parser, it accepts the lone surrogates
+that browsers and mitmproxy write, and it can go on after a damaged entry. An entry that is larger than the window is
+decoded part by part, so that only the start of a long body is held.
 """
 
 import codecs
@@ -13,53 +13,59 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from flowtap.formats.entries import NO_RECORDING, EntryError, RecordingError, entry_limit, too_deep, too_large
-from flowtap.formats.long_text import CutText, LongText
+from flowtap.formats.entries import EntryError, RecordingError, entry_limit, not_a_recording, too_deep, too_large
+from flowtap.formats.long_text import CutText, TextCollector
 
-_WINDOW = 2**20
-_LARGE = 2 * _WINDOW
-_DEEPEST_BODY = 5
-_LONGEST_TOKEN = 16
+_READ_SIZE = 2**20
+_LARGE_VALUE_SIZE = 2 * _READ_SIZE
+_MAX_BODY_DEPTH = 5  # No format keeps a body deeper than this inside an entry.
+_MAX_TOKEN_LENGTH = 16
 _DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"\s*+")
 _REST_OF_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
-_WHOLE_ESCAPES = re.compile(r'(?:[^"\\]++|\\[^u]|\\u(?=....))*+', re.DOTALL)
-_UP_TO_STRUCTURE = re.compile(r'[^"\[\]{}]*+')
-_OPENINGS = re.compile(r"[\[{]++")
+_STRING_WITH_WHOLE_ESCAPES = re.compile(r'(?:[^"\\]++|\\[^u]|\\u(?=....))*+', re.DOTALL)
+_UP_TO_QUOTE_OR_BRACKET = re.compile(r'[^"\[\]{}]*+')
+_OPENING_BRACKETS = re.compile(r"[\[{]++")
+_CLOSING_BRACKET = {"[": "]", "{": "}"}
 
 
 class TextReader:
-    """Unlike a TextIOWrapper, it leaves the file open and gives what there is of a file that is cut short."""
+    """Decodes a file in UTF-8, UTF-16 or UTF-32.
+
+    Unlike a TextIOWrapper, it leaves the file open, and does not fail on a file that ends inside a character.
+    """
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file
-        self._decoder = codecs.getincrementaldecoder(json.detect_encoding(file.peek()))("surrogateescape")
+        encoding = json.detect_encoding(file.peek())
+        self._decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
 
     def read(self, size: int) -> str:
-        """Empty only at the end."""
-        while data := self._file.read(size):
-            if text := self._decoder.decode(data):
+        """Return the text of about `size` more bytes. It is empty only at the end."""
+        while True:
+            data = self._file.read(size)
+            text = self._decoder.decode(data)
+            if text or not data:
                 return text
-        return ""
 
 
 def array_items(file: io.BufferedReader, *path: str) -> Iterator[tuple[int, Any]]:
-    """Number the items of the array at `path` from 1. An EntryError stands for one that cannot be decoded.
+    """Yield the items of the array at `path`, numbered from 1. An EntryError takes the place of a damaged item.
 
     Raises:
-        RecordingError: There is no such array, or the file breaks off.
+        RecordingError: There is no such array, or the file cannot be read any further.
     """
-    window = _Window(TextReader(file))
+    window = _JsonWindow(TextReader(file))
     try:
-        found = all(window.enter(name) for name in path) and window.take("[")
+        found = all(window.enter_member(name) for name in path) and window.take("[")
     except EOFError:
         raise RecordingError("it ends before its first entry: it is cut short, or no recording") from None
     if not found:
-        raise RecordingError(NO_RECORDING)
+        raise not_a_recording()
     position = 0
     try:
         while not window.take("]"):
-            yield position + 1, window.value()
+            yield position + 1, window.read_value()
             position += 1
             if not window.take(",") and window.peek() != "]":
                 raise RecordingError(f"it is not valid JSON after entry {position}, at character {window.offset}")
@@ -67,192 +73,218 @@ def array_items(file: io.BufferedReader, *path: str) -> Iterator[tuple[int, Any]
             window.skip(depth=1)
     except EOFError:
         raise RecordingError(f"it is cut short after entry {position}, at character {window.offset}") from None
-    if not window.is_exhausted():
+    if not window.is_at_end():
         raise RecordingError(f"something else follows the recording's end, at character {window.offset}")
 
 
 def write_items(items: Iterable[Any], out: BinaryIO) -> None:
-    """Write an array with an item on each line, in ASCII, which no terminal acts on."""
+    """Write an array with one item on each line. It is all ASCII, so it is safe to print on a terminal."""
     out.write(b"[")
-    for position, item in enumerate(items):
-        out.write((b",\n" if position else b"\n") + json.dumps(item, separators=(",", ":")).encode("ascii"))
+    separator = b"\n"
+    for item in items:
+        out.write(separator + json.dumps(item, separators=(",", ":")).encode("ascii"))
+        separator = b",\n"
     out.write(b"\n]")
 
 
-class _Window:
-    """Its methods raise EOFError where the text ends too soon."""
+class _JsonWindow:
+    """The part of a JSON text that is in memory. Its methods raise EOFError if the text ends too soon."""
 
     def __init__(self, source: TextReader) -> None:
         self._source = source
         self._text = ""
-        self._at = 0
-        self._dropped = 0
+        self._index = 0
+        self._text_offset = 0
+        """Where in the whole text the window starts."""
         self._depth = 0
         """How many containers of the current value have been entered."""
-        self._unheld = 0
-        """How much of the text so far is not held in the current value."""
+        self._discarded = 0
+        """How many of the characters read so far are not held in the current value."""
 
     @property
     def offset(self) -> int:
-        return self._dropped + self._at
+        return self._text_offset + self._index
 
     def peek(self) -> str:
-        return self._pass(_SPACE)
+        """Return the next character that is not white space."""
+        return self._move_past(_SPACE)
 
     def take(self, character: str) -> bool:
+        """Move past this character if it comes next. Return whether it did."""
         if self.peek() != character:
             return False
-        self._at += 1
+        self._index += 1
         return True
 
-    def is_exhausted(self) -> bool:
+    def is_at_end(self) -> bool:
         try:
             self.peek()
         except EOFError:
             return True
         return False
 
-    def enter(self, name: str) -> bool:
-        """Move to the value of a member of the object that starts here, if it has one."""
-        more = self.take("{")
-        while more and self.peek() == '"':
-            member = self.value()
+    def enter_member(self, name: str) -> bool:
+        """Move to the value of a member of the object that starts here. Return whether it has that member."""
+        has_more = self.take("{")
+        while has_more and self.peek() == '"':
+            member = self.read_value()
             if not self.take(":"):
                 break
             if member == name:
                 return True
-            self.value()
-            more = self.take(",")
+            self.read_value()
+            has_more = self.take(",")
         return False
 
-    def value(self) -> Any:
-        """Decode the next value, or step over it and return an EntryError."""
-        first, start = self.peek(), self.offset
-        self._depth, self._unheld = 0, start
+    def read_value(self) -> Any:
+        """Decode the next value. If that fails, skip the value and return an EntryError."""
+        first = self.peek()
+        start = self.offset
+        self._depth = 0
+        self._discarded = start
         try:
             return self._decode()
         except EntryError as error:
             if first not in '"[{':
                 raise RecordingError(f"it is not valid JSON at character {start}") from None
-            if self._depth or self.offset == start:  # A long string has stepped over itself.
+            if self._depth or self.offset == start:  # Otherwise it was a long string, which is skipped already.
                 self.skip(self._depth)
             return error
 
     def skip(self, depth: int = 0) -> None:
-        """Step over a string or a container, or out of `depth` containers, in flat memory."""
+        """Move past a string or a container, or out of `depth` containers, without holding their text."""
         while True:
-            character = self._pass(_UP_TO_STRUCTURE)
-            if openings := _OPENINGS.match(self._text, self._at):
-                depth, self._at = depth + len(openings[0]), openings.end()
+            character = self._move_past(_UP_TO_QUOTE_OR_BRACKET)
+            brackets = _OPENING_BRACKETS.match(self._text, self._index)
+            if brackets:
+                depth += len(brackets[0])
+                self._index = brackets.end()
                 continue
-            self._at += 1
-            if character != '"':
-                depth -= 1
+            self._index += 1
+            if character == '"':
+                self._skip_rest_of_string()
             else:
-                self._leave_string()
+                depth -= 1
             if depth <= 0:
                 return
 
-    def _leave_string(self) -> None:
-        while self._pass(_REST_OF_STRING) != '"':  # The window ends inside an escape.
-            self._slide()
-        self._at += 1
+    def _skip_rest_of_string(self) -> None:
+        while self._move_past(_REST_OF_STRING) != '"':  # The window ends inside an escape.
+            self._read_more()
+        self._index += 1
 
     def _decode(self) -> Any:
+        """Decode the next value. The window grows until the value fits, or is found to be large."""
         first = self.peek()
         while True:
             with suppress(EOFError):
-                return self._decode_in_window(_LONGEST_TOKEN)
-            held = len(self._text) - self._at
-            if held >= _LARGE and first == '"':
-                return self._long_string()
-            if held >= _LARGE and first in "[{" and self._depth < _DEEPEST_BODY:
-                return self._large_container(first)
-            if held >= max(_LARGE, entry_limit()):
-                raise too_large()
+                return self._decode_in_window(is_end_of_file=False)
+            held = len(self._text) - self._index
+            if held >= _LARGE_VALUE_SIZE:
+                if first == '"':
+                    return self._decode_long_string()
+                if first in "[{" and self._depth < _MAX_BODY_DEPTH:
+                    return self._decode_large_container(first)
+                if held >= entry_limit():
+                    raise too_large()
             try:
-                self._slide(min(held // 2, entry_limit() - held))
+                self._read_more(min(held // 2, entry_limit() - held))
             except EOFError:
-                return self._decode_in_window(margin=None)
+                return self._decode_in_window(is_end_of_file=True)
 
-    def _decode_in_window(self, margin: int | None) -> Any:
-        """Within `margin` of the window's edge, a number may go on and a fault may be none. None is the file's end."""
+    def _decode_in_window(self, *, is_end_of_file: bool) -> Any:
+        """Decode the next value from the text in the window, or raise EOFError if more text is needed.
+
+        Near the end of the window, a number may continue, and a syntax error may be only a token that is cut in two.
+        """
+        near_end = len(self._text) - _MAX_TOKEN_LENGTH
         try:
-            value, end = _DECODER.raw_decode(self._text, self._at)
+            value, end = _DECODER.raw_decode(self._text, self._index)
         except json.JSONDecodeError as error:
-            if margin and (error.pos >= len(self._text) - margin or error.msg.startswith("Unterminated string")):
+            if not is_end_of_file and (error.pos >= near_end or error.msg.startswith("Unterminated string")):
                 raise EOFError from None
-            raise _invalid_at(self._dropped + error.pos) from None
+            raise _invalid_at(self._text_offset + error.pos) from None
         except RecursionError:
             raise too_deep() from None
         except ValueError:
             raise EntryError("it holds a number with thousands of digits") from None
-        if margin and end >= len(self._text) - margin:
+        if not is_end_of_file and end >= near_end:
             raise EOFError
-        self._at = end
+        self._index = end
         return value
 
-    def _large_container(self, opening: str) -> list[Any] | dict[str, Any]:
-        closing = "]" if opening == "[" else "}"
-        self._at += 1
+    def _decode_large_container(self, bracket: str) -> list[Any] | dict[str, Any]:
+        self._index += 1
         self._depth += 1
         items: list[Any] = []
-        while not self.take(closing):
+        while not self.take(_CLOSING_BRACKET[bracket]):
             if items and not self.take(","):
                 raise _invalid_at(self.offset)
-            items.append(self._decode() if opening == "[" else self._member())
-            if self.offset - self._unheld > entry_limit():
+            if bracket == "[":
+                items.append(self._decode())
+            else:
+                items.append(self._decode_member())
+            if self.offset - self._discarded > entry_limit():
                 raise too_large()
         self._depth -= 1
-        return items if opening == "[" else dict(items)
+        if bracket == "[":
+            return items
+        return dict(items)
 
-    def _member(self) -> tuple[str, Any]:
+    def _decode_member(self) -> tuple[str, Any]:
         name = self._decode()
         if not isinstance(name, str) or not self.take(":"):
             raise _invalid_at(self.offset)
         return name, self._decode()
 
-    def _long_string(self) -> str | CutText:
-        text, start = LongText(), self.offset
-        self._at += 1
+    def _decode_long_string(self) -> str | CutText:
+        text = TextCollector()
+        start = self.offset
+        self._index += 1
         while True:
-            text.add(self._piece_of_string())
-            if self._text.startswith('"', self._at):
+            text.add(self._decode_string_piece())
+            if self._text.startswith('"', self._index):
                 break
-            self._slide()
-        self._at += 1
-        self._unheld += self.offset - start - text.kept
+            self._read_more()
+        self._index += 1
+        self._discarded += self.offset - start - text.kept_length
         return text.value()
 
-    def _piece_of_string(self) -> str:
-        written = _WHOLE_ESCAPES.match(self._text, self._at)
-        assert written, "a run may be empty"
+    def _decode_string_piece(self) -> str:
+        """Decode as much of the current string as the window holds."""
+        escaped = _STRING_WITH_WHOLE_ESCAPES.match(self._text, self._index)
+        assert escaped, "the pattern matches the empty text too"
         try:
-            piece: str = _DECODER.decode(f'"{written[0]}"')
+            piece: str = _DECODER.decode(f'"{escaped[0]}"')
         except json.JSONDecodeError as error:
             invalid = _invalid_at(self.offset + error.pos - 1)
-            self._leave_string()
+            self._skip_rest_of_string()
             raise invalid from None
-        self._at = written.end()
-        if "\ud800" <= piece[-1:] <= "\udbff" and not self._text.startswith('"', self._at):
-            self._at -= len(r"\ud800")  # Its other half is not in the window yet.
+        self._index = escaped.end()
+        ends_with_high_surrogate = "\ud800" <= piece[-1:] <= "\udbff"
+        if ends_with_high_surrogate and not self._text.startswith('"', self._index):
+            self._index -= len(r"\ud800")  # Decode it again when its second half is in the window.
             return piece[:-1]
         return piece
 
-    def _pass(self, run: re.Pattern[str]) -> str:
-        """Move past a run of characters, and return the one after it."""
+    def _move_past(self, pattern: re.Pattern[str]) -> str:
+        """Move past the characters that match, and return the one after them."""
         while True:
-            match = run.match(self._text, self._at)
-            assert match, "a run may be empty"
-            self._at = match.end()
-            if self._at < len(self._text):
-                return self._text[self._at]
-            self._slide()
+            match = pattern.match(self._text, self._index)
+            assert match, "the pattern matches the empty text too"
+            self._index = match.end()
+            if self._index < len(self._text):
+                return self._text[self._index]
+            self._read_more()
 
-    def _slide(self, wanted: int = 0) -> None:
-        if not (more := self._source.read(max(wanted, _WINDOW))):
+    def _read_more(self, size: int = 0) -> None:
+        """Drop the text that was already read, and add more from the file."""
+        more = self._source.read(max(size, _READ_SIZE))
+        if not more:
             raise EOFError
-        self._text, self._dropped, self._at = self._text[self._at :] + more, self.offset, 0
+        self._text = self._text[self._index :] + more
+        self._text_offset += self._index
+        self._index = 0
 
 
 def _invalid_at(offset: int) -> EntryError:

@@ -1,4 +1,4 @@
-"""Texts too long to hold. A reader keeps the start of one, which is all that would be recorded of a body."""
+"""Texts that are too long to hold. A reader keeps the start of one, which is all that is stored of a long body."""
 
 import math
 from typing import NamedTuple
@@ -9,32 +9,36 @@ _BASE64_GROWTH = 1.4  # With line breaks.
 
 
 class CutText(NamedTuple):
-    """Stands in an entry where a string would."""
+    """The start of a long text. In an entry, it takes the place of the string."""
 
     start: str
     length: int
 
     def whole_size(self, decoded_start: bytes) -> int:
-        """About how many bytes all of it would decode to."""
+        """Estimate how many bytes the whole text would decode to."""
         return len(decoded_start) * self.length // len(self.start)
 
 
-class LongText:
-    """Collects a text from its pieces."""
+class TextCollector:
+    """Joins the pieces of a text, and keeps no more of it than a body at the recording limit needs."""
 
     def __init__(self) -> None:
+        self.kept_length = 0
         self._pieces: list[str] = []
-        self._length = self.kept = 0
-        self._room = 4 * math.ceil(settings().max_body * _BASE64_GROWTH / 4)
+        self._length = 0
+        self._limit = 4 * math.ceil(settings().max_body * _BASE64_GROWTH / 4)
 
     def add(self, piece: str) -> None:
-        if not piece.isascii():  # It is no base64 then, and Python may need four bytes for each character.
-            self._room = min(self._room, settings().max_body + 1)
+        if not piece.isascii():  # Then it is not base64, and Python may need four bytes for each character.
+            self._limit = min(self._limit, settings().max_body + 1)
         self._length += len(piece)
-        if self.kept < self._room:
-            self._pieces.append(piece[: self._room - self.kept])
-            self.kept += len(self._pieces[-1])
+        if self.kept_length < self._limit:
+            kept = piece[: self._limit - self.kept_length]
+            self._pieces.append(kept)
+            self.kept_length += len(kept)
 
     def value(self) -> str | CutText:
-        start = "".join(self._pieces)
-        return start if len(start) == self._length else CutText(start, self._length)
+        text = "".join(self._pieces)
+        if len(text) < self._length:
+            return CutText(text, self._length)
+        return text

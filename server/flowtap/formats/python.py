@@ -37,22 +37,21 @@ def send(method, url, headers, body=None):
 def write_python(flows: Iterable[Flow], out: BinaryIO) -> None:
     out.write(f"{_PREAMBLE}\n".encode("ascii"))
     for flow in flows:
-        out.write("".join(f"\n{line}" for line in _call(flow)).encode("ascii") + b"\n")
+        call = "\n".join(_call_lines(flow))
+        out.write(f"\n{call}\n".encode("ascii"))
 
 
-def _call(flow: Flow) -> list[str]:
+def _call_lines(flow: Flow) -> list[str]:
+    """Return a call of `send` for this flow. If there can be none, return a comment that says why."""
     try:
         request = repeat_of(flow)
     except RefusedError as refusal:
         return [f"# {refusal}"]
-    return [
-        *(f"# {warning}" for warning in request.warnings),
-        "send(",
-        f"    {request.method!a},",
-        f"    {request.url!a},",
-        "    [",
-        *(f"        {header!a}," for header in request.headers),
-        "    ],",
-        *([] if request.body is None else [f"    {request.body!a},"]),
-        ")",
-    ]
+    lines = [f"# {warning}" for warning in request.warnings]
+    lines += ["send(", f"    {request.method!a},", f"    {request.url!a},", "    ["]
+    lines += [f"        {header!a}," for header in request.headers]
+    lines.append("    ],")
+    if request.body is not None:
+        lines.append(f"    {request.body!a},")
+    lines.append(")")
+    return lines

@@ -13,11 +13,24 @@ from flowtap_store.model.sides import Response
 from flowtap_store.model.text import to_text
 from flowtap_store.settings import settings
 
-TEXT, BINARY = 1, 2
-_CLOSE = _FIRST_CONTROL = 8
+# Opcodes. Those from _CLOSE up are control frames, which are not messages.
+TEXT = 1
+BINARY = 2
+_CLOSE = 8
+
+# The bits of a frame's first byte.
+_FINAL = 0x80
+_DEFLATED = 0x40
+_OPCODE = 0x0F
+
+# The bits of its second byte. Two values of the length mean that the real length follows in 2 or 8 bytes.
+_MASKED = 0x80
+_LENGTH = 0x7F
+_EXTRA_LENGTH_BYTES = {126: 2, 127: 8}
+
+_MASK_KEY_SIZE = 4
+_MAX_FRAME_SIZE = 2**40
 _NORMAL_CLOSE_CODES = (1000, 1001)
-_FINAL, _DEFLATED, _MASKED = 0x80, 0x40, 0x80
-_LENGTH_BYTES = {126: 2, 127: 8}
 _DEFLATE_TAIL = b"\x00\x00\xff\xff"
 
 
@@ -25,104 +38,163 @@ class _Frame(NamedTuple):
     flags: int
     payload: bytes
     missing: int
+    """How many bytes of the payload lie past the end of what was recorded."""
+
+    @property
+    def opcode(self) -> int:
+        return self.flags & _OPCODE
 
 
 def message_kind(opcode: int) -> MessageKind:
-    return MessageKind.BINARY if opcode == BINARY else MessageKind.TEXT
+    if opcode == BINARY:
+        return MessageKind.BINARY
+    return MessageKind.TEXT
 
 
 def opcode_of(message: Message) -> int:
-    return BINARY if message.kind == MessageKind.BINARY else TEXT
+    if message.kind == MessageKind.BINARY:
+        return BINARY
+    return TEXT
 
 
 def is_upgrade(response: Response | None) -> bool:
-    return (
-        response is not None and response.status == 101 and response.headers.get("upgrade", "").lower() == "websocket"
-    )
+    """Whether this response accepts a WebSocket."""
+    if response is None or response.status != 101:
+        return False
+    return response.headers.get("upgrade", "").lower() == "websocket"
 
 
 def with_bodies_as_messages(flow: Flow) -> Flow:
-    """Charles keeps a WebSocket's raw frames as its two bodies. Pings, pongs and the close are no messages."""
-    request, response = flow.request, flow.response
-    sent, received = request.body, response.body if response else Body()
+    """Turn a flow's two bodies, in which Charles keeps a WebSocket's raw frames, into its messages."""
+    request = flow.request
+    sent = request.body
+    if sent.data:
+        request = replace(request, body=Body())
+    response = flow.response
+    received = Body()
+    if response and response.body.data:
+        received = response.body
+        response = replace(response, body=Body())
     return replace(
         flow,
-        request=replace(request, body=Body()) if sent.data else request,
-        response=replace(response, body=Body()) if response and received.data else response,
-        frames=(*_one_direction(sent, "client"), *_one_direction(received, "server")),
+        request=request,
+        response=response,
+        frames=(*_read_messages(sent, "client"), *_read_messages(received, "server")),
         error=flow.error or _close_error(received) or _close_error(sent),
     )
 
 
-def _close_error(stream: Body) -> str | None:
-    close = next((frame.payload for frame in _frames(stream.data) if frame.flags & 0x0F == _CLOSE), b"")
-    if len(close) < 2 or (code := int.from_bytes(close[:2])) in _NORMAL_CLOSE_CODES:
-        return None
-    return f"WebSocket closed with code {code} {to_text(close[2:])}".rstrip()
-
-
-def _one_direction(stream: Body, sender: Sender) -> list[Message]:
-    messages = list(_messages(stream.data, sender))
-    if messages and stream.is_cut:  # Even between two frames, the cut must show.
-        messages[-1] = replace(messages[-1], body=replace(messages[-1].body, state=BodyState.CUT))
-    return messages
-
-
-def _messages(stream: bytes, sender: Sender) -> Iterator[Message]:
-    inflater, room = zlib.decompressobj(-zlib.MAX_WBITS), settings().max_decompressed
-    for frames in _fragments(stream):
-        data, last = b"".join(frame.payload for frame in frames), frames[-1]
-        size, cut = len(data) + last.missing, bool(last.missing) or not last.flags & _FINAL
-        if frames[0].flags & _DEFLATED:
-            if inflater.eof:
-                inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-            try:
-                data = inflater.decompress(data if cut else data + _DEFLATE_TAIL, room) if room else b""
-            except zlib.error:
-                data, cut = b"", True
-            room -= len(data)
-            cut = cut or not room
-        body = recorded_body(data, size=max(size, len(data)), cut=cut)
-        yield Message(sender=sender, kind=message_kind(frames[0].flags & 0x0F), body=body)
-
-
 def write_messages(messages: Iterable[Message], sender: Sender) -> bytes:
-    """A client's frames must be masked. A key of zeros does that and changes no byte."""
-    masked, key = (_MASKED, bytes(4)) if sender == "client" else (0, b"")
+    """Return the frames for the messages of one sender."""
     stream = bytearray()
     for message in messages:
         if message.sender == sender:
-            size = len(message.body.data)
-            code = size if size < 126 else 126 if size < 2**16 else 127
-            length = size.to_bytes(_LENGTH_BYTES[code]) if code in _LENGTH_BYTES else b""
-            stream += bytes([_FINAL | opcode_of(message), masked | code]) + length + key + message.body.data
+            stream += _frame_header(message)
+            stream += message.body.data
     return bytes(stream)
 
 
-def _fragments(stream: bytes) -> Iterator[list[_Frame]]:
+def _frame_header(message: Message) -> bytes:
+    size = len(message.body.data)
+    if size < 126:
+        length = bytes([size])
+    elif size < 2**16:
+        length = bytes([126]) + size.to_bytes(2)
+    else:
+        length = bytes([127]) + size.to_bytes(8)
+    header = bytearray([_FINAL | opcode_of(message)]) + length
+    if message.sender == "client":
+        # A client's frames must be masked. A key of zeros does that and changes no byte.
+        header[1] |= _MASKED
+        header += bytes(_MASK_KEY_SIZE)
+    return bytes(header)
+
+
+def _close_error(stream: Body) -> str | None:
+    """Describe the close frame, if there is one and its code means a failure."""
+    payload = next((frame.payload for frame in _read_frames(stream.data) if frame.opcode == _CLOSE), b"")
+    code = int.from_bytes(payload[:2])
+    if len(payload) < 2 or code in _NORMAL_CLOSE_CODES:
+        return None
+    return f"WebSocket closed with code {code} {to_text(payload[2:])}".rstrip()
+
+
+def _read_messages(stream: Body, sender: Sender) -> list[Message]:
+    messages = []
+    inflater = _MessageInflater()
+    for frames in _frames_by_message(stream.data):
+        data = b"".join(frame.payload for frame in frames)
+        last = frames[-1]
+        size = len(data) + last.missing
+        is_cut = bool(last.missing) or not last.flags & _FINAL
+        if frames[0].flags & _DEFLATED:
+            data, is_cut = inflater.inflate(data, is_cut=is_cut)
+        body = recorded_body(data, size=max(size, len(data)), cut=is_cut)
+        messages.append(Message(sender=sender, kind=message_kind(frames[0].opcode), body=body))
+    if messages and stream.is_cut:  # The cut must show even if it fell between two frames.
+        cut_body = replace(messages[-1].body, state=BodyState.CUT)
+        messages[-1] = replace(messages[-1], body=cut_body)
+    return messages
+
+
+class _MessageInflater:
+    """Decompresses the messages of one sender, which share one compression context and one size limit."""
+
+    def __init__(self) -> None:
+        self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        self._budget = settings().max_decompressed
+
+    def inflate(self, data: bytes, *, is_cut: bool) -> tuple[bytes, bool]:
+        """Return the decompressed message, and whether part of it is missing."""
+        if not self._budget:
+            return b"", True
+        if self._inflater.eof:
+            self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        if not is_cut:
+            data += _DEFLATE_TAIL
+        try:
+            data = self._inflater.decompress(data, self._budget)
+        except zlib.error:
+            return b"", True
+        self._budget -= len(data)
+        return data, is_cut or not self._budget
+
+
+def _frames_by_message(stream: bytes) -> Iterator[list[_Frame]]:
     frames: list[_Frame] = []
-    for frame in _frames(stream):
-        if frame.flags & 0x0F < _FIRST_CONTROL:
-            frames.append(frame)
-            if frame.flags & _FINAL:
-                yield frames
-                frames = []
+    for frame in _read_frames(stream):
+        if frame.opcode >= _CLOSE:
+            continue
+        frames.append(frame)
+        if frame.flags & _FINAL:
+            yield frames
+            frames = []
     if frames:
         yield frames
 
 
-def _frames(stream: bytes) -> Iterator[_Frame]:
-    at = 0
-    while at + 2 <= len(stream):
-        flags, masked, size = stream[at], stream[at + 1] & _MASKED, stream[at + 1] & 0x7F
-        key_at = at + 2 + _LENGTH_BYTES.get(size, 0)
-        if size in _LENGTH_BYTES:
-            size = min(int.from_bytes(stream[at + 2 : key_at]), 2**40)
-        start = key_at + (4 if masked else 0)
-        payload, at = stream[start : start + size], start + size
-        yield _Frame(flags, _unmasked(payload, stream[key_at:start]) if masked else payload, size - len(payload))
+def _read_frames(stream: bytes) -> Iterator[_Frame]:
+    position = 0
+    while position + 2 <= len(stream):
+        flags, mask_and_length = stream[position : position + 2]
+        position += 2
+        size = mask_and_length & _LENGTH
+        if size in _EXTRA_LENGTH_BYTES:
+            length_end = position + _EXTRA_LENGTH_BYTES[size]
+            size = min(int.from_bytes(stream[position:length_end]), _MAX_FRAME_SIZE)
+            position = length_end
+        key = b""
+        if mask_and_length & _MASKED:
+            key = stream[position : position + _MASK_KEY_SIZE]
+            position += _MASK_KEY_SIZE
+        payload = stream[position : position + size]
+        position += size
+        if key:
+            payload = _unmask(payload, key)
+        yield _Frame(flags, payload, missing=size - len(payload))
 
 
-def _unmasked(payload: bytes, key: bytes) -> bytes:
-    repeated = (key * (len(payload) // 4 + 1))[: len(payload)]
-    return (int.from_bytes(payload) ^ int.from_bytes(repeated)).to_bytes(len(payload))
+def _unmask(payload: bytes, key: bytes) -> bytes:
+    """XOR the payload with the repeated key. As two large integers, that is much faster than byte by byte."""
+    repeated_key = (key * (len(payload) // _MASK_KEY_SIZE + 1))[: len(payload)]
+    return (int.from_bytes(payload) ^ int.from_bytes(repeated_key)).to_bytes(len(payload))

@@ -12,98 +12,142 @@ from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text, to_json
 from flowtap_store.units import counted, format_duration
 
-ROOM = 1950
-_VALUE = 70
-_EDITS_ROOM = 360
-_NOTES_ROOM = 330
-_BODY_ROOM = 500
-_KEPT_AFTER_BODY = 450
+# Lengths in characters.
+_ANSWER_BUDGET = 1950
+_EDITS_BUDGET = 360
+_NOTES_BUDGET = 330
+_BODY_BUDGET = 500
+_RESERVED_FOR_DIFFERENCES = 450
+_RESERVED_FOR_DIFFERENCES_TITLE_AND_HINT = 110
+_MAX_VALUE_LENGTH = 70
+_CONTEXT_BEFORE_DIFFERENCE = 20
 
 
 def render_replay(replay: Replay, confirm: str = "confirm=true") -> str:
-    """`confirm` is how the caller's front end spells the confirmation."""
-    original, request, flow = replay.original, replay.request, replay.flow
-    called = f"{one_line(request.method, 12)} {one_line(request.url, 140)}"
-    notes = _some([f"Note: {one_line(note, 220)}" for note in replay.notes], _NOTES_ROOM, "note")
-    edits = _some([f"  {_change_line(edit)}" for edit in replay.edits], _EDITS_ROOM, "edit")
-    edits = ["Edits:", *edits] if edits else ["No edits."]
-    if flow is None:
-        return "\n".join(
-            [
-                f"Preview, nothing sent: this may change data on the server. To send it, repeat with {confirm}.",
-                f"{called} (#{original.id}, which got {_outcome(original)})",
-                *edits,
-                f"request.headers: {one_line(listed([name for name, _ in request.headers], 20) or 'none', 300)}",
-                *_body("request.body", request.content, _BODY_ROOM),
-                *notes,
-            ]
-        )
+    """Describe a replay or its preview. `confirm` is how a user of this front end confirms."""
+    if replay.flow is None:
+        return "\n".join(_preview_lines(replay, confirm))
+    return "\n".join(_result_lines(replay, replay.flow))
+
+
+def _preview_lines(replay: Replay, confirm: str) -> list[str]:
+    original = replay.original
+    header_names = listed([name for name, _ in replay.request.headers], 20) or "none"
+    return [
+        f"Preview, nothing sent: this may change data on the server. To send it, repeat with {confirm}.",
+        f"{_method_and_url(replay)} (#{original.id}, which got {_outcome(original)})",
+        *_edit_lines(replay),
+        f"request.headers: {one_line(header_names, 300)}",
+        _body_line("request.body", replay.request.content, _BODY_BUDGET),
+        *_note_lines(replay),
+    ]
+
+
+def _result_lines(replay: Replay, flow: Flow) -> list[str]:
+    original = replay.original
+    durations = f"took {format_duration(flow.duration_ms)}, was {format_duration(original.duration_ms)}"
     lines = [
         f"{_outcome(flow)}, was {_outcome(original)}. Replay of #{original.id}, stored as #{flow.id}.",
-        f"{called} took {format_duration(flow.duration_ms)}, was {format_duration(original.duration_ms)}.",
+        f"{_method_and_url(replay)} {durations}.",
     ]
     if flow.failure:
         lines.append(f"error: {one_line(flow.failure, 240)}")
-    lines += edits + notes
+    lines += _edit_lines(replay)
+    lines += _note_lines(replay)
     if flow.response:
-        room = min(_BODY_ROOM, ROOM - len("\n".join(lines)) - _KEPT_AFTER_BODY)
-        lines += _body("response.body", flow.response.content, room, f"; get_flow id={flow.id} has it all")
+        budget = min(_BODY_BUDGET, _budget_left(lines) - _RESERVED_FOR_DIFFERENCES)
+        next_step = f"; get_flow id={flow.id} has it all"
+        lines.append(_body_line("response.body", flow.response.content, budget, next_step))
     if flow.response and original.response:
-        lines += _differences(replay, flow, ROOM - len("\n".join(lines)))
-    return "\n".join(lines)
+        lines += _difference_lines(replay, flow, _budget_left(lines))
+    return lines
+
+
+def _budget_left(lines: list[str]) -> int:
+    return _ANSWER_BUDGET - len("\n".join(lines))
+
+
+def _method_and_url(replay: Replay) -> str:
+    return f"{one_line(replay.request.method, 12)} {one_line(replay.request.url, 140)}"
 
 
 def _outcome(flow: Flow) -> str:
     if flow.response is None:
         return "no response"
     status = f"{flow.status} {one_line(flow.response.reason, 30)}".strip()
-    return f"{status} (failed)" if flow.failure else status
+    if flow.failure:
+        return f"{status} (failed)"
+    return status
 
 
-def _value(value: Any) -> str:
-    return one_line(to_json(value), _VALUE)
+def _edit_lines(replay: Replay) -> list[str]:
+    if not replay.edits:
+        return ["No edits."]
+    lines = [f"  {_change_line(edit)}" for edit in replay.edits]
+    return ["Edits:", *_within_budget(lines, _EDITS_BUDGET, "edit")]
+
+
+def _note_lines(replay: Replay) -> list[str]:
+    lines = [f"Note: {one_line(note, 220)}" for note in replay.notes]
+    return _within_budget(lines, _NOTES_BUDGET, "note")
+
+
+def _within_budget(lines: list[str], budget: int, noun: str) -> list[str]:
+    """Keep the lines that fit, and count the others."""
+    kept = fitting(lines, budget)
+    left_out = len(lines) - len(kept)
+    if left_out:
+        kept.append(f"  [{counted(left_out, f'more {noun}')}]")
+    return kept
 
 
 def _change_line(change: FieldChange) -> str:
-    path, before, after = one_line(change.path, 100), change.before, change.after
-    if change.kind != "changed":
-        return f"{path}: added, {_value(after)}" if change.kind == "added" else f"{path}: removed, was {_value(before)}"
+    path = one_line(change.path, 100)
+    before = change.before
+    after = change.after
+    if change.kind == "added":
+        return f"{path}: added, {_value(after)}"
+    if change.kind == "removed":
+        return f"{path}: removed, was {_value(before)}"
     if isinstance(before, str) and isinstance(after, str) and before != after:
-        shared = _shared_start(before, after)
-        if shared > _VALUE / 2:  # Long texts are shown from where they part.
-            before, after = f"…{before[shared - 20 :]}", f"…{after[shared - 20 :]}"
+        shared = _common_prefix_length(before, after)
+        if shared > _MAX_VALUE_LENGTH / 2:  # Show long texts from just before their first difference.
+            start = shared - _CONTEXT_BEFORE_DIFFERENCE
+            before = f"…{before[start:]}"
+            after = f"…{after[start:]}"
     return f"{path}: {_value(before)} → {_value(after)}"
 
 
-def _shared_start(one: str, other: str) -> int:
+def _value(value: Any) -> str:
+    return one_line(to_json(value), _MAX_VALUE_LENGTH)
+
+
+def _common_prefix_length(one: str, other: str) -> int:
     shorter = min(len(one), len(other))
     return next((position for position in range(shorter) if one[position] != other[position]), shorter)
 
 
-def _some(lines: list[str], room: int, noun: str) -> list[str]:
-    kept = fitting(lines, room)
-    if rest := len(lines) - len(kept):
-        kept.append(f"  [{counted(rest, f'more {noun}')}]")
-    return kept
-
-
-def _body(path: str, content: Content, room: int, way_on: str = "") -> list[str]:
+def _body_line(path: str, content: Content, budget: int, next_step: str = "") -> str:
     if content.is_empty:
-        return [f"{path}: empty"]
-    title, value = body_title(path, content), content.value
-    shows_spelling = path == "request.body" and content.is_text  # A preview shows what would be sent.
-    text = one_line(content.text if shows_spelling else as_text(value), room + 1)
-    if len(text) <= room:
-        return [f"{title}: {text}"]
-    shown = outline(value, room) if isinstance(value, dict | list) else text
-    return [f"{title}: {one_line(shown, room)} [shortened{way_on}]"]
+        return f"{path}: empty"
+    title = body_title(path, content)
+    shows_exact_text = path == "request.body" and content.is_text  # A preview shows what would be sent.
+    text = content.text if shows_exact_text else as_text(content.value)
+    text = one_line(text, budget + 1)
+    if len(text) <= budget:
+        return f"{title}: {text}"
+    if isinstance(content.value, dict | list):
+        text = outline(content.value, budget)
+    return f"{title}: {one_line(text, budget)} [shortened{next_step}]"
 
 
-def _differences(replay: Replay, flow: Flow, room: int) -> list[str]:
-    original = replay.original.id
+def _difference_lines(replay: Replay, flow: Flow, budget: int) -> list[str]:
+    original_id = replay.original.id
     if not replay.difference_count:
-        return [f"The response is the same as #{original}'s, apart from its date and framing."]
-    kept = fitting((f"  {_change_line(change)}" for change in replay.differences), room - 110)
-    if rest := replay.difference_count - len(kept):
-        kept.append(f'  [{rest} more; compare_flows a="id:{original}" b="id:{flow.id}"]')
-    return [f"{counted(replay.difference_count, 'difference')} from #{original}:", *kept]
+        return [f"The response is the same as #{original_id}'s, apart from its date and framing."]
+    lines = (f"  {_change_line(change)}" for change in replay.differences)
+    kept = fitting(lines, budget - _RESERVED_FOR_DIFFERENCES_TITLE_AND_HINT)
+    left_out = replay.difference_count - len(kept)
+    if left_out:
+        kept.append(f'  [{left_out} more; compare_flows a="id:{original_id}" b="id:{flow.id}"]')
+    return [f"{counted(replay.difference_count, 'difference')} from #{original_id}:", *kept]

@@ -21,7 +21,7 @@ from flowtap_store.model.text import to_bytes, to_text
 from flowtap_store.model.url import split_url
 from flowtap_store.model.view import SIDE_FIELDS
 
-_UNFIT_FOR_TARGET = re.compile(r"[^!-~]|#")
+_NEEDS_ESCAPING = re.compile(r"[^!-~]|#")
 
 
 def edit_request(request: Request, edits: list[Edit]) -> Request:
@@ -33,22 +33,25 @@ def edit_response(response: Response, edits: list[Edit]) -> Response:
 
 
 def _edit_side[S: (Request, Response)](side: S, edits: list[Edit], edit_head: Callable[[S, Edit], S]) -> S:
-    edits = _with_texts_as_wholes(side, edits)
+    edits = _lift_edits_inside_texts(side, edits)
     edited = side
     for edit in edits:
         if edit.part != "body":
             edited = edit_head(edited, edit)
     # The body is read under the recorded headers, which are the ones that describe it.
-    return edited.with_body(edit_body(side, [edit for edit in edits if edit.part == "body"]).body)
+    body_edits = [edit for edit in edits if edit.part == "body"]
+    return edited.with_body(edit_body(side, body_edits).body)
 
 
-def _with_texts_as_wholes(side: Request | Response, edits: list[Edit]) -> list[Edit]:
+def _lift_edits_inside_texts(side: Request | Response, edits: list[Edit]) -> list[Edit]:
     """Turn the edits that reach into a text, such as JSON in a string, into edits that set the whole text."""
     texts: dict[Path, str] = {}
     rewritten = []
     for edit in edits:
-        root = SIDE_FIELDS[str(edit.path[0])][edit.part](side) if edit.steps else None
-        found = _first_text_on_path(root, edit)
+        found = None
+        if edit.steps:
+            read_part = SIDE_FIELDS[str(edit.path[0])][edit.part]
+            found = _first_text_on_path(read_part(side), edit)
         if not found:
             rewritten.append(edit)
             continue
@@ -59,11 +62,13 @@ def _with_texts_as_wholes(side: Request | Response, edits: list[Edit]) -> list[E
 
 
 def _first_text_on_path(value: Any, edit: Edit) -> tuple[Path, str] | None:
-    """Find the text with parts that the edit's path goes into, if there is one."""
+    """Return the path and the text of the first string that the edit's path goes into, if that string has parts."""
     for depth, step in enumerate(edit.steps, edit.start):
         if isinstance(value, str):
             is_whole_body = depth == edit.start and edit.part == "body"
-            return None if is_whole_body or parts_of(value) is None else (edit.path[:depth], value)
+            if is_whole_body or parts_of(value) is None:
+                return None
+            return edit.path[:depth], value
         try:
             value = value[step]
         except (LookupError, TypeError):
@@ -72,17 +77,26 @@ def _first_text_on_path(value: Any, edit: Edit) -> tuple[Path, str] | None:
 
 
 def _edit_text(text: str, edit: Edit) -> str:
+    """Apply an edit to the parts of a text: the segments of a URL path, or the fields that its codec finds."""
     if text.startswith("/"):
-        if len(edit.steps) > 1:
-            raise edit.rejected("a segment of a path has no fields.")
-        segment = quote(to_bytes(edit.text), safe="%:@,=+") if edit.part == "path" else edit.text
-        return "/".join(replace(edit, value=segment).applied_to(text.split("/")))
+        return _edit_path_segment(text, edit)
     content = Content(Body(to_bytes(text)))
     inner = _first_text_on_path(content.value, edit)
     if inner:
         path, inner_text = inner
-        edit = Edit(path, edit.written, _edit_text(inner_text, replace(edit, start=len(path))), start=edit.start)
+        edited_inner_text = _edit_text(inner_text, replace(edit, start=len(path)))
+        edit = Edit(path, edit.written, edited_inner_text, start=edit.start)
     return to_text(content.codec.edit(content, edit))
+
+
+def _edit_path_segment(path: str, edit: Edit) -> str:
+    if len(edit.steps) > 1:
+        raise edit.rejected("a segment of a path has no fields.")
+    segment = edit.text
+    if edit.part == "path":
+        segment = quote(to_bytes(segment), safe="%:@,=+")
+    segments = replace(edit, value=segment).applied_to(path.split("/"))
+    return "/".join(segments)
 
 
 def _edit_response_head(response: Response, edit: Edit) -> Response:
@@ -95,7 +109,7 @@ def _edit_response_head(response: Response, edit: Edit) -> Response:
 
 def _edit_request_head(request: Request, edit: Edit) -> Request:
     if edit.part == "host" or edit.path[1:3] in (("headers", "host"), ("headers", ":authority")):
-        raise _other_origin(request)
+        raise _other_origin_error(request)
     match edit.part:
         case "headers":
             return replace(request, headers=edit_headers(request.headers, edit))
@@ -107,8 +121,9 @@ def _edit_request_head(request: Request, edit: Edit) -> Request:
                 raise edit.rejected("give a method such as GET or POST.")
             return replace(request, method=method)
         case "query":
-            is_cleared = edit.removes and not edit.steps
-            query = "" if is_cleared else edit_urlencoded(request.query_string or "", edit)
+            if edit.removes and not edit.steps:
+                return _with_target(request, request.path, None)
+            query = edit_urlencoded(request.query_string or "", edit)
             return _with_target(request, request.path, query or None)
         case "path":
             path = _whole_value(edit)
@@ -118,8 +133,10 @@ def _edit_request_head(request: Request, edit: Edit) -> Request:
         case _:
             wanted = replace(request, url=_whole_value(edit))
             if wanted.origin != request.origin or split_url(wanted.url)["userinfo"] is not None:
-                raise _other_origin(request)
-            return _with_target(request, _escaped(wanted.path), wanted.query_string and _escaped(wanted.query_string))
+                raise _other_origin_error(request)
+            if wanted.query_string is None:
+                return _with_target(request, _escaped(wanted.path), None)
+            return _with_target(request, _escaped(wanted.path), _escaped(wanted.query_string))
 
 
 def _whole_value(edit: Edit) -> str:
@@ -129,15 +146,17 @@ def _whole_value(edit: Edit) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _UNFIT_FOR_TARGET.sub(lambda match: quote(to_bytes(match[0])), text)
+    return _NEEDS_ESCAPING.sub(lambda match: quote(to_bytes(match[0])), text)
 
 
 def _with_target(request: Request, path: str, query: str | None) -> Request:
     origin = request.url[: split_url(request.url).start("path")]
-    return replace(request, url=origin + path + ("" if query is None else f"?{query}"))
+    if query is None:
+        return replace(request, url=origin + path)
+    return replace(request, url=f"{origin}{path}?{query}")
 
 
-def _other_origin(request: Request) -> RefusedError:
+def _other_origin_error(request: Request) -> RefusedError:
     return RefusedError(
         f"A replay goes only to the flow's own origin, {request.origin}, so its scheme, host and port cannot be "
         "changed. Replay a flow of the other origin instead."

@@ -88,8 +88,8 @@ values = st.recursive(
 
 @given(st.lists(values, max_size=4), st.integers(1, 9), st.integers(20, 60), st.booleans(), st.sampled_from([None, 1]))
 def test_json_reads_the_same_in_any_window(monkeypatch, items, window, large, escaped, indent):
-    monkeypatch.setattr(json_stream, "_WINDOW", window)
-    monkeypatch.setattr(json_stream, "_LARGE", large)
+    monkeypatch.setattr(json_stream, "_READ_SIZE", window)
+    monkeypatch.setattr(json_stream, "_LARGE_VALUE_SIZE", large)
     written = json.dumps({"a": items, "b": items, "c": items}, ensure_ascii=escaped, indent=indent)
     file = io.BufferedReader(io.BytesIO(written.encode()))
     assert [item for _, item in json_stream.array_items(file, "b")] == items

@@ -18,19 +18,21 @@ from flowtap_store.secrets.discovery import flow_secrets
 from flowtap_store.secrets.values import MIN_LENGTH
 
 
-def lend_secrets(context: ReadContext, flow: Flow, edits: list[Edit]) -> dict[str, str]:
+def resolve_labels(context: ReadContext, flow: Flow, edits: list[Edit]) -> dict[str, str]:
     """Return the secret behind each label in the edits.
 
     Raises:
         NotFoundError: A label belongs to no secret.
         RefusedError: The flow's origin never carried one of them.
     """
-    labels = dict.fromkeys(label for edit in edits for label in LABEL.findall(edit.text))
-    secrets = {label: context.store.vault.resolve(label) for label in labels}
+    secrets = {}
+    for edit in edits:
+        for label in LABEL.findall(edit.text):
+            secrets[label] = context.store.vault.resolve(label)
     for label, secret in secrets.items():
         if secret == label:
             raise RefusedError(f"{label} came in with a masked recording, so its value is unknown. Give the value.")
-        if not _was_carried(context, flow, label, secret):
+        if not _origin_carried(context, flow, label, secret):
             raise RefusedError(
                 f"{label} is not sent to {flow.request.origin}: no flow of that origin carried it. "
                 "Use a secret from that origin's own flows."
@@ -39,6 +41,8 @@ def lend_secrets(context: ReadContext, flow: Flow, edits: list[Edit]) -> dict[st
 
 
 def with_secrets(edit: Edit, secrets: dict[str, str]) -> Edit:
+    """Replace the labels in an edit's value with their secrets."""
+
     def resolve(value: Any) -> Any:
         if isinstance(value, str) and LABEL.search(value):
             return LABEL.sub(lambda label: secrets[label[0]], value)
@@ -48,14 +52,16 @@ def with_secrets(edit: Edit, secrets: dict[str, str]) -> Edit:
 
 
 def check_still_masked(masked: Flow, edits: list[Edit], secrets: dict[str, str]) -> None:
-    """A password copied into a harmless field would otherwise be readable there, in the preview and in the store.
+    """Check that each secret is still masked in the field where an edit put it.
+
+    Otherwise a password that is copied into an ordinary field could be read there, in the preview and in the store.
 
     Raises:
         UsageError: The masked request shows a secret where an edit put its label.
     """
     for edit in edits:
         for label in LABEL.findall(edit.text):
-            # Up to the first list, since a removal may have moved its items.
+            # Follow the path only up to the first list, since a removal may have moved its items.
             place = tuple(takewhile(lambda step: isinstance(step, str), edit.path))
             try:
                 shown = value_at(masked.view, place)
@@ -66,15 +72,17 @@ def check_still_masked(masked: Flow, edits: list[Edit], secrets: dict[str, str])
                 raise edit.rejected(f"{label} would no longer be masked there. Put it in a credential's field.")
 
 
-def _was_carried(context: ReadContext, flow: Flow, label: str, secret: str) -> bool:
-    """A mock's answer does not count: it can put any recorded response under any origin."""
+def _origin_carried(context: ReadContext, flow: Flow, label: str, secret: str) -> bool:
+    """Whether any flow of this flow's origin held the secret.
+
+    Mocked flows do not count, because a mock can serve any recorded response under any origin.
+    """
     if not flow.mocked and secret in flow_secrets(flow):
         return True
     origin = flow.request.origin
     is_same_host = attributes.HOST.one_of(attributes.HOST.read(flow))
-    for other in context.store.flows(
-        is_same_host & ~attributes.MOCKED.is_true() & context.store.parse(label), Order.NEWEST
-    ):
+    candidates = is_same_host & ~attributes.MOCKED.is_true() & context.store.parse(label)
+    for other in context.store.flows(candidates, Order.NEWEST):
         # Any text may hold a short secret by chance.
         if other.request.origin == origin and (len(secret) >= MIN_LENGTH or secret in flow_secrets(other)):
             return True

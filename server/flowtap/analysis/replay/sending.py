@@ -1,4 +1,4 @@
-"""Sending one request as it is written, straight to its origin.
+"""Sending one request exactly as it is given, straight to its origin.
 
 An HTTP client would reorder and add headers, and lose trailers. So h11 and h2 only frame and parse here, and
 nothing reads a proxy from the environment, follows a redirect or tries again.
@@ -21,7 +21,7 @@ import h11
 
 from flowtap.analysis.replay.tls import explain_bad_certificate, explain_refusal, watched_context
 from flowtap_addon.certificate_request import CertificateRequest
-from flowtap_store.http.outbound import declared_size, for_http1, http1_bytes, http2_headers
+from flowtap_store.http.outbound import for_http1, http1_bytes, http2_headers
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.flow import Flow, Phase, Source
 from flowtap_store.model.headers import Headers
@@ -30,31 +30,36 @@ from flowtap_store.model.text import to_bytes, to_text
 from flowtap_store.settings import settings
 
 _READ_SIZE = 65536
-_MAX_HEAD = 2**20
+_MAX_HEAD_SIZE = 2**20
 _RECEIVE_WINDOW = 2**24
+_STREAM_ID = 1
 
-type _Piece = Response | bytes | Headers
+type _ResponsePart = Response | bytes | Headers
 """What arrives: the head of the response, then parts of its body, then its trailers."""
 
 
-class _BrokenError(Exception):
+class _EndedEarlyError(Exception):
     """The origin ended the exchange early."""
 
 
 def send(request: Request, *, seconds: float, stream_seconds: float) -> Flow:
-    """Return the exchange, which a failure is too. It takes `seconds` at most, and an event stream `stream_seconds`."""
+    """Send a request and return its flow. A failure becomes the flow's error, and is not raised.
+
+    It takes `seconds` at most. An event stream is followed for `stream_seconds` at most.
+    """
     exchange = _Exchange(request, seconds, stream_seconds)
     try:
         exchange.run()
     except TimeoutError:
         if exchange.is_stream:
-            return exchange.flow(notes=(f"The event stream was still open after {exchange.took():.0f}s, and left.",))
+            note = f"The event stream was still open after {exchange.elapsed():.0f}s, and left."
+            return exchange.flow(notes=(note,))
         return exchange.flow(error=f"Timed out: no complete response within {seconds:g}s.")
     except ssl.SSLCertVerificationError as error:
         return exchange.flow(error=explain_bad_certificate(error))
     except socket.gaierror as error:
         return exchange.flow(error=f"DNS lookup failed: {error.strerror}")
-    except (OSError, UnicodeError, _BrokenError, h11.ProtocolError, h2.exceptions.H2Error) as error:
+    except (OSError, UnicodeError, _EndedEarlyError, h11.ProtocolError, h2.exceptions.H2Error) as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         return exchange.flow(error=explain_refusal(exchange.certificate_request) or cause)
     return exchange.flow()
@@ -69,44 +74,47 @@ class _Exchange:
             self._tls = watched_context(self.certificate_request)
         self._request = request
         self._stream_seconds = stream_seconds
-        self._started, self._began = time.time(), time.monotonic()
-        self._deadline = self._began + seconds
+        self._started = time.time()
+        self._started_monotonic = time.monotonic()
+        self._deadline = self._started_monotonic + seconds
         self._timings: dict[Phase, float] = {}
         self._address: str | None = None
         self._response: Response | None = None
         self._received = bytearray()
         self._arrivals: list[tuple[int, float]] = []
 
-    def took(self) -> float:
-        return time.monotonic() - self._began
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started_monotonic
 
     def run(self) -> None:
         request = self._request
         with ExitStack() as stack:
             address = (request.host, request.port or 0)
-            link = stack.enter_context(socket.create_connection(address, self._time_left()))
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._address = link.getpeername()[0]
+            connection = stack.enter_context(socket.create_connection(address, self._time_left()))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._address = connection.getpeername()[0]
             self._end_phase("connect")
             if self._tls:
-                link = stack.enter_context(self._secured(link, self._tls))
+                connection = stack.enter_context(self._start_tls(connection, self._tls))
                 self._end_phase("ssl")
-            if isinstance(link, ssl.SSLSocket) and link.selected_alpn_protocol() == "h2":
-                self._collect(self._over_http2(link))
+            if isinstance(connection, ssl.SSLSocket) and connection.selected_alpn_protocol() == "h2":
+                self._collect(self._over_http2(connection))
             else:
                 self._request = for_http1(request)
-                self._collect(self._over_http1(link))
+                self._collect(self._over_http1(connection))
 
     def flow(self, *, error: str | None = None, notes: tuple[str, ...] = ()) -> Flow:
-        if self._response:
+        response = self._response
+        if response:
             self._end_phase("receive")
+            response = replace(response, body=self._body(response))
         return Flow(
             key=uuid.uuid4().hex,
             source=Source.TAP,
             started=self._started,
             request=self._request,
-            response=self._response and replace(self._response, body=self._body(self._response)),
-            duration_ms=round(self.took() * 1000, 3),
+            response=response,
+            duration_ms=round(self.elapsed() * 1000, 3),
             timings=self._timings,
             error=error,
             server_address=self._address,
@@ -119,116 +127,139 @@ class _Exchange:
         body = Body(bytes(self._received[:limit]), arrivals=tuple(self._arrivals))
         if len(self._received) <= limit:
             return body
-        return replace(body, state=BodyState.CUT, wire_size=declared_size(response.headers, len(self._received)))
+        wire_size = response.headers.declared_length or len(self._received)
+        return replace(body, state=BodyState.CUT, wire_size=wire_size)
 
     def _end_phase(self, phase: Phase) -> None:
-        self._timings[phase] = round(self.took() * 1000 - sum(self._timings.values()), 3)
+        self._timings[phase] = round(self.elapsed() * 1000 - sum(self._timings.values()), 3)
 
     def _time_left(self) -> float:
-        if (left := self._deadline - time.monotonic()) <= 0:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
             raise TimeoutError
         return left
 
-    def _secured(self, link: socket.socket, context: ssl.SSLContext) -> ssl.SSLSocket:
-        context.set_alpn_protocols(["h2", "http/1.1"] if self._request.version == "HTTP/2" else ["http/1.1"])
-        link.settimeout(self._time_left())
-        return context.wrap_socket(link, server_hostname=self._request.host.removesuffix("."))
+    def _start_tls(self, connection: socket.socket, context: ssl.SSLContext) -> ssl.SSLSocket:
+        protocols = ["http/1.1"]
+        if self._request.version == "HTTP/2":
+            protocols.insert(0, "h2")
+        context.set_alpn_protocols(protocols)
+        connection.settimeout(self._time_left())
+        return context.wrap_socket(connection, server_hostname=self._request.host.removesuffix("."))
 
-    def _write(self, link: socket.socket, data: bytes) -> None:
-        link.settimeout(self._time_left())
+    def _write(self, connection: socket.socket, data: bytes) -> None:
+        connection.settimeout(self._time_left())
         # An origin may refuse an upload and hang up before it has read it all. Its answer is still there to read.
         with suppress(ConnectionError, ssl.SSLEOFError):
-            link.sendall(data)
+            connection.sendall(data)
 
-    def _read(self, link: socket.socket) -> bytes:
-        link.settimeout(self._time_left())
-        data = link.recv(_READ_SIZE)
+    def _read(self, connection: socket.socket) -> bytes:
+        connection.settimeout(self._time_left())
+        data = connection.recv(_READ_SIZE)
         if data:
             self.certificate_request.origin_went_on()
         elif not self._response:
-            raise _BrokenError("The origin closed the connection without a response.")
+            raise _EndedEarlyError("The origin closed the connection without a response.")
         return data
 
-    def _collect(self, pieces: Iterator[_Piece]) -> None:
-        for piece in pieces:
-            if isinstance(piece, Response):
-                self._response, self.is_stream = piece, piece.media_type == "text/event-stream"
+    def _collect(self, parts: Iterator[_ResponsePart]) -> None:
+        for part in parts:
+            if isinstance(part, Response):
+                self._response = part
+                self.is_stream = part.media_type == "text/event-stream"
                 self._end_phase("wait")
                 if self.is_stream:
                     self._deadline = min(self._deadline, time.monotonic() + self._stream_seconds)
-            elif isinstance(piece, Headers):
-                self._response = self._response and replace(self._response, trailers=piece)
+            elif isinstance(part, Headers):
+                if self._response:
+                    self._response = replace(self._response, trailers=part)
             else:
-                self._received += piece
+                self._received += part
                 if len(self._received) > settings().max_body:
                     return
                 if self.is_stream:
                     self._arrivals.append((len(self._received), time.time()))
 
-    def _over_http1(self, link: socket.socket) -> Iterator[_Piece]:
-        parser = h11.Connection(h11.CLIENT, _MAX_HEAD)
+    def _over_http1(self, connection: socket.socket) -> Iterator[_ResponsePart]:
+        parser = h11.Connection(h11.CLIENT, _MAX_HEAD_SIZE)
         # The method tells h11 whether a body follows. It does not write the request, since it moves Host to the top.
         parser.send(h11.Request(method=self._request.method, target="/", headers=[("Host", "origin")]))
-        self._write(link, http1_bytes(self._request))
+        self._write(connection, http1_bytes(self._request))
         while True:
             event = parser.next_event()
             if event is h11.NEED_DATA:
-                parser.receive_data(self._read(link))
+                parser.receive_data(self._read(connection))
             elif isinstance(event, h11.Response):
-                version, headers = f"HTTP/{to_text(event.http_version)}", _headers(event.headers.raw_items())
+                version = f"HTTP/{to_text(event.http_version)}"
+                headers = _decode_headers(event.headers.raw_items())
                 yield Response(status=event.status_code, reason=to_text(event.reason), version=version, headers=headers)
             elif isinstance(event, h11.Data):
                 yield bytes(event.data)
             elif isinstance(event, h11.EndOfMessage):
-                yield _headers(event.headers.raw_items())
+                yield _decode_headers(event.headers.raw_items())
                 return
 
-    def _over_http2(self, link: socket.socket) -> Iterator[_Piece]:
-        request, stream = self._request, 1
-        peer = h2.connection.H2Connection(h2.config.H2Configuration(validate_inbound_headers=False))
-        peer.initiate_connection()
+    def _over_http2(self, connection: socket.socket) -> Iterator[_ResponsePart]:
+        request = self._request
+        http2 = h2.connection.H2Connection(h2.config.H2Configuration(validate_inbound_headers=False))
+        http2.initiate_connection()
         unsent = memoryview(request.body.data)
-        peer.send_headers(stream, _fields(http2_headers(request)), end_stream=not (unsent or request.trailers))
+        http2.send_headers(
+            _STREAM_ID, _encode_headers(http2_headers(request)), end_stream=not (unsent or request.trailers)
+        )
         if request.trailers and not unsent:
-            peer.send_headers(stream, _fields(request.trailers), end_stream=True)
-        for window in (None, stream):  # The default of 64 KB would cost a round trip for each.
-            peer.increment_flow_control_window(_RECEIVE_WINDOW, window)
+            http2.send_headers(_STREAM_ID, _encode_headers(request.trailers), end_stream=True)
+        # With the default windows, every 64 KB of the response would cost a round trip.
+        http2.increment_flow_control_window(_RECEIVE_WINDOW)
+        http2.increment_flow_control_window(_RECEIVE_WINDOW, _STREAM_ID)
         while True:
-            while unsent and (room := min(peer.local_flow_control_window(stream), peer.max_outbound_frame_size)) > 0:
-                chunk, unsent = bytes(unsent[:room]), unsent[room:]
-                peer.send_data(stream, chunk, end_stream=not (unsent or request.trailers))
-                if request.trailers and not unsent:
-                    peer.send_headers(stream, _fields(request.trailers), end_stream=True)
-            self._write(link, peer.data_to_send())
-            if not (data := self._read(link)):
-                raise _BrokenError("The origin closed the connection before its response ended.")
-            for event in peer.receive_data(data):
-                if getattr(event, "stream_id", stream) != stream:  # A push.
+            unsent = _queue_http2_body(http2, unsent, request.trailers)
+            self._write(connection, http2.data_to_send())
+            data = self._read(connection)
+            if not data:
+                raise _EndedEarlyError("The origin closed the connection before its response ended.")
+            for event in http2.receive_data(data):
+                if getattr(event, "stream_id", _STREAM_ID) != _STREAM_ID:  # A server push.
                     continue
                 if isinstance(event, h2.events.StreamEnded):
                     return
-                yield from _http2_pieces(peer, event)
+                yield from _http2_parts(http2, event)
 
 
-def _http2_pieces(peer: h2.connection.H2Connection, event: h2.events.Event) -> Iterator[_Piece]:
+def _queue_http2_body(http2: h2.connection.H2Connection, unsent: memoryview, trailers: Headers) -> memoryview:
+    """Queue as much of the body as flow control allows, and the trailers after its end. Return the rest."""
+    while unsent:
+        size = min(http2.local_flow_control_window(_STREAM_ID), http2.max_outbound_frame_size)
+        if size <= 0:
+            break
+        chunk = bytes(unsent[:size])
+        unsent = unsent[size:]
+        http2.send_data(_STREAM_ID, chunk, end_stream=not (unsent or trailers))
+        if trailers and not unsent:
+            http2.send_headers(_STREAM_ID, _encode_headers(trailers), end_stream=True)
+    return unsent
+
+
+def _http2_parts(http2: h2.connection.H2Connection, event: h2.events.Event) -> Iterator[_ResponsePart]:
     match event:
         case h2.events.ResponseReceived():
-            headers = _headers(event.headers)
-            if not re.fullmatch(r"[0-9]{3}", status := headers.get(":status", "")):
-                raise _BrokenError("The origin's response has no valid status.")
+            headers = _decode_headers(event.headers)
+            status = headers.get(":status", "")
+            if not re.fullmatch(r"[0-9]{3}", status):
+                raise _EndedEarlyError("The origin's response has no valid status.")
             yield Response(status=int(status), version="HTTP/2", headers=headers.without(":status"))
         case h2.events.DataReceived():
-            peer.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            http2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
             yield event.data
         case h2.events.TrailersReceived():
-            yield _headers(event.headers)
+            yield _decode_headers(event.headers)
         case h2.events.StreamReset() | h2.events.ConnectionTerminated():
-            raise _BrokenError(f"The origin broke off with the HTTP/2 error {event.error_code!r}.")
+            raise _EndedEarlyError(f"The origin broke off with the HTTP/2 error {event.error_code!r}.")
 
 
-def _headers(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
+def _decode_headers(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
     return Headers((to_text(name), to_text(value)) for name, value in fields)
 
 
-def _fields(headers: Headers) -> list[tuple[bytes, bytes]]:
+def _encode_headers(headers: Headers) -> list[tuple[bytes, bytes]]:
     return [(to_bytes(name), to_bytes(value)) for name, value in headers]

@@ -8,8 +8,11 @@ from flowtap_addon.certificate_request import CertificateRequest
 from flowtap_addon.trust import client_context, unusable_paths
 
 # Numbers from RFC 8446: two types of record, three types of handshake message, and an alert's level.
-_ALERT, _HANDSHAKE = 21, 22
-_NEW_SESSION_TICKET, _CERTIFICATE, _FINISHED = 4, 11, 20
+_ALERT = 21
+_HANDSHAKE = 22
+_NEW_SESSION_TICKET = 4
+_CERTIFICATE = 11
+_FINISHED = 20
 _FATAL = 2
 
 
@@ -18,7 +21,7 @@ def watched_context(request: CertificateRequest) -> ssl.SSLContext:
     context = client_context()
     # Python has no public way to learn that an origin asked for a certificate, and truststore wraps the real context.
     real_context: Any = getattr(context, "_ctx", context)
-    real_context._msg_callback = partial(_follow, request)
+    real_context._msg_callback = partial(_on_tls_message, request)
     return context
 
 
@@ -37,8 +40,8 @@ def explain_bad_certificate(error: ssl.SSLCertVerificationError) -> str:
     return " ".join(sentences)
 
 
-def _follow(
-    request: CertificateRequest, _link: object, direction: str, _version: int, record: int, message: int, data: bytes
+def _on_tls_message(
+    request: CertificateRequest, _socket: object, direction: str, _version: int, record: int, message: int, data: bytes
 ) -> None:
     if direction == "write":
         if record == _HANDSHAKE and message == _CERTIFICATE:

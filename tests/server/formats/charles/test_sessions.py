@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-from flowtap.formats import chls
+from flowtap.formats.charles import chls
 from flowtap.formats.chlsj import flow_from_entry
 from flowtap.formats.entries import RecordingError
 from flowtap_store.model.flow import Source
@@ -241,3 +241,8 @@ def test_an_export_has_no_null_members_but_its_bodies_keep_theirs(export):
     ]
     entries = json.loads(export("chlsj", *flows), object_hook=refuse_nulls)
     assert entries[0]["response"]["body"]["text"] == '{"coupon": null}'
+
+
+def test_a_zip_session_inside_gzip_says_what_to_do(read):
+    with pytest.raises(RecordingError, match="Decompress it first"):
+        read(gzip.compress((INVENTED / "shop.chlz").read_bytes()))

@@ -9,23 +9,27 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from flowtap.formats.chlsj import read_chlsj
-from flowtap.formats.entries import Outcome, RecordingError
+from flowtap.formats.entries import EntryResult, RecordingError
 
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
+_MACOS_PROGRAM = "Applications/Charles.app/Contents/MacOS/Charles"
 _HOW_TO_EXPORT = "Open it in Charles, choose File > Export Session, save it as JSON Session (.chlsj) and import that"
 
 
-def read_chls(file: io.BufferedReader) -> Iterator[Outcome]:
-    if not (charles := find_charles()):
+def read_chls(file: io.BufferedReader) -> Iterator[EntryResult]:
+    """Have Charles convert the session to JSON, and read that."""
+    charles = find_charles()
+    if not charles:
         raise RecordingError(f"it is a binary Charles session (.chls), and Charles is not installed. {_HOW_TO_EXPORT}")
     with TemporaryDirectory(prefix="flowtap-") as folder:
-        # Charles chooses both formats by the names' endings.
-        session, converted = Path(folder, "session.chls"), Path(folder, "session.chlsj")
+        # Charles chooses both formats by the endings of the names.
+        session = Path(folder, "session.chls")
+        converted = Path(folder, "session.chlsj")
         with session.open("wb") as copy:
             shutil.copyfileobj(file, copy)
         try:
             command = [charles, "convert", str(session), str(converted)]
-            subprocess.run(command, input=b"", capture_output=True, timeout=_PATIENCE_SECONDS, check=True)
+            subprocess.run(command, input=b"", capture_output=True, timeout=_TIMEOUT_SECONDS, check=True)
             result = converted.open("rb")
         except (OSError, subprocess.SubprocessError):
             raise RecordingError(f"`charles convert` failed on this binary session. {_HOW_TO_EXPORT}") from None
@@ -34,7 +38,13 @@ def read_chls(file: io.BufferedReader) -> Iterator[Outcome]:
 
 
 def find_charles() -> str | None:
-    installed = [Path(base, "Applications/Charles.app/Contents/MacOS/Charles") for base in ("/", Path.home())]
-    if programs := os.environ.get("PROGRAMFILES"):
-        installed.append(Path(programs, "Charles", "Charles.exe"))
-    return next(filter(None, map(shutil.which, ["charles", "Charles", *map(str, installed)])), None)
+    """Return the path of the Charles program, if it is installed."""
+    candidates = ["charles", "Charles", f"/{_MACOS_PROGRAM}", str(Path.home() / _MACOS_PROGRAM)]
+    program_files = os.environ.get("PROGRAMFILES")
+    if program_files:
+        candidates.append(str(Path(program_files, "Charles", "Charles.exe")))
+    for candidate in candidates:
+        program = shutil.which(candidate)
+        if program:
+            return program
+    return None

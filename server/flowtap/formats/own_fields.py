@@ -1,0 +1,48 @@
+"""The fields of a flow that neither HAR nor mitmproxy has a place for.
+
+Our exports keep them in a HAR entry's `_flowtap` and in a mitmproxy flow's metadata.
+"""
+
+from flowtap.formats.fields import Fields, as_count, as_text, non_empty
+from flowtap_store.model.error_kind import ErrorKind, read_error_kind
+from flowtap_store.model.flow import Flow
+
+
+def write_own_fields(flow: Flow) -> Fields:
+    own = non_empty(
+        mocked=flow.mocked,
+        only_delayed=flow.only_delayed,
+        lost_parts=flow.lost_parts,
+        rpc=flow.rpc,
+        tool=flow.tool,
+    )
+    if flow.error_kind:
+        own["error_kind"] = flow.error_kind.value
+    elif flow.error:
+        own["error_kind"] = None  # Without it, a reader would take the kind from the error's text.
+    own["timings"] = dict(flow.timings)
+    return own
+
+
+def read_own_fields(own: Fields, error: str | None) -> Fields:
+    """Return keyword arguments for `Flow`. `own` is empty if another tool wrote the file.
+
+    The timings are not among them, since each format has its own to fall back on.
+    """
+    return {
+        "mocked": own.get("mocked") is True,
+        "only_delayed": own.get("only_delayed") is True,
+        "lost_parts": as_count(own.get("lost_parts")) or 0,
+        "rpc": as_text(own.get("rpc")) or None,
+        "tool": as_text(own.get("tool")) or None,
+        "error_kind": _error_kind(own, error),
+    }
+
+
+def _error_kind(own: Fields, error: str | None) -> ErrorKind | None:
+    if "error_kind" not in own:
+        return read_error_kind(error)
+    try:
+        return ErrorKind(as_text(own["error_kind"]))
+    except ValueError:  # It has no kind, or one that a newer flowtap added.
+        return None
