@@ -1,4 +1,4 @@
-"""Editing the config file. Comments and layout survive, and what is removed wholesale is backed up first."""
+"""Editing the config file. Comments and layout are kept, and the file is backed up before entries are removed."""
 
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,7 @@ def write_document(document: tomlkit.TOMLDocument) -> None:
 
 
 def find_unknown_entries() -> list[UnknownEntry]:
+    """Return the entries of the file that are no settings."""
     return unknown_entries(read_document().unwrap(), known_keys())
 
 
@@ -58,7 +59,8 @@ def remove_entries(entries: list[UnknownEntry]) -> Path:
 
 def delete_config_file() -> Path:
     """Delete the file, even if it is not TOML, and return the backup."""
-    path, backup = config_file(), _back_up()
+    path = config_file()
+    backup = _back_up()
     try:
         path.unlink()
     except OSError as error:
@@ -67,7 +69,7 @@ def delete_config_file() -> Path:
 
 
 def _back_up() -> Path:
-    """The copy may hold a password, so it is not put beside a file that may be in a dotfiles repository."""
+    """Copy the file into the data folder. It may hold a password, and its own folder may be in a repository."""
     path = config_file()
     try:
         return write_backup(data_folder() / "backups", path.name, path.read_bytes())

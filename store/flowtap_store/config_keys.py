@@ -7,18 +7,21 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+
+from flowtap_store.errors import closest_match
 
 type KnownKeys = Mapping[str, Sequence[str]]
 """The keys of each table, in lower case."""
 
-_LONGEST_NAME = 80
+_MAX_NAME_LENGTH = 80
 
 
 @dataclass(frozen=True)
 class UnknownEntry:
+    """An entry of the config file that is no setting."""
+
     keys: tuple[str, ...]
     """A table and a key in it, or one name at the top of the file."""
     problem: str
@@ -29,8 +32,8 @@ class UnknownEntry:
         return ".".join(self.keys)
 
     def describe(self, file: Path) -> str:
-        """The problem, and the ways to mend it."""
-        name = shlex.quote(self.name[:_LONGEST_NAME])
+        """Return the problem, and the ways to fix it."""
+        name = shlex.quote(self.name[:_MAX_NAME_LENGTH])
         return f"{self.problem} Mend {file}, or remove the entry with `flowtap config reset {name}`."
 
 
@@ -38,11 +41,11 @@ def unknown_entries(config: Mapping[str, Any], known: KnownKeys) -> list[Unknown
     """List the unknown tables, the unknown keys, and the keys that are outside their table."""
     found = []
     for name, value in config.items():
-        shown = name[:_LONGEST_NAME]
+        shown = name[:_MAX_NAME_LENGTH]
         if name in known and isinstance(value, dict):
             for key in value:
                 if key.lower() not in known[name]:
-                    problem = f"Unknown key {key[:_LONGEST_NAME]!r} in [{name}]. {_key_advice(key, name, known)}"
+                    problem = f"Unknown key {key[:_MAX_NAME_LENGTH]!r} in [{name}]. {_key_advice(key, name, known)}"
                     found.append(UnknownEntry((name, key), problem))
         elif name in known:
             found.append(UnknownEntry((name,), f"{name!r} must be a table. Write [{name}] above its keys."))
@@ -55,14 +58,17 @@ def unknown_entries(config: Mapping[str, Any], known: KnownKeys) -> list[Unknown
 
 
 def _table_advice(name: str, known: KnownKeys) -> str:
-    closest = get_close_matches(name[:_LONGEST_NAME].lower(), known, n=1)
+    closest = closest_match(name[:_MAX_NAME_LENGTH].lower(), known)
     if closest:
-        return f"Did you mean [{closest[0]}]?"
-    return f"The tables are {' and '.join(f'[{table}]' for table in known)}."
+        return f"Did you mean [{closest}]?"
+    tables = " and ".join(f"[{table}]" for table in known)
+    return f"The tables are {tables}."
 
 
 def _key_advice(key: str, table: str | None, known: KnownKeys) -> str:
-    table_of = {known_key: known_table for known_table, keys in known.items() for known_key in keys}
+    table_of: dict[str, str] = {}
+    for known_table, keys in known.items():
+        table_of |= dict.fromkeys(keys, known_table)
     meant = _closest_key(key, known)
     if meant is None:
         return "`flowtap config show` lists the settings."
@@ -74,11 +80,13 @@ def _key_advice(key: str, table: str | None, known: KnownKeys) -> str:
 
 
 def _closest_key(key: str, known: KnownKeys) -> str | None:
-    """Allow for the spellings of the environment and of `flowtap config set`: CHARLES_PROXY_PORT, and port."""
-    wanted = re.sub(r"[-. ]", "_", key[:_LONGEST_NAME].lower())
-    for table in known:
-        wanted = wanted.removeprefix(f"{table}_")
-    choices = [choice for keys in known.values() for choice in keys]
-    same_ending = [choice for choice in choices if f"_{choice}".endswith(f"_{wanted}")]
-    closest = same_ending or get_close_matches(wanted, choices, n=1)
-    return closest[0] if closest else None
+    """Return the key that was meant. It may be written as in the environment or in `flowtap config set`."""
+    wanted = re.sub(r"[-. ]", "_", key[:_MAX_NAME_LENGTH].lower())
+    choices: list[str] = []
+    for table, keys in known.items():
+        wanted = wanted.removeprefix(f"{table}_")  # As in CHARLES_PROXY_PORT.
+        choices += keys
+    for choice in choices:
+        if f"_{choice}".endswith(f"_{wanted}"):  # As in `port`, for `proxy_port`.
+            return choice
+    return closest_match(wanted, choices)

@@ -50,25 +50,37 @@ class StoreBusyError(StoreError):
 
 
 class StoreFullError(StoreBusyError):
-    """The disk takes no more. Unlike a lock or a restart, that does not pass by itself."""
+    """The disk is full. Unlike a lock or a restart, that does not end by itself."""
+
+
+def closest_match(name: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that was most likely meant, if one is similar enough."""
+    matches = get_close_matches(name, choices, n=1)
+    if not matches:
+        return None
+    return matches[0]
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> str:
-    """Word the rejection of a name, with the likeliest correction and the choices."""
+    """Return the message for an unknown name, with the likeliest correction and the choices."""
     known = list(choices)
-    closest = get_close_matches(name[:80].lower(), known, n=1)
-    guess = f" Did you mean {closest[0]!r}?" if closest else ""
-    listing = f" Choose from: {', '.join(known)}." if known else ""
-    return f"Unknown {what} {name[:80]!r}.{guess}{listing}"
+    message = f"Unknown {what} {name[:80]!r}."
+    closest = closest_match(name[:80].lower(), known)
+    if closest is not None:
+        message += f" Did you mean {closest!r}?"
+    if known:
+        message += f" Choose from: {', '.join(known)}."
+    return message
 
 
 def choose[Name: str](what: str, name: str, choices: Iterable[Name]) -> Name:
-    """Return the choice that `name` spells, in any letter case.
+    """Return the choice that equals `name`, in any letter case.
 
     Raises:
-        UsageError: It spells none.
+        UsageError: There is none.
     """
-    by_spelling = {choice.lower(): choice for choice in choices}
-    if (choice := by_spelling.get(name.strip().lower())) is None:
-        raise UsageError(unknown(what, name, by_spelling.values()))
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    choice = by_lower_case.get(name.strip().lower())
+    if choice is None:
+        raise UsageError(unknown(what, name, by_lower_case.values()))
     return choice

@@ -10,17 +10,17 @@ defaults, with one exception: flowtap 0.1.0 obeyed the variables, and may have l
 
 import json
 import os
-import sqlite3
 import sys
 import tomllib
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
 from flowtap_store.atomic_files import write_atomically
+from flowtap_store.db.backends.sqlite_files import may_hold_flows
 
 STORE_NAME = "flowtap.db"
 CONFIG_NAME = "config.toml"
@@ -28,13 +28,15 @@ CONFIG_NAME = "config.toml"
 
 @dataclass(frozen=True)
 class FolderChoice:
+    """The folder that flowtap uses."""
+
     used: Path
     unused: Path | None = None
-    """The folder that lost, if there were two to choose from."""
+    """The other folder, if there were two to choose from."""
 
 
 def choose_data_folder() -> FolderChoice:
-    """The XDG folder wins if it exists, unless only the default one holds flows.
+    """Return the XDG folder if it exists, unless only the default one holds flows.
 
     It need not hold a store yet: `flowtap install` may have written its path into a client's config.
     """
@@ -45,7 +47,7 @@ def choose_data_folder() -> FolderChoice:
 
 
 def choose_config_folder() -> FolderChoice:
-    """The XDG folder wins if it holds a config file, unless only the default one locks the secrets."""
+    """Return the XDG folder if it holds a config file, unless only the default one locks the secrets."""
     xdg = _xdg_folder("XDG_CONFIG_HOME")
     if xdg and not os.path.isfile(xdg / CONFIG_NAME):  # noqa: PTH113 (pathlib's raises where it may not look)
         xdg = None
@@ -57,7 +59,8 @@ def second_store_notes(open_store: Path | None) -> list[str]:
     choice = choose_data_folder()
     if choice.unused is None:
         return []
-    used, unused = choice.used / STORE_NAME, choice.unused / STORE_NAME
+    used = choice.used / STORE_NAME
+    unused = choice.unused / STORE_NAME
     if open_store == used and _holds_flows(choice.unused):
         return [f"The flows in a second store were not searched: {unused}. Query it with --db, or move it away."]
     if open_store == unused and _holds_flows(choice.used):
@@ -70,7 +73,8 @@ def second_config_notes() -> list[str]:
     choice = choose_config_folder()
     if choice.unused is None or not (choice.unused / CONFIG_NAME).exists():
         return []
-    used, unused = choice.used / CONFIG_NAME, choice.unused / CONFIG_NAME
+    used = choice.used / CONFIG_NAME
+    unused = choice.unused / CONFIG_NAME
     return [f"A second config file is not read: {unused}. Copy what you need into {used}, and delete it."]
 
 
@@ -91,7 +95,7 @@ def _choose(kind: str, default: Path, xdg: Path | None, must_be_kept: Callable[[
 
 
 def _read_choice(record: Path) -> FolderChoice | None:
-    """None if there is no record, it is damaged, or its folder is gone."""
+    """Return the recorded choice. None if there is no record, it is damaged, or its folder is gone."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         folders = json.loads(record.read_bytes())
         choice = FolderChoice(Path(folders["used"]), Path(folders["unused"]))
@@ -101,7 +105,7 @@ def _read_choice(record: Path) -> FolderChoice | None:
 
 
 def _default_folder(on_linux: str) -> Path:
-    """platformdirs cannot be told to ignore XDG_*, so it is asked only on Windows."""
+    """Return the platform's folder. platformdirs cannot be told to ignore XDG_*, so it is asked only on Windows."""
     if sys.platform == "win32":
         return platformdirs.user_data_path("flowtap", appauthor=False)
     if sys.platform == "darwin":
@@ -117,17 +121,7 @@ def _xdg_folder(variable: str) -> Path | None:
 
 
 def _holds_flows(folder: Path) -> bool:
-    """Look into the store without creating or migrating it."""
-    store = folder / STORE_NAME
-    try:
-        if store.stat().st_size == 0:
-            return False
-        with closing(sqlite3.connect(f"{store.as_uri()}?mode=rw", uri=True, timeout=1)) as connection:
-            return connection.execute("SELECT 1 FROM flow LIMIT 1").fetchone() is not None
-    except OSError:
-        return False
-    except sqlite3.Error:
-        return True  # It is locked or damaged, so it may hold some.
+    return may_hold_flows(folder / STORE_NAME)
 
 
 def _locks_secrets(folder: Path) -> bool:

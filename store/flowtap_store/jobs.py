@@ -12,14 +12,16 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 type Progress = Callable[[int, int], None]
-"""Is told how much is done, and how much there is in all."""
+"""A function that is called with how much is done, and how much there is in all."""
 
 
 class JobCancelled(BaseException):
-    """Unwinds a cancelled job. Like KeyboardInterrupt, it passes the code that handles errors."""
+    """Unwinds a cancelled job. Like KeyboardInterrupt, it is not caught by `except Exception`."""
 
 
 class Job:
+    """One piece of work that can be cancelled."""
+
     def __init__(self, on_progress: Progress) -> None:
         self.on_progress = on_progress
         self.cancelled = threading.Event()
@@ -62,6 +64,7 @@ def sleep(seconds: float) -> None:
 
 
 def report_progress(done: int, total: int) -> None:
+    """Tell the current job, if there is one, how much of its work is done."""
     job = _CURRENT_JOB.get()
     if job:
         job.on_progress(done, total)

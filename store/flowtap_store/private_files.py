@@ -7,8 +7,9 @@ from typing import BinaryIO
 
 def make_private_folder(folder: Path) -> None:
     """Create `folder` and its missing parents. Folders that exist keep their permissions."""
-    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
-        missing.mkdir(mode=0o700, exist_ok=True)
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    for path in reversed(missing):
+        path.mkdir(mode=0o700, exist_ok=True)
 
 
 def create_private_file(path: Path) -> BinaryIO:

@@ -1,4 +1,4 @@
-"""Settings. The environment beats the config file, which beats the defaults."""
+"""Settings. The environment overrides the config file, which overrides the defaults."""
 
 import socket
 import tomllib
@@ -29,15 +29,17 @@ _CHARLES_KEYS = (
 
 
 def data_folder() -> Path:
+    """Return the folder of the default store, the exports and the backups."""
     return choose_data_folder().used
 
 
 def config_file() -> Path:
+    """Return the path of the config file, which need not exist."""
     return choose_config_folder().used / CONFIG_NAME
 
 
 def known_keys() -> KnownKeys:
-    """The tables that the config file may have, and their keys."""
+    """Return the tables that the config file may have, and their keys."""
     return {"flowtap": tuple(Settings.model_fields), "charles": _CHARLES_KEYS}
 
 
@@ -62,6 +64,7 @@ class LayeredSettings(BaseSettings):
 
     @classmethod
     def table(cls) -> str:
+        """Return the name of these settings' table in the config file."""
         return cls.model_config["env_prefix"].rstrip("_").lower()
 
     @classmethod
@@ -78,7 +81,7 @@ class LayeredSettings(BaseSettings):
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
-        """Read the settings afresh.
+        """Read the settings from the environment and the config file.
 
         Raises:
             UsageError: One of them is invalid, or the config file has an entry that is no setting.
@@ -92,18 +95,22 @@ class LayeredSettings(BaseSettings):
             raise UsageError(message) from None  # The cause would print the value, which may be a password.
 
 
-def _size(value: object) -> object:
+def _read_size(value: object) -> object:
+    if not isinstance(value, str):
+        return value
     try:
-        return parse_size(value) if isinstance(value, str) else value
+        return parse_size(value)
     except UsageError:
         raise ValueError("write a size such as 512, 20KB or 16MB") from None
 
 
-Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
+Size = Annotated[int, BeforeValidator(_read_size), Field(gt=0)]
 Secrets = Annotated[Literal["mask", "raw", "locked"], BeforeValidator(lambda value: str(value).lower())]
 
 
 class Settings(LayeredSettings):
+    """The settings that begin with `FLOWTAP_`."""
+
     model_config = SettingsConfigDict(env_prefix="FLOWTAP_")
 
     db: str = Field(default_factory=lambda: str(data_folder() / STORE_NAME), repr=False)
@@ -119,5 +126,5 @@ class Settings(LayeredSettings):
 
 @cache
 def settings() -> Settings:
-    """This process's settings, read once."""
+    """Return this process's settings. They are read once."""
     return Settings.load()

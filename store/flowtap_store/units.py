@@ -5,32 +5,35 @@ from datetime import UTC, datetime
 
 from flowtap_store.errors import UsageError
 
-KB, MB, GB = 2**10, 2**20, 2**30
+KB = 2**10
+MB = 2**20
+GB = 2**30
 
-_BYTES = {"": 1, "b": 1} | {
-    prefix + suffix: factor for prefix, factor in (("k", KB), ("m", MB), ("g", GB)) for suffix in ("", "b", "ib")
-}
+_BYTES = {"": 1, "b": 1, "k": KB, "kb": KB, "kib": KB, "m": MB, "mb": MB, "mib": MB, "g": GB, "gb": GB, "gib": GB}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-_QUANTITY = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+) ?([a-z]*)")
+_QUANTITY = re.compile(r"(?P<number>[0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+) ?(?P<unit>[a-z]*)")
 
 
 def parse_size(text: str) -> int:
     """Read `1.5MB` as bytes."""
     match = _QUANTITY.fullmatch(text.strip().lower())
-    if not match or match[2] not in _BYTES:
+    if not match or match["unit"] not in _BYTES:
         raise UsageError(f"{text[:80]!r} is not a size. Write it like 512, 20KB or 1.5MB.")
-    return round(float(match[1]) * _BYTES[match[2]])
+    return round(float(match["number"]) * _BYTES[match["unit"]])
 
 
 def parse_duration(text: str, *, default_unit: str = "") -> float:
     """Read `500ms` or `2h` as seconds."""
     match = _QUANTITY.fullmatch(text.strip().lower())
-    if not match or (unit := match[2] or default_unit) not in _SECONDS:
-        raise UsageError(f"{text[:80]!r} is not a duration. Write it like 500ms, 30s, 5m, 2h or 7d.")
-    return float(match[1]) * _SECONDS[unit]
+    if match:
+        unit = match["unit"] or default_unit
+        if unit in _SECONDS:
+            return float(match["number"]) * _SECONDS[unit]
+    raise UsageError(f"{text[:80]!r} is not a duration. Write it like 500ms, 30s, 5m, 2h or 7d.")
 
 
 def format_size(size: int | None) -> str:
+    """Write a number of bytes like `45.2 KB`."""
     if size is None:
         return "-"
     for name, factor in (("GB", GB), ("MB", MB), ("KB", KB)):
@@ -40,9 +43,12 @@ def format_size(size: int | None) -> str:
 
 
 def format_duration(milliseconds: float | None) -> str:
+    """Write a duration like `120ms` or, from ten seconds on, like `12.5s`."""
     if milliseconds is None:
         return "-"
-    return f"{milliseconds:.0f}ms" if milliseconds < 9999.5 else f"{milliseconds / 1000:.1f}s"
+    if milliseconds < 9999.5:
+        return f"{milliseconds:.0f}ms"
+    return f"{milliseconds / 1000:.1f}s"
 
 
 def format_time(timestamp: float) -> str:
@@ -51,12 +57,17 @@ def format_time(timestamp: float) -> str:
 
 
 def to_micros(seconds: float) -> int:
+    """Turn seconds into whole microseconds, as the store keeps times."""
     return round(seconds * 1_000_000)
 
 
 def to_seconds(micros: int) -> float:
+    """Turn the store's microseconds into seconds."""
     return micros / 1_000_000
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    """Write a count with its noun: `1 flow`, `2 flows`."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}s"

@@ -29,13 +29,12 @@ CODECS: list[Codec] = [
 ]
 """The first that accepts a body decodes it."""
 
-STREAM_TYPES = ("text/event-stream", "application/grpc")
-"""How the media types begin whose bodies are series of messages."""
-
 
 def codec_for(content: Content) -> Codec:
+    """Return the codec that decodes a body."""
     return next(codec for codec in CODECS if codec.accepts(content))
 
 
 def is_message_stream(media_type: str) -> bool:
-    return media_type.startswith(STREAM_TYPES)
+    """Whether a body of this media type is a series of messages."""
+    return any(media_type.startswith(codec.stream_types) for codec in CODECS)

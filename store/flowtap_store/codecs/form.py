@@ -13,6 +13,8 @@ FORM_TYPE = "application/x-www-form-urlencoded"
 
 
 class FormCodec(TextCodec):
+    """Decodes a form to its fields. A repeated name gets a list."""
+
     name = "form"
     has_typed_values = False
 
@@ -21,8 +23,10 @@ class FormCodec(TextCodec):
 
     def decode(self, content: Content) -> Any:
         check_value_count(content.text.count("&"))
-        errors = "surrogateescape" if content.charset == "utf-8" else "replace"
-        return gather(parse_qsl(content.text, keep_blank_values=True, encoding=content.charset, errors=errors))
+        pairs = parse_qsl(
+            content.text, keep_blank_values=True, encoding=content.charset, errors=content.decoding_errors
+        )
+        return gather(pairs)
 
     def edit(self, content: Content, edit: Edit) -> bytes:
         text = content.data.decode(content.charset, "surrogateescape")
@@ -34,13 +38,17 @@ class FormCodec(TextCodec):
 
 def edit_urlencoded(text: str, edit: Edit, charset: str = "utf-8") -> str:
     """Edit a query or a form. A space is written the way that the text already writes it."""
-    quote_as_text_does = quote_plus if "+" in text and "%20" not in text else quote
+    writes_space_as_plus = "+" in text and "%20" not in text
 
     def escape(plain: str) -> str:
-        return quote_as_text_does(plain, "", charset, "surrogateescape")
+        if writes_space_as_plus:
+            return quote_plus(plain, "", charset, "surrogateescape")
+        return quote(plain, "", charset, "surrogateescape")
 
     def write(old: str | None, value: str) -> str:
-        name = escape(str(edit.steps[0])) if old is None else old.partition("=")[0]
+        if old is None:
+            return f"{escape(str(edit.steps[0]))}={escape(value)}"
+        name, _, _ = old.partition("=")
         return f"{name}={escape(value)}"
 
     fields = text.split("&") if text else []

@@ -8,6 +8,8 @@ from flowtap_store.model.edit import Edit
 
 
 class GraphqlCodec(TextCodec):
+    """Decodes the body to `{"query": TEXT}`."""
+
     name = "graphql"
 
     def accepts(self, content: Content) -> bool:
@@ -19,4 +21,6 @@ class GraphqlCodec(TextCodec):
     def edit(self, content: Content, edit: Edit) -> bytes:
         if edit.steps != ("query",):
             raise edit.rejected(f"the body is only a query. Set {edit.path[0]}.body.query.")
-        return b"" if edit.removes else edit.text.encode(content.charset, "surrogateescape")
+        if edit.removes:
+            return b""
+        return edit.text.encode(content.charset, "surrogateescape")

@@ -16,10 +16,12 @@ _START = re.compile(r"\s*+[\[{]")
 
 
 class JsonCodec(TextCodec):
+    """Decodes JSON to its value, and JSON Lines to a list."""
+
     name = "json"
 
     def accepts(self, content: Content) -> bool:
-        # Even under a form's type, which curl and many apps send by default.
+        # A body that starts like JSON counts under any type, since curl and many apps send a form's type by default.
         return self.is_declared(content) or _START.match(content.sample) is not None
 
     def is_declared(self, content: Content) -> bool:
@@ -37,7 +39,9 @@ class JsonCodec(TextCodec):
         return edited.encode(content.charset, "surrogateescape")
 
     def warnings(self, content: Content) -> list[str]:
-        repeated = _repeated_keys(content.text) if content.has_fields else []
+        if not content.has_fields:
+            return []
+        repeated = _repeated_keys(content.text)
         if not repeated:
             return []
         return [f"duplicate keys, of which paths read the last: {', '.join(repeated)}"]

@@ -1,4 +1,4 @@
-"""Editing JSON as text, so that key order, whitespace, escapes and the spelling of numbers survive."""
+"""Editing JSON as text, so that key order, whitespace, escapes and the digits of numbers stay as they were sent."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from flowtap_store.model.edit import Edit, Untyped
 from flowtap_store.model.field_path import format_path
 from flowtap_store.model.json_values import JSON_DECODER, Path, to_json
 
-_BETWEEN_VALUES = re.compile(r"[\s\ufeff,:]*+")
+_SEPARATORS = re.compile(r"[\s\ufeff,:]*+")
 
 
 class _Member(NamedTuple):
@@ -22,93 +22,135 @@ class _Member(NamedTuple):
 
 
 class _Container(NamedTuple):
-    opening: str
-    """`{`, `[`, or nothing for the lines of JSON Lines."""
-    inside: int
+    """An object, a list, or the lines of JSON Lines."""
+
+    bracket: str
+    """`{`, `[`, or nothing for lines."""
+    start: int
+    """The position just after the bracket."""
     members: list[_Member]
 
 
 def edit_json(text: str, edit: Edit, *, ascii_only: bool = False) -> str:
     """Apply an edit to valid JSON or JSON Lines. Missing objects on the way to a new field are created."""
-    container = _container(text, "", 0)
-    if len(container.members) == 1:
-        container = _opened(text, container.members[0], edit, 0)
-    for depth, step in enumerate(edit.steps, 1):
-        found, rest = _positions(container, step, edit), edit.steps[depth:]
-        if not found:
-            return _appended(text, container, step, _new_value(edit, rest, "", ascii_only), ascii_only)
-        member = container.members[found[-1]]  # Of repeated keys, parsers keep the last.
-        old = text[member.value_start : member.value_start + 4]
-        if rest and old != "null":
-            container = _opened(text, member, edit, depth)
-        elif edit.removes:
-            return _without(text, container, found)
-        else:
-            return text[: member.value_start] + _new_value(edit, rest, old, ascii_only) + text[member.end :]
-    raise AssertionError("an edit of the whole body has no steps, and never gets here")
+    return _Editor(text, edit, ascii_only).apply()
 
 
-def _skip(text: str, position: int) -> int:
-    between = _BETWEEN_VALUES.match(text, position)
-    assert between, "the pattern matches the empty text"
-    return between.end()
+class _Editor:
+    def __init__(self, text: str, edit: Edit, ascii_only: bool) -> None:
+        self._text = text
+        self._edit = edit
+        self._ascii_only = ascii_only
 
+    def apply(self) -> str:
+        """Follow the edit's path through the text, and return the edited text."""
+        text = self._text
+        container = self._read_container("", 0)
+        if len(container.members) == 1:  # It is plain JSON, not JSON Lines.
+            container = self._enter(container.members[0], depth=0)
+        for depth, step in enumerate(self._edit.steps, 1):
+            remaining_steps = self._edit.steps[depth:]
+            positions = self._find(container, step)
+            if not positions:
+                return self._append(container, step, self._write_value(remaining_steps, replaces_string=False))
+            member = container.members[positions[-1]]  # Of repeated keys, parsers keep the last.
+            if remaining_steps and not text.startswith("null", member.value_start):
+                container = self._enter(member, depth)
+            elif self._edit.removes:
+                return self._remove(container, set(positions))
+            else:
+                value = self._write_value(remaining_steps, replaces_string=text[member.value_start] == '"')
+                return text[: member.value_start] + value + text[member.end :]
+        raise AssertionError("an edit of the whole body has no steps, and never gets here")
 
-def _container(text: str, opening: str, inside: int) -> _Container:
-    members: list[_Member] = []
-    end = inside
-    while (start := _skip(text, end)) < len(text) and text[start] not in "]}":
-        name, name_end = JSON_DECODER.raw_decode(text, start) if opening == "{" else (len(members), start)
-        value_start = _skip(text, name_end)
-        end = JSON_DECODER.raw_decode(text, value_start)[1]
-        members.append(_Member(name, start, name_end, value_start, end))
-    return _Container(opening, inside, members)
+    def _skip_separators(self, position: int) -> int:
+        separators = _SEPARATORS.match(self._text, position)
+        assert separators, "the pattern matches the empty text"
+        return separators.end()
 
+    def _read_container(self, bracket: str, start: int) -> _Container:
+        members: list[_Member] = []
+        position = self._skip_separators(start)
+        while position < len(self._text) and self._text[position] not in "]}":
+            name: str | int = len(members)
+            name_end = position
+            if bracket == "{":
+                name, name_end = JSON_DECODER.raw_decode(self._text, position)
+            value_start = self._skip_separators(name_end)
+            _, end = JSON_DECODER.raw_decode(self._text, value_start)
+            members.append(_Member(name, position, name_end, value_start, end))
+            position = self._skip_separators(end)
+        return _Container(bracket, start, members)
 
-def _opened(text: str, member: _Member, edit: Edit, depth: int) -> _Container:
-    if (opening := text[member.value_start]) not in "{[":
-        raise edit.rejected(f"{format_path(edit.path[: depth + edit.start])} has no fields. Set it as a whole.")
-    return _container(text, opening, member.value_start + 1)
+    def _enter(self, member: _Member, depth: int) -> _Container:
+        """Read the object or the list that is a member's value."""
+        bracket = self._text[member.value_start]
+        if bracket not in "{[":
+            path = self._edit.path[: self._edit.start + depth]
+            raise self._edit.rejected(f"{format_path(path)} has no fields. Set it as a whole.")
+        return self._read_container(bracket, member.value_start + 1)
 
+    def _find(self, container: _Container, step: str | int) -> list[int]:
+        """Return the positions of the members that a step names. There are none if it adds a member."""
+        if container.bracket == "{":
+            if isinstance(step, int):
+                raise self._edit.rejected(f"[{step}] is applied to an object. Name one of its fields.")
+            return [position for position, member in enumerate(container.members) if member.name == step]
+        count = len(container.members)
+        if isinstance(step, str) or not -count <= step <= count:
+            raise self._edit.rejected(
+                f"the list there has {count} items. Use an index below that, or [{count}] to append."
+            )
+        if step == count:
+            return []
+        return [step % count]
 
-def _positions(container: _Container, step: str | int, edit: Edit) -> list[int]:
-    count = len(container.members)
-    if container.opening == "{":
-        if isinstance(step, int):
-            raise edit.rejected(f"[{step}] is applied to an object. Name one of its fields.")
-        return [position for position, member in enumerate(container.members) if member.name == step]
-    if isinstance(step, str) or not -count <= step <= count:
-        raise edit.rejected(f"the list there has {count} items. Use an index below that, or [{count}] to append.")
-    return [] if step == count else [step % count]
+    def _write_value(self, missing_steps: Path, *, replaces_string: bool) -> str:
+        """Write the new value, inside the containers that are missing on the way to it."""
+        value = self._edit.value
+        text = to_json(value, ascii_only=self._ascii_only)
+        if isinstance(value, Untyped) and value.is_json and not replaces_string:
+            text = value
+        for step in reversed(missing_steps):
+            if isinstance(step, str):
+                text = "{" + self._write_name(step) + ":" + text + "}"
+            elif step == 0:
+                text = f"[{text}]"
+            else:
+                raise self._edit.rejected("there is no list there yet. Start one with [0].")
+        return text
 
+    def _write_name(self, name: str | int) -> str:
+        return json.dumps(name, ensure_ascii=self._ascii_only)
 
-def _new_value(edit: Edit, missing: Path, old: str, ascii_only: bool) -> str:
-    """Write the new value, inside the containers that are `missing` on the way to it."""
-    text = to_json(edit.value, ascii_only=ascii_only)
-    if isinstance(edit.value, Untyped) and edit.value.is_json and not old.startswith('"'):
-        text = edit.value
-    for step in reversed(missing):
-        if isinstance(step, int) and step != 0:
-            raise edit.rejected("there is no list there yet. Start one with [0].")
-        text = f"[{text}]" if step == 0 else f"{{{json.dumps(step, ensure_ascii=ascii_only)}:{text}}}"
-    return text
+    def _append(self, container: _Container, name: str | int, value: str) -> str:
+        """Add a member at the end, with the same whitespace as the last one."""
+        text = self._text
+        members = container.members
+        end = container.start
+        comma = ""
+        colon = ":"
+        if members:
+            last = members[-1]
+            end = last.end
+            colon = text[last.name_end : last.value_start]
+        if len(members) == 1:
+            comma = "," + text[container.start : members[0].start]
+        elif len(members) > 1:
+            comma = text[members[-2].end : members[-1].start]
+        if container.bracket == "{":
+            value = self._write_name(name) + colon + value
+        return text[:end] + comma + value + text[end:]
 
-
-def _appended(text: str, container: _Container, name: str | int, value: str, ascii_only: bool) -> str:
-    """Add a member at the end, laid out like the last one."""
-    members, end, comma, colon = container.members, container.inside, "", ":"
-    if members:
-        last = members[-1]
-        end, colon = last.end, text[last.name_end : last.value_start]
-        comma = text[members[-2].end : last.start] if len(members) > 1 else "," + text[container.inside : last.start]
-    key = json.dumps(name, ensure_ascii=ascii_only) + colon if container.opening == "{" else ""
-    return text[:end] + comma + key + value + text[end:]
-
-
-def _without(text: str, container: _Container, positions: list[int]) -> str:
-    members, unwanted = container.members, set(positions)
-    kept: list[str] = []
-    for position, member in enumerate(members):
-        if position not in unwanted:
-            kept.append(text[members[position - 1].end if kept else member.start : member.end])
-    return text[: members[0].start] + "".join(kept) + text[members[-1].end :]
+    def _remove(self, container: _Container, positions: set[int]) -> str:
+        text = self._text
+        members = container.members
+        kept: list[str] = []
+        for position, member in enumerate(members):
+            if position in positions:
+                continue
+            start = member.start
+            if kept:  # All but the first keep the comma before them.
+                start = members[position - 1].end
+            kept.append(text[start : member.end])
+        return text[: members[0].start] + "".join(kept) + text[members[-1].end :]

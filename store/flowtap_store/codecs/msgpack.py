@@ -12,7 +12,10 @@ from flowtap_store.units import format_size
 
 
 class MsgpackCodec(Codec):
-    """It has no `encode`: the fields have lost the types that JSON lacks, so an edit would change other values."""
+    """Decodes MessagePack.
+
+    It has no `encode`. The fields have lost the types that JSON lacks, so an edit would change other values.
+    """
 
     name = "msgpack"
 
@@ -39,5 +42,7 @@ def _as_json_scalar(value: Any) -> Any:
         return f"[extension {value.code} {format_size(len(value.data))}]"
     if isinstance(value, bytes):
         content = Content(Body(value))
-        return content.text if content.is_text or content.is_empty else content.placeholder
+        if content.is_text or content.is_empty:
+            return content.text
+        return content.placeholder
     return value

@@ -1,7 +1,7 @@
 """Multipart bodies, one level deep."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -17,14 +17,15 @@ from flowtap_store.model.json_values import gather
 from flowtap_store.model.text import to_bytes, to_text
 
 _MAX_HEADERS = 32
-_SILENT = logging.Logger(
-    __name__, logging.CRITICAL
-)  # The parser logs each corrupt body, and we report those ourselves.
+_SILENT_LOGGER = logging.Logger(__name__, logging.CRITICAL)
+"""The parser logs each corrupt body, but `Content.problem` reports those."""
 _BLANK_LINE = b"\r\n\r\n"
 
 
 @dataclass(frozen=True)
 class FormPart:
+    """One part of a multipart body."""
+
     name: str
     filename: str | None
     content_type: str
@@ -34,6 +35,8 @@ class FormPart:
 
 
 class MultipartCodec(Codec):
+    """Decodes each part to a field. A file becomes its `filename`, `type`, `size` and `content`."""
+
     name = "multipart"
     is_length_prefixed = False
     has_typed_values = False
@@ -46,42 +49,40 @@ class MultipartCodec(Codec):
 
     def edit(self, content: Content, edit: Edit) -> bytes:
         """Edit one part. It keeps its own headers, so a file keeps its name and type."""
-        boundary = boundary_of(content.content_type)
+        boundary = _boundary_of(content.content_type)
         line_end = _line_end(content.data, boundary)
-        delimiter = line_end + b"--" + boundary
 
-        def write(old: bytes | None, value: str) -> bytes:
-            if b"\n--" + boundary in b"\n" + to_bytes(value):
+        def write(old: FormPart | None, value: str) -> FormPart:
+            data = to_bytes(value)
+            if b"\n--" + boundary in b"\n" + data:
                 raise edit.rejected("the value holds the form's boundary. Choose another value.")
-            head = heads[old] if old else part_head(str(edit.steps[0])).replace(b"\r\n", line_end)
-            return head + to_bytes(value)
+            if old:
+                return replace(old, data=data)
+            name = str(edit.steps[0])
+            return FormPart(name, filename=None, content_type="", head=_new_head(name, line_end), data=data)
 
         parts = read_parts(content)
-        heads = {part.head + part.data: part.head for part in parts}
-        edited = edit.applied_to_pairs([part.head + part.data for part in parts], [part.name for part in parts], write)
-        preamble = (line_end + content.data).partition(delimiter)[0]
-        epilogue = (line_end + content.data).partition(delimiter + b"--")[2]
-        pieces = [preamble, *(line_end + part for part in edited), b"--" + epilogue]
-        return delimiter.join(pieces).removeprefix(line_end)
+        edited = edit.applied_to_pairs(parts, [part.name for part in parts], write)
+
+        # With a line end in front, the first delimiter looks like all the others.
+        delimiter = line_end + b"--" + boundary
+        source = line_end + content.data
+        preamble, _, _ = source.partition(delimiter)
+        _, _, epilogue = source.partition(delimiter + b"--")
+        written_parts = [line_end + part.head + part.data for part in edited]
+        return delimiter.join([preamble, *written_parts, b"--" + epilogue]).removeprefix(line_end)
 
 
-def boundary_of(content_type: str) -> bytes:
+def _boundary_of(content_type: str) -> bytes:
     """Return the boundary that a Content-Type declares, or nothing."""
-    return parse_options_header(to_bytes(content_type))[1].get(b"boundary", b"")
+    _, options = parse_options_header(to_bytes(content_type))
+    return options.get(b"boundary", b"")
 
 
-def part_head(name: str, filename: str = "", content_type: str = "") -> bytes:
-    """Write the header lines of a form's part, and the blank line after them."""
-
-    def quoted(text: str) -> str:
-        return '"' + text.translate({ord(char): quote(char) for char in '"\r\n'}) + '"'  # As browsers do.
-
-    head = f"Content-Disposition: form-data; name={quoted(name)}"
-    if filename:
-        head += f"; filename={quoted(filename)}"
-    if content_type:
-        head += f"\r\nContent-Type: {content_type}"
-    return to_bytes(head) + _BLANK_LINE
+def _new_head(name: str, line_end: bytes) -> bytes:
+    """Write the header line of a new part, and the blank line after it."""
+    escaped = name.translate({ord(char): quote(char) for char in '"\r\n'})  # As browsers do.
+    return to_bytes(f'Content-Disposition: form-data; name="{escaped}"') + line_end + line_end
 
 
 def read_parts(content: Content) -> list[FormPart]:
@@ -90,24 +91,28 @@ def read_parts(content: Content) -> list[FormPart]:
     Raises:
         ValueError: It is not multipart, or not with the boundary that it declares.
     """
-    boundary = boundary_of(content.content_type)
+    boundary = _boundary_of(content.content_type)
     if not boundary or b"--" + boundary not in content.data:
         raise ValueError("no boundary")
     # The parser needs CRLF. Hand-written clients send LF alone, which servers accept.
     line_end = _line_end(content.data, boundary)
-    source = content.data if line_end == b"\r\n" else content.data.replace(b"\n", b"\r\n")
+    source = content.data
+    if line_end == b"\n":
+        source = source.replace(b"\n", b"\r\n")
     parts = []
     for position, raw in enumerate(_parse(source, boundary)):
         headers = Headers((to_text(name), to_text(value).strip()) for name, value in raw.headers)
         _, options = parse_options_header(to_bytes(headers.get("content-disposition", "")))
-        filename = options.get(b"filename")
+        filename = None
+        if b"filename" in options:
+            filename = to_text(options[b"filename"])
         head = b"\r\n"
         if raw.head_start is not None:
             head = source[raw.head_start : source.find(_BLANK_LINE, raw.head_start) + len(_BLANK_LINE)]
         parts.append(
             FormPart(
                 name=to_text(options.get(b"name", b"%d" % position)),
-                filename=None if filename is None else to_text(filename),
+                filename=filename,
                 content_type=headers.get("content-type", ""),
                 head=head.replace(b"\r\n", line_end),
                 data=b"".join(raw.pieces).replace(b"\r\n", line_end),
@@ -117,8 +122,11 @@ def read_parts(content: Content) -> list[FormPart]:
 
 
 def _line_end(data: bytes, boundary: bytes) -> bytes:
+    """Return the line end that follows the first boundary."""
     after_boundary = data.find(b"--" + boundary) + 2 + len(boundary)
-    return b"\n" if data.startswith(b"\n", after_boundary) else b"\r\n"
+    if data.startswith(b"\n", after_boundary):
+        return b"\n"
+    return b"\r\n"
 
 
 @dataclass
@@ -151,16 +159,19 @@ def _parse(source: bytes, boundary: bytes) -> list[_RawPart]:
         },
         max_header_count=_MAX_HEADERS,
     )
-    parser.logger = _SILENT
+    parser.logger = _SILENT_LOGGER
     parser.write(source)
     return parts
 
 
 def _part_value(part: FormPart) -> Any:
     media_type, _ = split_content_type(part.content_type)
+    content_type = part.content_type
+    if media_type.startswith("multipart/"):  # Only one level is decoded.
+        content_type = ""
     value = ""
     if part.data:
-        value = Content(Body(part.data), "" if media_type.startswith("multipart/") else part.content_type).value
+        value = Content(Body(part.data), content_type).value
     if part.filename is None:
         return value
     return {"filename": part.filename, "type": media_type, "size": len(part.data), "content": value}

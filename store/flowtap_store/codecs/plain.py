@@ -27,6 +27,8 @@ class TextCodec(Codec):
 
 
 class BinaryCodec(Codec):
+    """Data that is not text. Its value is only a placeholder."""
+
     name = "binary"
 
     def accepts(self, content: Content) -> bool:
@@ -50,4 +52,6 @@ class NoDataCodec(BinaryCodec):
         return not content.data
 
     def decode(self, content: Content) -> Any:
-        return None if content.is_empty else content.placeholder
+        if content.is_empty:
+            return None
+        return content.placeholder

@@ -7,19 +7,29 @@ process, and its output is YAML, which takes some 60 times as long to read back 
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from flowtap_store.model.codec import Codec
 from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import gather
+from flowtap_store.model.text import to_text
 from flowtap_store.units import format_size
 
 _MAX_DEPTH = 32
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_MAX_HEX_BYTES = 256
 _MEDIA_TYPE = re.compile(r"(?!.*json).*(protobuf|[/+]proto$)")
+
+# The wire types.
+_VARINT = 0
+_FIXED64 = 1
+_DELIMITED = 2
+_FIXED32 = 5
 
 
 class ProtobufCodec(Codec):
+    """Decodes a message to its fields, by their numbers. The types of the values are guesses."""
+
     name = "protobuf"
 
     def accepts(self, content: Content) -> bool:
@@ -35,14 +45,18 @@ def decode_protobuf(data: bytes, depth: int = 0) -> dict[str, Any]:
     Raises:
         ValueError: It is not protobuf.
     """
-    # Structure comes first, so that a false guess costs nothing at the levels below.
-    fields = list(_fields(data))
-    return gather(
-        (number, _decode_delimited(value, depth) if isinstance(value, bytes) else value) for number, value in fields
-    )
+    # This whole level is read first, so that a wrong guess costs nothing at the levels below.
+    raw_fields = list(_read_fields(data))
+    fields = []
+    for number, value in raw_fields:
+        if isinstance(value, bytes):
+            value = _decode_delimited(value, depth)
+        fields.append((str(number), value))
+    return gather(fields)
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int]:
+def _read_varint(data: bytes, position: int) -> tuple[int, int]:
+    """Return the value, and the position after it."""
     value = 0
     for count, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << (7 * count)
@@ -51,46 +65,66 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
     raise ValueError("unfinished varint")
 
 
-def _fields(data: bytes) -> Iterator[tuple[str, int | float | bytes]]:
+def _read_bytes(data: bytes, position: int, length: int) -> tuple[bytes, int]:
+    """Return the bytes, and the position after them."""
+    end = position + length
+    if end > len(data):
+        raise ValueError("unfinished field")
+    return data[position:end], end
+
+
+def _read_fields(data: bytes) -> Iterator[tuple[int, int | float | bytes]]:
+    """Yield the number and the value of each field of one message."""
     position = 0
     while position < len(data):
-        tag, position = _varint(data, position)
-        number, wire_type = tag >> 3, tag & 7
-        if not 0 < number < 2**29 or wire_type not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
-            raise ValueError("invalid tag")
+        tag, position = _read_varint(data, position)
+        number = tag >> 3
+        wire_type = tag & 7
+        if not 0 < number < 2**29:
+            raise ValueError("invalid field number")
         if wire_type == _VARINT:
-            value, position = _varint(data, position)
-            yield str(number), value - 2**64 if value >= 2**63 else value
-            continue
-        length = 8 if wire_type == _FIXED64 else 4
-        if wire_type == _DELIMITED:
-            length, position = _varint(data, position)
-        chunk, position = data[position : position + length], position + length
-        if len(chunk) < length:
-            raise ValueError("unfinished field")
-        yield str(number), chunk if wire_type == _DELIMITED else _fixed(chunk)
+            value, position = _read_varint(data, position)
+            if value >= 2**63:  # A negative number is sent as its two's complement.
+                value -= 2**64
+            yield number, value
+        elif wire_type == _DELIMITED:
+            length, position = _read_varint(data, position)
+            chunk, position = _read_bytes(data, position, length)
+            yield number, chunk
+        elif wire_type == _FIXED64:
+            chunk, position = _read_bytes(data, position, 8)
+            yield number, _decode_fixed(chunk)
+        elif wire_type == _FIXED32:
+            chunk, position = _read_bytes(data, position, 4)
+            yield number, _decode_fixed(chunk)
+        else:
+            raise ValueError("invalid wire type")
 
 
-def _fixed(chunk: bytes) -> int | float:
-    """Read a fixed-width number. An integer that is read as a float comes out absurdly large or small."""
-    (number,) = struct.unpack("<d" if len(chunk) == 8 else "<f", chunk)
-    if 1e-9 < abs(number) < 1e15:
-        return float(number if len(chunk) == 8 else f"{number:.7g}")
-    return int.from_bytes(chunk, "little")
+def _decode_fixed(chunk: bytes) -> int | float:
+    """Guess whether a fixed-width number is a float. An integer that is read as one comes out very large or small."""
+    is_double = len(chunk) == 8
+    [number] = struct.unpack("<d" if is_double else "<f", chunk)
+    if not 1e-9 < abs(number) < 1e15:
+        return int.from_bytes(chunk, "little")
+    if is_double:
+        return float(number)
+    return float(f"{number:.7g}")  # A 32-bit float has about seven digits.
 
 
 def _decode_delimited(data: bytes, depth: int) -> Any:
     """Guess whether a length-delimited field is text, a message or bytes."""
-    text = data.decode("utf-8", "surrogateescape")
+    text = to_text(data)
     if text.isprintable():
         return text
-    is_prose = "".join(text.split()).isprintable()
+    is_text_with_line_breaks = "".join(text.split()).isprintable()
     # Field 1 of a message starts with a newline when it is length-delimited.
-    if depth < _MAX_DEPTH and (not is_prose or text[0] == "\n"):
-        try:
+    may_be_message = not is_text_with_line_breaks or text[0] == "\n"
+    if may_be_message and depth < _MAX_DEPTH:
+        with suppress(ValueError):
             return decode_protobuf(data, depth + 1)
-        except ValueError:
-            pass
-    if is_prose:
+    if is_text_with_line_breaks:
         return text
-    return f"0x{data.hex()}" if len(data) <= 256 else f"[binary {format_size(len(data))}]"
+    if len(data) <= _MAX_HEX_BYTES:
+        return f"0x{data.hex()}"
+    return f"[binary {format_size(len(data))}]"

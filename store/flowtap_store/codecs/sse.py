@@ -14,13 +14,15 @@ _LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
 
 
 class SseCodec(TextCodec):
-    is_stream = True
+    """Splits a stream into its events. The value of the body itself stays text."""
+
+    stream_types = ("text/event-stream",)
 
     def accepts(self, content: Content) -> bool:
         return content.media_type == "text/event-stream"
 
     def messages(self, content: Content, sender: Sender) -> Iterator[tuple[Message, int]]:
-        """Parse as the HTML standard does, but keep a last event that the stream broke off."""
+        """Parse as the HTML standard does, but keep a last event that has no blank line after it."""
         data_lines: list[bytes] = []
         other_fields: dict[bytes, str] = {}
         start = len(BOM_UTF8) if content.data.startswith(BOM_UTF8) else 0
@@ -41,4 +43,5 @@ class SseCodec(TextCodec):
                         event_id=other_fields.get(b"id"),
                     )
                     yield event, line.start()
-                data_lines, other_fields = [], {}
+                data_lines = []
+                other_fields = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowtap_store.codecs.plain import TextCodec
 from flowtap_store.codecs.xml_editing import edit_xml
-from flowtap_store.codecs.xml_tree import Element, parse_xml
+from flowtap_store.codecs.xml_tree import XmlDocument, XmlElement, parse_xml
 from flowtap_store.model.codec import check_value_count
 from flowtap_store.model.content import Content
 from flowtap_store.model.edit import Edit
@@ -23,6 +23,8 @@ _CDATA_OR_LABEL = re.compile(rf"<!\[CDATA\[.*?(?:]]>|\Z)|(?P<label>{LABEL.patter
 
 
 class XmlCodec(TextCodec):
+    """Decodes a document to `{ROOT: fields}`."""
+
     name = "xml"
     has_typed_values = False
 
@@ -36,13 +38,13 @@ class XmlCodec(TextCodec):
 
     def decode(self, content: Content) -> Any:
         check_value_count(content.data.count(b"<") + content.data.count(b"="))
-        root = parse_xml(*_source(content)).root
+        root = _parse(content).root
         return {root.name: _element_value(root)}
 
     def edit(self, content: Content, edit: Edit) -> bytes:
         if not content.has_fields:
             raise edit.rejected(f"the body has no fields (not valid xml). Set {edit.path[0]}.body as a whole.")
-        edited = edit_xml(parse_xml(*_source(content)), edit)
+        edited = edit_xml(_parse(content), edit)
         if content.charset == "utf-8":
             return edited
         return to_text(edited).encode(content.charset, "xmlcharrefreplace")
@@ -51,19 +53,24 @@ class XmlCodec(TextCodec):
         return b"&" in content.data or not content.data.isascii()
 
 
-def _source(content: Content) -> tuple[bytes, str | None]:
-    """Return the document's bytes, and their encoding if the Content-Type overrules the document's own."""
-    text = to_text(content.data) if content.charset == "utf-8" else content.text
+def _parse(content: Content) -> XmlDocument:
+    text = content.text
+    if content.charset == "utf-8":
+        text = to_text(content.data)  # Unlike `content.text`, with its BOM, which an edit must keep.
     if "<secret:" in text:  # A masked document has labels, which would read as elements.
         text = _CDATA_OR_LABEL.sub(_escape_label, text)
-    return to_bytes(text), "utf-8" if content.declared_charset else None
+    if content.declared_charset:  # The Content-Type overrules the encoding that the document declares.
+        return parse_xml(to_bytes(text), "utf-8")
+    return parse_xml(to_bytes(text), None)
 
 
 def _escape_label(match: re.Match[str]) -> str:
-    return f"&lt;{match[0][1:]}" if match["label"] else match[0]
+    if match["label"]:
+        return "&lt;" + match["label"].removeprefix("<")
+    return match[0]
 
 
-def _element_value(element: Element) -> Any:
+def _element_value(element: XmlElement) -> Any:
     text = "".join(element.texts).strip()
     fields: list[tuple[str, Any]] = [(f"@{name}", value) for name, value in element.attributes]
     fields += [(child.name, _element_value(child)) for child in element.children]

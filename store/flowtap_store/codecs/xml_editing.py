@@ -1,10 +1,10 @@
-"""Editing XML as text, so that prefixes, whitespace, comments and the order of attributes survive."""
+"""Editing XML as text, so that prefixes, whitespace, comments and the order of attributes stay as they were sent."""
 
 import re
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
-from flowtap_store.codecs.xml_tree import START_TAG, Document, Element, is_namespace_declaration, local_name
+from flowtap_store.codecs.xml_tree import START_TAG, XmlDocument, XmlElement, is_namespace_declaration, local_name
 from flowtap_store.model.edit import Edit
 from flowtap_store.model.json_values import Path, as_text
 from flowtap_store.model.text import to_text
@@ -17,17 +17,17 @@ type _Splice = tuple[int, int, str]
 """The start and the end of some bytes, and what replaces them."""
 
 
-def edit_xml(document: Document, edit: Edit) -> bytes:
+def edit_xml(document: XmlDocument, edit: Edit) -> bytes:
     """Apply an edit. Missing elements on the way to a new field are created."""
     if edit.steps[0] != document.root.name:
         raise edit.rejected(f"the document's root is {document.root.name[:80]}. Start the path with that.")
     if edit.removes and len(edit.steps) == 1:
         raise edit.rejected(f"a document needs its root. Remove {edit.path[0]}.body as a whole.")
+    splices = _Editor(document.source, edit).splices(document.root, edit.steps[1:])
+    encoding = "utf-8" if document.is_utf8 else "ascii"
     edited = document.source
-    for start, end, text in sorted(_Editor(document.source, edit).splices(document.root, edit.steps[1:]), reverse=True):
-        edited = (
-            edited[:start] + text.encode("utf-8" if document.is_utf8 else "ascii", "xmlcharrefreplace") + edited[end:]
-        )
+    for start, end, text in sorted(splices, reverse=True):  # From the end, so that the other positions stay valid.
+        edited = edited[:start] + text.encode(encoding, "xmlcharrefreplace") + edited[end:]
     return edited
 
 
@@ -36,11 +36,12 @@ class _Editor:
         self._source = source
         self._edit = edit
 
-    def splices(self, element: Element, steps: Path) -> list[_Splice]:
-        """Work out the changes to the source for the steps that remain below `element`."""
+    def splices(self, element: XmlElement, steps: Path) -> list[_Splice]:
+        """Return the changes to the source, for the steps that remain below `element`."""
         if not steps:
             return self._replace_elements([element], self._edit.value)
-        name, rest = steps[0], steps[1:]
+        name = steps[0]
+        rest = steps[1:]
         if isinstance(name, int):
             raise self._edit.rejected("that element is not repeated. Leave the index out.")
         if name.startswith(("@", "#")) and rest:
@@ -48,40 +49,41 @@ class _Editor:
         if name.startswith("@"):
             return [self._set_attribute(element, name[1:])]
         if name == "#text":
-            return [self._set_text(element, "" if self._edit.removes else self._text(self._edit.value))]
+            return [self._set_text(element)]
         return self._child_splices(element, name, rest)
 
-    def _child_splices(self, parent: Element, name: str, rest: Path) -> list[_Splice]:
-        siblings = named = [child for child in parent.children if child.name == name]
+    def _child_splices(self, parent: XmlElement, name: str, rest: Path) -> list[_Splice]:
+        siblings = [child for child in parent.children if child.name == name]
+        selected = siblings
         if rest and isinstance(rest[0], int):
-            index, rest = rest[0], rest[1:]
+            index = rest[0]
+            rest = rest[1:]
             if not -len(siblings) <= index <= len(siblings):
                 raise self._edit.rejected(f"{name[:80]} occurs {len(siblings)} times. Use an index below that.")
-            named = siblings[index:][:1]
-        elif rest and len(named) > 1:
-            raise self._edit.rejected(f"{name[:80]} occurs {len(named)} times. Choose one, as in {name[:80]}[0].")
-        if not named:
+            selected = siblings[index:][:1]  # It is empty if the index adds one more.
+        elif rest and len(siblings) > 1:
+            raise self._edit.rejected(f"{name[:80]} occurs {len(siblings)} times. Choose one, as in {name[:80]}[0].")
+        if not selected:
             return [self._add_child(parent, siblings, name, rest)]
         if rest:
-            return self.splices(named[0], rest)
-        return self._replace_elements(named, self._edit.value)
+            return self.splices(selected[0], rest)
+        return self._replace_elements(selected, self._edit.value)
 
-    def _replace_elements(self, elements: list[Element], value: Any) -> list[_Splice]:
+    def _replace_elements(self, elements: list[XmlElement], value: Any) -> list[_Splice]:
         removals = [(element.start, self._end_of(element), "") for element in elements]
         if self._edit.removes:
             return removals
         first = elements[0]
         if len(elements) == 1 and not isinstance(value, dict | list):
-            return [self._set_content(first, self._text(value))]
-        declarations = "".join(
-            to_text(attribute[0])
-            for attribute in self._attributes(first)
-            if is_namespace_declaration(to_text(attribute["name"]))
-        )
-        written = self._write(to_text(self._start_tag(first)["name"]), value, declarations)
+            return [self._set_content(first, self._escaped_text(value))]
+        declarations = ""
+        for attribute in self._attributes(first):
+            if is_namespace_declaration(to_text(attribute["name"])):
+                declarations += to_text(attribute[0])
+        written = self._write_element(self._name_with_prefix(first), value, declarations)
         return [(first.start, self._end_of(first), written), *removals[1:]]
 
-    def _add_child(self, parent: Element, siblings: list[Element], name: str, rest: Path) -> _Splice:
+    def _add_child(self, parent: XmlElement, siblings: list[XmlElement], name: str, rest: Path) -> _Splice:
         value = self._edit.value
         for step in reversed(rest):
             if isinstance(step, str):
@@ -90,55 +92,66 @@ class _Editor:
                 raise self._edit.rejected("there is no list there yet. Start one with [0].")
         if siblings:
             end = self._end_of(siblings[-1])
-            return end, end, self._write(to_text(self._start_tag(siblings[-1])["name"]), value)
+            return end, end, self._write_element(self._name_with_prefix(siblings[-1]), value)
         if parent.children:  # A new element is most likely in the namespace of those beside it.
             last = parent.children[-1]
-            prefix = to_text(self._start_tag(last)["name"]).removesuffix(last.name)
+            prefix = self._name_with_prefix(last).removesuffix(last.name)
             declares_prefix = f"xmlns:{prefix[:-1]}".encode() in self._start_tag(last)["attributes"]
-            name = name if declares_prefix or ":" in name else prefix + name
+            if not declares_prefix and ":" not in name:
+                name = prefix + name
         if self._start_tag(parent)["is_empty"]:
-            return self._set_content(parent, self._write(name, value))
-        return parent.closing, parent.closing, self._write(name, value)
+            return self._set_content(parent, self._write_element(name, value))
+        return parent.closing, parent.closing, self._write_element(name, value)
 
-    def _set_attribute(self, element: Element, name: str) -> _Splice:
-        value = "" if self._edit.removes else quoteattr(self._checked_text(self._edit.value))
+    def _set_attribute(self, element: XmlElement, name: str) -> _Splice:
+        value = ""
+        if not self._edit.removes:
+            value = quoteattr(self._checked_text(self._edit.value))
         for attribute in self._attributes(element):
-            written = to_text(attribute["name"])
-            if local_name(written) == name and not is_namespace_declaration(written):
-                return *attribute.span(0 if self._edit.removes else "value"), value
+            written_name = to_text(attribute["name"])
+            if local_name(written_name) == name and not is_namespace_declaration(written_name):
+                if self._edit.removes:
+                    return attribute.start(), attribute.end(), ""
+                return attribute.start("value"), attribute.end("value"), value
         end = self._start_tag(element).end("attributes")
         return end, end, f" {self._checked_name(name)}={value}"
 
-    def _set_text(self, element: Element, text: str) -> _Splice:
+    def _set_text(self, element: XmlElement) -> _Splice:
         if element.children:
             raise self._edit.rejected("the element mixes text and elements. Set it as a whole.")
-        return self._set_content(element, text)
+        if self._edit.removes:
+            return self._set_content(element, "")
+        return self._set_content(element, self._escaped_text(self._edit.value))
 
-    def _set_content(self, element: Element, markup: str) -> _Splice:
+    def _set_content(self, element: XmlElement, markup: str) -> _Splice:
         tag = self._start_tag(element)
         if tag["is_empty"]:
             return tag.start("is_empty"), tag.end(), f">{markup}</{to_text(tag['name'])}>"
         return tag.end(), element.closing, markup
 
-    def _write(self, name: str, value: Any, attributes: str = "") -> str:
+    def _write_element(self, name: str, value: Any, attributes: str = "") -> str:
         """Write a value as the elements that would decode to it."""
         if isinstance(value, list):
-            return "".join(self._write(name, item, attributes) for item in value)
+            return "".join(self._write_element(name, item, attributes) for item in value)
+        if not isinstance(value, dict):
+            value = {"#text": value}
         content = ""
-        for key, child in (value if isinstance(value, dict) else {"#text": value}).items():
+        for key, child in value.items():
             if key == "#text":
-                content += self._text(child)
+                content += self._escaped_text(child)
             elif key.startswith("@"):
                 attributes += f" {self._checked_name(key[1:])}={quoteattr(self._checked_text(child))}"
             else:
-                content += self._write(key, child)
+                content += self._write_element(key, child)
         return f"<{self._checked_name(name)}{attributes}>{content}</{name}>"
 
-    def _text(self, value: Any) -> str:
+    def _escaped_text(self, value: Any) -> str:
         return escape(self._checked_text(value), {"\r": "&#13;"})
 
     def _checked_text(self, value: Any) -> str:
-        text = "" if value is None else as_text(value)
+        if value is None:
+            return ""
+        text = as_text(value)
         if _NOT_IN_XML.search(text):
             raise self._edit.rejected("XML cannot hold control characters. Choose another value.")
         return text
@@ -148,15 +161,18 @@ class _Editor:
             raise self._edit.rejected(f"{name[:80]!r} is not a name that XML allows.")
         return name
 
-    def _start_tag(self, element: Element) -> re.Match[bytes]:
+    def _start_tag(self, element: XmlElement) -> re.Match[bytes]:
         tag = START_TAG.match(self._source, element.start)
         assert tag, "the parser found a tag here"
         return tag
 
-    def _attributes(self, element: Element) -> list[re.Match[bytes]]:
+    def _name_with_prefix(self, element: XmlElement) -> str:
+        return to_text(self._start_tag(element)["name"])
+
+    def _attributes(self, element: XmlElement) -> list[re.Match[bytes]]:
         return list(_ATTRIBUTE.finditer(self._source, *self._start_tag(element).span("attributes")))
 
-    def _end_of(self, element: Element) -> int:
+    def _end_of(self, element: XmlElement) -> int:
         tag = self._start_tag(element)
         if tag["is_empty"]:
             return tag.end()

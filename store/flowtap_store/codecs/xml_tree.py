@@ -10,7 +10,9 @@ START_TAG = re.compile(rb"""<(?P<name>[^\s/>]++)(?P<attributes>(?:[^>"'/]|"[^"]*
 
 
 @dataclass(slots=True)
-class Element:
+class XmlElement:
+    """An element. Its name and the names of its attributes have no namespace prefix."""
+
     name: str
     attributes: list[tuple[str, str]]
     start: int
@@ -18,17 +20,20 @@ class Element:
     closing: int = 0
     """Where its end tag begins, if it has one."""
     texts: list[str] = field(default_factory=list)
-    children: list["Element"] = field(default_factory=list)
+    children: list["XmlElement"] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Document:
+class XmlDocument:
+    """The bytes of a document, and its root element."""
+
     source: bytes
-    root: Element
+    root: XmlElement
     is_utf8: bool
 
 
 def local_name(name: str) -> str:
+    """Return a name without its namespace prefix."""
     return name.rpartition(":")[2]
 
 
@@ -36,15 +41,16 @@ def is_namespace_declaration(name: str) -> bool:
     return name.partition(":")[0] == "xmlns"
 
 
-def parse_xml(source: bytes, encoding: str | None) -> Document:
-    """
+def parse_xml(source: bytes, encoding: str | None) -> XmlDocument:
+    """Parse a document. An `encoding` overrules the one that the document declares.
+
     Raises:
         ValueError: It is not well-formed, or declares an entity.
         RecursionError: It is nested deeper than the limit.
     """
     skipped = len(source) - len(source.lstrip())  # Templates often put a blank line before the declaration.
     parser = expat.ParserCreate(encoding)
-    outermost = Element("", [], 0)
+    outermost = XmlElement("", [], 0)
     open_elements = [outermost]
     declared_encodings: list[str | None] = []
     max_nesting = settings().max_nesting
@@ -52,8 +58,8 @@ def parse_xml(source: bytes, encoding: str | None) -> Document:
     def start_element(name: str, attributes: dict[str, str]) -> None:
         if len(open_elements) > max_nesting:
             raise RecursionError
-        own = [(local_name(key), value) for key, value in attributes.items() if not is_namespace_declaration(key)]
-        element = Element(local_name(name), own, skipped + parser.CurrentByteIndex)
+        fields = [(local_name(key), value) for key, value in attributes.items() if not is_namespace_declaration(key)]
+        element = XmlElement(local_name(name), fields, skipped + parser.CurrentByteIndex)
         open_elements[-1].children.append(element)
         open_elements.append(element)
 
@@ -63,7 +69,8 @@ def parse_xml(source: bytes, encoding: str | None) -> Document:
     def refuse_entity(*_: object) -> None:
         raise ValueError("it declares an entity")
 
-    parser.buffer_text = parser.specified_attributes = True
+    parser.buffer_text = True
+    parser.specified_attributes = True
     parser.StartElementHandler = start_element
     parser.EndElementHandler = end_element
     parser.CharacterDataHandler = lambda text: open_elements[-1].texts.append(text)
@@ -74,6 +81,8 @@ def parse_xml(source: bytes, encoding: str | None) -> Document:
     except (expat.ExpatError, LookupError) as error:
         raise ValueError("not well-formed") from error
     finally:
-        parser.StartElementHandler = parser.EndElementHandler = None  # They refer to the parser, which makes a cycle.
+        # These handlers refer to the parser, which makes a reference cycle.
+        parser.StartElementHandler = None
+        parser.EndElementHandler = None
     used_encoding = encoding or next(iter(declared_encodings), None) or "utf-8"
-    return Document(source, outermost.children[0], is_utf8=used_encoding.lower() == "utf-8")
+    return XmlDocument(source, outermost.children[0], is_utf8=used_encoding.lower() == "utf-8")

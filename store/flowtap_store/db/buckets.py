@@ -1,4 +1,4 @@
-"""Buckets: which one a flow belongs in, and keeping their counts true."""
+"""Buckets: choosing the bucket of a flow, and keeping each bucket's count of flows correct."""
 
 import hashlib
 from collections import Counter
@@ -7,17 +7,29 @@ from typing import Any, NamedTuple, Self
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, select
 
+from flowtap_store.codecs import CODECS
 from flowtap_store.db.database import Database
 from flowtap_store.db.tables import BUCKET
 from flowtap_store.filter import attributes
 from flowtap_store.model.flow import Flow, Source
+from flowtap_store.protocols import PROTOCOLS
 from flowtap_store.protocols.endpoints import has_plain_ids
 
-DERIVED_VERSION = 2
-"""Raise it when a change to a codec, a protocol or the secret finders changes what stored flows should have."""
+_REVISION = 2
+"""Raise it when a change to a codec, a protocol or the secret finders changes what stored flows should have.
+
+Raise it by two when a codec or a protocol is removed.
+"""
+_ADDED_CODECS_AND_PROTOCOLS = len(CODECS) + len(PROTOCOLS) - 16  # Version 2 had 16 of them.
+
+DERIVED_VERSION = _REVISION + _ADDED_CODECS_AND_PROTOCOLS
+"""Flows that were stored under a lower version are brought up to date. A new codec or protocol raises it by itself."""
+_LOOPBACK_ADDRESSES = ("127.0.0.1", "::1")
 
 
 class Bucket(NamedTuple):
+    """What many flows share. Most filters test only this, so they can count flows without reading one."""
+
     capture_id: int
     source: str
     client: str
@@ -44,6 +56,7 @@ class Bucket(NamedTuple):
 
     @classmethod
     def of(cls, flow: Flow, capture_id: int) -> Self:
+        """Return the bucket of a flow that has no twin."""
         endpoint = attributes.ENDPOINT.read(flow)
         return cls(
             capture_id=capture_id,
@@ -70,11 +83,12 @@ class Bucket(NamedTuple):
         )
 
     def paired_with(self, twin: "Bucket") -> Self:
-        """Of two views of one exchange, the tap's is counted, with the client that came first in the chain."""
+        """Return the bucket of a flow that has this twin. The tap's flow is counted, and Charles's is hidden."""
         if self.source == Source.CHARLES:
             return self._replace(hidden=True)
-        behind_charles = self.client in ("127.0.0.1", "::1")
-        return self._replace(twin_capture_id=twin.capture_id, client=twin.client if behind_charles else self.client)
+        if self.client in _LOOPBACK_ADDRESSES:  # The tap's client was Charles, which knows the app's address.
+            return self._replace(twin_capture_id=twin.capture_id, client=twin.client)
+        return self._replace(twin_capture_id=twin.capture_id)
 
 
 BUCKET_COLUMNS = [BUCKET.c[name] for name in Bucket._fields]
@@ -87,6 +101,7 @@ def bucket_in(row: Row[Any]) -> Bucket:
 
 @lru_cache(maxsize=4096)
 def bucket_id(bucket: Bucket) -> int:
+    """Return the id of a bucket, which is a hash of its columns."""
     columns = bucket._asdict()
     if bucket.derived_version == 1:  # Its id was made before these columns were.
         del columns["undecrypted"], columns["derived_version"]
@@ -95,19 +110,25 @@ def bucket_id(bucket: Bucket) -> int:
 
 
 def adjust_counts(database: Database, connection: Connection, changes: Counter[Bucket]) -> None:
-    rows = [{"id": bucket_id(bucket), "flows": n, **bucket._asdict()} for bucket, n in changes.items() if n]
+    """Add to the buckets' counts of flows. New buckets are created, and empty ones are deleted."""
+    rows = [
+        {"id": bucket_id(bucket), "flows": change, **bucket._asdict()} for bucket, change in changes.items() if change
+    ]
     if rows:
         insert = database.insert(BUCKET)
         total = {"flows": BUCKET.c.flows + insert.excluded.flows}
         connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=total), rows)
-    if shrunk := [row["id"] for row in rows if row["flows"] < 0]:
-        connection.execute(delete(BUCKET).where(BUCKET.c.id.in_(shrunk), BUCKET.c.flows <= 0))
+    decreased = [row["id"] for row in rows if row["flows"] < 0]
+    if decreased:
+        connection.execute(delete(BUCKET).where(BUCKET.c.id.in_(decreased), BUCKET.c.flows <= 0))
 
 
 def is_outdated() -> ColumnElement[bool]:
+    """Return the condition that a bucket's flows were classified by an earlier version."""
     return BUCKET.c.derived_version < DERIVED_VERSION
 
 
 def read_buckets(connection: Connection, *conditions: Any) -> dict[int, Bucket]:
+    """Return the buckets that meet the conditions, by their ids."""
     rows = connection.execute(select(BUCKET.c.id, *BUCKET_COLUMNS).where(*conditions))
     return {row.id: bucket_in(row) for row in rows}

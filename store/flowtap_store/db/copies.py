@@ -41,25 +41,33 @@ def mark_copies_in(database: Database, capture_id: int) -> None:
 
 def find_copies(database: Database, flows: Iterable[Flow]) -> dict[int, int]:
     """Return the id of the original for each imported flow that has one. Give flows in the order of their ids."""
-    wanted = {flow.id: (flow.capture, _identity(flow)) for flow in flows if flow.source == Source.FILE and flow.started}
-    if not wanted:
+    imported = [flow for flow in flows if flow.source == Source.FILE and flow.started]
+    unmarked = {flow.id: (flow.capture, _identity(flow)) for flow in imported}
+    if not unmarked:
         return {}
-    # For each exchange: the first flow of each set of its copies, and the captures that have one of that set.
-    sets: dict[Hashable, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
-    for flow, copy_of in _flows_alike(database, list(wanted)):
-        if copy_of or flow.id not in wanted:
-            sets[_identity(flow)][copy_of or flow.id].add(flow.capture)
+    # For each exchange: its originals, each with the captures that hold that original or a copy of it.
+    originals: dict[Hashable, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for flow, copy_of in _flows_alike(database, list(unmarked)):
         if copy_of:
-            wanted.pop(flow.id, None)
+            unmarked.pop(flow.id, None)
+        if flow.id not in unmarked:
+            originals[_identity(flow)][copy_of or flow.id].add(flow.capture)
     copies = {}
-    for flow_id, (capture, identity) in wanted.items():
-        # A capture may hold an exchange twice. Each of the two then belongs to a set of its own.
-        free = (first for first, captures in sets[identity].items() if capture not in captures and first < flow_id)
-        first = next(free, flow_id)
-        sets[identity][first].add(capture)
-        if first != flow_id:
-            copies[flow_id] = first
+    for flow_id, (capture, identity) in unmarked.items():
+        original = _choose_original(flow_id, capture, originals[identity])
+        originals[identity][original].add(capture)
+        if original != flow_id:
+            copies[flow_id] = original
     return copies
+
+
+def _choose_original(flow_id: int, capture: int, captures_by_original: dict[int, set[int]]) -> int:
+    """Return the earlier flow of which this one is a copy, or else its own id."""
+    for original, captures in captures_by_original.items():
+        # A capture may hold an exchange twice. Each of the two then needs an original of its own.
+        if original < flow_id and capture not in captures:
+            return original
+    return flow_id
 
 
 def _flows_alike(database: Database, ids: Sequence[int]) -> Iterable[tuple[Flow, int | None]]:
@@ -72,29 +80,29 @@ def _flows_alike(database: Database, ids: Sequence[int]) -> Iterable[tuple[Flow,
         originals = {row.id: row.copy_of for row in batch}
         with database.read() as connection:
             flows = load_flows(connection, list(originals))
-        yield from ((flow, originals[flow.id]) for flow in flows)
+        for flow in flows:
+            yield flow, originals[flow.id]
 
 
 def _identity(flow: Flow) -> Hashable:
-    """Return what copies agree in, whichever format each came in."""
-    sides = [
-        (
-            tuple(sorted((name.lower(), value) for name, value in side.headers.without_pseudo_headers())),
-            sha256(side.content.data).digest(),
-        )
-        for side in flow.sides.values()
-    ]
+    """Return what all copies of an exchange have in common, whichever format each came in."""
+    sides = []
+    for side in flow.sides.values():
+        headers = sorted((name.lower(), value) for name, value in side.headers.without_pseudo_headers())
+        sides.append((tuple(headers), sha256(side.content.data).digest()))
     frames = tuple((frame.sender, sha256(frame.body.data).digest()) for frame in flow.frames)
     return STARTED.read(flow), flow.method, flow.url, flow.status, flow.error, *sides, frames
 
 
 def mark_copies(connection: Connection, originals: dict[int, int]) -> None:
+    """Store the result of `find_copies`."""
     rows = [{"copy": flow_id, "copy_of": original} for flow_id, original in originals.items()]
     if rows:
         connection.execute(update(FLOW).where(FLOW.c.id == bindparam("copy")), rows)
 
 
 def has_copies(connection: Connection) -> bool:
+    """Whether any flow of the store is a copy."""
     return connection.execute(select(FLOW.c.id).where(FLOW.c.copy_of.is_not(None)).limit(1)).first() is not None
 
 
@@ -114,5 +122,9 @@ def count_shared(database: Database, capture_id: int) -> tuple[int, list[int]]:
     )
     shared = union(pairs.where(_OTHER.c.id == FLOW.c.copy_of), pairs.where(_OTHER.c.copy_of == first))
     with database.read() as connection:
-        rows = connection.execute(shared).all() if has_copies(connection) else []
-    return len({flow_id for flow_id, _ in rows}), sorted({capture for _, capture in rows})
+        if not has_copies(connection):
+            return 0, []
+        rows = connection.execute(shared).all()
+    flow_ids = {flow_id for flow_id, _ in rows}
+    capture_ids = {other_capture for _, other_capture in rows}
+    return len(flow_ids), sorted(capture_ids)

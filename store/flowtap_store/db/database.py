@@ -23,8 +23,8 @@ _OPENING_WAIT_SECONDS = 20
 # libpq gives no code for a failed login, only the server's words.
 _LOGIN_REFUSED = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied")
 _MISTYPED_URL = re.compile(r"(^|[\\/])postgres(ql)?(\+\w+)?:|(^|\s)(host|dbname|password) ?=", re.IGNORECASE)
-_PASSING_ERRORS = exc.OperationalError | exc.InterfaceError | exc.TimeoutError | sqlite3.OperationalError | OSError
-_WRONG_PLACE_CODES = (
+_TEMPORARY_ERRORS = exc.OperationalError | exc.InterfaceError | exc.TimeoutError | sqlite3.OperationalError | OSError
+_BAD_PATH_CODES = (
     *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST),
     *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, "SQLITE_CANTOPEN", "SQLITE_READONLY_DIRECTORY", "SQLITE_READONLY"),
 )
@@ -50,7 +50,7 @@ class Database:
         self._opening = threading.Lock()
 
     def __str__(self) -> str:
-        """Where it is, without any password."""
+        """Return where the store is, without any password."""
         return self.backend.location
 
     def open(self, *, for_writing: bool = False) -> Engine:
@@ -79,7 +79,7 @@ class Database:
             self._opening.release()
 
     def check_writable(self, wait: float = 2) -> None:
-        """Refuse a store that will never take a write. One that is busy, or silent for `wait` seconds, passes.
+        """Raise if the store will never take a write. One that is busy, or silent for `wait` seconds, passes.
 
         Raises:
             StoreError: It is no flowtap store, or this user may not write to it.
@@ -101,44 +101,47 @@ class Database:
             outcome.result(wait)
 
     def close(self) -> None:
+        """Close every connection."""
         if self._engine:
             self._engine.dispose()
         self.backend.close()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """One consistent snapshot. Keep it short: SQLite's log cannot shrink while it is open."""
+        """Open a transaction that sees one snapshot. Keep it short: SQLite's log cannot shrink meanwhile."""
         with self._translated_errors(), self.open().connect() as connection:
             self.backend.begin_read(connection)
             yield connection
 
     @contextmanager
     def write(self, wait: float = LOCK_WAIT_SECONDS) -> Iterator[Connection]:
-        """One transaction, and the only writer while it lasts. It waits `wait` seconds for its turn."""
+        """Open a transaction that is the only writer while it lasts. It waits `wait` seconds for the lock."""
         with self._translated_errors(), self.open(for_writing=True).begin() as connection:
             self.backend.begin_write(connection, wait, may_use_reserve=False)
             yield connection
 
     @contextmanager
     def write_to_free_space(self) -> Iterator[Connection]:
-        """One of a series of transactions that delete. It may use the last room on the disk, which `write` leaves."""
+        """Open one of a series of transactions that delete. It may use the disk space that `write` leaves free."""
         with self._translated_errors(), self.open(for_writing=True).begin() as connection:
             self.backend.begin_write(connection, LOCK_WAIT_SECONDS, may_use_reserve=True)
             began = time.monotonic()
             yield connection
-        time.sleep((time.monotonic() - began) / 4)  # SQLite's writers do not queue, so leave a tap a gap.
+        time.sleep((time.monotonic() - began) / 4)  # SQLite's writers do not queue, so give a tap time to write.
 
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
-        """An INSERT that offers `on_conflict_do_update` and `on_conflict_do_nothing`."""
-        return sqlite.insert(table) if self.path else postgresql.insert(table)
+        """Return an INSERT that offers `on_conflict_do_update` and `on_conflict_do_nothing`."""
+        if self.path:
+            return sqlite.insert(table)
+        return postgresql.insert(table)
 
     def size(self) -> int:
-        """The bytes that it takes on disk."""
+        """Return the bytes that the store takes on disk."""
         with self.read() as connection:
             return self.backend.size(connection)
 
     def used_size(self) -> int:
-        """The size without the parts that are known to be free."""
+        """Return the size without the parts that are known to be free."""
         with self.read() as connection:
             return self.backend.used_size(connection)
 
@@ -162,7 +165,7 @@ class Database:
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:
-        """The causes are dropped: SQLAlchemy's own messages show the parameters, which are traffic."""
+        """Turn a driver's error into a `StoreError`. The cause is dropped, since its message may show traffic."""
         try:
             yield
         except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error, OSError) as error:
@@ -171,7 +174,8 @@ class Database:
     def _translated(self, error: Exception) -> StoreError:
         cause = getattr(error, "orig", None) or error
         reason = _reason_of(cause)
-        unavailable, unusable = f"The store at {self} is unavailable", f"The store at {self} cannot be used"
+        unavailable = f"The store at {self} is unavailable"
+        unusable = f"The store at {self} cannot be used"
         match _code_of(cause):
             case "SQLITE_FULL" | "SQLITE_IOERR_WRITE" | "SQLITE_IOERR_SHMSIZE" | "53100" | errno.ENOSPC:
                 return StoreFullError(f"{unavailable}: {reason}. Make room on its disk, or choose another with --db.")
@@ -181,14 +185,21 @@ class Database:
                 return StoreError(f"{unusable}: {reason}. Create the schema in search_path, and grant its use.")
             case "25006":  # read_only_sql_transaction, as during a failover
                 return StoreBusyError(f"{unavailable} for writing: {reason}. Connect to the primary, as a writer.")
-            case code if code in _WRONG_PLACE_CODES and not self._engine:
+            case code if code in _BAD_PATH_CODES and not self._engine:
                 return StoreError(f"{unusable}: {reason}. Check its path and permissions, or choose another with --db.")
         if not self.path and not self._engine and _LOGIN_REFUSED.search(reason):
             return StoreError(f"{unusable}: {reason}. Check the URL's user, password and database.")
-        if isinstance(error, _PASSING_ERRORS) or getattr(error, "connection_invalidated", False):
+        if isinstance(error, _TEMPORARY_ERRORS) or getattr(error, "connection_invalidated", False):
             remedy = "Free it" if self.path else "Check its server"
             return StoreBusyError(f"{unavailable}: {reason}. {remedy}, or choose another with --db.")
         return StoreError(f"{unusable}: {reason}. Choose another with --db.")
+
+
+def remove_password(url_text: str) -> tuple[str, bool]:
+    """Return a PostgreSQL URL without its passwords, and whether it had any."""
+    url = make_url(url_text)
+    public = url._replace(password=None).difference_update_query(("password", "sslpassword"))
+    return public.render_as_string(), public != url
 
 
 def _reason_of(error: BaseException) -> str:
@@ -200,11 +211,15 @@ def _reason_of(error: BaseException) -> str:
 
 
 def _code_of(error: BaseException) -> object:
-    return next((getattr(error, name) for name in ("sqlite_errorname", "sqlstate", "errno") if hasattr(error, name)), 0)
+    """Return the code that SQLite, PostgreSQL or the operating system gave the error."""
+    for name in ("sqlite_errorname", "sqlstate", "errno"):
+        if hasattr(error, name):
+            return getattr(error, name)
+    return None
 
 
 def _parse_location(location: str) -> URL:
-    """A URL that is mistyped or ambiguous is refused unseen, since its password would be shown as a name."""
+    """Read a file's path or a URL. An error never repeats the text, since that may hold a password."""
     if "://" not in location and not _MISTYPED_URL.search(location):
         return URL.create("sqlite", database=str(Path(location).expanduser().absolute()))
     with suppress(exc.ArgumentError, ValueError):

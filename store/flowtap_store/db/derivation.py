@@ -1,6 +1,6 @@
 """Bringing stored flows up to date with this version's codecs, protocols and secret finders.
 
-- Only what follows from a flow's bytes is worked out again: its bucket, its search columns, its secrets and its copies.
+- Only what follows from a flow's bytes is computed again: its bucket, its search columns, its secrets and its copies.
 - Each batch is one short transaction, so a tap keeps writing. A flow that it saved meanwhile is up to date already.
 - A flow's bucket carries the version. So the work can stop at any moment, and any process can go on with it.
 """
@@ -20,9 +20,11 @@ from flowtap_store.db.copies import find_copies, mark_copies
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.saving import (
+    Columns,
     derived_detail_columns,
     derived_flow_columns,
     derived_secrets,
+    insert_missing,
     secret_columns,
     stored_flows,
     take_numbers,
@@ -34,10 +36,12 @@ from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.vault import Vault
 
 _IDS_PER_READ = 5000
-_TURN_SECONDS = 5
+_LOCK_WAIT_SECONDS = 5
 
 
 class Derivation:
+    """Finds the flows that an earlier version classified, and updates them."""
+
     def __init__(self, database: Database, vault: Vault) -> None:
         self._database = database
         self._vault = vault
@@ -57,8 +61,12 @@ class Derivation:
         """Update the outdated flows, oldest first, for up to `seconds`. A store that takes no write stays as it is."""
         if not self.count_outdated() or self._database.backend.is_open_read_only:
             return
-        deadline = math.inf if seconds is None else time.monotonic() + seconds
-        if self._updating.acquire(timeout=-1 if seconds is None else seconds):
+        deadline = math.inf
+        lock_timeout = -1.0  # No limit.
+        if seconds is not None:
+            deadline = time.monotonic() + seconds
+            lock_timeout = seconds
+        if self._updating.acquire(timeout=lock_timeout):
             try:
                 with suppress(StoreError):
                     self._update_until(deadline, progress)
@@ -72,7 +80,7 @@ class Derivation:
         while rows:
             for batch in in_batches(rows, lambda row: row.weight):
                 stop_if_cancelled()
-                _update(self._database, self._vault.key, [row.id for row in batch])
+                _update_batch(self._database, self._vault.key, [row.id for row in batch])
                 done += len(batch)
                 progress(min(done, total), total)
                 if time.monotonic() > deadline:
@@ -88,35 +96,42 @@ def _next_outdated(database: Database, after: int) -> Sequence[Row[Any, Any]]:
         return connection.execute(query.limit(_IDS_PER_READ)).all()
 
 
-def _update(database: Database, label_key: bytes, ids: list[int]) -> None:
+def _update_batch(database: Database, label_key: bytes, ids: list[int]) -> None:
     with database.read() as connection:
-        read_in = {row.id: bucket_in(row) for row in stored_flows(connection, FLOW.c.id.in_(ids))}
+        old_buckets = _stored_buckets(connection, ids)
         loaded = load_flows(connection, ids)
     flows = list(loaded)
-    buckets = {flow.id: _updated_bucket(flow, read_in[flow.id]) for flow in flows}
-    secrets = {flow.id: [secret_columns(label_key, secret) for secret in derived_secrets(flow)] for flow in flows}
+    buckets = {flow.id: _updated_bucket(flow, old_buckets[flow.id]) for flow in flows}
+    secrets = {flow.id: _secret_rows(flow, label_key) for flow in flows}
     copies = find_copies(database, flows)
-    with database.write(_TURN_SECONDS) as connection:
+    with database.write(_LOCK_WAIT_SECONDS) as connection:
         # A flow that changed since it was read has moved to another bucket.
-        unchanged = {
-            row.id for row in stored_flows(connection, FLOW.c.id.in_(ids)) if bucket_in(row) == read_in[row.id]
-        }
-        flows = [flow for flow in flows if flow.id in unchanged]
+        present_buckets = _stored_buckets(connection, ids)
+        flows = [flow for flow in flows if present_buckets.get(flow.id) == old_buckets[flow.id]]
         if not flows:
             return
         counts = Counter(buckets[flow.id] for flow in flows)
-        counts.subtract(read_in[flow.id] for flow in flows)
+        counts.subtract(old_buckets[flow.id] for flow in flows)
         adjust_counts(database, connection, counts)
         _write_columns(connection, flows, buckets)
         mark_copies(connection, copies)
         [change] = take_numbers(connection, "last_change", 1)
-        rows = [row | {"capture_id": flow.capture, "change": change} for flow in flows for row in secrets[flow.id]]
-        if rows:
-            connection.execute(database.insert(SECRET).on_conflict_do_nothing(), rows)
+        rows = []
+        for flow in flows:
+            rows += [row | {"change": change} for row in secrets[flow.id]]
+        insert_missing(database, connection, SECRET, rows)
+
+
+def _stored_buckets(connection: Connection, ids: list[int]) -> dict[int, Bucket]:
+    return {row.id: bucket_in(row) for row in stored_flows(connection, FLOW.c.id.in_(ids))}
+
+
+def _secret_rows(flow: Flow, label_key: bytes) -> list[Columns]:
+    return [secret_columns(label_key, secret) | {"capture_id": flow.capture} for secret in derived_secrets(flow)]
 
 
 def _updated_bucket(flow: Flow, old: Bucket) -> Bucket:
-    """Work the bucket out again, but for what the flow has from its twin."""
+    """Compute a flow's bucket again, and keep what it has from its twin."""
     return Bucket.of(flow, flow.capture)._replace(twin_capture_id=old.twin_capture_id, hidden=old.hidden)
 
 

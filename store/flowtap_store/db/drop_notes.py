@@ -1,6 +1,6 @@
-"""What a recorder lost, left beside a store that would not take even that count when the recorder stopped.
+"""Notes of how many flows a recorder dropped. It leaves one beside the store if it cannot save that count.
 
-A note is an empty file whose name says it all, since a full disk mostly still has room for a name.
+A note is an empty file with the counts in its name, since a full disk can usually still hold a name.
 """
 
 import hashlib
@@ -19,6 +19,8 @@ _NOTE = re.compile(rf"(\w+)-({'|'.join(Source)})-([0-9]+)-([0-9]+)")
 
 
 class DropNote(NamedTuple):
+    """How much the recorder of one capture dropped."""
+
     capture_key: str
     source: Source
     dropped: int
@@ -26,23 +28,36 @@ class DropNote(NamedTuple):
 
 
 class DropNotes:
+    """The notes that belong to one store."""
+
     def __init__(self, database: Database) -> None:
-        store = database.path or data_folder() / hashlib.sha256(str(database).encode()).hexdigest()[:16]
-        self._folder, self._prefix = store.parent, f"{store.name}.dropped-"
+        store = database.path
+        if store is None:  # The notes of a PostgreSQL store are in the data folder.
+            store = data_folder() / hashlib.sha256(str(database).encode()).hexdigest()[:16]
+        self._folder = store.parent
+        self._prefix = f"{store.name}.dropped-"
 
     def leave(self, note: DropNote) -> None:
+        """Write a note, if the disk allows it."""
         with suppress(OSError):  # The recorder has logged the count too.
             create_private_file(self._path(note)).close()
 
     def all(self) -> list[DropNote]:
+        """Return every note that has not been removed."""
         try:
             names = os.listdir(self._folder)  # noqa: PTH208 (every query looks, and this is far quicker)
         except OSError:
             return []
-        found = (_NOTE.fullmatch(name, len(self._prefix)) for name in names if name.startswith(self._prefix))
-        return [DropNote(note[1], Source(note[2]), int(note[3]), int(note[4])) for note in found if note]
+        notes = []
+        for name in names:
+            match = name.startswith(self._prefix) and _NOTE.fullmatch(name, len(self._prefix))
+            if match:
+                capture_key, source, dropped, dropped_parts = match.groups()
+                notes.append(DropNote(capture_key, Source(source), int(dropped), int(dropped_parts)))
+        return notes
 
     def remove(self, note: DropNote) -> None:
+        """Delete a note whose counts are in the store."""
         with suppress(OSError):  # Applying a note again changes nothing.
             self._path(note).unlink()
 

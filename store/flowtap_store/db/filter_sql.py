@@ -24,7 +24,7 @@ from flowtap_store.protocols.endpoints import ID_PLACEHOLDER, lies_outside_plain
 
 type SqlCondition = ColumnElement[bool]
 
-_LONGEST_LIKE = 1000  # SQLite limits the length of a pattern.
+_MAX_LIKE_LENGTH = 1000  # SQLite limits the length of a pattern.
 
 
 class _Sql(NamedTuple):
@@ -47,7 +47,7 @@ _IN_LOWER_CASE = (attributes.PATH, attributes.URL, attributes.HOST, attributes.M
 
 @dataclass
 class CompiledFilter:
-    """A flow must pass every list."""
+    """The parts of a filter, by where each is tested. A flow must pass every list."""
 
     on_bucket: list[SqlCondition] = field(default_factory=list)
     on_flow: list[SqlCondition] = field(default_factory=list)
@@ -57,6 +57,7 @@ class CompiledFilter:
 
 
 def compile_filter(filter: Filter) -> CompiledFilter:
+    """Compile each conjunct to the cheapest test that can answer it."""
     compiled = CompiledFilter()
     for conjunct in filter.conjuncts():
         sql = _to_sql(conjunct)
@@ -87,34 +88,42 @@ def _is_decided_by_endpoint(filter: Filter) -> bool:
 
 
 def _to_sql(filter: Filter, *, path_from_endpoint: bool = False) -> _Sql | None:
-    """Return None if any part of the filter needs the flow itself."""
+    """Compile a filter. Return None if any part of it needs the loaded flow."""
     match filter:
         case Term():
             return _to_sql(filter.meaning, path_from_endpoint=path_from_endpoint)
         case Not():
             inner = _to_sql(filter.part, path_from_endpoint=path_from_endpoint)
-            return inner and _Sql(not_(inner.expression), inner.is_on_bucket)
+            if inner:
+                return _Sql(not_(inner.expression), inner.is_on_bucket)
         case AllOf() | AnyOf():
             parts = [_to_sql(part, path_from_endpoint=path_from_endpoint) for part in filter.parts]
             compiled = [part for part in parts if part is not None]
-            return _joined(compiled, needs_all=isinstance(filter, AllOf)) if len(compiled) == len(parts) else None
+            if len(compiled) == len(parts):
+                return _joined(compiled, needs_all=isinstance(filter, AllOf))
         case Contains() if path_from_endpoint:
             endpoint = func.replace(func.lower(BUCKET.c.endpoint), ID_PLACEHOLDER, "{}")
             return _Sql(_contains(endpoint, filter.pieces), is_on_bucket=True)
         case AttributeCondition() if filter.attribute.name in _COLUMNS:
             column = _COLUMNS[filter.attribute.name]
             condition = _condition(filter, column.expression)
-            return None if condition is None else _Sql(condition, column.is_on_bucket)
+            if condition is not None:
+                return _Sql(condition, column.is_on_bucket)
     return None
 
 
 def _joined(parts: list[_Sql], *, needs_all: bool) -> _Sql:
     is_on_bucket = all(part.is_on_bucket for part in parts)
-    conditions = [part.expression if is_on_bucket else _on_flow(part) for part in parts]
-    return _Sql(and_(true(), *conditions) if needs_all else or_(false(), *conditions), is_on_bucket)
+    conditions = [part.expression for part in parts]
+    if not is_on_bucket:
+        conditions = [_on_flow(part) for part in parts]
+    if needs_all:
+        return _Sql(and_(true(), *conditions), is_on_bucket)
+    return _Sql(or_(false(), *conditions), is_on_bucket)
 
 
 def _on_flow(sql: _Sql) -> SqlCondition:
+    """Return the condition as one on the flow's row."""
     if not sql.is_on_bucket:
         return sql.expression
     return FLOW.c.bucket_id.in_(select(BUCKET.c.id).where(sql.expression).correlate(None))
@@ -127,18 +136,25 @@ def _condition(condition: AttributeCondition, column: ColumnElement[Any]) -> Sql
         case OneOf():
             return column.in_(condition.values)
         case Between():
-            lower = [] if condition.low is None else [column >= condition.low]
-            upper = [] if condition.high is None else [column <= condition.high]
-            return and_(true(), *lower, *upper)
+            return _between(column, condition.low, condition.high)
         # The databases lower-case only ASCII.
         case EqualsInAnyCase() if condition.text.isascii():
             return func.lower(column) == condition.text
-        case Contains() if sum(len(piece) + 1 for piece in condition.pieces) < _LONGEST_LIKE:
+        case Contains() if sum(len(piece) + 1 for piece in condition.pieces) < _MAX_LIKE_LENGTH:
             if condition.attribute in _IN_LOWER_CASE:
                 return _contains(column, condition.pieces)
             if all(piece.isascii() for piece in condition.pieces):
                 return _contains(func.lower(column), condition.pieces)
     return None
+
+
+def _between(column: ColumnElement[int], low: int | None, high: int | None) -> SqlCondition:
+    bounds = []
+    if low is not None:
+        bounds.append(column >= low)
+    if high is not None:
+        bounds.append(column <= high)
+    return and_(true(), *bounds)
 
 
 def _contains(text: ColumnElement[str], pieces: tuple[str, ...]) -> SqlCondition:
@@ -150,4 +166,7 @@ def _contains(text: ColumnElement[str], pieces: tuple[str, ...]) -> SqlCondition
     pattern = "%".join(re.sub(r"[%_!]", r"!\g<0>", piece) for piece in pieces)
     if len(pieces) == 1:
         return like(f"%{pattern}%")
-    return like(f"%{pattern}%") & (not_(like("%\n%")) | like(f"%{pattern}%\n%") | like(f"%\n%{pattern}%"))
+    has_one_line = not_(like("%\n%"))
+    is_in_first_line = like(f"%{pattern}%\n%")
+    is_in_second_line = like(f"%\n%{pattern}%")
+    return like(f"%{pattern}%") & (has_one_line | is_in_first_line | is_in_second_line)

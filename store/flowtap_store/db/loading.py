@@ -20,8 +20,11 @@ BATCH_BYTES = 16 * MB
 
 type _Chunk = tuple[str, int, bytes, bytes]
 """Its side, position, data and arrivals."""
+type _Frame = tuple[bytes, bytes]
+"""Its head and its data."""
 
-_REQUEST, _RESPONSE = BODY.alias("request"), BODY.alias("response")
+_REQUEST = BODY.alias("request")
+_RESPONSE = BODY.alias("response")
 _FLOWS = (
     select(*FLOW.c["id", "capture_id", "twin_id", "frames"], DETAIL.c.head, _REQUEST.c.data, _RESPONSE.c.data)
     .add_columns(exists().where(CHUNK.c.flow_id == FLOW.c.id))
@@ -35,6 +38,7 @@ _FLOWS = (
 def in_batches[Item](
     items: Iterable[Item], weigh: Callable[[Item], int], *, most: int = BATCH_FLOWS, most_bytes: int = BATCH_BYTES
 ) -> Iterator[list[Item]]:
+    """Split items into batches. A batch ends when it has `most` items, or weighs `most_bytes`."""
     batch: list[Item] = []
     weight = 0
     for item in items:
@@ -42,24 +46,44 @@ def in_batches[Item](
         weight += weigh(item)
         if len(batch) >= most or weight >= most_bytes:
             yield batch
-            batch, weight = [], 0
+            batch = []
+            weight = 0
     if batch:
         yield batch
 
 
 def load_flows(connection: Connection, ids: Sequence[int], max_frames: int | None = None) -> Iterator[Flow]:
-    """Read now, and unpack one by one, in the order of `ids`. Flows that are no longer there are left out."""
+    """Return flows in the order of `ids`, without those that no longer exist.
+
+    The rows are read at once, but each is unpacked only when it is asked for. That may be after the transaction.
+    """
     rows: dict[int, Any] = {row[0]: row for row in connection.execute(_FLOWS, {"ids": ids}).all()}
-    frames: dict[int, list[tuple[bytes, bytes]]] = defaultdict(list)
-    if with_frames := [flow_id for flow_id, _, _, frame_count, *_ in rows.values() if frame_count]:
-        query = select(*FRAME.c["flow_id", "head", "data"]).where(FRAME.c.flow_id.in_(with_frames))
+    with_twins = []
+    with_frames = []
+    with_chunks = []
+    for flow_id, _, twin_id, frame_count, *_, has_chunks in rows.values():
+        if twin_id:
+            with_twins.append(flow_id)
+        if frame_count:
+            with_frames.append(flow_id)
+        if has_chunks:
+            with_chunks.append(flow_id)
+    frames = _read_frames(connection, with_frames, max_frames)
+    chunks = _read_chunks(connection, with_chunks)
+    pairings = _read_pairings(connection, with_twins)
+    ordered_rows = (rows.pop(flow_id) for flow_id in ids if flow_id in rows)  # Popping frees each row after its use.
+    return _unpacked(ordered_rows, frames, chunks, pairings)
+
+
+def _read_frames(connection: Connection, ids: list[int], max_frames: int | None) -> dict[int, list[_Frame]]:
+    frames: dict[int, list[_Frame]] = defaultdict(list)
+    if ids:
+        query = select(*FRAME.c["flow_id", "head", "data"]).where(FRAME.c.flow_id.in_(ids))
         if max_frames is not None:
             query = query.where(FRAME.c.position < max_frames)
         for flow_id, head, data in connection.execute(query.order_by(FRAME.c.flow_id, FRAME.c.position)):
             frames[flow_id].append((head, data))
-    chunks = _read_chunks(connection, [flow_id for flow_id, *_, has_chunks in rows.values() if has_chunks])
-    pairings = _read_pairings(connection, [flow_id for flow_id, _, twin_id, *_ in rows.values() if twin_id])
-    return _unpacked((rows.pop(flow_id) for flow_id in ids if flow_id in rows), frames, chunks, pairings)
+    return frames
 
 
 def _read_pairings(connection: Connection, ids: list[int]) -> dict[int, dict[str, Any]]:
@@ -85,7 +109,7 @@ def _read_chunks(connection: Connection, ids: list[int]) -> dict[int, list[_Chun
 
 def _unpacked(
     rows: Iterable[Any],
-    frames: dict[int, list[tuple[bytes, bytes]]],
+    frames: dict[int, list[_Frame]],
     chunks: dict[int, list[_Chunk]],
     pairings: dict[int, dict[str, Any]],
 ) -> Iterator[Flow]:

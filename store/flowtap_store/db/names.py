@@ -1,17 +1,18 @@
 """The names that a filter can use, looked up in a store."""
 
-import re
 from typing import TYPE_CHECKING
 
 from flowtap_store.filter.filter import Filter
-from flowtap_store.filter.names import Names
-from flowtap_store.filter.ranges import read_integer
+from flowtap_store.filter.name_resolver import NameResolver
+from flowtap_store.filter.ranges import is_integer, read_integer
 
 if TYPE_CHECKING:
     from flowtap_store.db.store import Store
 
 
-class StoreNames(Names):
+class StoreNames(NameResolver):
+    """Resolves the names in a filter against one store."""
+
     def __init__(self, store: "Store") -> None:
         self._store = store
 
@@ -19,7 +20,7 @@ class StoreNames(Names):
         return self._store.vault.resolve(text)
 
     def capture_ids(self, name: str) -> list[int]:
-        if re.fullmatch(r"#?[0-9]{1,18}", name):
+        if is_integer(name):
             return [self._store.captures.get(read_integer(name)).id]
         captures = self._store.captures.all()
         named = [capture.id for capture in captures if capture.name.lower() == name.lower()]
@@ -36,7 +37,9 @@ class StoreNames(Names):
 
     def key_of(self, flow_id: int) -> str | None:
         flow = self._store.load([flow_id], max_frames=0).get(flow_id)
-        return flow.key if flow else None
+        if flow is None:
+            return None
+        return flow.key
 
     def has_endpoint(self, endpoint: Filter) -> bool:
         return self._store.query(endpoint).count() > 0

@@ -21,11 +21,13 @@ from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.flow import Flow, Source
 
 LARGEST_PAGE = 10_000
-_DENSE = 50
-"""Where more than one flow in so many passes the buckets, walking all flows in order finds a page soonest."""
+_DENSE_RATIO = 50
+"""If more than one flow in this many passes, reading all flows in order finds a page sooner than the bucket index."""
 
 
 class Order(StrEnum):
+    """The order in which a query lists flows."""
+
     NEWEST = "newest"
     OLDEST = "oldest"
     DURATION = "duration"
@@ -35,7 +37,7 @@ class Order(StrEnum):
 
 
 class Position(NamedTuple):
-    """A place in an order."""
+    """A place in an order. `rank` is the value that the order sorts by, such as the start time."""
 
     rank: int
     id: int
@@ -59,6 +61,8 @@ class Entry(NamedTuple):
 
 
 class Tally(NamedTuple):
+    """The totals of some flows of one bucket."""
+
     bucket: Bucket
     path: str
     request_size: int
@@ -66,7 +70,7 @@ class Tally(NamedTuple):
     durations: list[int]
     """One for each flow: microseconds, or -1."""
     slowest: tuple[int, int]
-    """A duration and an id."""
+    """The duration and the id of the slowest flow."""
 
 
 _RANKS: dict[Order, ColumnElement[int]] = {
@@ -108,65 +112,86 @@ class Query:
             return read_buckets(connection, *self._on_bucket)
 
     def count(self, after: Position | None = None) -> int:
-        """Buckets give their own counts where they decide the whole filter. Elsewhere flows are counted."""
+        """Count the flows that pass the SQL part. Where the bucket decides that, its own count is used."""
         undecided = self._undecided(after)
         decided, candidates, stored = self._bucket_totals(not_(undecided), undecided)
         if not candidates:
             return decided
-        counting = select(func.count()).select_from(FLOW)
+        is_dense = candidates * _DENSE_RATIO > stored
+        counting = self._filtered(select(func.count()).select_from(FLOW), after, is_dense, undecided)
         with self.database.read() as connection:
-            counted = connection.execute(self._filtered(counting, after, candidates * _DENSE > stored, undecided))
-            return decided + int(counted.scalar_one())
+            return decided + int(connection.execute(counting).scalar_one())
 
     def entries(
         self, after: Position | None = None, first_page: int = 500, total: int | None = None
     ) -> Iterator[Entry]:
-        """A `total` that is known already helps to choose the index."""
+        """Yield the flows that pass the SQL part, in order. A known `total` helps to choose the index."""
         passing, stored = self._bucket_totals(true())
+        if not passing:
+            return
+        is_dense = passing * _DENSE_RATIO > stored
         rank = _RANKS[self.order]
-        if self._sql.on_flow and total is not None and total * _DENSE < stored:
-            rank += 0  # Few match, so the filter's own index beats walking all flows in order.
-        ordering = (rank, FLOW.c.id) if self.order in _ASCENDING else (rank.desc(), FLOW.c.id.desc())
-        listing = select(rank.label("rank"), *FLOW.c[Entry._fields[1:]]).order_by(*ordering)
-        page = first_page
-        while passing:
+        if self._sql.on_flow and total is not None and total * _DENSE_RATIO < stored:
+            rank += 0  # Few match. Adding 0 makes the planner use the filter's index, and not that of the order.
+        listing = select(rank.label("rank"), *FLOW.c[Entry._fields[1:]])
+        if self.order in _ASCENDING:
+            listing = listing.order_by(rank, FLOW.c.id)
+        else:
+            listing = listing.order_by(rank.desc(), FLOW.c.id.desc())
+        page_size = first_page
+        while True:
             stop_if_cancelled()
+            page = self._filtered(listing, after, is_dense).limit(page_size)
             with self.database.read() as connection:
-                rows = connection.execute(self._filtered(listing, after, passing * _DENSE > stored).limit(page)).all()
+                rows = connection.execute(page).all()
             yield from map(Entry._make, rows)
-            if len(rows) < page:
+            if len(rows) < page_size:
                 return
-            after, page = Position(rows[-1].rank, rows[-1].id), min(page * 10, LARGEST_PAGE)
+            after = Position(rows[-1].rank, rows[-1].id)
+            page_size = min(page_size * 10, LARGEST_PAGE)
 
     def tallies(self, *, by_path: bool, among: Sequence[int] | None = None) -> Iterator[Tally]:
         """Add up the flows that pass the SQL part, or those `among` some ids. A bucket may come more than once."""
+        # One string of numbers for each group is much quicker to fetch than a row for each flow.
         pairs = func.aggregate_strings(cast(FLOW.c.duration, Text) + " " + cast(FLOW.c.id, Text), " ")
-        groups = [FLOW.c.bucket_id, FLOW.c.path] if by_path else [FLOW.c.bucket_id]
+        groups = [FLOW.c.bucket_id]
+        if by_path:
+            groups.append(FLOW.c.path)
         sums = select(func.sum(FLOW.c.request_size), func.sum(FLOW.c.response_size), pairs, *groups).group_by(*groups)
-        chunks = [] if among is None else [sums.where(FLOW.c.id.in_(ids)) for ids in batched(among, 10_000)]
+        if among is None:
+            statements = [self._filtered(sums, None, is_dense=False)]
+        else:
+            statements = [sums.where(FLOW.c.id.in_(ids)) for ids in batched(among, 10_000)]
+        rows: list[Any] = []
         with self.database.read() as connection:
             buckets = read_buckets(connection, *self._on_bucket)
-            statements = [self._filtered(sums, None, is_dense=False)] if among is None else chunks
-            rows: list[Any] = [row for statement in statements for row in connection.execute(statement)]
+            for statement in statements:
+                rows += connection.execute(statement)
         for sent, received, durations_and_ids, bucket_id, *path in rows:
             stop_if_cancelled()
-            if bucket := buckets.get(bucket_id):
+            if bucket_id in buckets:
                 numbers = list(map(int, durations_and_ids.split()))
-                slowest = max(zip(numbers[::2], numbers[1::2], strict=True))
-                yield Tally(bucket, "".join(path), int(sent), int(received), numbers[::2], slowest)
+                durations = numbers[::2]
+                slowest = max(zip(durations, numbers[1::2], strict=True))
+                yield Tally(buckets[bucket_id], "".join(path), int(sent), int(received), durations, slowest)
 
     def scan(self, after: Position | None = None, seconds: float | None = None) -> "Scan":
+        """Return a scan of the flows that pass the whole filter, which stops after `seconds`."""
         return Scan(self, after, seconds)
 
     def _undecided(self, after: Position | None) -> SqlCondition:
-        """The buckets in which only some flows may pass."""
+        """Return the condition for the buckets in which only some flows may pass."""
         if self._sql.on_flow or after:
             return true()
-        undecided = not_(BUCKET.c.plain_ids) if self._sql.on_path else false()
-        return undecided | (BUCKET.c.source == Source.FILE.value) if self._is_first_copy else undecided
+        undecided: SqlCondition = false()
+        if self._sql.on_path:
+            undecided |= not_(BUCKET.c.plain_ids)
+        if self._first_copy_conditions:
+            undecided |= BUCKET.c.source == Source.FILE.value
+        return undecided
 
     @cached_property
-    def _is_first_copy(self) -> list[SqlCondition]:
+    def _first_copy_conditions(self) -> list[SqlCondition]:
         """The condition that no earlier copy of a flow matches too. A store without copies needs none."""
         with self.database.read() as connection:
             if not has_copies(connection):
@@ -176,25 +201,29 @@ class Query:
         return [~exists().where(later.c.id == FLOW.c.id)]
 
     def _bucket_totals(self, *kinds: SqlCondition) -> list[int]:
-        """The flows in the passing buckets of each kind, and then those in all buckets."""
+        """Count the flows in the passing buckets of each kind, and last those in all buckets."""
         flows = func.sum(BUCKET.c.flows)
         totals = select(*(flows.filter(*self._on_bucket, kind) for kind in kinds), flows)
         with self.database.read() as connection:
             return [int(total or 0) for total in connection.execute(totals).one()]
 
     def _filtered(self, query: Select[Any], after: Position | None, is_dense: bool, *also: SqlCondition) -> Select[Any]:
-        # Adding 0 keeps the planner off the bucket index, which would sort every flow that passes.
-        bucket = FLOW.c.bucket_id + 0 if is_dense else FLOW.c.bucket_id
+        """Add the SQL part of the filter to a query on flows. `also` are further conditions on their buckets."""
+        bucket: ColumnElement[int] = FLOW.c.bucket_id
+        if is_dense:
+            bucket += 0  # This keeps the planner off the bucket index, which would sort every flow that passes.
         passing = select(BUCKET.c.id).where(*self._on_bucket, *also)
-        query = query.where(bucket.in_(passing), *self._sql.on_flow, *self._sql.on_path, *self._is_first_copy)
+        query = query.where(bucket.in_(passing), *self._sql.on_flow, *self._sql.on_path, *self._first_copy_conditions)
         if after is None:
             return query
         place = tuple_(_RANKS[self.order], FLOW.c.id)
-        return query.where(place > tuple(after) if self.order in _ASCENDING else place < tuple(after))
+        if self.order in _ASCENDING:
+            return query.where(place > tuple(after))
+        return query.where(place < tuple(after))
 
 
 class Scan:
-    """Yields the flows that match, whole, until they or the time run out."""
+    """Loads flows and yields those that match, until there are no more or the time is up."""
 
     def __init__(self, query: Query, after: Position | None, seconds: float | None) -> None:
         self.examined = 0
@@ -202,16 +231,21 @@ class Scan:
         self.unsearched: list[int] = []
         """Flows that did not match, but whose bodies were not all there to be searched."""
         self._query = query
-        self._after, self._seconds = after, seconds
+        self._after = after
+        self._seconds = seconds
         self._last: Entry | None = None
 
     @property
     def position(self) -> Position | None:
-        """Of the last flow examined."""
-        return self._last.position if self._last else self._after
+        """The position of the last flow that was examined."""
+        if self._last is None:
+            return self._after
+        return self._last.position
 
     def __iter__(self) -> Iterator[tuple[Entry, Flow]]:
-        deadline = None if self._seconds is None else time.monotonic() + self._seconds
+        deadline = None
+        if self._seconds is not None:
+            deadline = time.monotonic() + self._seconds
         for batch in in_batches(self._query.entries(self.position), lambda entry: entry.weight):
             entries = {entry.id: entry for entry in batch}
             with self._query.database.read() as connection:
@@ -225,5 +259,5 @@ class Scan:
                 self._last = entries[flow.id]
                 if self._query.remainder.matches(flow):
                     yield self._last, flow
-                elif any(search.is_blind_to(flow) for search in self._query.searches):
+                elif any(search.may_have_missed(flow) for search in self._query.searches):
                     self.unsearched.append(flow.id)

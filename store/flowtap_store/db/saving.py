@@ -26,24 +26,27 @@ from flowtap_store.secrets.labels import digest_of
 
 type Columns = dict[str, Any]
 
-_ACCUMULATED = ("request_size", "response_size", "weight")
+_SUMMED_COLUMNS = ("request_size", "response_size", "weight")
 _DELETE_CHUNKS_FROM = delete(CHUNK).where(
     CHUNK.c.flow_id == bindparam("flow"), CHUNK.c.side == bindparam("name"), CHUNK.c.position >= bindparam("start")
 )
 
 
 def weight_of(flow: Flow) -> int:
-    """Roughly the bytes that a flow takes in memory."""
+    """Return a flow's weight: about the bytes that it takes in memory."""
     return head_weight(flow) + data_weight(flow)
 
 
 def head_weight(flow: Flow) -> int:
-    headers = sum(len(name) + len(value) + 100 for side in flow.sides.values() for name, value in side.headers)
-    return 1000 + len(flow.url) + headers
+    """Return the weight of a flow without its bodies and frames."""
+    weight = 1000 + len(flow.url)
+    for side in flow.sides.values():
+        weight += sum(len(name) + len(value) + 100 for name, value in side.headers)
+    return weight
 
 
 def data_weight(flow: Flow) -> int:
-    """The weight of its bodies and frames."""
+    """Return the weight of a flow's bodies and frames."""
     parts = (*flow.sides.values(), *flow.frames)
     return sum(len(part.body.data) + len(part.body.arrivals) * ARRIVAL.size + 300 for part in parts)
 
@@ -55,11 +58,24 @@ def take_numbers(connection: Connection, counter: str, count: int) -> range:
     return range(last - count + 1, last + 1)
 
 
+def read_last_change(connection: Connection) -> int:
+    """Return the highest change number that was given out."""
+    return int(connection.execute(select(META.c.last_change)).scalar_one())
+
+
+def insert_missing(database: Database, connection: Connection, table: Table, rows: list[Columns]) -> None:
+    """Insert those of the rows that the table does not have yet."""
+    if rows:
+        connection.execute(database.insert(table).on_conflict_do_nothing(), rows)
+
+
 def secret_columns(label_key: bytes, secret: str) -> Columns:
+    """Return the columns of a secret's row that follow from its value."""
     return {"digest": digest_of(label_key, secret), "value": secret.encode("utf-8", "surrogatepass")}
 
 
 def derived_flow_columns(flow: Flow) -> Columns:
+    """Return the columns of the `flow` table that a later version may compute differently."""
     return {
         "path": storable(flow.request.path[:2000]),
         "folded_path": attributes.PATH.read(flow),
@@ -68,6 +84,7 @@ def derived_flow_columns(flow: Flow) -> Columns:
 
 
 def derived_detail_columns(flow: Flow) -> Columns:
+    """Return the columns of the `detail` table that a later version may compute differently."""
     return {"error": flow.failure and storable(flow.failure)}
 
 
@@ -77,7 +94,9 @@ def derived_secrets(flow: Flow) -> set[str]:
 
 
 @dataclass
-class _Prepared:
+class _PreparedFlow:
+    """The rows of one flow, without the columns that are known only inside the transaction."""
+
     bucket: Bucket
     flow: Columns
     detail: Columns
@@ -91,7 +110,7 @@ class _Prepared:
 class Batch:
     """Flows of one capture, ready to be written. Writing it twice is harmless, unless it appends frames.
 
-    A flow in flight adds its new bytes as chunks. A finished one gets whole bodies, which equal ones share.
+    A flow in flight adds its new bytes as chunks. A finished one gets whole bodies. Equal bodies are stored once.
     """
 
     def __init__(self, database: Database, label_key: bytes, capture_id: int, flows: Iterable[Flow]) -> None:
@@ -99,10 +118,11 @@ class Batch:
         self._capture_id = capture_id
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._keys: list[str] = []
-        self._prepared: dict[str, _Prepared] = {}
+        self._prepared: dict[str, _PreparedFlow] = {}
         secrets: set[str] = set()
         for flow in flows:
-            self._keys.append(key := storable_key(flow.key))
+            key = storable_key(flow.key)
+            self._keys.append(key)
             if earlier_bytes(flow) and not is_in_flight(flow):
                 flow = self._with_earlier_bytes(flow, key)
             self._prepared[key] = self._prepare(flow, key)
@@ -114,10 +134,12 @@ class Batch:
         with self._database.read() as connection:
             ids = [row.id for row in self._stored(connection, FLOW.c.key == key)]
             found = load_flows(connection, ids, max_frames=0)
-        stored = {name: side.body for earlier in found for name, side in earlier.sides.items()}
+        stored: dict[str, Body] = {}
+        for earlier in found:
+            stored |= {name: side.body for name, side in earlier.sides.items()}
         return with_bodies(flow, lambda name, body: whole_body([stored.get(name, Body()), body]))
 
-    def _prepare(self, flow: Flow, key: str) -> _Prepared:
+    def _prepare(self, flow: Flow, key: str) -> _PreparedFlow:
         columns = {
             "key": key,
             "capture_id": self._capture_id,
@@ -138,14 +160,14 @@ class Batch:
         frames = [
             {"head": pack_frame(frame), "data": self._compressor.compress(frame.body.data)} for frame in flow.frames
         ]
-        prepared = _Prepared(Bucket.of(flow, self._capture_id), columns, detail, frames)
+        prepared = _PreparedFlow(Bucket.of(flow, self._capture_id), columns, detail, frames)
         if is_in_flight(flow):
             self._add_chunks(prepared, flow)
         else:
             self._add_bodies(prepared, flow)
         return prepared
 
-    def _add_bodies(self, prepared: _Prepared, flow: Flow) -> None:
+    def _add_bodies(self, prepared: _PreparedFlow, flow: Flow) -> None:
         prepared.detail["head"] = pack_head(flow)
         for name, side in flow.sides.items():
             data = side.body.data
@@ -154,13 +176,14 @@ class Batch:
                 prepared.detail[f"{name}_body"] = address
                 prepared.bodies.append({"address": address, "data": self._compressor.compress(data)})
 
-    def _add_chunks(self, prepared: _Prepared, flow: Flow) -> None:
+    def _add_chunks(self, prepared: _PreparedFlow, flow: Flow) -> None:
         prepared.detail["head"] = pack_head(head_only(flow))
         for name, side in flow.sides.items():
             body = side.body
             prepared.offsets[name] = body.offset
             if body.data:
-                data, arrivals = self._compressor.compress(body.data), pack_arrivals(body.arrivals)
+                data = self._compressor.compress(body.data)
+                arrivals = pack_arrivals(body.arrivals)
                 prepared.chunks.append({"side": name, "position": body.offset, "data": data, "arrivals": arrivals})
 
     def write(self, connection: Connection, *, append_frames: bool = False) -> list[int]:
@@ -170,47 +193,38 @@ class Batch:
         if not connection.execute(select(CAPTURE.c.id).where(CAPTURE.c.id == self._capture_id)).first():
             raise NotFoundError(f"Capture {self._capture_id} was pruned while flows were being added. Try again.")
         known = {row.key: row for row in self._stored(connection, FLOW.c.key.in_(self._prepared))}
-        twin_ids = [row.twin_id for row in known.values() if row.twin_id]
-        twins = (
-            {row.id: bucket_in(row) for row in stored_flows(connection, FLOW.c.id.in_(twin_ids))} if twin_ids else {}
-        )
+        twins = _twin_buckets(connection, known.values())
         new_ids = iter(take_numbers(connection, "last_id", len(self._prepared) - len(known)))
         changes = take_numbers(connection, "last_change", len(self._prepared))
 
         counts: Counter[Bucket] = Counter()
         rows: dict[Table, list[Columns]] = {FLOW: [], DETAIL: [], FRAME: [], CHUNK: []}
+        bodies: list[Columns] = []
         for (key, prepared), change in zip(self._prepared.items(), changes, strict=True):
-            bucket, old = prepared.bucket, known.get(key)
-            row = prepared.flow | {"id": old.id if old else next(new_ids)}
-            row |= {"twin_id": old and old.twin_id, "copy_of": old and old.copy_of}
-            first_frame = old.frames if old and append_frames else 0
+            old = known.get(key)
             if old:
+                row, bucket = _updated_row(prepared, old, twins, append_frames=append_frames)
                 counts[bucket_in(old)] -= 1
-            if old and prepared.offsets.get("request") and not bucket.rpc:
-                # The endpoint may name an operation in the request's body, which only an earlier snapshot had.
-                bucket = bucket._replace(endpoint=old.endpoint, plain_ids=old.plain_ids)
-            if old and old.twin_id in twins:
-                bucket = bucket.paired_with(twins[old.twin_id])
-            if old and first_frame:
-                row |= {name: row[name] + getattr(old, name) for name in _ACCUMULATED}
-                bucket = bucket._replace(truncated=bucket.truncated or old.truncated)
+            else:
+                row = _new_row(prepared, next(new_ids))
+                bucket = prepared.bucket
             counts[bucket] += 1
-            frames = first_frame + len(prepared.frames)
-            rows[FLOW].append(row | {"change": change, "bucket_id": bucket_id(bucket), "frames": frames})
-            rows[DETAIL].append(prepared.detail | {"flow_id": row["id"]})
-            rows[CHUNK] += [chunk | {"flow_id": row["id"]} for chunk in prepared.chunks]
-            rows[FRAME] += (
-                frame | {"flow_id": row["id"], "position": position}
-                for position, frame in enumerate(prepared.frames, first_frame)
-            )
+            rows[FLOW].append(row | {"change": change, "bucket_id": bucket_id(bucket)})
+            owner = {"flow_id": row["id"]}
+            rows[DETAIL].append(prepared.detail | owner)
+            rows[CHUNK] += [chunk | owner for chunk in prepared.chunks]
+            first_position = row["frames"] - len(prepared.frames)
+            for position, frame in enumerate(prepared.frames, first_position):
+                rows[FRAME].append(frame | owner | {"position": position})
+            bodies += prepared.bodies
 
         self._remove_old_versions(connection, list(known.values()), keep_frames=append_frames)
         for table, new_rows in rows.items():
             if new_rows:
                 connection.execute(insert(table), new_rows)
-        self._insert_missing(connection, BODY, [body for flow in self._prepared.values() for body in flow.bodies])
-        learnt = {"capture_id": self._capture_id, "change": changes[0]}
-        self._insert_missing(connection, SECRET, [secret | learnt for secret in self._secrets])
+        insert_missing(self._database, connection, BODY, bodies)
+        found_in = {"capture_id": self._capture_id, "change": changes[0]}
+        insert_missing(self._database, connection, SECRET, [secret | found_in for secret in self._secrets])
         adjust_counts(self._database, connection, counts)
         ids = {row["key"]: row["id"] for row in rows[FLOW]}
         return [ids[key] for key in self._keys]
@@ -222,24 +236,50 @@ class Batch:
         if not known:
             return
         ids = [row.id for row in known]
-        replaced = [
-            {"flow": row.id, "name": side, "start": self._prepared[row.key].offsets.get(side, 0)}
-            for row in known
-            for side in ("request", "response")
-        ]
+        replaced = []
+        for row in known:
+            offsets = self._prepared[row.key].offsets
+            for side in ("request", "response"):
+                replaced.append({"flow": row.id, "name": side, "start": offsets.get(side, 0)})
         connection.execute(_DELETE_CHUNKS_FROM, replaced)
         connection.execute(delete(FLOW).where(FLOW.c.id.in_(ids)))
         connection.execute(delete(DETAIL).where(DETAIL.c.flow_id.in_(ids)))
         if not keep_frames:
             connection.execute(delete(FRAME).where(FRAME.c.flow_id.in_(ids)))
 
-    def _insert_missing(self, connection: Connection, table: Table, rows: list[Columns]) -> None:
-        if rows:
-            connection.execute(self._database.insert(table).on_conflict_do_nothing(), rows)
-
 
 def stored_flows(connection: Connection, *conditions: Any) -> Sequence[Row[Any]]:
-    """What an update needs to know of stored flows. Each row ends in its bucket's columns."""
-    columns = FLOW.c["id", "key", "twin_id", "copy_of", "frames", *_ACCUMULATED]
+    """Return what an update needs to know of stored flows. Each row ends in its bucket's columns."""
+    columns = FLOW.c["id", "key", "twin_id", "copy_of", "frames", *_SUMMED_COLUMNS]
     joined = FLOW.join(BUCKET, BUCKET.c.id == FLOW.c.bucket_id)
     return connection.execute(select(*columns, *BUCKET_COLUMNS).select_from(joined).where(*conditions)).all()
+
+
+def _twin_buckets(connection: Connection, rows: Iterable[Row[Any]]) -> dict[int, Bucket]:
+    """Return the buckets of these flows' twins, by the id of each twin."""
+    twin_ids = [row.twin_id for row in rows if row.twin_id]
+    if not twin_ids:
+        return {}
+    return {twin.id: bucket_in(twin) for twin in stored_flows(connection, FLOW.c.id.in_(twin_ids))}
+
+
+def _new_row(prepared: _PreparedFlow, flow_id: int) -> Columns:
+    return prepared.flow | {"id": flow_id, "twin_id": None, "copy_of": None, "frames": len(prepared.frames)}
+
+
+def _updated_row(
+    prepared: _PreparedFlow, old: Row[Any], twins: dict[int, Bucket], *, append_frames: bool
+) -> tuple[Columns, Bucket]:
+    """Return the row and the bucket of a flow that replaces its `old` version."""
+    row = _new_row(prepared, old.id) | {"twin_id": old.twin_id, "copy_of": old.copy_of}
+    bucket = prepared.bucket
+    if prepared.offsets.get("request") and not bucket.rpc:
+        # The endpoint may name an operation in the request's body, which only an earlier snapshot had.
+        bucket = bucket._replace(endpoint=old.endpoint, plain_ids=old.plain_ids)
+    if old.twin_id in twins:
+        bucket = bucket.paired_with(twins[old.twin_id])
+    if append_frames and old.frames:
+        for name in ("frames", *_SUMMED_COLUMNS):
+            row[name] += getattr(old, name)
+        bucket = bucket._replace(truncated=bucket.truncated or old.truncated)
+    return row, bucket

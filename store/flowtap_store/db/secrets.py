@@ -18,6 +18,8 @@ _SAVED_SINCE = (
 
 
 class StoredSecrets:
+    """The vault's `SecretStorage`, on a database."""
+
     def __init__(self, database: Database, flows: Callable[[], Iterable[Flow]]) -> None:
         self._database = database
         self._flows = flows
@@ -29,13 +31,18 @@ class StoredSecrets:
     def saved_since(self, change: int) -> Iterable[SavedSecret]:
         with self._database.read() as connection:
             rows = connection.execute(_SAVED_SINCE, {"change": change}).all()
-        return (SavedSecret(_decode(row.value), row.change, row.source and Source(row.source)) for row in rows)
+        for row in rows:
+            source = Source(row.source) if row.source else None  # Its capture may have been pruned.
+            yield SavedSecret(_decode(row.value), row.change, source)
 
     def find(self, digest_prefix: str) -> str | None:
+        # Digests are hex, so "g" sorts after every digit.
         has_prefix = (SECRET.c.digest >= digest_prefix) & (SECRET.c.digest < f"{digest_prefix}g")
         with self._database.read() as connection:
             value = connection.execute(select(SECRET.c.value).where(has_prefix).limit(1)).scalar()
-        return None if value is None else _decode(value)
+        if value is None:
+            return None
+        return _decode(value)
 
     def flows(self) -> Iterable[Flow]:
         return self._flows()

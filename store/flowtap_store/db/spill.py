@@ -14,13 +14,14 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from flowtap_store.units import MB
 
 MAX_SPILL = 4096 * MB
-_MOST_FILES = 16
+_MAX_FILES = 16
 
 
 @dataclass(eq=False)
@@ -30,7 +31,7 @@ class _File:
     records: int = 0
 
 
-class Record(NamedTuple):
+class SpillRecord(NamedTuple):
     """Where a list of byte strings lies on disk."""
 
     file: _File
@@ -39,7 +40,7 @@ class Record(NamedTuple):
 
 
 class Spill:
-    """Safe to share between threads."""
+    """Writes records to temporary files, and reads them back. It is safe to share between threads."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder = folder
@@ -47,15 +48,15 @@ class Spill:
         self._files: list[_File] = []
         self._lock = threading.Lock()
 
-    def write(self, contents: Sequence[Sequence[bytes]]) -> list[Record]:
+    def write(self, contents: Sequence[Sequence[bytes]]) -> list[SpillRecord]:
         """Write a record for each list of byte strings: all of them, or none.
 
         Raises:
-            OSError: There is no room, or the folder cannot be written to.
+            OSError: There is no space, or the folder cannot be written to.
         """
         with self._lock:
-            self._check_room(sum(len(part) for parts in contents for part in parts))
-            file = self._file_with_room()
+            self._check_space(sum(len(part) for part in chain.from_iterable(contents)))
+            file = self._current_file()
             records = []
             try:
                 # A buffer of its own, so that a failed write leaves no bytes behind that a later call would flush.
@@ -63,7 +64,7 @@ class Spill:
                     position = output.seek(file.size)
                     for parts in contents:
                         output.writelines(parts)
-                        records.append(Record(file, position, tuple(map(len, parts))))
+                        records.append(SpillRecord(file, position, tuple(map(len, parts))))
                         position += sum(records[-1].lengths)
             except OSError:
                 self._close_if_unused(file)
@@ -72,8 +73,9 @@ class Spill:
             file.records += len(records)
             return records
 
-    def read(self, record: Record) -> list[bytes]:
-        """
+    def read(self, record: SpillRecord) -> list[bytes]:
+        """Return the byte strings of a record.
+
         Raises:
             OSError: The disk failed.
         """
@@ -81,26 +83,28 @@ class Spill:
             source.seek(record.start)
             return [source.read(length) for length in record.lengths]
 
-    def release(self, record: Record) -> None:
+    def release(self, record: SpillRecord) -> None:
+        """Give up a record that will not be read again."""
         with self._lock:
             record.file.records -= 1
             self._close_if_unused(record.file)
 
     def close(self) -> None:
+        """Close every file, which deletes it."""
         with self._lock:
             for file in list(self._files):
                 self._close(file)
 
-    def _check_room(self, size: int) -> None:
+    def _check_space(self, size: int) -> None:
         used = size + sum(file.size for file in self._files)
         if used > self._limit:
             raise OSError(errno.EFBIG, "Its temporary files have reached their limit")
-        # The store needs as much room again, to take these flows.
+        # The store needs as much space again, to take these flows.
         if used > shutil.disk_usage(self._folder).free - size:
             raise OSError(errno.ENOSPC, "The disk is nearly full")
 
-    def _file_with_room(self) -> _File:
-        if not self._files or self._files[-1].size >= self._limit / _MOST_FILES:
+    def _current_file(self) -> _File:
+        if not self._files or self._files[-1].size >= self._limit / _MAX_FILES:
             handle = tempfile.TemporaryFile(buffering=0, prefix="flowtap-", dir=self._folder)  # noqa: SIM115
             self._files.append(_File(handle))
         return self._files[-1]

@@ -11,12 +11,12 @@ from sqlalchemy import ColumnElement, Select, func, select, tuple_
 from flowtap_store.db.database import Database
 from flowtap_store.db.tables import BUCKET, FLOW
 from flowtap_store.model.flow import Source
-from flowtap_store.units import to_micros
-
-_MICROS_PER_SECOND = 1e6
+from flowtap_store.units import to_micros, to_seconds
 
 
 class UnpairedRow(NamedTuple):
+    """What pairing needs to know of a flow before it loads it."""
+
     id: int
     change: int
     weight: int
@@ -34,7 +34,7 @@ class UnpairedFlows:
         self._at_charles = at_charles
 
     def changed_span(self, changed_after: int, started_before: float | None = None) -> tuple[float, float] | None:
-        """The first and the last start among the flows that changed after a change number, if any did."""
+        """Return the first and the last start among the flows that changed after a change number, if any did."""
         started = FLOW.c.started + 0  # This keeps the planner on the few flows that changed.
         query = self._select(func.min(started), func.max(started)).where(FLOW.c.change > changed_after)
         if started_before is not None:
@@ -43,13 +43,14 @@ class UnpairedFlows:
             first, last = connection.execute(query).one()
         if first is None:
             return None
-        return first / _MICROS_PER_SECOND, last / _MICROS_PER_SECOND
+        return to_seconds(first), to_seconds(last)
 
     def started_between(self, first: float, last: float) -> list[UnpairedRow]:
+        """Return the flows that started within a span of time, both ends included."""
         return self._rows(FLOW.c.started.between(to_micros(first), to_micros(last)))
 
     def newest_at_shared_endpoints(self, most: int) -> list[UnpairedRow]:
-        """The flows that were stored last, of those whose endpoint has unpaired flows on the other side too."""
+        """Return the last flows stored, of those whose endpoint has unpaired flows on the other side too."""
         endpoint = BUCKET.c["host", "method", "endpoint"]
         theirs = select(*endpoint).where(_is_unpaired(at_charles=not self._at_charles)).correlate(None)
         buckets = select(BUCKET.c.id).where(_is_unpaired(at_charles=self._at_charles), tuple_(*endpoint).in_(theirs))
@@ -58,7 +59,7 @@ class UnpairedFlows:
         return self._rows(FLOW.c.id.in_(newest.correlate(None)))
 
     def _rows(self, condition: ColumnElement[bool]) -> list[UnpairedRow]:
-        started = FLOW.c.started / _MICROS_PER_SECOND
+        started = FLOW.c.started / 1e6  # In seconds.
         columns = (*FLOW.c["id", "change", "weight"], started, BUCKET.c.host, *FLOW.c["path", "folded_url"])
         with self._database.read() as connection:
             return [UnpairedRow(*row) for row in connection.execute(self._select(*columns).where(condition))]
@@ -70,7 +71,7 @@ class UnpairedFlows:
 
 
 def _is_unpaired(*, at_charles: bool) -> ColumnElement[bool]:
-    """Whether a bucket holds one side's unpaired flows. Imported and replayed flows crossed no proxy."""
+    """Return the condition that a bucket holds one side's unpaired flows. Imports and replays crossed no proxy."""
     if at_charles:
         return (BUCKET.c.source == Source.CHARLES.value) & ~BUCKET.c.hidden
     at_tap = BUCKET.c.source.not_in([Source.CHARLES.value, Source.FILE.value])

@@ -2,7 +2,7 @@
 
 - The snapshots of one flow leave in the order in which they came.
 - `has_room`, `put` and `evict` never wait for the disk. A thread of its own moves snapshots there.
-- While the disk does not take them, snapshots of flows in flight give way to finished flows.
+- While the disk does not take them, snapshots of flows in flight are dropped before finished flows are.
 """
 
 import logging
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from flowtap_store.db.loading import BATCH_BYTES, BATCH_FLOWS
 from flowtap_store.db.packing import pack_snapshot, unpack_snapshot
 from flowtap_store.db.saving import data_weight, head_weight
-from flowtap_store.db.spill import Record, Spill
+from flowtap_store.db.spill import Spill, SpillRecord
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.snapshots import earlier_bytes, is_in_flight, join_snapshots
 from flowtap_store.units import KB, MB
@@ -26,7 +26,7 @@ _SMALL_DATA = 16 * KB
 _SPILLED_WEIGHT = 500
 """The memory that a snapshot on disk still takes."""
 _SPILL_BYTES_AT_ONCE = 4 * MB
-_LEAST_SPILL_BUFFER = 32 * MB
+_MIN_SPILL_BUFFER = 32 * MB
 """However small the limit, this much may wait for a disk that works. Traffic can bring it within 0.1 seconds."""
 _SPILL_RETRY_SECONDS = 1
 
@@ -42,21 +42,28 @@ class Item:
     """The memory that it takes when it is not on disk."""
     earlier_bytes: int
     is_small: bool
-    content: Flow | Record
-    gives_way: bool = False
-    """Its flow's last snapshot has not come, so it must not take the room of a finished flow."""
+    content: Flow | SpillRecord
+    is_droppable: bool = False
+    """Its flow's last snapshot has not come, so it must not take memory that a finished flow needs."""
 
     @classmethod
     def of(cls, flow: Flow) -> "Item":
+        """Return the item for a snapshot that is in memory."""
         data = data_weight(flow)
-        weight = head_weight(flow) + data
         return cls(
-            flow.key, is_in_flight(flow), len(flow.frames), weight, earlier_bytes(flow), data < _SMALL_DATA, flow
+            key=flow.key,
+            in_flight=is_in_flight(flow),
+            frames=len(flow.frames),
+            weight=head_weight(flow) + data,
+            earlier_bytes=earlier_bytes(flow),
+            is_small=data < _SMALL_DATA,
+            content=flow,
         )
 
     @property
     def memory(self) -> int:
-        if isinstance(self.content, Record):
+        """The memory that it takes now."""
+        if isinstance(self.content, SpillRecord):
             return _SPILLED_WEIGHT
         return self.weight
 
@@ -80,7 +87,7 @@ class WriteQueue:
         self._waiting: dict[str, list[Item]] = {}
         self._taken: dict[str, list[Item]] = {}
         self._memory = 0  # Of the items that wait and of those that are taken.
-        self._memory_giving_way = 0
+        self._droppable_memory = 0
         # These two are ordered sets of waiting items that are in memory.
         self._spillable: dict[Item, None] = {}
         self._evictable: dict[Item, None] = {}
@@ -95,22 +102,23 @@ class WriteQueue:
     def has_room(self, item: Item) -> bool:
         """Whether to take this item. The last one may pass the limit, or one that is larger could never be saved."""
         if item.in_flight:
-            return self._memory < self._present_limit()
-        return self._memory - self._memory_giving_way < self._present_limit()
+            return self._memory < self._current_limit()
+        return self._memory - self._droppable_memory < self._current_limit()
 
     def put(self, item: Item) -> None:
+        """Add a snapshot. It is joined with the one before it, if that is cheap."""
         with self._changed:
             items = self._waiting.setdefault(item.key, [])
             if items:
                 joined = _joined_if_cheap(items[-1], item)
                 if joined:
-                    self._forget(items.pop())
+                    self._stop_counting(items.pop())
                     item = joined
             if item.in_flight:
-                item.gives_way = True
+                item.is_droppable = True
                 self._evictable[item] = None
             else:
-                self._keep(items)
+                self._protect(items)
             items.append(item)
             self._add_memory(item, item.memory)
             if not (item.in_flight and item.is_small):
@@ -122,23 +130,23 @@ class WriteQueue:
         """Remove snapshots of flows in flight, newest first, until the queue is within its limit. Return them."""
         evicted = []
         with self._changed:
-            while self._evictable and self._memory > self._present_limit():
+            while self._evictable and self._memory > self._current_limit():
                 item = next(reversed(self._evictable))
                 assert isinstance(item.content, Flow), "only items in memory are evictable"
                 evicted.append(item.content)
-                self._forget(item)
+                self._stop_counting(item)
                 self._waiting[item.key].remove(item)
                 if not self._waiting[item.key]:
                     del self._waiting[item.key]
         return evicted
 
     def backlog(self) -> OrderedDict[str, int]:
-        """How many snapshots of each flow are waiting, oldest flow first."""
+        """Return how many snapshots of each flow are waiting, oldest flow first."""
         with self._changed:
             return OrderedDict((key, len(items)) for key, items in self._waiting.items())
 
     def take(self, backlog: OrderedDict[str, int]) -> list[Item]:
-        """Take the next batch of a `backlog`, and strike it from there. Its items count as queued until `remove`."""
+        """Take the next batch of a `backlog`, and subtract it from that. Its items count as queued until `remove`."""
         batch: list[Item] = []
         weight = 0
         with self._changed:
@@ -165,64 +173,66 @@ class WriteQueue:
         try:
             for item in batch:
                 content = item.content
-                if isinstance(content, Record):
+                if isinstance(content, SpillRecord):
                     content = unpack_snapshot(self._spill.read(content))
                 snapshots.setdefault(item.key, []).append(content)
         finally:
             for item in batch:
-                if isinstance(item.content, Record):
+                if isinstance(item.content, SpillRecord):
                     self._spill.release(item.content)
         return [join_snapshots(of_one_flow) for of_one_flow in snapshots.values()]
 
     def remove(self, keys: Iterable[str]) -> list[Item]:
         """Remove the items of these flows that were taken, and return them."""
+        items: list[Item] = []
         with self._changed:
-            items = [item for key in keys for item in self._taken.pop(key, ())]
+            for key in keys:
+                items += self._taken.pop(key, [])
             for item in items:
                 self._add_memory(item, -item.weight)
         return items
 
     def close(self) -> list[Item]:
-        """Empty the queue for good. Return the items that it still had, whether they were taken or not."""
+        """Empty and close the queue. Return the items that it still had, whether they were taken or not."""
         with self._changed:
             left = self.remove(list(self._taken))
             for items in self._waiting.values():
                 for item in items:
-                    self._forget(item)
+                    self._stop_counting(item)
                     left.append(item)
             self._waiting.clear()
             self._is_closed = True
             self._changed.notify()
         return left
 
-    def _present_limit(self) -> int:
+    def _current_limit(self) -> int:
         if self._can_spill:
-            return max(self._limit, _LEAST_SPILL_BUFFER)
+            return max(self._limit, _MIN_SPILL_BUFFER)
         return self._limit
 
-    def _keep(self, items: list[Item]) -> None:
-        """Protect the waiting snapshots of a flow that has finished. It could no longer say that it lost one."""
+    def _protect(self, items: list[Item]) -> None:
+        """Keep the waiting snapshots of a finished flow from being dropped. It could no longer report the loss."""
         for item in items:
-            if item.gives_way:
-                self._memory_giving_way -= item.memory
-                item.gives_way = False
+            if item.is_droppable:
+                self._droppable_memory -= item.memory
+                item.is_droppable = False
                 self._evictable.pop(item, None)
 
     def _take_first(self, items: list[Item]) -> Item:
         item = items.pop(0)
         if not items:
             del self._waiting[item.key]
-        self._forget(item)
+        self._stop_counting(item)
         self._add_memory(item, item.weight)
         self._taken.setdefault(item.key, []).append(item)
         return item
 
     def _add_memory(self, item: Item, amount: int) -> None:
         self._memory += amount
-        if item.gives_way:
-            self._memory_giving_way += amount
+        if item.is_droppable:
+            self._droppable_memory += amount
 
-    def _forget(self, item: Item) -> None:
+    def _stop_counting(self, item: Item) -> None:
         """Stop counting an item as waiting."""
         self._add_memory(item, -item.memory)
         self._spillable.pop(item, None)
@@ -266,7 +276,7 @@ class WriteQueue:
             self._can_spill = True
             for item, record in zip(chosen, records, strict=True):
                 if item in self._spillable:
-                    self._forget(item)
+                    self._stop_counting(item)
                     item.content = record
                     self._add_memory(item, item.memory)
                 else:  # It was taken, joined or evicted meanwhile.

@@ -10,7 +10,7 @@ from flowtap_store.protocols.endpoints import endpoint_path
 from flowtap_store.protocols.resource_class import resource_class
 from flowtap_store.units import to_micros
 
-_LONGEST_TEXT = 300
+_MAX_TEXT_LENGTH = 300
 
 
 def as_attribute(text: str) -> str:
@@ -18,8 +18,8 @@ def as_attribute(text: str) -> str:
     return storable(text).replace("\n", "\ufffd")
 
 
-def _short(text: str | None) -> str:
-    return as_attribute(text or "")[:_LONGEST_TEXT]
+def _shortened(text: str | None) -> str:
+    return as_attribute(text or "")[:_MAX_TEXT_LENGTH]
 
 
 def _folded(text: str) -> str:
@@ -30,10 +30,25 @@ def _folded(text: str) -> str:
 
 
 def _duration(flow: Flow) -> int:
-    return -1 if flow.duration_ms is None else round(flow.duration_ms * 1000)
+    if flow.duration_ms is None:
+        return -1
+    return round(flow.duration_ms * 1000)
+
+
+def _client(flow: Flow) -> str:
+    if flow.twin_capture:
+        return _shortened(flow.client_behind_charles)
+    return _shortened(flow.client)
+
+
+def _media_type(flow: Flow) -> str:
+    if flow.response is None:
+        return ""
+    return _shortened(flow.response.media_type)
 
 
 def is_encrypted(flow: Flow) -> bool:
+    """Whether the app seems to have encrypted a body or a message itself."""
     if flow.method == "CONNECT":  # Charles keeps a tunnel's TLS records, which are not the app's doing.
         return False
     return any(holds_ciphertext(content) for content in flow.contents.values())
@@ -44,17 +59,17 @@ CAPTURE_ID = Attribute("capture_id", lambda flow: flow.capture)
 TWIN_CAPTURE_ID = Attribute("twin_capture_id", lambda flow: flow.twin_capture or 0)
 PARENT_KEY = Attribute("parent_key", lambda flow: flow.parent_key)
 SOURCE = Attribute("source", lambda flow: flow.source.value)
-CLIENT = Attribute("client", lambda flow: _short(flow.client_behind_charles if flow.twin_capture else flow.client))
-HOST = Attribute("host", lambda flow: _short(flow.request.authority))
-METHOD = Attribute("method", lambda flow: _short(flow.method.upper()))
+CLIENT = Attribute("client", _client)
+HOST = Attribute("host", lambda flow: _shortened(flow.request.authority))
+METHOD = Attribute("method", lambda flow: _shortened(flow.method.upper()))
 PATH = Attribute("folded_path", lambda flow: _folded(flow.request.path))
 URL = Attribute("folded_url", lambda flow: _folded(flow.url))
 ENDPOINT = Attribute("endpoint", lambda flow: as_attribute(endpoint_path(flow)))
 HOST_AND_ENDPOINT = Attribute("host_and_endpoint", lambda flow: HOST.read(flow) + ENDPOINT.read(flow))
 RESOURCE_CLASS = Attribute("resource_class", lambda flow: resource_class(flow).value)
-MEDIA_TYPE = Attribute("media_type", lambda flow: _short(flow.response.media_type if flow.response else None))
-RPC = Attribute("rpc", lambda flow: _short(flow.rpc))
-TOOL = Attribute("tool", lambda flow: _short(flow.tool))
+MEDIA_TYPE = Attribute("media_type", _media_type)
+RPC = Attribute("rpc", lambda flow: _shortened(flow.rpc))
+TOOL = Attribute("tool", lambda flow: _shortened(flow.tool))
 STATUS = Attribute("status", lambda flow: max(0, min(flow.status or 0, 9999)))
 """0 when there is none."""
 STARTED = Attribute("started", lambda flow: to_micros(flow.started))
@@ -79,8 +94,10 @@ def in_captures(*ids: int) -> Filter:
 
 
 def started_since(moment: float) -> Filter:
+    """Match the flows that started at or after a time, in epoch seconds."""
     return STARTED.between(low=to_micros(moment))
 
 
 def started_before(moment: float) -> Filter:
+    """Match the flows that started before a time, in epoch seconds."""
     return STARTED.between(high=to_micros(moment) - 1)

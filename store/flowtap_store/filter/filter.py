@@ -13,8 +13,11 @@ from flowtap_store.model.flow import Flow
 
 
 class Filter(ABC):
+    """A condition on a flow."""
+
     @abstractmethod
-    def matches(self, flow: Flow) -> bool: ...
+    def matches(self, flow: Flow) -> bool:
+        """Whether the flow meets the condition."""
 
     def __and__(self, other: "Filter") -> "Filter":
         return AllOf((*self.conjuncts(), *other.conjuncts()))
@@ -26,7 +29,7 @@ class Filter(ABC):
         return Not(self)
 
     def conjuncts(self) -> tuple["Filter", ...]:
-        """Return the parts that must all hold."""
+        """Return the conjuncts: the parts that must all hold."""
         return (self,)
 
     def terms(self) -> list["Term"]:
@@ -40,9 +43,11 @@ class Filter(ABC):
     def relaxed_to(self, known: Collection["Attribute[Any]"], *, unknown: bool = True) -> "Filter":
         """Return a filter that reads only the `known` attributes, and matches every flow that this one might.
 
-        `unknown` is what the other conditions are taken to give.
+        `unknown` is the result that is assumed for every other condition. A negation reverses it.
         """
-        return EVERYTHING if unknown else NOTHING
+        if unknown:
+            return EVERYTHING
+        return NOTHING
 
 
 @dataclass(frozen=True)
@@ -58,14 +63,21 @@ class _Group(Filter):
 
 
 class AllOf(_Group):
+    """Matches if every part does."""
+
     def matches(self, flow: Flow) -> bool:
         return all(part.matches(flow) for part in self.parts)
 
     def conjuncts(self) -> tuple[Filter, ...]:
-        return tuple(conjunct for part in self.parts for conjunct in part.conjuncts())
+        conjuncts: list[Filter] = []
+        for part in self.parts:
+            conjuncts += part.conjuncts()
+        return tuple(conjuncts)
 
 
 class AnyOf(_Group):
+    """Matches if at least one part does."""
+
     def matches(self, flow: Flow) -> bool:
         return any(part.matches(flow) for part in self.parts)
 
@@ -75,12 +87,17 @@ NOTHING: Filter = AnyOf(())
 
 
 def any_of(filters: Iterable[Filter]) -> Filter:
+    """Return a filter that matches if at least one of these does."""
     parts = tuple(filters)
-    return parts[0] if len(parts) == 1 else AnyOf(parts)
+    if len(parts) == 1:
+        return parts[0]
+    return AnyOf(parts)
 
 
 @dataclass(frozen=True)
 class Not(Filter):
+    """Matches if its part does not."""
+
     part: Filter
 
     def matches(self, flow: Flow) -> bool:
@@ -94,7 +111,7 @@ class Not(Filter):
 
 
 @dataclass(frozen=True)
-class Value:
+class TermValue:
     """One value of a term, as it was written."""
 
     text: str
@@ -107,7 +124,7 @@ class Term(Filter):
 
     key: str | None
     """None for a bare word."""
-    values: tuple[Value, ...]
+    values: tuple[TermValue, ...]
     is_negated: bool
     meaning: Filter = field(compare=False, repr=False)
 
@@ -123,26 +140,29 @@ class Term(Filter):
 
 @dataclass(frozen=True)
 class Attribute[Result]:
-    """One fact about a flow. The database keeps some in columns, and works the others out from the flow."""
+    """One fact about a flow. The database keeps some in columns, and computes the others from the flow."""
 
     name: str
     read: Callable[[Flow], Result] = field(compare=False, repr=False)
 
     def one_of(self, *values: Result) -> Filter:
+        """Match the flows whose attribute is one of these values."""
         return OneOf(self, values)
 
     def between(self: "Attribute[int]", low: int | None = None, high: int | None = None) -> Filter:
-        """Both ends are included, and either may be open."""
+        """Match a range. Both ends are included, and either may be left open."""
         return Between(self, low, high)
 
     def is_true(self: "Attribute[bool]") -> Filter:
+        """Match the flows that have this flag."""
         return OneOf(self, (True,))
 
     def contains(self: "Attribute[str]", text: str) -> Filter:
-        """Match text in any letter case. A star in it stands for anything."""
+        """Match a part of the attribute, in any letter case. A star in `text` stands for anything."""
         return Contains(self, tuple(text.lower().split("*")))
 
-    def is_in_any_case(self: "Attribute[str]", text: str) -> Filter:
+    def equals_in_any_case(self: "Attribute[str]", text: str) -> Filter:
+        """Match the whole attribute, in any letter case."""
         return EqualsInAnyCase(self, text.lower())
 
 
@@ -153,11 +173,15 @@ class AttributeCondition(Filter):
     attribute: Attribute[Any]
 
     def relaxed_to(self, known: Collection[Attribute[Any]], *, unknown: bool = True) -> Filter:
-        return self if self.attribute in known else super().relaxed_to(known, unknown=unknown)
+        if self.attribute in known:
+            return self
+        return super().relaxed_to(known, unknown=unknown)
 
 
 @dataclass(frozen=True)
 class OneOf(AttributeCondition):
+    """The attribute is one of the values."""
+
     values: tuple[Any, ...]
 
     def matches(self, flow: Flow) -> bool:
@@ -166,16 +190,22 @@ class OneOf(AttributeCondition):
 
 @dataclass(frozen=True)
 class Between(AttributeCondition):
+    """The attribute is within a range. An end that is None is open."""
+
     low: int | None
     high: int | None
 
     def matches(self, flow: Flow) -> bool:
         number = self.attribute.read(flow)
-        return (self.low is None or self.low <= number) and (self.high is None or number <= self.high)
+        if self.low is not None and number < self.low:
+            return False
+        return self.high is None or number <= self.high
 
 
 @dataclass(frozen=True)
 class EqualsInAnyCase(AttributeCondition):
+    """The attribute is this text, in any letter case."""
+
     text: str
     """In lower case."""
 
@@ -191,7 +221,8 @@ class Contains(AttributeCondition):
     """In lower case."""
 
     def matches(self, flow: Flow) -> bool:
-        return any(map(self._occurs_in, self.attribute.read(flow).lower().split("\n")))
+        lines = self.attribute.read(flow).lower().split("\n")
+        return any(self._occurs_in(line) for line in lines)
 
     def _occurs_in(self, line: str) -> bool:
         position = 0

@@ -8,9 +8,9 @@ value  := ["~"] (word | "quoted text")
 import re
 
 from flowtap_store.errors import UsageError, unknown
-from flowtap_store.filter.filter import AllOf, Filter, Term, Value, any_of
-from flowtap_store.filter.keys import BARE_WORD, KEYS, Key, endpoint_named
-from flowtap_store.filter.names import Names
+from flowtap_store.filter.filter import AllOf, Filter, Term, TermValue, any_of
+from flowtap_store.filter.keys import BARE_WORD, KEYS, FilterKey, endpoint_named
+from flowtap_store.filter.name_resolver import NameResolver
 from flowtap_store.model.json_values import JSON_STRING
 
 MAX_LENGTH = 20_000
@@ -47,7 +47,7 @@ _OPERATOR = re.compile(r"==|!=|<=?(?!secret:)|>=?|&&|\|\|?")
 _SPACE = re.compile(r"\s*+")
 
 
-def parse_filter(text: str, names: Names | None = None) -> Filter:
+def parse_filter(text: str, names: NameResolver | None = None) -> Filter:
     """Return a filter whose conjuncts are the `Term`s of the text.
 
     Raises:
@@ -56,7 +56,7 @@ def parse_filter(text: str, names: Names | None = None) -> Filter:
     """
     if len(text) > MAX_LENGTH:
         raise UsageError(f"A filter has at most {MAX_LENGTH} characters. Search for a part of the value.")
-    return AllOf(tuple(_Parser(text, names or Names()).read_terms()))
+    return AllOf(tuple(_Parser(text, names or NameResolver()).read_terms()))
 
 
 def quote(value: str) -> str:
@@ -70,7 +70,9 @@ def quote(value: str) -> str:
 
 
 class _Parser:
-    def __init__(self, text: str, names: Names) -> None:
+    """Reads a filter's text from left to right."""
+
+    def __init__(self, text: str, names: NameResolver) -> None:
         self._text = text
         self._names = names
         self._position = 0
@@ -85,9 +87,11 @@ class _Parser:
         return terms
 
     def _peek(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Match the pattern at the present position."""
         return pattern.match(self._text, self._position)
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Match the pattern at the present position, and move past the match."""
         match = self._peek(pattern)
         if match:
             self._position = match.end()
@@ -101,25 +105,30 @@ class _Parser:
         endpoint = self._peek(_ENDPOINT)
         if endpoint and self._is_endpoint(endpoint[0]):
             self._position = endpoint.end()
-            key, values = KEYS["endpoint"], [Value(endpoint[0])]
+            key = KEYS["endpoint"]
+            values = [TermValue(endpoint[0])]
         else:
             key = self._read_key()
-            values = self._read_expression(key) if key.takes == "expression" else self._read_values(key)
+            values = self._read_values(key)
         self._check(key, values)
         meaning = key.build(values, self._names)
         if key is BARE_WORD:  # A shell or a model may have put quotes around an endpoint.
             named = [endpoint_named(value.text, self._names) for value in values if self._is_endpoint(value.text)]
             meaning = any_of([*named, meaning])
-        return Term(key.name or None, tuple(values), is_negated, ~meaning if is_negated else meaning)
+        if is_negated:
+            meaning = ~meaning
+        return Term(key.name or None, tuple(values), is_negated, meaning)
 
     def _is_endpoint(self, text: str) -> bool:
-        """`POST a.test/orders/{id}` is an endpoint if some flow calls it. Other such words are words."""
+        """Whether text such as `POST a.test/orders/{id}` names an endpoint that some flow calls."""
         return bool(_ENDPOINT.fullmatch(text)) and self._names.has_endpoint(endpoint_named(text, self._names))
 
-    def _read_key(self) -> Key:
+    def _read_key(self) -> FilterKey:
         written = self._take(_KEY)
         if not written:
-            return KEYS["id"] if self._peek(_FLOW_ID) else BARE_WORD
+            if self._peek(_FLOW_ID):
+                return KEYS["id"]
+            return BARE_WORD
         name = written[1].lower()
         if name in KEYS:
             return KEYS[name]
@@ -129,24 +138,27 @@ class _Parser:
             )
         raise UsageError(f'{unknown("filter key", name, KEYS)} To search for such text, put it in "quotes".')
 
-    def _check(self, key: Key, values: list[Value]) -> None:
+    def _check(self, key: FilterKey, values: list[TermValue]) -> None:
+        if not values and key is BARE_WORD:
+            raise UsageError('A filter term has no value. Write "quotes" around punctuation.')
         if not values:
-            example = f"{key.name}:VALUE, with no space after the colon" if key.name else '"quotes" around punctuation'
-            raise UsageError(f"A filter term has no value. Write {example}.")
+            raise UsageError(f"A filter term has no value. Write {key.name}:VALUE, with no space after the colon.")
         if key.takes not in ("text", "regexes") and any(value.is_regex for value in values):
             raise UsageError(f"{key.name}: takes no regex. List the values with commas instead.")
         self._value_count += len(values)
         if self._value_count > MAX_VALUES:
             raise UsageError(f"A filter has at most {MAX_VALUES} values. For ids, use a range: id:100..400.")
 
-    def _read_values(self, key: Key) -> list[Value]:
+    def _read_values(self, key: FilterKey) -> list[TermValue]:
+        if key.takes == "expression" and not self._peek(_QUOTED):
+            return self._read_expression()
         values = [self._read_value(key)]
         while self._text.startswith(",", self._position):
             self._position += 1
             values.append(self._read_value(key))
         return [value for value in values if value.text]
 
-    def _read_value(self, key: Key) -> Value:
+    def _read_value(self, key: FilterKey) -> TermValue:
         quoted = self._take(_QUOTED)
         if quoted:
             return _unquote(quoted["quoted"], is_regex=bool(quoted["tilde"]))
@@ -158,13 +170,12 @@ class _Parser:
         else:
             self._take(_WORDS.get(key.takes, _WORD))
         word = self._text[start : self._position]
-        return Value(word.removeprefix("~"), is_regex=word.startswith("~"))
+        return TermValue(word.removeprefix("~"), is_regex=word.startswith("~"))
 
-    def _read_expression(self, key: Key) -> list[Value]:
-        """JMESPath has quotes and commas of its own. Unquoted, it runs to a space that is not part of it."""
-        if self._peek(_QUOTED):
-            return self._read_values(key)
-        start, depth = self._position, 0
+    def _read_expression(self) -> list[TermValue]:
+        """Read unquoted JMESPath, which has quotes and commas of its own. It ends at a space that is not part of it."""
+        start = self._position
+        depth = 0
         for piece in _EXPRESSION_PIECE.finditer(self._text, start):
             if piece[0] in ("(", "[", "{"):
                 depth += 1
@@ -173,19 +184,20 @@ class _Parser:
             elif piece[0].isspace() and depth <= 0 and not self._is_beside_an_operator(piece):
                 break
             self._position = piece.end()
-        expression = self._text[start : self._position]
-        return [Value(expression)] if expression else []
+        if self._position == start:
+            return []
+        return [TermValue(self._text[start : self._position])]
 
     def _is_beside_an_operator(self, space: re.Match[str]) -> bool:
         return self._text[space.start() - 1] in "=<>&|" or _OPERATOR.match(self._text, space.end()) is not None
 
 
-def _unquote(quoted: str, *, is_regex: bool) -> Value:
+def _unquote(quoted: str, *, is_regex: bool) -> TermValue:
     inner = quoted[1:-1]
     if is_regex:
-        return Value(inner, is_regex=True)  # A regex reads \" as a quote itself.
+        return TermValue(inner, is_regex=True)  # A regex reads \" as a quote itself.
     if inner.startswith("~"):
-        return Value(inner[1:], is_regex=True)
+        return TermValue(inner[1:], is_regex=True)
     if quoted.startswith("'"):
-        return Value(inner)
-    return Value(re.sub(r'\\(["\\~])', r"\1", inner))
+        return TermValue(inner)
+    return TermValue(re.sub(r'\\(["\\~])', r"\1", inner))

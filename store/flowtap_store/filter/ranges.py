@@ -10,44 +10,50 @@ from flowtap_store.errors import UsageError
 _COMPARISON = re.compile(r"(?P<operator>[<>]=?|=)?(?P<number>.+)", re.DOTALL)
 _RANGE = re.compile(r"(.+?)(?:\.\.|-)(.+)")
 _THOUSANDS_COMMA = re.compile(r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))")
-_LARGEST = 2**62
+_MAX_NUMBER = 2**62
 
 
-class Range(NamedTuple):
+class IntegerRange(NamedTuple):
     """Whole numbers from `low` to `high`, both included."""
 
     low: int
     high: int | None
 
 
-def parse_range(text: str, read_number: Callable[[str], int], *, exact: bool = True) -> Range:
+def parse_range(text: str, read_number: Callable[[str], int], *, exact: bool = True) -> IntegerRange:
     """Read a number, a comparison or a range. `exact` is false for a measurement, which never equals one number."""
 
     def number(written: str) -> int:
-        return min(read_number(_THOUSANDS_COMMA.sub("", written)), _LARGEST)
+        return min(read_number(_THOUSANDS_COMMA.sub("", written)), _MAX_NUMBER)
 
     between = _RANGE.fullmatch(text)
     if between:
-        return Range(number(between[1]), number(between[2]))
+        return IntegerRange(number(between[1]), number(between[2]))
     comparison = _COMPARISON.fullmatch(text)
     assert comparison, "a value is never empty"
     bound = number(comparison["number"])
     match comparison["operator"]:
         case ">":
-            return Range(bound + 1, None)
+            return IntegerRange(bound + 1, None)
         case ">=":
-            return Range(bound, None)
+            return IntegerRange(bound, None)
         case "<":
-            return Range(0, bound - 1)
+            return IntegerRange(0, bound - 1)
         case "<=":
-            return Range(0, bound)
+            return IntegerRange(0, bound)
         case None if not exact:
             raise UsageError(f"Say which side of {text} you mean: >{text} or <{text}.")
-    return Range(bound, bound)
+    return IntegerRange(bound, bound)
+
+
+def is_integer(text: str) -> bool:
+    """Whether `read_integer` accepts the text."""
+    return re.fullmatch(r"#?[0-9]{1,18}", text) is not None
 
 
 def read_integer(text: str) -> int:
-    if not re.fullmatch(r"#?[0-9]{1,18}", text):
+    """Read a count or an id, such as `12` or `#12`."""
+    if not is_integer(text):
         raise UsageError(f"{text[:80]!r} is not a whole number. Write it like 12.")
     return int(text.removeprefix("#"))
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote_plus
 import re2
 
 from flowtap_store.errors import UsageError
-from flowtap_store.filter.filter import AttributeCondition, Filter, Value
+from flowtap_store.filter.filter import AttributeCondition, Filter, TermValue
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.headers import Headers
@@ -26,23 +26,33 @@ _UNICODE_ESCAPES = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
 
 def unescape_unicode(text: str) -> str:
     """Undo `\\uXXXX`, at any depth of nesting."""
-    return _UNICODE_ESCAPES.sub(
-        lambda run: bytes.fromhex(re.sub(r"\\+u", "", run[0])).decode("utf-16-be", "replace"), text
-    )
+    return _UNICODE_ESCAPES.sub(_decode_escapes, text)
 
 
-class Pattern:
+def _decode_escapes(escapes: re.Match[str]) -> str:
+    digits = re.sub(r"\\+u", "", escapes[0])
+    return bytes.fromhex(digits).decode("utf-16-be", "replace")
+
+
+def _regex_source(value: TermValue) -> str:
+    if value.is_regex:
+        return f"(?:{value.text})"
+    return str(re2.escape(value.text))
+
+
+class TextPattern:
     """Matches any of a term's values, in any letter case and in linear time.
 
     Raises:
         UsageError: One of them is not a valid regex.
     """
 
-    def __init__(self, values: tuple[Value, ...]) -> None:
+    def __init__(self, values: tuple[TermValue, ...]) -> None:
         self._values = values
         options = re2.Options()
-        options.case_sensitive = options.log_errors = False
-        source = "|".join(f"(?:{value.text})" if value.is_regex else re2.escape(value.text) for value in values)
+        options.case_sensitive = False
+        options.log_errors = False
+        source = "|".join(_regex_source(value) for value in values)
         try:
             self._regex = re2.compile(utf8(f"(?m){source}"), options)
         except re2.error as error:
@@ -51,45 +61,55 @@ class Pattern:
                 f"A regex in the filter is invalid: {reason}. It is RE2, without lookaround or backreferences."
             ) from None
         is_plain = all(value.text.isascii() and not value.is_regex for value in values)
-        self._plain_needles = [value.text.lower().encode() for value in values] if is_plain else None
+        self._plain_texts: list[bytes] | None = None
+        """The values in lower case, if they are all ASCII text. Python finds those several times faster than RE2."""
+        if is_plain:
+            self._plain_texts = [value.text.lower().encode() for value in values]
         self.is_alphanumeric = is_plain and all(re.fullmatch(r"[A-Za-z0-9_.-]+", value.text) for value in values)
         """No encoder has a reason to escape any of its characters."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Pattern) and self._values == other._values
+        return isinstance(other, TextPattern) and self._values == other._values
 
     def __hash__(self) -> int:
         return hash(self._values)
 
     def __repr__(self) -> str:
-        return f"<Pattern of {len(self._values)}>"  # A value may be a secret.
+        return f"<TextPattern of {len(self._values)}>"  # A value may be a secret.
 
     def occurs_in(self, data: bytes) -> bool:
-        if self._plain_needles is None:
+        """Whether any of the values occurs in UTF-8 text."""
+        if self._plain_texts is None:
             return self._regex.search(data) is not None
-        return any(map(data.lower().__contains__, self._plain_needles))  # Several times faster than RE2's wrapper.
+        return any(map(data.lower().__contains__, self._plain_texts))
 
     def locate(self, text: str) -> tuple[int, int] | None:
         """Return where the first match starts and ends, in characters."""
         data = utf8(text)
-        match = self.occurs_in(data) and self._regex.search(data)
+        if not self.occurs_in(data):
+            return None
+        match = self._regex.search(data)
         if not match:
             return None
-        return len(data[: match.start()].decode(errors="ignore")), len(data[: match.end()].decode(errors="ignore"))
+        start = len(data[: match.start()].decode(errors="ignore"))
+        end = len(data[: match.end()].decode(errors="ignore"))
+        return start, end
 
 
 @dataclass(frozen=True)
 class RegexMatch(AttributeCondition):
     """A regex occurs in one of the ways of writing an attribute. The databases' regexes differ, so SQL is not used."""
 
-    pattern: Pattern
-    spellings: Callable[[Flow], list[str]] = field(compare=False, repr=False)
+    pattern: TextPattern
+    texts: Callable[[Flow], list[str]] = field(compare=False, repr=False)
 
     def matches(self, flow: Flow) -> bool:
-        return any(self.pattern.occurs_in(utf8(spelling)) for spelling in self.spellings(flow))
+        return any(self.pattern.occurs_in(utf8(text)) for text in self.texts(flow))
 
 
 class TextHit(NamedTuple):
+    """A place where a search found its pattern."""
+
     path: Path
     in_source: bool = False
     """The match is in the body's text, but within no single field."""
@@ -97,13 +117,15 @@ class TextHit(NamedTuple):
 
 @dataclass(frozen=True)
 class TextSearch(Filter):
-    pattern: Pattern
+    """The pattern occurs in one of some parts of the flow. `EVERY_PART` lists their names."""
+
+    pattern: TextPattern
     parts: tuple[str, ...]
 
     def matches(self, flow: Flow) -> bool:
         return any(map(self.pattern.occurs_in, self._texts(flow)))
 
-    def is_blind_to(self, flow: Flow) -> bool:
+    def may_have_missed(self, flow: Flow) -> bool:
         """Whether the pattern might be in a part of the flow that was cut, not recorded or not decompressed."""
         if "message" in self.parts and flow.truncated:
             return True
@@ -111,10 +133,10 @@ class TextSearch(Filter):
 
     def _texts(self, flow: Flow) -> Iterator[bytes]:
         if "url" in self.parts:
-            yield utf8(f"{flow.url}\n{unquote_plus(flow.url)}")
+            yield utf8(_url_lines(flow))
         for name, side in flow.sides.items():
             if f"{name}.header" in self.parts:
-                yield utf8(_lines(side.headers + side.trailers))
+                yield utf8(_header_lines(side.headers + side.trailers))
             if f"{name}.body" in self.parts and side.body.data:
                 yield from self._content_texts(side.content)
         if "message" in self.parts:
@@ -126,7 +148,9 @@ class TextSearch(Filter):
 
     def _content_texts(self, content: Content) -> Iterator[bytes]:
         """Yield the ways of reading a body, the cheapest first."""
-        source = utf8(content.text) if content.charset != "utf-8" and content.is_text else content.data
+        source = content.data
+        if content.charset != "utf-8" and content.is_text:
+            source = utf8(content.text)
         yield source
         has_backslashes = b"\\" in source and (not self.pattern.is_alphanumeric or b"\\u00" in source)
         if content.codec.escapes_text(content) or (has_backslashes and content.has_fields):
@@ -148,31 +172,40 @@ class TextSearch(Filter):
             if f"{name}.header" in self.parts:
                 yield from self._header_hits(side.headers, (name, "headers"))
                 yield from self._header_hits(side.trailers, (name, "trailers"))
-            if f"{name}.body" in self.parts and not (in_messages and not flow.frames and name == "response"):
+            # The messages of a stream are parts of its body, which would repeat their hits.
+            repeats_messages = in_messages and not flow.frames and name == "response"
+            if f"{name}.body" in self.parts and not repeats_messages:
                 yield from self._content_hits(side.content, (name, "body"))
         if "remarks" in self.parts:
-            remarks = {
-                "request": {"method": flow.method},
-                "error": flow.error,
-                "notes": list(flow.notes),
-                "rpc": flow.rpc,
-                "tool": flow.tool,
-            }
-            yield from (TextHit(path) for path, value in leaves(remarks) if value and self._occurs(value))
+            yield from self._remark_hits(flow)
 
     def _occurs(self, text: str) -> bool:
-        return any(self.pattern.occurs_in(utf8(spelling)) for spelling in {text, unescape_unicode(text)})
+        return any(self.pattern.occurs_in(utf8(form)) for form in {text, unescape_unicode(text)})
 
-    def _url_hits(self, flow: Flow) -> Iterator[TextHit]:
-        if self._occurs(f"{flow.url}\n{unquote_plus(flow.url)}"):
-            names = {name: None for name, value in flow.request.query if self._occurs(value)}
-            yield from [TextHit(("request", "query", name)) for name in names] or [TextHit(("request", "url"))]
+    def _url_hits(self, flow: Flow) -> list[TextHit]:
+        if not self._occurs(_url_lines(flow)):
+            return []
+        names = dict.fromkeys(name for name, value in flow.request.query if self._occurs(value))
+        if not names:
+            return [TextHit(("request", "url"))]
+        return [TextHit(("request", "query", name)) for name in names]
 
-    def _header_hits(self, headers: Headers, root: Path) -> Iterator[TextHit]:
-        names = {name.lower(): None for name, value in headers if self._occurs(f"{name}: {value}")}
-        return (TextHit((*root, name)) for name in names)
+    def _remark_hits(self, flow: Flow) -> list[TextHit]:
+        remarks = {
+            "request": {"method": flow.method},
+            "error": flow.error,
+            "notes": list(flow.notes),
+            "rpc": flow.rpc,
+            "tool": flow.tool,
+        }
+        return [TextHit(path) for path, value in leaves(remarks) if value and self._occurs(value)]
+
+    def _header_hits(self, headers: Headers, root: Path) -> list[TextHit]:
+        names = dict.fromkeys(name.lower() for name, value in headers if self._occurs(f"{name}: {value}"))
+        return [TextHit((*root, name)) for name in names]
 
     def _content_hits(self, content: Content, root: Path) -> Iterator[TextHit]:
+        """Yield the values that match. If none does, yield the names that match, or else the body as a whole."""
         if not any(map(self.pattern.occurs_in, self._content_texts(content))):
             return
         found = False
@@ -180,13 +213,22 @@ class TextSearch(Filter):
             if self._occurs(as_text(value)):
                 found = True
                 yield TextHit(path)
+        if found:
+            return
+        for path, _ in walk(content.value, root):
+            if path != root and isinstance(path[-1], str) and self._occurs(path[-1]):
+                found = True
+                yield TextHit(path)
         if not found:
-            paths = (path for path, _ in walk(content.value, root) if path != root)
-            named = (path for path in paths if isinstance(path[-1], str) and self._occurs(path[-1]))
-            yield from [TextHit(path) for path in named] or [TextHit(root, in_source=True)]
+            yield TextHit(root, in_source=True)
 
 
-def _lines(headers: tuple[tuple[str, str], ...]) -> str:
+def _url_lines(flow: Flow) -> str:
+    """Return the URL as it was sent and, on a second line, with its escapes undone."""
+    return f"{flow.url}\n{unquote_plus(flow.url)}"
+
+
+def _header_lines(headers: tuple[tuple[str, str], ...]) -> str:
     return "\n".join(map(": ".join, headers))
 
 
@@ -200,6 +242,6 @@ def _field_texts(content: Content) -> Iterator[str]:
 
 
 def text_searches(filter: Filter) -> list[TextSearch]:
-    """Return the searches whose matches can be shown: those that a matching flow may have passed."""
+    """Return the filter's searches that are not negated. Their hits can be shown in a matching flow."""
     found = filter.conditions()
     return [condition for condition, is_negated in found if isinstance(condition, TextSearch) and not is_negated]

@@ -12,7 +12,7 @@ ARRIVAL = struct.Struct("<Qd")
 
 
 class PackedArrivals(Sequence[Arrival]):
-    """A sequence of arrivals that stays packed. A long stream has millions, and tuples would take 7 times the room."""
+    """Arrivals that stay packed. A long stream has millions, and tuples would take 7 times the memory."""
 
     __slots__ = ("packed",)
 
@@ -37,6 +37,7 @@ class PackedArrivals(Sequence[Arrival]):
 
 
 def pack_arrivals(arrivals: Sequence[Arrival]) -> bytes:
+    """Return the arrivals as the bytes that `PackedArrivals` reads."""
     if not arrivals:
         return b""
     if isinstance(arrivals, PackedArrivals):

@@ -9,6 +9,8 @@ from flowtap_store.model.arrivals import Arrival
 
 
 class BodyState(StrEnum):
+    """How much of a body was recorded."""
+
     WHOLE = "whole"
     """All that was sent, so far. An empty body is whole."""
     CUT = "cut"
@@ -19,6 +21,8 @@ class BodyState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Body:
+    """The recorded bytes of a request, a response or a message. `Content` decodes them."""
+
     data: bytes = field(default=b"", repr=False)
     """As on the wire, so still under its Content-Encoding unless `decompressed`."""
     state: BodyState = BodyState.WHOLE
@@ -29,11 +33,11 @@ class Body:
     content_type: str | None = None
     """What a recording says the body is. It counts where there is no Content-Type header."""
     arrivals: Sequence[Arrival] = field(default=(), repr=False, compare=False)
-    """For a stream: how many bytes had arrived at which time. It dates the stream's messages."""
+    """For a stream: how many bytes had arrived at which time. It gives the messages their times."""
     fields: Any = field(default=None, repr=False)
     """Replaces what `data` decodes to. Masking needs it: a label does not fit into binary formats."""
     problem: str | None = None
-    """Why `data` is not all that was sent, where masking has rewritten the bytes that would tell."""
+    """Why `data` is not all that was sent. Masking sets it, since the masked bytes no longer show that."""
 
     # Only for the snapshots that a recorder hands to the writer. A body that is read from the store is whole.
     offset: int = field(default=0, repr=False)
@@ -43,15 +47,22 @@ class Body:
 
     @classmethod
     def capped(cls, data: bytes, limit: int) -> Self:
-        return cls(data) if len(data) <= limit else cls(data[:limit], BodyState.CUT, wire_size=len(data))
+        """Return a body of these bytes, cut at `limit` if there are more."""
+        if len(data) <= limit:
+            return cls(data)
+        return cls(data[:limit], BodyState.CUT, wire_size=len(data))
 
     @classmethod
     def unrecorded(cls, size: int | None = None) -> Self:
+        """Return a body of which no byte was kept."""
         return cls(state=BodyState.UNRECORDED, wire_size=size)
 
     @property
     def size(self) -> int:
-        return self.offset + len(self.data) if self.wire_size is None else self.wire_size
+        """How many bytes were sent."""
+        if self.wire_size is None:
+            return self.end
+        return self.wire_size
 
     @property
     def end(self) -> int:

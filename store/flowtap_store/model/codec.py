@@ -18,7 +18,7 @@ class TooManyValuesError(ValueError):
 
 
 def check_value_count(count: int) -> None:
-    """Refuse to decode a body of this many values, if they are too many."""
+    """Raise `TooManyValuesError` if a body of this many values is too large to decode."""
     if count > MAX_VALUES:
         raise TooManyValuesError
 
@@ -37,8 +37,13 @@ class Codec(ABC):
     """Replacing some bytes with more or fewer may break the rest, so masking cannot put labels into them."""
     has_typed_values = True
     """False where a number can only be sent as text, as in a form."""
-    is_stream = False
-    """The body is a series of messages, which `messages` gives."""
+    stream_types: tuple[str, ...] = ()
+    """Set it if a body is a series of `messages`: how its media types begin. The tap records when their bytes come."""
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether a body is a series of messages."""
+        return bool(self.stream_types)
 
     @abstractmethod
     def accepts(self, content: "Content") -> bool:
@@ -67,8 +72,8 @@ class Codec(ABC):
             UsageError: The edit does not apply.
         """
         if type(self).encode is Codec.encode:
-            whole = f"Set {edit.path[0]}.body as a whole."
-            raise edit.rejected(f"this body is {self.name}, which is not edited by field. {whole}")
+            next_step = f"Set {edit.path[0]}.body as a whole."
+            raise edit.rejected(f"this body is {self.name}, which is not edited by field. {next_step}")
         return self.encode(edit.applied_to(content.value), content)
 
     def escapes_text(self, content: "Content") -> bool:
@@ -76,11 +81,11 @@ class Codec(ABC):
         return True
 
     def warnings(self, content: "Content") -> list[str]:
-        """Point out what the fields do not show, such as a key that was sent twice. It is asked only to show a flow."""
+        """Return what the fields do not show, such as a key that was sent twice. Only showing a flow calls it."""
         return []
 
     def messages(self, content: "Content", sender: "Sender") -> Iterator[tuple["Message", int]]:
-        """Split a stream into its messages. Each comes with the offset at which it ends, which dates it."""
+        """Split a stream into its messages. Each comes with the offset at which it ends, to find its time."""
         return iter(())
 
     def map_payloads(self, content: "Content", change: Callable[[bytes], bytes]) -> bytes:

@@ -1,105 +1,170 @@
-"""Content-Encoding, undone under an output limit. A stream that was cut short yields what it holds."""
+"""Undoing a Content-Encoding, up to an output limit. Data that was cut short gives what it holds.
+
+There is one decompressor for each encoding. `decompress` gives them a whole body, and `StreamDecoder` its pieces.
+"""
 
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import brotli
 import zstandard
 
-from flowtap_store.units import format_size
+from flowtap_store.units import KB, format_size
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
-_MAX_LAYERS = 5
+MAX_LAYERS = 5
+CORRUPT_DATA_ERRORS = (zlib.error, brotli.error, zstandard.ZstdError)
+
+_NO_ENCODING = ("", "identity", "none", "binary", "utf-8", "utf8")
+"""Values of Content-Encoding that change no bytes. Some servers put a charset there."""
+_GZIP_OR_ZLIB_HEADER = zlib.MAX_WBITS | 32
+_GZIP_SLICE_BYTES = 16 * KB
+"""zlib copies all the input that follows each gzip member, so it gets the input in slices."""
+_ZSTD_SLICE_BYTES = 256
+"""Zstandard has no output limit, so it gets the input in slices. One gives 8 MB at the most."""
+
+
+class Decompressor(Protocol):
+    """Undoes one encoding of one body."""
+
+    def feed(self, data: bytes, limit: int) -> bytes:
+        """Return what the next bytes decode to. It stops at about `limit` bytes, and must not be fed after that."""
+
+    def is_finished(self) -> bool:
+        """Whether the compressed data has reached its end."""
+
+
+class _Gzip:
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(_GZIP_OR_ZLIB_HEADER)
+        self._after_member = b""
+
+    def feed(self, data: bytes, limit: int) -> bytes:
+        data = self._after_member + data
+        self._after_member = b""
+        output = bytearray()
+        position = 0
+        while position < len(data) and len(output) < limit:
+            if self._member.eof:
+                if not data.startswith(GZIP_MAGIC, position):
+                    # This is padding, which is ignored, or too few bytes of the next member to tell.
+                    self._after_member = data[position : position + len(GZIP_MAGIC)]
+                    break
+                self._member = zlib.decompressobj(_GZIP_OR_ZLIB_HEADER)
+            piece = data[position : position + _GZIP_SLICE_BYTES]
+            output += self._member.decompress(piece, limit - len(output))
+            position += len(piece) - len(self._member.unused_data)
+        return bytes(output)
+
+    def is_finished(self) -> bool:
+        return self._member.eof
+
+
+class _Deflate:
+    """Servers send "deflate" both with and without the zlib header. The first two bytes tell which."""
+
+    def __init__(self) -> None:
+        self._first_byte = b""
+        self._stream: zlib._Decompress | None = None
+
+    def feed(self, data: bytes, limit: int) -> bytes:
+        if self._stream is None:
+            data = self._first_byte + data
+            if len(data) < 2:
+                self._first_byte = data
+                return b""
+            has_header = data[0] & 0x0F == zlib.DEFLATED and int.from_bytes(data[:2]) % 31 == 0
+            self._stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+        return self._stream.decompress(data, limit)
+
+    def is_finished(self) -> bool:
+        return self._stream is not None and self._stream.eof
+
+
+class _Brotli:
+    def __init__(self) -> None:
+        self._stream = brotli.Decompressor()
+
+    def feed(self, data: bytes, limit: int) -> bytes:
+        output = bytearray(self._stream.process(data, output_buffer_limit=limit))
+        while len(output) < limit and not self.is_finished():
+            more = self._stream.process(b"", output_buffer_limit=limit - len(output))
+            if not more:
+                break
+            output += more
+        return bytes(output)
+
+    def is_finished(self) -> bool:
+        return bool(self._stream.is_finished())
+
+
+class _Zstd:
+    def __init__(self) -> None:
+        self._context = zstandard.ZstdDecompressor()
+        self._frame = self._context.decompressobj()
+
+    def feed(self, data: bytes, limit: int) -> bytes:
+        output = bytearray()
+        position = 0
+        while position < len(data) and len(output) < limit:
+            if self._frame.eof:
+                self._frame = self._context.decompressobj()
+            piece = data[position : position + _ZSTD_SLICE_BYTES]
+            output += self._frame.decompress(piece)
+            position += len(piece) - len(self._frame.unused_data)
+        return bytes(output)
+
+    def is_finished(self) -> bool:
+        return self._frame.eof
+
+
+DECOMPRESSORS: dict[str, Callable[[], Decompressor]] = {
+    "gzip": _Gzip,
+    "x-gzip": _Gzip,
+    "deflate": _Deflate,
+    "br": _Brotli,
+    "zstd": _Zstd,
+}
 
 
 class Decompressed(NamedTuple):
+    """The result of `decompress`."""
+
     data: bytes
-    """As far as it decodes. When `readable` is false, the input."""
+    """As much as could be decoded. If `readable` is false, this is the input."""
     problem: str | None = None
     readable: bool = True
 
 
-type _Decoder = Callable[[bytes, int], tuple[bytes, bool]]
-"""Takes data and the most output wanted. Returns the output, and whether the stream ended."""
-
-
-def _gzip(data: bytes, most: int) -> tuple[bytes, bool]:
-    output, position = bytearray(), 0
-    while True:
-        # Members are fed in slices because zlib copies whatever follows each one.
-        member = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        while not member.eof and position < len(data) and len(output) < most:
-            piece = data[position : position + 16384]
-            output += member.decompress(piece, most - len(output))
-            position += len(piece) - len(member.unused_data)
-        if not member.eof or not data.startswith(GZIP_MAGIC, position):
-            return bytes(output), member.eof
-
-
-def _deflate(data: bytes, most: int) -> tuple[bytes, bool]:
-    # Servers send "deflate" both with and without the zlib wrapper that the standard asks for.
-    wrapped = data[0] & 0x0F == zlib.DEFLATED and int.from_bytes(data[:2]) % 31 == 0
-    stream = zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)
-    return stream.decompress(data, most), stream.eof
-
-
-def _brotli(data: bytes, most: int) -> tuple[bytes, bool]:
-    stream = brotli.Decompressor()
-    output = bytearray(stream.process(data, output_buffer_limit=most))
-    while len(output) < most and not stream.is_finished():
-        if not (more := stream.process(b"", output_buffer_limit=most - len(output))):
-            break
-        output += more
-    return bytes(output), stream.is_finished()
-
-
-def _zstd(data: bytes, most: int) -> tuple[bytes, bool]:
-    output, position = bytearray(), 0
-    context = zstandard.ZstdDecompressor()
-    frame = context.decompressobj()
-    # This decoder has no output limit, so the input is rationed: 256 bytes give 8 MB at the most.
-    while position < len(data) and len(output) < most:
-        if frame.eof:
-            frame = context.decompressobj()
-        piece = data[position : position + 256]
-        output += frame.decompress(piece)
-        position += len(piece) - len(frame.unused_data)
-    return bytes(output), frame.eof
-
-
-_DECODERS: dict[str, _Decoder] = {
-    "gzip": _gzip,
-    "x-gzip": _gzip,
-    "deflate": _deflate,
-    "br": _brotli,
-    "zstd": _zstd,
-}
-
-
 def encoding_layers(encoding: str) -> list[str]:
-    """The codings in a Content-Encoding value, in the order they were applied."""
-    names = (name.strip() for name in encoding.lower().split(","))
-    # Some servers put a charset here, which changes no bytes.
-    return [name for name in names if name not in ("", "identity", "none", "binary", "utf-8", "utf8")]
+    """Return the encodings in a Content-Encoding value, in the order in which they were applied."""
+    names = [name.strip() for name in encoding.lower().split(",")]
+    return [name for name in names if name not in _NO_ENCODING]
 
 
 def decompress(data: bytes, encoding: str, limit: int) -> Decompressed:
+    """Undo the Content-Encoding of a whole body. Bad data gives a `problem`, and never raises."""
     layers = encoding_layers(encoding)
-    if len(layers) > _MAX_LAYERS:
-        return Decompressed(data, f"more than {_MAX_LAYERS} stacked encodings", readable=False)
-    output, problem = data, None
+    if len(layers) > MAX_LAYERS:
+        return Decompressed(data, f"more than {MAX_LAYERS} stacked encodings", readable=False)
+    output = data
+    problem = None
     for name in reversed(layers):
-        if name not in _DECODERS:
+        if name not in DECOMPRESSORS:
             return Decompressed(data, f"unknown encoding {name[:40]}", readable=False)
         if not output:
             break
+        decompressor = DECOMPRESSORS[name]()
         try:
-            output, ended = _DECODERS[name](output, limit + 1)
-        except (zlib.error, brotli.error, zstandard.ZstdError):
+            output = decompressor.feed(output, limit + 1)
+        except CORRUPT_DATA_ERRORS:
             return Decompressed(data, f"corrupt {name} data", readable=False)
         if len(output) > limit:
-            output, problem = output[:limit], f"decompressed only up to the limit of {format_size(limit)}"
-        elif not ended:
-            problem = problem or f"{name} data ends early"
-    return Decompressed(output, problem) if output or not problem else Decompressed(data, problem, readable=False)
+            output = output[:limit]
+            problem = f"decompressed only up to the limit of {format_size(limit)}"
+        elif not problem and not decompressor.is_finished():
+            problem = f"{name} data ends early"
+    if problem and not output:
+        return Decompressed(data, problem, readable=False)
+    return Decompressed(output, problem)

@@ -1,4 +1,4 @@
-"""What a body means: its bytes, text and fields, each worked out on first use. Nothing here raises on bad input."""
+"""What a body means: its bytes, text and fields, each computed on first use. Nothing here raises on bad input."""
 
 import re
 from functools import cached_property
@@ -30,14 +30,14 @@ class BodyContext(NamedTuple):
     side: SideName
 
 
-class Part:
+class FlowPart:
     """A part of a flow that has a body: a side, or a message."""
 
     context: BodyContext | None = None
     """Given by the flow that holds this part."""
 
     def with_context(self, context: BodyContext | None) -> Self:
-        """Return a copy that is decoded afresh, in this context."""
+        """Return a copy of this part whose body will be decoded again, in this context."""
         part = object.__new__(type(self))  # A frozen dataclass's constructor would slow down every search.
         part.__dict__.update(self.__dict__, context=context)
         part.__dict__.pop("content", None)
@@ -84,13 +84,20 @@ class Content:
         return decompress(self.body.data, self.encoding, settings().max_decompressed)
 
     @property
+    def decoding_errors(self) -> str:
+        """The `errors` argument for decoding its text. Only UTF-8 can keep invalid bytes."""
+        if self.charset == "utf-8":
+            return "surrogateescape"
+        return "replace"
+
+    @property
     def data(self) -> bytes:
         """The bytes with the Content-Encoding undone, if they are `readable`."""
         return self._decompressed.data
 
     @property
     def size(self) -> int:
-        """The size after decompression. Where masking changed a body that was sent plain, the size that it had."""
+        """The size after decompression. For a masked body that was sent uncompressed, the size before masking."""
         if self._declared_encoding or self.encoding or self.body.is_cut:
             return len(self.data)
         return self.body.size
@@ -112,21 +119,22 @@ class Content:
 
     @cached_property
     def text(self) -> str:
-        return self._text_of(self.data)
+        """The data as text in its charset, without a byte order mark."""
+        return self._to_text(self.data)
 
     @cached_property
     def sample(self) -> str:
         """The start of the text, from which a codec can tell the format."""
-        return self._text_of(self.data[:_SAMPLE_BYTES])
+        return self._to_text(self.data[:_SAMPLE_BYTES])
 
     @property
     def looks_like_text(self) -> bool:
+        """Whether at most a tenth of the sample is control characters or invalid bytes."""
         sample = self.sample
         return sample.isprintable() or len(_NOT_TEXT.findall(sample)) <= len(sample) / 10
 
-    def _text_of(self, data: bytes) -> str:
-        errors = "surrogateescape" if self.charset == "utf-8" else "replace"
-        return data.decode(self.charset, errors).removeprefix("\ufeff")
+    def _to_text(self, data: bytes) -> str:
+        return data.decode(self.charset, self.decoding_errors).removeprefix("\ufeff")
 
     @cached_property
     def codec(self) -> Codec:
@@ -149,8 +157,12 @@ class Content:
     def placeholder(self) -> str:
         """A few words that stand for the body, such as `[image/png 45.2 KB]`."""
         if not self.body.is_recorded:
-            return f"[not recorded, {format_size(self.body.size)}]" if self.body.size else "[not recorded]"
-        size = len(self.data) if self.complete else self.body.size
+            if self.body.size:
+                return f"[not recorded, {format_size(self.body.size)}]"
+            return "[not recorded]"
+        size = self.body.size
+        if self.complete:
+            size = len(self.data)
         return f"[{self.media_type[:60] or 'binary'} {format_size(size)}]"
 
     @property
@@ -169,7 +181,7 @@ class Content:
 
     @cached_property
     def _decoded(self) -> tuple[Any, str | None]:
-        """The value, and the problem."""
+        """The value, and the problem that decoding it met."""
         max_nesting = settings().max_nesting
         problem = None
         try:
@@ -184,4 +196,6 @@ class Content:
         except ValueError:
             if self.codec.is_declared(self):
                 problem = f"corrupt: not valid {self.codec.name}"
-        return self.text if self.is_text else self.placeholder, problem
+        if self.is_text:
+            return self.text, problem
+        return self.placeholder, problem

@@ -13,6 +13,8 @@ ABSENT: Any = object()
 
 @dataclass(frozen=True)
 class FieldChange:
+    """One field that was changed, added or removed."""
+
     path: str
     kind: Literal["changed", "added", "removed"]
     before: Any
@@ -21,19 +23,23 @@ class FieldChange:
     @classmethod
     def between(cls, path: Path, before: Any, after: Any) -> Self:
         """Describe a change. Either value may be `ABSENT`."""
+        written = format_path(path)
+        if before is ABSENT and after is ABSENT:
+            return cls(written, "removed", None, None)
         if after is ABSENT:
-            return cls(format_path(path), "removed", None if before is ABSENT else before, None)
+            return cls(written, "removed", before, None)
         if before is ABSENT:
-            return cls(format_path(path), "added", None, after)
-        return cls(format_path(path), "changed", before, after)
+            return cls(written, "added", None, after)
+        return cls(written, "changed", before, after)
 
 
 def differing_fields(
     before: Any, after: Any, path: Path = (), are_same: Callable[[Any, Any], bool] = same_value
 ) -> Iterator[tuple[Path, Any, Any]]:
-    """Yield the path and both values of each difference. A part that only one side has is one, however big."""
+    """Yield the path and both values of each difference. A part that only one side has is one difference."""
     if isinstance(before, dict | list) and type(before) is type(after):
-        old, new = dict(children(before)), dict(children(after))
+        old = dict(children(before))
+        new = dict(children(after))
         for step in old | new:
             yield from differing_fields(old.get(step, ABSENT), new.get(step, ABSENT), (*path, step), are_same)
     elif not are_same(before, after):

@@ -9,8 +9,9 @@ from itertools import zip_longest
 from typing import Any
 
 from flowtap_store.errors import UsageError, unknown
-from flowtap_store.model.field_path import format_path, parse_path, parts_of, value_at
+from flowtap_store.model.field_path import format_path, is_within, parse_path, parts_of, value_at
 from flowtap_store.model.json_values import JSON_DECODER, Path, as_text
+from flowtap_store.model.text import to_bytes
 
 _EDITABLE_PARTS = {
     "request": ("body", "query", "headers", "cookies", "path", "method", "url", "host"),
@@ -25,6 +26,7 @@ class Untyped(str):
 
     @property
     def is_json(self) -> bool:
+        """Whether the text is valid JSON. NaN and infinity are not."""
         with suppress(ValueError, RecursionError):
             json.dumps(json.loads(self), allow_nan=False)
             return True
@@ -33,6 +35,8 @@ class Untyped(str):
 
 @dataclass(frozen=True)
 class Edit:
+    """One field to set or to remove."""
+
     path: Path
     """From the root of the flow, as in `("request", "body", "city")`."""
     written: str
@@ -44,40 +48,51 @@ class Edit:
 
     @property
     def part(self) -> str:
+        """The part of the side that is edited, such as `body` or `headers`."""
         return str(self.path[1])
 
     @property
     def steps(self) -> Path:
-        """The way from what is being edited to the field."""
+        """The rest of the path, from what is being edited to the field."""
         return self.path[self.start :]
 
     @property
     def text(self) -> str:
+        """The new value as text."""
         return as_text(self.value)
 
     def rejected(self, reason: str) -> UsageError:
+        """Return the error that says why this edit cannot be made."""
         verb = "remove" if self.removes else "set"
         return UsageError(f"Cannot {verb} {format_path(self.path)[:200]}: {reason}")
 
     def applied_to(self, fields: Any) -> Any:
         """Return a copy of decoded fields with this edit made."""
         edited = deepcopy(fields)
-        *way, last = self.steps
         try:
-            parent = edited
-            for step in way:
-                parent = parent.setdefault(step, {}) if isinstance(step, str) else parent[step]
-            if self.removes:
-                del parent[last]
-            elif isinstance(parent, list) and last == len(parent):
-                parent.append(self._typed(None))
-            else:
-                parent[last] = self._typed(parent.get(last) if isinstance(last, str) else parent[last])
+            self._apply_in_place(edited)
         except (AttributeError, LookupError, TypeError):
             raise self.rejected("the body has no such place. Look at its fields with get_flow.") from None
         return edited
 
-    def _typed(self, old: Any) -> Any:
+    def _apply_in_place(self, fields: Any) -> None:
+        *parent_steps, last = self.steps
+        parent = fields
+        for step in parent_steps:
+            if isinstance(step, str):
+                parent.setdefault(step, {})
+            parent = parent[step]
+        if self.removes:
+            del parent[last]
+        elif isinstance(last, str):
+            parent[last] = self._typed_value(parent.get(last))
+        elif isinstance(parent, list) and last == len(parent):
+            parent.append(self._typed_value(None))
+        else:
+            parent[last] = self._typed_value(parent[last])
+
+    def _typed_value(self, old: Any) -> Any:
+        """Return the value that replaces `old`."""
         if not isinstance(self.value, Untyped):
             return self.value
         if self.value.is_json and not isinstance(old, str):
@@ -91,19 +106,9 @@ class Edit:
 
         A list as the value stands for a repeated name, and `name[1]` for one of its repeats.
         """
-        match self.steps:
-            case [str(name)]:
-                positions = [position for position, other in enumerate(names) if other == name]
-                values = self.value if isinstance(self.value, list) else [self.value]
-            case [str(name), int(index)]:
-                positions = [position for position, other in enumerate(names) if other == name]
-                self._check_repeat(index, len(positions))
-                positions, values = positions[index:][:1], [self.value]
-            case _:
-                raise self.rejected("name one field of it. Its values are plain text, without fields of their own.")
-        texts = [] if self.removes else [as_text(value) for value in values]
+        positions = self._selected_positions(names)
         edited: list[Item | None] = list(items)
-        for position, text in zip_longest(positions, texts):
+        for position, text in zip_longest(positions, self._new_texts()):
             if position is None:
                 edited.append(write(None, text))
             elif text is None:
@@ -111,6 +116,27 @@ class Edit:
             else:
                 edited[position] = write(items[position], text)
         return [item for item in edited if item is not None]
+
+    def _selected_positions(self, names: Sequence[str]) -> list[int]:
+        """Return the positions of the items that the path names."""
+        match self.steps:
+            case [str(name)]:
+                return [position for position, other in enumerate(names) if other == name]
+            case [str(name), int(index)]:
+                positions = [position for position, other in enumerate(names) if other == name]
+                self._check_repeat(index, len(positions))
+                if index == len(positions):  # It adds one more repeat.
+                    return []
+                return [positions[index]]
+        raise self.rejected("name one field of it. Its values are plain text, without fields of their own.")
+
+    def _new_texts(self) -> list[str]:
+        """Return the values that replace the selected items."""
+        if self.removes:
+            return []
+        if isinstance(self.value, list) and len(self.steps) == 1:
+            return [as_text(value) for value in self.value]
+        return [self.text]
 
     def _check_repeat(self, index: int, count: int) -> None:
         if count == 0 or (count == 1 and index != 1):
@@ -128,17 +154,19 @@ def read_edits(side: str, view: dict[str, Any], set: Mapping[str, Any], remove: 
     """
     if isinstance(remove, str):
         remove = [remove]
-    settings = [Edit(_read_path(side, written), written, value) for written, value in set.items()]
+    edits = [Edit(_read_path(side, written), written, value) for written, value in set.items()]
     removals = {_without_negative_indexes(view, _read_path(side, written)): written for written in remove}
-    for edit in settings:
-        if any(edit.path[: len(path)] == path or path[: len(edit.path)] == edit.path for path in removals):
+    for edit in edits:
+        if any(is_within(edit.path, path) or is_within(path, edit.path) for path in removals):
             raise edit.rejected("it overlaps a path to remove. Give only one of the two.")
         try:
-            json.dumps(edit.value, allow_nan=False, ensure_ascii=False).encode("utf-8", "surrogateescape")
+            to_bytes(json.dumps(edit.value, allow_nan=False, ensure_ascii=False))
         except (TypeError, ValueError, RecursionError):
             raise edit.rejected("the value must be text, or something that JSON can hold.") from None
-    # Removing the last item of a list first leaves the others' indexes alone.
-    return settings + [Edit(path, removals[path], removes=True) for path in sorted(removals, reverse=True)]
+    # Removing the last item of a list first keeps the indexes of the others valid.
+    for path in sorted(removals, reverse=True):
+        edits.append(Edit(path, removals[path], removes=True))
+    return edits
 
 
 def _read_path(side: str, written: str) -> Path:
@@ -155,7 +183,7 @@ def _read_path(side: str, written: str) -> Path:
 
 
 def _without_negative_indexes(view: dict[str, Any], path: Path) -> Path:
-    value_at(view, path)
+    value_at(view, path)  # It raises if there is nothing at the path.
     steps = list(path)
     for depth, step in enumerate(path):
         if isinstance(step, int):

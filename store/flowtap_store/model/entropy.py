@@ -11,7 +11,7 @@ from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import leaves
 
 MIN_CIPHERTEXT = 64
-_SAMPLE = 16384
+_SAMPLE_BYTES = 16384
 _HEX = re.compile(r"(?:0x)?((?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++)")
 _BASE64 = re.compile(r"([A-Za-z0-9+/]++|[A-Za-z0-9_-]++)={0,2}")
 # gzip, zstd, zip, bzip2, xz, lz4, 7z, PNG, JPEG, GIF, RIFF, PDF, WOFF, Ogg, MP3, WebM, MP4, DER
@@ -23,23 +23,27 @@ _KNOWN_FORMAT = re.compile(
 
 
 def shannon_entropy(data: bytes) -> float:
-    """Bits per byte, from 0 to 8."""
-    return sum(count * math.log2(len(data) / count) for count in Counter(data).values()) / (len(data) or 1)
+    """Return the entropy in bits per byte, from 0 to 8."""
+    if not data:
+        return 0.0
+    counts = Counter(data).values()
+    return sum(count * math.log2(len(data) / count) for count in counts) / len(data)
 
 
 @lru_cache(maxsize=512)
 def _random_entropy(length: int) -> float:
-    """The entropy expected of random bytes. A short sample cannot show all 8 bits."""
+    """Return the entropy that this many random bytes are expected to have. A short sample cannot show all 8 bits."""
     mean = length / 256
-    chances = (
-        (count, math.exp(count * math.log(mean) - mean - math.lgamma(count + 1)))  # Poisson
-        for count in range(1, int(mean * 3) + 20)
-    )
-    return 256 * sum(chance * count / length * math.log2(length / count) for count, chance in chances)
+    entropy_of_one_value = 0.0
+    for count in range(1, int(mean * 3) + 20):
+        # How often one byte value occurs follows a Poisson distribution.
+        chance = math.exp(count * math.log(mean) - mean - math.lgamma(count + 1))
+        entropy_of_one_value += chance * count / length * math.log2(length / count)
+    return 256 * entropy_of_one_value
 
 
 def _is_compressed(data: bytes) -> bool:
-    """zlib, raw deflate and brotli have no signature, but random bytes hardly ever decode as them."""
+    """Whether the data decodes as deflate or brotli. They have no signature, but random bytes hardly ever decode."""
     for encoding in ("deflate", "br"):
         decompressed = decompress(data, encoding, limit=2 * len(data))
         if decompressed.readable and len(decompressed.data) > len(data):
@@ -48,23 +52,27 @@ def _is_compressed(data: bytes) -> bool:
 
 
 def is_ciphertext(data: bytes) -> bool:
+    """Whether the bytes look random, and are neither compressed nor of a known format."""
     if len(data) < MIN_CIPHERTEXT or _KNOWN_FORMAT.match(data):
         return False
-    sample = data[:_SAMPLE]
-    slack = 0.03 + 3 / math.sqrt(len(sample))  # Some four standard deviations.
-    high_bytes = sum(byte > 127 for byte in sample) / len(sample)
-    looks_random = shannon_entropy(sample) > _random_entropy(len(sample)) - slack and 0.2 < high_bytes < 0.8
-    return looks_random and not _is_compressed(sample)
+    sample = data[:_SAMPLE_BYTES]
+    tolerance = 0.03 + 3 / math.sqrt(len(sample))  # About four standard deviations.
+    if shannon_entropy(sample) <= _random_entropy(len(sample)) - tolerance:
+        return False
+    high_byte_share = sum(byte > 127 for byte in sample) / len(sample)
+    return 0.2 < high_byte_share < 0.8 and not _is_compressed(sample)
 
 
 def is_encoded_ciphertext(text: str) -> bool:
     """Whether `text` is hex or base64 of at least 64 bytes of ciphertext."""
     if len(text) < MIN_CIPHERTEXT * 4 / 3:
         return False
-    compact = text[: _SAMPLE * 2].replace("\n", "").replace("\r", "")
-    if digits := _HEX.fullmatch(compact):
+    compact = text[: _SAMPLE_BYTES * 2].replace("\n", "").replace("\r", "")
+    digits = _HEX.fullmatch(compact)
+    if digits:
         return is_ciphertext(bytes.fromhex(digits[1]))
-    if (letters := _BASE64.fullmatch(compact)) and len(letters[1]) % 4 != 1:
+    letters = _BASE64.fullmatch(compact)
+    if letters and len(letters[1]) % 4 != 1:
         return is_ciphertext(base64.urlsafe_b64decode(letters[1] + "=="))
     return False
 

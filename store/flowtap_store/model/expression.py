@@ -30,7 +30,7 @@ type _Node = Any
 
 _NUMBER = r"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]{1,3})?"
 _IS_NUMBER = re.compile(_NUMBER).fullmatch
-_PIECE = re.compile(
+_TOKEN = re.compile(
     rf"""
       '(?:[^'\\]|\\.)*+' | {JSON_STRING}
     | `\s*+ (?P<quoted_number>{_NUMBER}) \s*+` | `[^`]*+`
@@ -61,10 +61,11 @@ class Expression:
         tree = parse_expression(text)
         _check_roots(tree)
         # Labels are resolved after parsing, so that a secret stays a value and no error can repeat it.
-        self._tree = _with_secrets(tree, resolve_labels)
+        self._tree = _with_labels_resolved(tree, resolve_labels)
 
     def evaluate(self, view: dict[str, Any]) -> Any:
-        """
+        """Return the result of the expression for the view of one flow.
+
         Raises:
             WrongTypeError: A function was given a value of the wrong type.
             UsageError: A function does not exist, or was given the wrong number of values.
@@ -84,7 +85,7 @@ def parse_expression(text: str) -> _Node:
         UsageError: It is not valid.
     """
     try:
-        return _Parser().parse(_PIECE.sub(_add_quotes, text)).parsed
+        return _Parser().parse(_TOKEN.sub(_add_quotes, text)).parsed
     except (JMESPathError, RecursionError):
         raise UsageError(
             "That is not a field path or valid JMESPath. Write it like response.body.items[0].id; "
@@ -100,20 +101,31 @@ def select(view: dict[str, Any], text: str) -> Any:
     return value_at(view, path)
 
 
-def _add_quotes(piece: re.Match[str]) -> str:
-    number = piece["number"] or piece["quoted_number"]
+def _add_quotes(token: re.Match[str]) -> str:
+    """Write one token as strict JMESPath needs it."""
+    number = token["number"] or token["quoted_number"]
     if number:
-        # The library would round a long decimal. As text it keeps its digits, and still compares as a number.
-        is_exact = number.lstrip("-").isdecimal() or Decimal(number) == Decimal(repr(float(number)))
-        has_leading_zero = re.match(r"-?0[0-9]", number)
-        return f"`{number}`" if is_exact and not has_leading_zero else f"'{number}'"
-    if piece["word"]:
-        return f"`{piece['word']}`"
-    name = piece["name"] or piece["first_name"]
-    return format_name(name) if name else piece[0]
+        return _number_literal(number)
+    if token["word"]:
+        return f"`{token['word']}`"
+    name = token["name"] or token["first_name"]
+    if name:
+        return format_name(name)
+    return token[0]
+
+
+def _number_literal(number: str) -> str:
+    # The library would round a long decimal. As text it keeps its digits, and still compares as a number.
+    is_exact = number.lstrip("-").isdecimal() or Decimal(number) == Decimal(repr(float(number)))
+    has_leading_zero = re.match(r"-?0[0-9]", number)
+    if is_exact and not has_leading_zero:
+        return f"`{number}`"
+    return f"'{number}'"
 
 
 class _Parser(Parser):
+    """The library's parser, with a `.*` projection that goes on to the end of the path."""
+
     _CACHE: ClassVar[dict[str, Any]] = {}  # The library's own would hold trees that were parsed its way.
 
     def _token_led_dot(self: Any, left: _Node) -> Any:
@@ -124,10 +136,16 @@ class _Parser(Parser):
 
 
 class _Evaluator(TreeInterpreter):
+    """The library's interpreter, with the rules for header names, text and numbers that are listed above."""
+
     def __init__(self, view: dict[str, Any]) -> None:
         super().__init__()
-        sides = [view[name] for name in SIDE_FIELDS if view[name]]
-        self._header_blocks = {id(side[block]) for side in sides for block in ("headers", "trailers")}
+        self._header_blocks: set[int] = set()
+        """The `id` of each dictionary whose names match in any letter case."""
+        for name in SIDE_FIELDS:
+            side = view[name]
+            if side:
+                self._header_blocks |= {id(side["headers"]), id(side["trailers"])}
 
     def visit_field(self, node: _Node, value: Any) -> Any:
         if id(value) in self._header_blocks:
@@ -138,18 +156,19 @@ class _Evaluator(TreeInterpreter):
         return super().visit_index(node, parts_of(value))
 
     def visit_projection(self, node: _Node, value: Any) -> Any:
-        return super().visit_projection(self._over_parts(node, value), value)
+        return super().visit_projection(self._with_left_evaluated(node, value), value)
 
     def visit_filter_projection(self, node: _Node, value: Any) -> Any:
-        return super().visit_filter_projection(self._over_parts(node, value), value)
+        return super().visit_filter_projection(self._with_left_evaluated(node, value), value)
 
     def visit_value_projection(self, node: _Node, value: Any) -> Any:
-        return super().visit_value_projection(self._over_parts(node, value), value)
+        return super().visit_value_projection(self._with_left_evaluated(node, value), value)
 
-    def _over_parts(self, projection: _Node, value: Any) -> Any:
-        """Return the projection with its left side worked out, and opened if that is text with parts."""
+    def _with_left_evaluated(self, projection: _Node, value: Any) -> Any:
+        """Return the projection with its left side evaluated, and split into its parts if that is text."""
         left, *rest = projection["children"]
-        return projection | {"children": [ast.literal(parts_of(self.visit(left, value))), *rest]}
+        parts = parts_of(self.visit(left, value))
+        return projection | {"children": [ast.literal(parts), *rest]}
 
     def visit_comparator(self, node: _Node, value: Any) -> Any:
         left, right = (self.visit(child, value) for child in node["children"])
@@ -169,36 +188,45 @@ def _as_decimal(value: Any) -> Decimal | None:
 def _are_equal(left: Any, right: Any) -> bool:
     if isinstance(left, str) == isinstance(right, str):
         return same_value(left, right)
-    text, other = (left, right) if isinstance(left, str) else (right, left)
-    if isinstance(other, bool):
-        return text.lower() == str(other).lower()
-    return is_number(other) and _as_decimal(text) == _as_decimal(other)
+    if isinstance(left, str):
+        return _text_equals(left, right)
+    return _text_equals(right, left)
+
+
+def _text_equals(text: str, value: Any) -> bool:
+    """Whether the text says the same as a boolean or a number."""
+    if isinstance(value, bool):
+        return text.lower() == str(value).lower()
+    return is_number(value) and _as_decimal(text) == _as_decimal(value)
 
 
 def _is_in_order(ordering: Callable[[Any, Any], bool], left: Any, right: Any) -> bool | None:
-    numbers = _as_decimal(left), _as_decimal(right)
-    if None not in numbers:
-        return ordering(*numbers)
+    """Compare two numbers or two texts. Anything else gives None, as in JMESPath."""
+    left_number = _as_decimal(left)
+    right_number = _as_decimal(right)
+    if left_number is not None and right_number is not None:
+        return ordering(left_number, right_number)
     if isinstance(left, str) and isinstance(right, str):
         return ordering(left, right)
     return None
 
 
 def _children(node: _Node) -> list[_Node]:
-    return [] if node["type"] == "slice" else list(node["children"])
+    if node["type"] == "slice":  # Its children are numbers, not nodes.
+        return []
+    return list(node["children"])
 
 
 def _leading_names(node: _Node) -> Iterator[list[str]]:
     """Yield, for each part of the expression that reads the flow, the names that it starts with."""
-    kind, children = node["type"], _children(node)
+    kind = node["type"]
+    children = _children(node)
     if kind == "field":
         yield [node["value"]]
     elif kind == "current" or (kind == "value_projection" and children[0]["type"] == "identity"):
         yield []
     elif kind == "subexpression" and children[0]["type"] in ("field", "current"):
-        [first] = _leading_names(children[0])
-        rest = ast.subexpression(children[1:]) if children[2:] else children[1]
-        yield from [first + names for names in _leading_names(rest)] or [first]
+        yield from _leading_names_of_path(children)
     elif kind in _CHAINS:
         yield from _leading_names(children[0])
     elif kind != "expref":
@@ -206,7 +234,18 @@ def _leading_names(node: _Node) -> Iterator[list[str]]:
             yield from _leading_names(child)
 
 
+def _leading_names_of_path(steps: list[_Node]) -> list[list[str]]:
+    """Return `_leading_names` for steps that are joined by dots."""
+    [first] = _leading_names(steps[0])
+    rest = steps[1]
+    if len(steps) > 2:
+        rest = ast.subexpression(steps[1:])
+    continued = [first + names for names in _leading_names(rest)]
+    return continued or [first]
+
+
 def _check_roots(tree: _Node) -> None:
+    """Raise `UsageError` unless every path in the expression starts at a field that flows have."""
     starts = list(_leading_names(tree))
     if not starts:
         raise UsageError(f"The expression reads no part of a flow. Start it with one of: {', '.join(FLOW_FIELDS)}.")
@@ -217,9 +256,9 @@ def _check_roots(tree: _Node) -> None:
             raise UsageError(unknown(f"part of a {root}", rest[0], SIDE_FIELDS[root]))
 
 
-def _with_secrets(node: _Node, resolve_labels: Callable[[str], str]) -> _Node:
+def _with_labels_resolved(node: _Node, resolve_labels: Callable[[str], str]) -> _Node:
     if node["type"] in ("literal", "field") and isinstance(node["value"], str):
         return node | {"value": resolve_labels(node["value"])}
     if not _children(node):
         return node
-    return node | {"children": [_with_secrets(child, resolve_labels) for child in node["children"]]}
+    return node | {"children": [_with_labels_resolved(child, resolve_labels) for child in node["children"]]}

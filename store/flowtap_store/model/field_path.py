@@ -7,11 +7,11 @@
 
 import json
 import re
-from difflib import get_close_matches
 from enum import Enum
+from itertools import islice
 from typing import Any, cast
 
-from flowtap_store.errors import NotFoundError
+from flowtap_store.errors import NotFoundError, closest_match
 from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import JSON_STRING, Path
@@ -19,6 +19,8 @@ from flowtap_store.model.text import utf8
 
 
 class Wildcard(Enum):
+    """A step that stands for every item of a list, or for every field of an object."""
+
     EACH_ITEM = "[*]"
     ANY_NAME = ".*"
 
@@ -41,6 +43,7 @@ _LISTED_NAMES = 20
 
 
 def format_path(path: PathPattern) -> str:
+    """Write a path as text."""
     return "".join(map(_format_step, path)).removeprefix(".")
 
 
@@ -81,8 +84,9 @@ def parse_pattern(text: str) -> PathPattern | None:
         except ValueError:
             return None
         position = match.end()
-    if steps[1:2] in (["headers"], ["trailers"]) and len(steps) > 2 and isinstance(steps[2], str):
-        steps[2] = steps[2].lower()
+    match steps:
+        case [_, "headers" | "trailers", str(header_name), *_]:
+            steps[2] = header_name.lower()
     return tuple(steps)
 
 
@@ -102,8 +106,10 @@ def _read_step(match: re.Match[str]) -> str | int | Wildcard:
 
 def is_within(path: Path, pattern: PathPattern) -> bool:
     """Whether `path` leads to what `pattern` names, or to something inside that."""
+    if len(path) < len(pattern):
+        return False
     steps = zip(pattern, path, strict=False)
-    return len(path) >= len(pattern) and all(isinstance(wanted, Wildcard) or wanted == step for wanted, step in steps)
+    return all(isinstance(wanted, Wildcard) or wanted == step for wanted, step in steps)
 
 
 def embedded_fields(text: str) -> dict[str, Any] | list[Any] | None:
@@ -111,7 +117,10 @@ def embedded_fields(text: str) -> dict[str, Any] | list[Any] | None:
     if not text.startswith(("{", "[", "<")):
         return None
     content = Content(Body(utf8(text)))
-    return content.value if content.has_fields else None
+    if not content.has_fields:
+        return None
+    fields: dict[str, Any] | list[Any] = content.value
+    return fields
 
 
 def parts_of(value: Any) -> Any:
@@ -124,7 +133,7 @@ def parts_of(value: Any) -> Any:
 
 
 def value_at(root: Any, path: Path) -> Any:
-    """Follow a path.
+    """Return the value that a path leads to.
 
     Raises:
         NotFoundError: It leads nowhere. The message says where it ends and what is there.
@@ -143,13 +152,19 @@ class MissingFieldError(NotFoundError):
     """A path leads nowhere. `similar_name` is the field that may have been meant."""
 
     def __init__(self, path: Path, depth: int, last_value: Any) -> None:
-        names = list(last_value) if isinstance(last_value, dict) else []
-        similar = get_close_matches(str(path[depth])[:80], [name[:80] for name in names[:1000]], n=1)
-        self.similar_name = similar[0] if similar else None
-        message = f"Nothing at {format_path(path)}: {format_path(path[:depth]) or 'the flow'} {_describe(last_value)}"
+        self.similar_name = _similar_name(str(path[depth]), last_value)
+        last_found = format_path(path[:depth]) or "the flow"
+        message = f"Nothing at {format_path(path)}: {last_found} {_describe(last_value)}"
         if self.similar_name:
             message += f" Did you mean {format_name(self.similar_name)}?"
         super().__init__(message)
+
+
+def _similar_name(missing: str, fields: Any) -> str | None:
+    if not isinstance(fields, dict):
+        return None
+    names: list[str] = [name[:80] for name in islice(fields, 1000)]
+    return closest_match(missing[:80], names)
 
 
 def _describe(value: Any) -> str:

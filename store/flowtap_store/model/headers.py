@@ -18,8 +18,11 @@ _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 @lru_cache(maxsize=256)
 def split_content_type(value: str) -> tuple[str, str | None]:
     """Return the media type, in lower case, and the declared charset."""
+    media_type = value.partition(";")[0].strip().lower()
     charset = _CHARSET.search(value)
-    return value.partition(";")[0].strip().lower(), charset[1] if charset else None
+    if charset:
+        return media_type, charset[1]
+    return media_type, None
 
 
 class Headers(tuple[tuple[str, str], ...]):
@@ -28,6 +31,7 @@ class Headers(tuple[tuple[str, str], ...]):
     __slots__ = ()
 
     def get_all(self, name: str) -> list[str]:
+        """Return every value of a header, in order."""
         wanted = name.lower()
         return [value for found, value in self if found.lower() == wanted]
 
@@ -36,6 +40,7 @@ class Headers(tuple[tuple[str, str], ...]):
     @overload
     def get(self, name: str, default: str) -> str: ...
     def get(self, name: str, default: str | None = None) -> str | None:
+        """Return the first value of a header."""
         wanted = name.lower()
         for found, value in self:
             if found.lower() == wanted:
@@ -55,14 +60,16 @@ class Headers(tuple[tuple[str, str], ...]):
         return type(self)(pair for pair in self if not pair[0].startswith(":"))
 
     def without(self, *names: str) -> Self:
+        """Return a copy without the headers of these names."""
         unwanted = {name.lower() for name in names}
         return type(self)(pair for pair in self if pair[0].lower() not in unwanted)
 
     def with_value(self, name: str, value: str) -> Self:
-        """Set a header: in place of its first occurrence, or else at the end."""
+        """Return a copy with a header set: in place of its first occurrence, or else at the end."""
         for position, (found, _) in enumerate(self):
             if found.lower() == name.lower():
-                return type(self)((*self[:position], (found, value), *type(self)(self[position:]).without(name)))
+                later = Headers(self[position:]).without(name)
+                return type(self)((*self[:position], (found, value), *later))
         return type(self)((*self, (name, value)))
 
 

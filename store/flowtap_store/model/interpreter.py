@@ -1,4 +1,4 @@
-"""The model's one way to the codecs and the protocols, which sit above it."""
+"""How the model reaches the codecs and the protocols. It may not import them, so the package passes them in."""
 
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Interpreter(NamedTuple):
+    """Chooses the codec for a body, and the protocol for a flow."""
+
     codec_for: Callable[["Content"], "Codec"]
     protocol_for: Callable[["Flow"], "Protocol"]
 
@@ -20,10 +22,11 @@ _load: Callable[[], Interpreter]
 
 
 def set_interpreter(load: Callable[[], Interpreter]) -> None:
-    """Say how to get the interpreter. `load` is called when the first body is decoded."""
+    """Set the function that loads the interpreter. It is called once, when the first body is decoded."""
     global _load
     _load = cache(load)
 
 
 def interpreter() -> Interpreter:
+    """Return the interpreter, and load it if this is the first call."""
     return _load()

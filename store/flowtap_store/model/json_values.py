@@ -52,7 +52,9 @@ _write_ascii_scalar = json.JSONEncoder().encode
 
 def to_json(value: Any, *, ascii_only: bool = False) -> str:
     """Write a value as compact JSON, with its numbers as they were sent."""
-    write_scalar = _write_ascii_scalar if ascii_only else _write_scalar
+    write_scalar = _write_scalar
+    if ascii_only:
+        write_scalar = _write_ascii_scalar
 
     def write(item: Any) -> str:
         if isinstance(item, dict):
@@ -69,10 +71,13 @@ def to_json(value: Any, *, ascii_only: bool = False) -> str:
 
 def as_text(value: Any) -> str:
     """Return text as it is, and anything else as compact JSON."""
-    return value if isinstance(value, str) else to_json(value)
+    if isinstance(value, str):
+        return value
+    return to_json(value)
 
 
 def is_number(value: Any) -> bool:
+    """Whether a value is a JSON number. In Python, a boolean is an int too."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -97,10 +102,13 @@ def same_value(one: Any, other: Any) -> bool:
 
 def gather(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """Turn pairs into fields. A repeated name gets a list of its values."""
-    grouped: dict[str, list[Any]] = {}
+    grouped: dict[str, Any] = {}
     for name, value in pairs:
         grouped.setdefault(name, []).append(value)
-    return {name: values[0] if len(values) == 1 else values for name, values in grouped.items()}
+    for name, values in grouped.items():
+        if len(values) == 1:
+            grouped[name] = values[0]
+    return grouped
 
 
 def children(value: Any) -> Iterable[tuple[str | int, Any]]:
@@ -130,7 +138,10 @@ def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Yield every scalar and every empty container, with its path, in document order."""
-    return (found for found in walk(value, path) if not (isinstance(found[1], dict | list) and found[1]))
+    for found_path, found in walk(value, path):
+        has_children = isinstance(found, dict | list) and found
+        if not has_children:
+            yield found_path, found
 
 
 def map_scalars(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -151,5 +162,8 @@ def is_nested_deeper(value: Any, limit: int) -> bool:
             return False
         level = []
         for container in containers:
-            level += container.values() if isinstance(container, dict) else container
+            if isinstance(container, dict):
+                level += container.values()
+            else:
+                level += container
     return True

@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from flowtap_store.model.body import Body
-from flowtap_store.model.content import Content, Part
+from flowtap_store.model.content import Content, FlowPart
 
 type Sender = Literal["client", "server"]
 
 
 class MessageKind(StrEnum):
+    """A WebSocket frame is `TEXT` or `BINARY`, and an SSE event is an `EVENT`."""
+
     TEXT = "text"
     BINARY = "binary"
     EVENT = "event"
@@ -19,7 +21,7 @@ class MessageKind(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Message(Part):
+class Message(FlowPart):
     """A WebSocket frame, an SSE event or a gRPC message."""
 
     sender: Sender

@@ -17,11 +17,11 @@ class Protocol:
         return True
 
     def operation(self, flow: "Flow") -> str | None:
-        """Name what was asked for, where one URL serves many purposes. Each operation is an endpoint of its own."""
+        """Return the name of what was asked for, where one URL serves many purposes. Each name is an endpoint."""
         return None
 
     def failure(self, flow: "Flow") -> str | None:
-        """Say what went wrong, where the HTTP status does not show it."""
+        """Return what went wrong, where the HTTP status does not show it."""
         return None
 
     def reply(self, flow: "Flow") -> Any:

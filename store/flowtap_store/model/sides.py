@@ -7,13 +7,13 @@ from typing import Self
 from urllib.parse import parse_qsl
 
 from flowtap_store.model.body import EMPTY_BODY, Body
-from flowtap_store.model.content import Content, Part
+from flowtap_store.model.content import Content, FlowPart
 from flowtap_store.model.headers import NO_HEADERS, Headers, split_content_type
 from flowtap_store.model.url import DEFAULT_PORTS, split_url
 
 
 @dataclass(frozen=True, kw_only=True)
-class Side(Part):
+class Side(FlowPart):
     """What a request and a response have in common."""
 
     version: str | None = None
@@ -42,32 +42,40 @@ class Side(Part):
 
 @dataclass(frozen=True, kw_only=True)
 class Request(Side):
+    """What the client sent."""
+
     method: str
     url: str
     """Absolute, as sent. A CONNECT has `https://host` or `https://host:port`."""
 
     @cached_property
-    def _url(self) -> re.Match[str]:
+    def _url_parts(self) -> re.Match[str]:
         return split_url(self.url)
 
     @property
     def scheme(self) -> str:
-        return (self._url["scheme"] or "").lower()
+        return (self._url_parts["scheme"] or "").lower()
 
     @property
     def host(self) -> str:
-        return (self._url["host"] or "").strip("[]").lower()
+        return (self._url_parts["host"] or "").strip("[]").lower()
 
     @property
     def port(self) -> int | None:
-        written = self._url["port"] or ""
-        return int(written) if written.isdecimal() and len(written) < 6 else DEFAULT_PORTS.get(self.scheme)
+        """The port in the URL, or else the scheme's default."""
+        written = self._url_parts["port"] or ""
+        if written.isdecimal() and len(written) < 6:
+            return int(written)
+        return DEFAULT_PORTS.get(self.scheme)
 
     @property
     def authority(self) -> str:
         """The host, with its port unless that is the scheme's default."""
-        host, port = (self._url["host"] or "").lower(), self.port
-        return host if port == DEFAULT_PORTS.get(self.scheme) else f"{host}:{port}"
+        host = (self._url_parts["host"] or "").lower()
+        port = self.port
+        if port == DEFAULT_PORTS.get(self.scheme):
+            return host
+        return f"{host}:{port}"
 
     @property
     def origin(self) -> str:
@@ -75,40 +83,56 @@ class Request(Side):
 
     @property
     def path(self) -> str:
-        """Without the query, and still percent-encoded."""
-        return self._url["path"]
+        """The path without the query, and still percent-encoded."""
+        return self._url_parts["path"]
 
     @property
     def query_string(self) -> str | None:
-        return self._url["query"]
+        return self._url_parts["query"]
 
     @property
     def target(self) -> str:
         """The path and the query, as a request line has them."""
-        query = self.query_string
-        return (self.path or "/") + ("" if query is None else f"?{query}")
+        path = self.path or "/"
+        if self.query_string is None:
+            return path
+        return f"{path}?{self.query_string}"
 
     @property
     def query(self) -> list[tuple[str, str]]:
+        """The decoded names and values of the query, in order."""
         return parse_qsl(self.query_string or "", keep_blank_values=True, errors="surrogateescape")
 
     @property
     def cookies(self) -> list[tuple[str, str]]:
-        return _cookies([pair for header in self.headers.get_all("cookie") for pair in header.split(";")])
+        """The names and values of the cookies that it sends."""
+        pairs = []
+        for header in self.headers.get_all("cookie"):
+            pairs += header.split(";")
+        return _read_cookies(pairs)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Response(Side):
+    """What the server sent."""
+
     status: int | None
     """None where the protocol has none, as with MCP over stdio."""
     reason: str = ""
 
     @property
     def cookies(self) -> list[tuple[str, str]]:
-        lines = [line for header in self.headers.get_all("set-cookie") for line in header.splitlines()]
-        return _cookies([line.partition(";")[0] for line in lines])
+        """The names and values of the cookies that it sets."""
+        lines = []
+        for header in self.headers.get_all("set-cookie"):
+            lines += header.splitlines()
+        return _read_cookies([line.partition(";")[0] for line in lines])
 
 
-def _cookies(pairs: list[str]) -> list[tuple[str, str]]:
-    split = (pair.partition("=") for pair in pairs)
-    return [(name.strip(), value.strip().strip('"')) for name, equals, value in split if equals]
+def _read_cookies(pairs: list[str]) -> list[tuple[str, str]]:
+    cookies = []
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if equals:
+            cookies.append((name.strip(), value.strip().strip('"')))
+    return cookies

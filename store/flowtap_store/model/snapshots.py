@@ -9,7 +9,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from flowtap_store.model.arrivals import ARRIVAL, PackedArrivals, pack_arrivals
 from flowtap_store.model.body import Body, BodyState
@@ -24,14 +24,14 @@ def is_in_flight(flow: Flow) -> bool:
 
 
 def earlier_bytes(flow: Flow) -> int:
-    """How many bytes of its bodies this snapshot leaves to earlier ones."""
+    """Return how many bytes of its bodies were in earlier snapshots."""
     if flow.response is None:
         return flow.request.body.offset
     return flow.request.body.offset + flow.response.body.offset
 
 
 def with_bodies(flow: Flow, body_of: Callable[[str, Body], Body]) -> Flow:
-    """Replace each body. `body_of` gets the name of the side and its present body."""
+    """Return the flow with other bodies. `body_of` gets the name of each side and its present body."""
     request = replace(flow.request, body=body_of("request", flow.request.body))
     response = flow.response
     if response:
@@ -40,7 +40,7 @@ def with_bodies(flow: Flow, body_of: Callable[[str, Body], Body]) -> Flow:
 
 
 def head_only(flow: Flow) -> Flow:
-    """The snapshot that would follow this one if nothing new had arrived."""
+    """Return the snapshot that would follow this one if nothing new had arrived."""
     emptied = with_bodies(flow, lambda _, body: replace(body, data=b"", arrivals=(), offset=body.end))
     return replace(emptied, frames=())
 
@@ -53,7 +53,7 @@ def join_snapshots(snapshots: Sequence[Flow]) -> Flow:
     def joined_body(side: str, _: Body) -> Body:
         return join_pieces([snapshot.sides[side].body for snapshot in snapshots if side in snapshot.sides])
 
-    frames = tuple(frame for snapshot in snapshots for frame in snapshot.frames)
+    frames = tuple(chain.from_iterable(snapshot.frames for snapshot in snapshots))
     return replace(with_bodies(snapshots[-1], joined_body), frames=frames)
 
 
@@ -69,7 +69,8 @@ def join_pieces(pieces: Sequence[Body]) -> Body:
     if connected[0] is last:
         return last
 
-    data, arrivals = [], []
+    data = []
+    arrivals = []
     for piece, following in pairwise(connected):
         data.append(piece.data[: following.offset - piece.offset])
         count = bisect_right(piece.arrivals, following.offset, key=lambda arrival: arrival[0])
@@ -80,6 +81,7 @@ def join_pieces(pieces: Sequence[Body]) -> Body:
 
     if connected[-1] is last:
         return joined
+    # A piece was lost, so the body ends where that piece began.
     if joined.end == 0:
         return replace(joined, state=BodyState.UNRECORDED, wire_size=last.size)
     return replace(joined, state=BodyState.CUT, wire_size=last.size)

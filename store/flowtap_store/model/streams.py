@@ -23,11 +23,15 @@ def stream_messages(content: Content, sender: Sender) -> Iterator[Message]:
     arrivals = _decoded_arrivals(content)
     for message, end in content.codec.messages(content, sender):
         position = bisect_left(arrivals, end, key=lambda arrival: arrival[0])
-        yield replace(message, time=arrivals[position][1]) if position < len(arrivals) else message
+        if position < len(arrivals):
+            _, time = arrivals[position]
+            yield replace(message, time=time)
+        else:
+            yield message
 
 
 def keep_message_times[S: Side](original: S, rewritten: S) -> S:
-    """Give the messages of a stream that was decompressed and rewritten, as by masking, the times that they had."""
+    """Return `rewritten` with the message times of `original`. Masking needs it, since it moves the messages."""
     if rewritten.body is original.body or not original.body.arrivals:
         return rewritten
     times = [message.time for message in stream_messages(original.content, "server")]
@@ -55,7 +59,7 @@ def timed_chunks(body: Body) -> Iterator[tuple[bytes, float | None]]:
 
 
 def _decoded_arrivals(content: Content) -> list[Arrival]:
-    """Return arrivals that count decompressed bytes. The body's own count bytes as they were sent."""
+    """Return arrivals that count decompressed bytes. `Body.arrivals` counts the bytes as they were sent."""
     body = content.body
     if not body.arrivals or content.data == body.data:
         return list(body.arrivals)  # A list is several times quicker to search than packed arrivals.

@@ -11,11 +11,12 @@ _WIDER_CHARSETS = {"gb2312": "gb18030", "gbk": "gb18030", "ascii": "utf-8", "shi
 
 
 def to_text(data: bytes) -> str:
+    """Decode bytes from the wire. A byte that is not UTF-8 is kept, as a surrogate."""
     return data.decode("utf-8", "surrogateescape")
 
 
 def to_bytes(text: str) -> bytes:
-    """Give back the exact bytes that `to_text` was given."""
+    """Return the exact bytes that `to_text` was given."""
     return text.encode("utf-8", "surrogateescape")
 
 

@@ -20,11 +20,18 @@ def split_url(url: str) -> re.Match[str]:
     return match
 
 
+def host_in_url(host: str) -> str:
+    """Return a host as a URL writes it. An IPv6 address gets brackets."""
+    if ":" in host and not host.startswith("["):
+        return f"[{host}]"
+    return host
+
+
 def join_url(scheme: str, host: str, port: int | None, target: str = "") -> str:
     """Build a URL. The scheme's default port is left out."""
-    name = f"[{host}]" if ":" in host and not host.startswith("[") else host
+    authority = host_in_url(host)
     if port not in (None, DEFAULT_PORTS.get(scheme)):
-        name += f":{port}"
+        authority += f":{port}"
     if target and not target.startswith(("/", "?")):
         target = f"/{target}"
-    return f"{scheme}://{name}{target}"
+    return f"{scheme}://{authority}{target}"

@@ -47,25 +47,25 @@ FLOW_FIELDS: dict[str, Callable[["Flow"], Any]] = {
     "notes": lambda flow: list(flow.notes),
     "rpc": lambda flow: flow.rpc,
     "tool": lambda flow: flow.tool,
-    "request": lambda flow: side_view(flow.request),
+    "request": lambda flow: _side_view("request", flow.request),
     "response": lambda flow: _response_view(flow),
     "messages": lambda flow: [_message_view(message) for message in flow.messages],
 }
 
 
 def flow_view(flow: "Flow") -> dict[str, Any]:
+    """Return every field of a flow. `Flow.view` caches it."""
     return {name: read(flow) for name, read in FLOW_FIELDS.items()}
 
 
-def side_view(side: Request | Response) -> dict[str, Any]:
-    fields = SIDE_FIELDS["request" if isinstance(side, Request) else "response"]
-    return {name: read(side) for name, read in fields.items()}
+def _side_view(name: str, side: Request | Response) -> dict[str, Any]:
+    return {field: read(side) for field, read in SIDE_FIELDS[name].items()}
 
 
 def _response_view(flow: "Flow") -> dict[str, Any] | None:
     if flow.response is None:
         return None
-    view = side_view(flow.response)
+    view = _side_view("response", flow.response)
     reply = flow.protocol.reply(flow)
     if reply is not None:
         view["body"] = reply
@@ -84,4 +84,5 @@ def _message_view(message: Message) -> dict[str, Any]:
         view["event"] = message.event
     if message.event_id is not None:
         view["id"] = message.event_id
-    return view | {"data": message.data}
+    view["data"] = message.data
+    return view

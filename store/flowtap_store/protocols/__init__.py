@@ -11,4 +11,5 @@ PROTOCOLS: list[Protocol] = [JsonRpc(), Grpc(), Graphql(), Protocol()]
 
 
 def protocol_for(flow: Flow) -> Protocol:
+    """Return the protocol that a flow speaks."""
     return next(protocol for protocol in PROTOCOLS if protocol.accepts(flow))

@@ -23,44 +23,65 @@ _PLAIN_ID = re.compile(r"^[0-9a-fA-F-]+")
 _DIGIT_RUN = re.compile(r"[0-9]+")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,4}$")
+_API_VERSION = re.compile(r"[0-9]{1,2}\.[0-9]")  # As in /1.1/statuses.
+_MAX_NAME_LENGTH = 200
+"""A longer segment is taken for an id."""
+_MAX_PATH_LENGTH = 300
 
 
 def path_template(path: str) -> str:
     """Merge the ids in a path: `/orders/17/items` gives `/orders/{id}/items`."""
-    return "/".join(ID_PLACEHOLDER if len(part) > 200 else _template(part) for part in path.split("/"))
+    templates = []
+    for segment in path.split("/"):
+        if len(segment) > _MAX_NAME_LENGTH:
+            templates.append(ID_PLACEHOLDER)
+        else:
+            templates.append(_segment_template(segment))
+    return "/".join(templates)
 
 
 @lru_cache(maxsize=4096)
-def _template(segment: str) -> str:
+def _segment_template(segment: str) -> str:
+    """Return the placeholder if the segment is an id, and otherwise the segment. A file extension is kept."""
     text = unquote(segment)
-    extension = found[0] if (found := _EXTENSION.search(text)) and "@" not in text else ""
+    extension = ""
+    found = _EXTENSION.search(text)
+    if found and "@" not in text:  # The end of an email address is no extension.
+        extension = found[0]
     stem = text.removesuffix(extension)
-    if re.fullmatch(r"[0-9]{1,2}\.[0-9]", stem):  # An API version, as in /1.1/statuses.
+    if _API_VERSION.fullmatch(stem):
         return segment
-    return ID_PLACEHOLDER + extension if _IDENTIFIER.fullmatch(stem) or _is_random(stem) else segment
+    if _IDENTIFIER.fullmatch(stem) or _is_random(stem):
+        return ID_PLACEHOLDER + extension
+    return segment
 
 
 def _is_random(text: str) -> bool:
+    """Whether the text switches between digits, lower case and upper case more often than a name would."""
     digit_runs = len(_DIGIT_RUN.findall(text))
     if len(text) >= 8 and digit_runs >= 3:
         return True
-    case_changes = len(_CASE_CHANGE.findall(text))
-    return len(text) >= 10 and digit_runs + case_changes > len(text) / (4.5 if digit_runs else 3.5)
+    switches = digit_runs + len(_CASE_CHANGE.findall(text))
+    characters_per_switch = 4.5 if digit_runs else 3.5
+    return len(text) >= 10 and switches > len(text) / characters_per_switch
 
 
 def has_plain_ids(path: str, endpoint: str) -> bool:
-    """Whether the endpoint is the path itself, but for ids that are made of hex digits and hyphens."""
-    segments, templates = path.split("/"), endpoint.split("/")
-    if not path.isascii() or "%" in path or "{" in path or len(segments) != len(templates):
+    """Whether the endpoint differs from the path only in plain ids: those made of hex digits and hyphens."""
+    if not path.isascii() or "%" in path or "{" in path:
         return False
-    return all(
-        template in (segment, _PLAIN_ID.sub(ID_PLACEHOLDER, segment, count=1))
-        for segment, template in zip(segments, templates, strict=True)
-    )
+    segments = path.split("/")
+    templates = endpoint.split("/")
+    if len(segments) != len(templates):
+        return False
+    for segment, template in zip(segments, templates, strict=True):
+        if template != segment and template != _PLAIN_ID.sub(ID_PLACEHOLDER, segment, count=1):
+            return False
+    return True
 
 
 def lies_outside_plain_ids(text: str) -> bool:
-    """Whether `text` can match no part of such an id, and so is in a path exactly when it is in the endpoint."""
+    """Whether `text` can match no part of a plain id. Then it is in a path exactly when it is in the endpoint."""
     pieces = re.split(r"[/.]", text)
     return not re.search(r"[{}*]", text) and not any(map(_PLAIN_ID.fullmatch, pieces))
 
@@ -68,6 +89,8 @@ def lies_outside_plain_ids(text: str) -> bool:
 def endpoint_path(flow: Flow) -> str:
     """Return the path template, with the operation where one path serves many: `/graphql (GetCart)`."""
     if flow.request.scheme == "mcp":  # Over stdio, the path is made of the method and the tool.
-        return flow.request.path[:300]
-    path = path_template(flow.request.path)[:300]
-    return f"{path} ({flow.operation})" if flow.operation else path
+        return flow.request.path[:_MAX_PATH_LENGTH]
+    path = path_template(flow.request.path)[:_MAX_PATH_LENGTH]
+    if flow.operation:
+        return f"{path} ({flow.operation})"
+    return path

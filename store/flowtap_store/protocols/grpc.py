@@ -6,6 +6,8 @@ from flowtap_store.model.protocol import Protocol
 
 
 class Grpc(Protocol):
+    """Reads the `grpc-status` of a call."""
+
     def accepts(self, flow: Flow) -> bool:
         return bool(_blocks_with_status(flow))
 
@@ -18,7 +20,7 @@ class Grpc(Protocol):
 
 
 def _blocks_with_status(flow: Flow) -> list[Headers]:
-    """A call that fails at once has its status among the headers."""
+    """Return the trailers and the headers, if they have a status. A call that fails at once has it in its headers."""
     if flow.response is None:
         return []
     return [block for block in (flow.response.trailers, flow.response.headers) if block.get("grpc-status") is not None]

@@ -7,6 +7,8 @@ from flowtap_store.model.protocol import Protocol
 
 
 class JsonRpc(Protocol):
+    """Names a call by its method and its tool."""
+
     def accepts(self, flow: Flow) -> bool:
         return bool(flow.rpc or flow.tool)
 

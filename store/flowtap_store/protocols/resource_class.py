@@ -8,6 +8,8 @@ from flowtap_store.model.flow import Flow
 
 
 class ResourceClass(StrEnum):
+    """The values of the filter key `class:`."""
+
     API = "api"
     DOCUMENT = "document"
     SCRIPT = "script"
@@ -29,37 +31,44 @@ _BY_MEDIA_TYPE = {
     ResourceClass.API: r"json|xml|proto|grpc|msgpack|graphql|event-stream|form-|cbor",
 }
 _BY_EXTENSION = {
-    extension: resource_class
-    for resource_class, extensions in {
-        ResourceClass.IMAGE: "avif bmp gif heic ico jpeg jpg png svg webp",
-        ResourceClass.FONT: "eot otf ttf woff woff2",
-        ResourceClass.MEDIA: "aac flac m3u8 m4a m4s mov mp3 mp4 mpd ogg wav webm",
-        ResourceClass.SCRIPT: "js mjs wasm",
-        ResourceClass.STYLE: "css",
-        ResourceClass.DOCUMENT: "htm html pdf",
-        ResourceClass.API: "json",
-    }.items()
-    for extension in extensions.split()
+    **dict.fromkeys(["avif", "bmp", "gif", "heic", "ico", "jpeg", "jpg", "png", "svg", "webp"], ResourceClass.IMAGE),
+    **dict.fromkeys(["eot", "otf", "ttf", "woff", "woff2"], ResourceClass.FONT),
+    **dict.fromkeys(["aac", "flac", "m4a", "mp3", "ogg", "wav"], ResourceClass.MEDIA),
+    **dict.fromkeys(["m3u8", "m4s", "mov", "mp4", "mpd", "webm"], ResourceClass.MEDIA),
+    **dict.fromkeys(["js", "mjs", "wasm"], ResourceClass.SCRIPT),
+    **dict.fromkeys(["htm", "html", "pdf"], ResourceClass.DOCUMENT),
+    "css": ResourceClass.STYLE,
+    "json": ResourceClass.API,
 }
 
 
 @lru_cache(maxsize=256)
 def _class_of_media_type(media_type: str) -> ResourceClass | None:
-    return next((found for found, pattern in _BY_MEDIA_TYPE.items() if re.search(pattern, media_type)), None)
+    for candidate, pattern in _BY_MEDIA_TYPE.items():
+        if re.search(pattern, media_type):
+            return candidate
+    return None
 
 
 def resource_class(flow: Flow) -> ResourceClass:
+    """Classify a flow by its response's media type, or else by what its request asks for."""
     if flow.rpc or flow.is_websocket:
         return ResourceClass.API
     if flow.method == "CONNECT":
         return ResourceClass.TUNNEL
     media_type = flow.response.media_type if flow.response else ""
     by_type = _class_of_media_type(media_type)
-    by_name = _BY_EXTENSION.get(flow.request.path.rpartition(".")[2].lower())
-    if by_type and not (by_type == ResourceClass.DOCUMENT and flow.failed):
-        return by_type
     # A gateway's HTML error page says nothing about what was asked for.
-    asks_for_data = "json" in flow.request.headers.get("accept", "") or flow.method not in ("GET", "HEAD")
-    if by_name or asks_for_data:
-        return by_name or ResourceClass.API
-    return by_type or (ResourceClass.API if media_type in ("", "text/plain") else ResourceClass.OTHER)
+    is_error_page = by_type == ResourceClass.DOCUMENT and flow.failed
+    if by_type and not is_error_page:
+        return by_type
+    extension = flow.request.path.rpartition(".")[2].lower()
+    if extension in _BY_EXTENSION:
+        return _BY_EXTENSION[extension]
+    if "json" in flow.request.headers.get("accept", "") or flow.method not in ("GET", "HEAD"):
+        return ResourceClass.API
+    if is_error_page:
+        return ResourceClass.DOCUMENT
+    if media_type in ("", "text/plain"):
+        return ResourceClass.API
+    return ResourceClass.OTHER

@@ -12,7 +12,7 @@ from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.json_values import to_json
 from flowtap_store.model.text import to_text
-from flowtap_store.secrets.named import by_name
+from flowtap_store.secrets.after_names import by_name
 from flowtap_store.secrets.names import HINT, looks_generated
 from flowtap_store.secrets.places import basic_password, in_form, in_header, in_url
 from flowtap_store.secrets.shapes import SHAPE_HINT, by_shape
@@ -20,39 +20,50 @@ from flowtap_store.secrets.spans import Span, find_spans
 from flowtap_store.units import KB
 
 _HINTS = b"(?i:%s)|%s|@" % (HINT.pattern, SHAPE_HINT.pattern.encode())
-_SHORT_TEXT_HINTS, _LONG_TEXT_HINTS = re.compile(_HINTS), re2.compile(_HINTS)  # RE2 is quicker, once it has started.
-_GRANT = re2.compile(rb'(?i)(token|secret|password|api_?key|jwt)("\s*:\s*"|=)')
-_LARGEST_GRANT = 16 * KB
+# RE2 scans faster than `re`, but each call costs more.
+_SHORT_TEXT_HINTS = re.compile(_HINTS)
+_LONG_TEXT_HINTS = re2.compile(_HINTS)
+_SHORT_TEXT_LENGTH = 100
+_MAX_CACHED_HEADER_LENGTH = 2000
+_ISSUED_TOKEN = re2.compile(rb'(?i)(token|secret|password|api_?key|jwt)("\s*:\s*"|=)')
+_MAX_ISSUING_BODY = 16 * KB
 
 
 def text_secrets(text: str, placed: Iterable[Span] = ()) -> set[str]:
-    """A look for hints comes first: it rules out `by_name` and `by_shape` in a tenth of their time."""
-    hints = _SHORT_TEXT_HINTS if len(text) < 100 else _LONG_TEXT_HINTS
+    """Return the secrets in a text. `placed` are those that are known from their place, such as a URL's query."""
+    # Looking for hints rules out `by_name` and `by_shape` in a tenth of their time.
+    hints = _SHORT_TEXT_HINTS if len(text) < _SHORT_TEXT_LENGTH else _LONG_TEXT_HINTS
     if not hints.search(text.encode("ascii", "replace")):
         return {span.secret for span in placed if span.secret}
     return {span.secret for span in find_spans(text, by_name, by_shape, placed=placed, ascii_only=True)}
 
 
 def carried_secrets(flow: Flow) -> set[str]:
-    """The secrets in the URL, headers, cookies and a tool's arguments. It runs for every flow saved, so be quick."""
+    """Return the secrets in the URL, headers, cookies and a tool's arguments. It runs for every flow that is saved."""
     found = text_secrets(flow.url, in_url(flow.url))
     for side in flow.sides.values():
         for name, value in side.headers + side.trailers:
-            found.update((_recalled_header_secrets if len(value) < 2000 else _header_secrets)(name, value))
+            if len(value) < _MAX_CACHED_HEADER_LENGTH:
+                found.update(_cached_header_secrets(name, value))
+            else:
+                found.update(_header_secrets(name, value))
     if flow.source == Source.MCP and flow.tool:
         found |= text_secrets(scannable_text(flow.request.content))
     return found - {""}
 
 
 def issued_secrets(flow: Flow) -> set[str]:
-    """The tokens that a small response hands out, which a later request may carry under any name."""
+    """Return the tokens that a small response issues. A later request may carry them under any name."""
     response = flow.response
-    if not response or not 0 < len(response.body.data) <= _LARGEST_GRANT:
+    if not response or not 0 < len(response.body.data) <= _MAX_ISSUING_BODY:
         return set()
     data = response.body.data
-    if not response.body.decompressed and (encoding := response.headers.get("content-encoding")):
-        data = decompress(data, encoding, _LARGEST_GRANT * 4).data
-    return set(filter(looks_generated, text_secrets(to_text(data)))) if _GRANT.search(data) else set()
+    encoding = response.headers.get("content-encoding")
+    if encoding and not response.body.decompressed:
+        data = decompress(data, encoding, _MAX_ISSUING_BODY * 4).data
+    if not _ISSUED_TOKEN.search(data):
+        return set()
+    return {secret for secret in text_secrets(to_text(data)) if looks_generated(secret)}
 
 
 def _header_secrets(name: str, value: str) -> tuple[str, ...]:
@@ -62,7 +73,7 @@ def _header_secrets(name: str, value: str) -> tuple[str, ...]:
     return (*placed, *text_secrets(value))
 
 
-_recalled_header_secrets = lru_cache(maxsize=2048)(_header_secrets)  # An app sends the same headers over and over.
+_cached_header_secrets = lru_cache(maxsize=2048)(_header_secrets)  # An app sends the same headers over and over.
 
 
 def scannable_text(content: Content) -> str:
@@ -71,7 +82,9 @@ def scannable_text(content: Content) -> str:
         return content.text
     if not content.codec.is_length_prefixed:
         return to_text(content.data)
-    return to_json(content.value) if has_packed_fields(content) else ""
+    if has_packed_fields(content):
+        return to_json(content.value)
+    return ""
 
 
 def has_packed_fields(content: Content) -> bool:
@@ -79,14 +92,19 @@ def has_packed_fields(content: Content) -> bool:
     return content.codec.is_length_prefixed and not content.is_opaque and not content.is_empty
 
 
-def placed_in(content: Content) -> Iterable[Span]:
-    return in_form(content.text) if isinstance(content.codec, FormCodec) else ()
+def in_body(content: Content) -> Iterable[Span]:
+    """Find the secrets that a body has by their place. Only a form has such places."""
+    if isinstance(content.codec, FormCodec):
+        return in_form(content.text)
+    return ()
 
 
 def flow_secrets(flow: Flow) -> set[str]:
-    """Return every secret that the flow gives away by place or by shape."""
+    """Return every secret that the flow shows by name, by place or by shape."""
+    contents = [side.content for side in flow.sides.values()]
+    if flow.frames:  # Other messages are parts of the bodies.
+        contents += [message.content for message in flow.messages]
     found = carried_secrets(flow)
-    frames = flow.messages if flow.frames else ()
-    for content in [part.content for part in (*flow.sides.values(), *frames)]:
-        found |= text_secrets(scannable_text(content), placed_in(content))
+    for content in contents:
+        found |= text_secrets(scannable_text(content), in_body(content))
     return found

@@ -1,4 +1,4 @@
-"""Credentials that their shape gives away: JWTs, private keys, well-known prefixes and user info in URLs."""
+"""Credentials that are known by their shape: JWTs, private keys, well-known prefixes and user info in URLs."""
 
 import re
 from collections.abc import Iterator
@@ -26,16 +26,21 @@ _USER_INFO = re.compile(r"""://([^\s/?#"'<>\\]{1,512})@""")
 
 
 def by_shape(text: str) -> Iterator[Span]:
+    """Find the credentials that are known by their shape, wherever they are."""
     if SHAPE_HINT.search(text):
-        yield from (Span(*match.span(), match[0]) for match in _SHAPE.finditer(text))
-    yield from (Span(*match.span(), match[0]) for match in _PRIVATE_KEY.finditer(text))
+        for match in _SHAPE.finditer(text):
+            yield Span(*match.span(), match[0])
+    for match in _PRIVATE_KEY.finditer(text):
+        yield Span(*match.span(), match[0])
     for match in _USER_INFO.finditer(text):
         yield from user_info(match, 1)
 
 
 def user_info(match: re.Match[str], group: str | int) -> Iterator[Span]:
-    """The user is masked too, since tokens often stand there."""
+    """Yield the user and the password of a URL. The user is masked too, since it is often a token."""
+    if LABEL.search(match[group]):  # It is masked already.
+        return
     start, end = match.span(group)
-    user, _, password = match[group].partition(":") if not LABEL.search(match[group]) else ("", "", "")
+    user, _, password = match[group].partition(":")
     yield Span(start, start + len(user), unquote(user))
     yield Span(end - len(password), end, unquote(password))

@@ -4,56 +4,72 @@ import base64
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from flowtap_store.model.text import utf8
 from flowtap_store.secrets.spans import Span
 
 MIN_LENGTH = 8
-_FEW = 64
+"""A shorter secret is not searched for by its value, since it would match ordinary text."""
+_MAX_SEPARATE_SEARCHES = 64
 
 
 def base64_spellings(value: str) -> set[str]:
-    """What must appear in the base64 of any data that holds `value`, at each of the three alignments."""
-    data = value.encode("utf-8", "replace")
-    spellings = {base64.b64encode(data).decode()}
-    for shift, skip in ((0, 0), (1, 2), (2, 3)):
-        encoded = base64.b64encode(bytes(shift) + data).decode()
-        spellings.add(encoded[skip : (shift + len(data)) * 4 // 3])
-    return spellings | {spelling.replace("+", "-").replace("/", "_") for spelling in spellings}
+    """Return what must appear in the base64 of any data that holds `value`, at each of the three alignments."""
+    data = utf8(value)
+    forms = {base64.b64encode(data).decode()}
+    for bytes_before, characters_to_skip in ((0, 0), (1, 2), (2, 3)):
+        encoded = base64.b64encode(bytes(bytes_before) + data).decode()
+        end = (bytes_before + len(data)) * 4 // 3  # Later characters depend on the bytes that follow.
+        forms.add(encoded[characters_to_skip:end])
+    url_safe_forms = {form.replace("+", "-").replace("/", "_") for form in forms}
+    return forms | url_safe_forms
 
 
 class KnownValues:
+    """Secrets to search for, each in the forms in which a text may hold it."""
+
     def __init__(self) -> None:
         self.are_ascii = True
-        self._secrets: dict[str, str] = {}
+        self._secrets_by_form: dict[str, str] = {}
         self._lengths_by_ending: dict[str, tuple[int, ...]] = {}
 
     def add(self, secret: str, *, thoroughly: bool = False) -> None:
+        """Search for this secret from now on. `thoroughly` adds its lower-case and base64 forms."""
         if len(secret) < MIN_LENGTH:
             return
-        # A plus and a space stand for each other in forms, and cookies are often percent-encoded.
-        spellings = {secret, secret.replace(" ", "+"), secret.replace("+", " "), unquote(secret)}
+        # A plus and a space stand for each other in a query, and cookies are often percent-encoded.
+        forms = {secret, secret.replace(" ", "+"), secret.replace("+", " "), unquote(secret)}
         if thoroughly:
-            spellings |= {secret.lower(), *base64_spellings(secret), *base64_spellings(unquote(secret))}
-        for spelling in spellings:
-            if len(spelling) >= MIN_LENGTH and (spelling == secret or spelling not in self._secrets):
-                self._secrets[spelling] = secret
-                self.are_ascii &= spelling.isascii()
-                lengths = self._lengths_by_ending.get(spelling[-MIN_LENGTH:], ())
-                if len(spelling) not in lengths:
-                    self._lengths_by_ending[spelling[-MIN_LENGTH:]] = (*lengths, len(spelling))
+            forms |= {secret.lower(), *base64_spellings(secret), *base64_spellings(unquote(secret))}
+        for form in forms:
+            if len(form) >= MIN_LENGTH and (form == secret or form not in self._secrets_by_form):
+                self._add_form(form, secret)
 
     def find(self, text: str) -> Iterator[Span]:
-        return self._find_each(text) if len(self._secrets) <= _FEW else self._find_by_ending(text)
+        """Find every occurrence of every secret."""
+        if len(self._secrets_by_form) <= _MAX_SEPARATE_SEARCHES:
+            return self._find_each(text)
+        return self._find_by_ending(text)
+
+    def _add_form(self, form: str, secret: str) -> None:
+        self._secrets_by_form[form] = secret
+        self.are_ascii &= form.isascii()
+        ending = form[-MIN_LENGTH:]
+        lengths = self._lengths_by_ending.get(ending, ())
+        if len(form) not in lengths:
+            self._lengths_by_ending[ending] = (*lengths, len(form))
 
     def _find_each(self, text: str) -> Iterator[Span]:
-        for spelling, secret in list(self._secrets.items()):  # Another thread may be adding.
-            start = text.find(spelling)
+        for form, secret in list(self._secrets_by_form.items()):  # Another thread may be adding.
+            start = text.find(form)
             while start >= 0:
-                yield Span(start, start + len(spelling), secret)
-                start = text.find(spelling, start + len(spelling))
+                yield Span(start, start + len(form), secret)
+                start = text.find(form, start + len(form))
 
     def _find_by_ending(self, text: str) -> Iterator[Span]:
         endings = self._lengths_by_ending
-        for end in [end for end in range(MIN_LENGTH, len(text) + 1) if text[end - MIN_LENGTH : end] in endings]:
+        possible_ends = [end for end in range(MIN_LENGTH, len(text) + 1) if text[end - MIN_LENGTH : end] in endings]
+        for end in possible_ends:
             for length in endings[text[end - MIN_LENGTH : end]]:
-                if length <= end and (secret := self._secrets.get(text[end - length : end])):
-                    yield Span(end - length, end, secret)
+                start = end - length
+                if start >= 0 and text[start:end] in self._secrets_by_form:
+                    yield Span(start, end, self._secrets_by_form[text[start:end]])

@@ -13,31 +13,38 @@ from flowtap_store.secrets.labels import digest_prefix, label_of
 from flowtap_store.secrets.values import KnownValues
 
 WIDESPREAD_LENGTH = 16
-_REMEMBERED_LABELS = 10_000
+"""A secret of this length or more is masked in every flow, and not only in those that show it by name or place."""
+_MAX_CACHED_LABELS = 10_000
 
 
 class SavedSecret(NamedTuple):
+    """A row of the store's secrets."""
+
     value: str
     change: int
     source: Source | None
-    """That of the capture which gave it away."""
+    """The source of the capture in which it was found."""
 
 
 class SecretStorage(Protocol):
     """What the vault needs of the database."""
 
-    def label_key(self) -> bytes: ...
+    def label_key(self) -> bytes:
+        """Return the key from which this store's labels are made."""
 
     def saved_since(self, change: int) -> Iterable[SavedSecret]:
         """Return the secrets that were saved after this change, oldest first."""
 
-    def find(self, digest_prefix: str) -> str | None: ...
+    def find(self, digest_prefix: str) -> str | None:
+        """Return the saved secret whose digest starts like this."""
 
     def flows(self) -> Iterable[Flow]:
         """Yield every flow, newest first."""
 
 
 class Vault:
+    """Turns secrets into labels and back, and knows the secrets that are masked in every flow."""
+
     def __init__(self, storage: SecretStorage) -> None:
         self._storage = storage
         self._secrets_by_label: dict[str, str] = {}
@@ -45,8 +52,8 @@ class Vault:
         self._loaded_through = 0
         self.widespread = KnownValues()
         """The long secrets that any flow carried in a header, cookie or query, as of `catch_up`."""
-        self.of_mcp = KnownValues()
-        """The shorter ones that MCP sessions gave away, bar plain words such as the user `postgres`."""
+        self.from_mcp = KnownValues()
+        """The shorter ones that were found in MCP sessions, except plain words such as the user `postgres`."""
 
     @cached_property
     def key(self) -> bytes:
@@ -59,12 +66,13 @@ class Vault:
                 if len(secret.value) >= WIDESPREAD_LENGTH:
                     self.widespread.add(secret.value)
                 elif secret.source == Source.MCP and not secret.value.isalpha():
-                    self.of_mcp.add(secret.value)
+                    self.from_mcp.add(secret.value)
                 self._loaded_through = secret.change
 
     def label(self, secret: str) -> str:
+        """Return the label of a secret, and remember it for `resolve`."""
         label = label_of(self.key, secret)
-        if len(self._secrets_by_label) > _REMEMBERED_LABELS:
+        if len(self._secrets_by_label) > _MAX_CACHED_LABELS:
             self._secrets_by_label.clear()
         self._secrets_by_label[label] = secret
         return label
@@ -75,13 +83,16 @@ class Vault:
         Raises:
             NotFoundError: A label belongs to no secret in this store.
         """
-        return LABEL.sub(lambda label: self._secrets_by_label.get(label[0]) or self._look_up(label[0]), text)
+        return LABEL.sub(lambda label: self._look_up(label[0]), text)
 
     def _look_up(self, label: str) -> str:
+        cached = self._secrets_by_label.get(label)
+        if cached:
+            return cached
         saved = self._storage.find(digest_prefix(label))
         if saved is not None:
             return saved
-        # The secrets of most bodies are not saved apart, which keeps saving cheap.
+        # The secrets of most bodies have no row of their own, which keeps saving cheap. So search the flows.
         for flow in self._storage.flows():
             for secret in flow_secrets(flow):
                 if label in (secret, label_of(self.key, secret)):

@@ -55,6 +55,13 @@ def test_a_codec_knows_its_flow_and_side(save, api):
     assert preview.request.body.data == body.replace("sdeeL", "kroY").encode()
 
 
+def test_a_codec_says_which_media_types_are_streams(monkeypatch):
+    assert codecs.is_message_stream("application/grpc-web+proto")
+    assert not codecs.is_message_stream("application/x-reversed")
+    monkeypatch.setattr(Reversed, "stream_types", ("application/x-reversed",))
+    assert codecs.is_message_stream("application/x-reversed")
+
+
 def test_a_protocol_names_operations_and_failures(save, api):
     save(
         *(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import EVERYTHING, NOTHING, Attribute
-from flowtap_store.filter.keys import FLAGS, KEYS, Key
+from flowtap_store.filter.keys import FLAGS, KEYS, FilterKey
 from flowtap_store.filter.parser import parse_filter, quote
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
@@ -149,6 +149,6 @@ def test_filters_combine_without_a_store():
 
 def test_a_new_key_is_one_entry(api, save, monkeypatch):
     reason = Attribute("reason_length", lambda flow: len(flow.response.reason))
-    monkeypatch.setitem(KEYS, "reasonless", Key("reasonless", "", lambda values, names: reason.one_of(0)))
+    monkeypatch.setitem(KEYS, "reasonless", FilterKey("reasonless", "", lambda values, names: reason.one_of(0)))
     save(make_flow())
     assert (api.count("reasonless:yes"), api.count("-reasonless:yes")) == (1, 0)

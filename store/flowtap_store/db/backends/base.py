@@ -11,7 +11,7 @@ LOCK_WAIT_SECONDS = 30
 
 
 class Backend(ABC):
-    """Its methods let the driver's errors through. `Database` translates them."""
+    """One database engine. Its methods let the driver's errors through, and `Database` translates them."""
 
     empty_bytes: int
     """About what a store without flows takes."""
@@ -49,15 +49,15 @@ class Backend(ABC):
 
     @abstractmethod
     def stored_length(self, column: ColumnElement[Any]) -> ColumnElement[int]:
-        """The bytes that a value takes on disk, found without reading the value."""
+        """Return the SQL for the bytes that a value takes on disk. It does not read the value."""
 
     @abstractmethod
     def size(self, connection: Connection) -> int:
-        """The bytes that the store takes on disk."""
+        """Return the bytes that the store takes on disk."""
 
     @abstractmethod
     def used_size(self, connection: Connection) -> int:
-        """The size without the parts that are known to be free."""
+        """Return the size without the parts that are known to be free."""
 
     @abstractmethod
     def release_free_space(self, engine: Engine) -> None:
@@ -68,6 +68,7 @@ class Backend(ABC):
         """Give all free space back to the disk."""
 
     def missing_error(self) -> StoreMissingError:
+        """Return the error for a store that must exist, and does not."""
         return StoreMissingError(
             f"There is no store at {self.location}. Check the name given to --db, "
             "or create the store with `flowtap tap` or `flowtap import`."

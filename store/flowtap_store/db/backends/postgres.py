@@ -35,6 +35,8 @@ _OLDER_SNAPSHOTS = text(
 
 
 class PostgresBackend(Backend):
+    """Opens, locks and compacts a store in PostgreSQL."""
+
     empty_bytes = 300 * KB
     entry_bytes = 32
 
@@ -55,11 +57,11 @@ class PostgresBackend(Backend):
 
     @override
     def close(self) -> None:
-        """There is nothing but the engine."""
+        """Do nothing: `open` makes only the engine."""
 
     @override
     def check_permissions(self) -> None:
-        """Only the server knows."""
+        """Do nothing: only the server knows the permissions."""
 
     @override
     def begin_read(self, connection: Connection) -> None:
@@ -67,7 +69,7 @@ class PostgresBackend(Backend):
 
     @override
     def begin_write(self, connection: Connection, wait: float, *, may_use_reserve: bool) -> None:
-        # A machine that falls asleep during its turn must not hold up all the others for good.
+        # A machine that goes to sleep while it holds the lock must not block all the others forever.
         connection.exec_driver_sql(
             f"SET LOCAL lock_timeout = {max(1, wait * 1000):.0f}; "
             f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_SECONDS}s'"
@@ -88,7 +90,7 @@ class PostgresBackend(Backend):
 
     @override
     def release_free_space(self, engine: Engine) -> None:
-        """PostgreSQL has no quick way."""
+        """Do nothing: PostgreSQL has no quick way to give space back."""
 
     @override
     def compact(self, engine: Engine) -> None:

@@ -1,8 +1,8 @@
 """Connections that stop waiting for a PostgreSQL server that has frozen.
 
 A frozen server enforces none of its timeouts, and its kernel still answers TCP's keepalives. A fixed limit on our side
-would break a migration or a large count. So a connection that hears nothing for a few seconds asks the server, over a
-second connection, whether it is at work on the statement. It waits for as long as the answer is yes.
+would break a migration or a large count. So a connection that gets no data for a few seconds asks the server, over a
+second connection, whether it is working on the statement. It waits for as long as the answer is yes.
 """
 
 import time
@@ -48,14 +48,16 @@ class _DeadlineConnection(psycopg.Connection[Any]):
 
     def _watch[Result](self, operation: PQGen[Result]) -> PQGen[Result]:
         """Pass the operation's steps through. psycopg resumes it ten times a second, even if nothing has arrived."""
-        silent_since, silences = time.monotonic(), 0
+        silent_since = time.monotonic()
+        silences = 0
         try:
             wanted = next(operation)
             while True:
                 ready = yield wanted
                 wanted = operation.send(ready)
                 if ready:
-                    silent_since, silences = time.monotonic(), 0
+                    silent_since = time.monotonic()
+                    silences = 0
                 elif time.monotonic() - silent_since > self._silence_seconds():
                     silences += 1
                     if not self._should_keep_waiting(silences):
@@ -73,7 +75,7 @@ class _DeadlineConnection(psycopg.Connection[Any]):
 
 
 class WatchedConnection(_DeadlineConnection):
-    """Waits for as long as the server says that it is at work."""
+    """Waits for as long as the server says that it is working."""
 
     _last_state = _ServerState.WORKING
 

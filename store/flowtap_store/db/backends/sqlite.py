@@ -28,11 +28,13 @@ _RESERVE_BYTES = 256 * KB
 _NEARLY_FULL_BYTES = 128 * MB
 _QUICK_REBUILD_BYTES = 100 * MB
 """Rebuilding a store of this size holds up a tap for about a second."""
-_MOST_PAGES = 2**32 - 2
+_MAX_PAGES = 2**32 - 2
 _PAGES_PER_RELEASE = 2000
 
 
 class SqliteBackend(Backend):
+    """Opens, locks and compacts a store in an SQLite file."""
+
     empty_bytes = 100 * KB
     entry_bytes = 10
 
@@ -86,9 +88,11 @@ class SqliteBackend(Backend):
     def begin_write(self, connection: Connection, wait: float, *, may_use_reserve: bool) -> None:
         if self._free_bytes() < _NEARLY_FULL_BYTES:
             _try_to_empty_log(connection, wait=0)
-        _execute_within(connection, "BEGIN IMMEDIATE", wait)
-        most_pages = _MOST_PAGES if may_use_reserve else self._pages_that_fit(connection)
-        _pragma(connection, f"max_page_count = {most_pages}")
+        _execute_with_timeout(connection, "BEGIN IMMEDIATE", wait)
+        max_pages = _MAX_PAGES
+        if not may_use_reserve:
+            max_pages = self._pages_that_fit(connection)
+        _pragma(connection, f"max_page_count = {max_pages}")
 
     @override
     def stored_length(self, column: ColumnElement[Any]) -> ColumnElement[int]:
@@ -142,7 +146,7 @@ class SqliteBackend(Backend):
         # It writes all that is kept twice: to a temporary file, and to the log.
         if self._free_bytes() < 2.2 * self.used_size(connection) + _RESERVE_BYTES:
             return False
-        _pragma(connection, f"max_page_count = {_MOST_PAGES}")
+        _pragma(connection, f"max_page_count = {_MAX_PAGES}")
         connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
         try:
             connection.exec_driver_sql("VACUUM")
@@ -176,12 +180,12 @@ class SqliteBackend(Backend):
         return usage.free
 
     def _pages_that_fit(self, connection: Connection) -> int:
-        """How large the store may grow. A new page takes room twice: in the log, and then in the file."""
+        """Return how many pages the store may grow to. A new page takes space twice: in the log, and in the file."""
         page_size = _pragma(connection, "page_size")
         pages = _pragma(connection, "page_count")
         only_in_log = max(0, pages * page_size - file_size(self._path))
-        room = max(0, self._free_bytes() - only_in_log - _RESERVE_BYTES)
-        return min(pages + room // (2 * page_size), _MOST_PAGES)
+        available = max(0, self._free_bytes() - only_in_log - _RESERVE_BYTES)
+        return min(pages + available // (2 * page_size), _MAX_PAGES)
 
     def _create_file(self) -> None:
         with suppress(FileExistsError):
@@ -190,7 +194,7 @@ class SqliteBackend(Backend):
             raise StoreError(f"{self._path} is a folder. Give --db the path of a file, such as one in that folder.")
 
     def _lock_file(self) -> FileLock:
-        """Held while the schema or the journal mode changes."""
+        """Return the lock that is held while the schema or the journal mode changes."""
         return FileLock(f"{self._path}.lock", timeout=10 * LOCK_WAIT_SECONDS, mode=0o600)
 
     def _open_read_only(self) -> Engine:
@@ -225,19 +229,21 @@ def _pragma(connection: Connection, pragma: str) -> int:
     return int(connection.exec_driver_sql(f"PRAGMA {pragma}").scalar_one())
 
 
-def _execute_within(connection: Connection, statement: str, wait: float) -> Any:
+def _execute_with_timeout(connection: Connection, statement: str, wait: float) -> Any:
     """Run a statement that waits up to `wait` seconds for a lock. Return its first value, if it has one."""
     connection.exec_driver_sql(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
     try:
         result = connection.exec_driver_sql(statement)
-        return result.scalar() if result.returns_rows else None
-    finally:  # The connection's next user may be more patient.
+        if not result.returns_rows:
+            return None
+        return result.scalar()
+    finally:  # The connection's next user expects the usual timeout.
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000}")
 
 
 def _try_to_empty_log(connection: Connection, wait: float) -> bool:
     """Move the log's pages into the file. Return False if a reader or a writer is in the way."""
-    is_blocked = _execute_within(connection, "PRAGMA wal_checkpoint(TRUNCATE)", wait)
+    is_blocked = _execute_with_timeout(connection, "PRAGMA wal_checkpoint(TRUNCATE)", wait)
     return not is_blocked
 
 

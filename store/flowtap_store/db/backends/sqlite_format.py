@@ -20,7 +20,10 @@ VERSION_VALID_FOR = 92
 LOCK_BYTE = 2**30
 """The page that holds this offset is never used."""
 
-_INDEX_INTERIOR, _TABLE_INTERIOR, _INDEX_LEAF, _TABLE_LEAF = 2, 5, 10, 13
+# The types of b-tree pages. The fourth, an index leaf, needs no special handling.
+_INDEX_INTERIOR = 2
+_TABLE_INTERIOR = 5
+_TABLE_LEAF = 13
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 _JOURNAL_HEADER_BYTES = 512
 _INTEGER_TYPES = (1, 2, 3, 4)
@@ -28,6 +31,8 @@ _INTEGER_TYPES = (1, 2, 3, 4)
 
 
 class PageKind(Enum):
+    """What a page that is in use holds."""
+
     SCHEMA = auto()
     """A page of the b-tree of `sqlite_schema`, whose rows name the roots of the other b-trees."""
     BTREE = auto()
@@ -43,20 +48,25 @@ class Pointer(NamedTuple):
 
 
 def read_number(data: bytes, offset: int, width: int = 4) -> int:
+    """Read an unsigned number of `width` bytes."""
     return int.from_bytes(data[offset : offset + width])
 
 
 def page_size_of(header: bytes) -> int:
+    """Return the size of every page, from the database header."""
     size = read_number(header, 16, 2)
-    return 65536 if size == 1 else size
+    if size == 1:  # 65,536 does not fit into two bytes.
+        return 65536
+    return size
 
 
 def usable_size_of(header: bytes) -> int:
+    """Return the size of a page without the bytes that are reserved at its end."""
     return page_size_of(header) - header[20]
 
 
 def pointers_in(page: bytes, number: int, kind: PageKind, usable_size: int) -> Iterator[Pointer]:
-    """Every pointer in a page that is in use."""
+    """Yield every pointer in a page that is in use."""
     if kind == PageKind.OVERFLOW:
         if read_number(page, 0):
             yield Pointer(0, 4, PageKind.OVERFLOW)
@@ -97,21 +107,21 @@ def _read_varint(data: bytes, position: int) -> tuple[int, int]:
 
 
 def _local_payload_size(payload_size: int, page_type: int, usable_size: int) -> int:
-    """How much of a payload is in its cell. The rest is in overflow pages."""
-    most = usable_size - 35
+    """Return how much of a payload is in its cell. The rest is in overflow pages."""
+    max_local = usable_size - 35
     if page_type != _TABLE_LEAF:
-        most = (usable_size - 12) * 64 // 255 - 23
-    if payload_size <= most:
+        max_local = (usable_size - 12) * 64 // 255 - 23
+    if payload_size <= max_local:
         return payload_size
-    least = (usable_size - 12) * 32 // 255 - 23
-    remainder = least + (payload_size - least) % (usable_size - 4)
-    if remainder <= most:
+    min_local = (usable_size - 12) * 32 // 255 - 23
+    remainder = min_local + (payload_size - min_local) % (usable_size - 4)
+    if remainder <= max_local:
         return remainder
-    return least
+    return min_local
 
 
 def _root_pointer(page: bytes, record: int) -> Iterator[Pointer]:
-    """The `rootpage` of a row of `sqlite_schema`, which follows three texts. A view has none."""
+    """Yield the `rootpage` of a row of `sqlite_schema`, which follows three texts. A view has none."""
     header_size, position = _read_varint(page, record)
     value = record + header_size
     for _ in range(3):
@@ -123,7 +133,7 @@ def _root_pointer(page: bytes, record: int) -> Iterator[Pointer]:
 
 
 def freelist_trunks(free_pages: list[int], usable_size: int) -> dict[int, bytes]:
-    """The start of each trunk page of a freelist, by page number. The first of the pages is the first trunk."""
+    """Return the start of each trunk page of a freelist, by page number. The first page is the first trunk."""
     group_size = 1 + usable_size // 4 - 8  # The trunk and its leaves. SQLite leaves the last six entries unused.
     trunks = {}
     next_trunk = 0
@@ -135,10 +145,12 @@ def freelist_trunks(free_pages: list[int], usable_size: int) -> dict[int, bytes]
 
 
 def journal_header(record_count: int, nonce: int, page_count: int, page_size: int) -> bytes:
+    """Return the start of a rollback journal."""
     fields = struct.pack(">5I", record_count, nonce, page_count, _JOURNAL_HEADER_BYTES, page_size)
     return (_JOURNAL_MAGIC + fields).ljust(_JOURNAL_HEADER_BYTES, b"\0")
 
 
 def journal_record(number: int, page: bytes, nonce: int) -> bytes:
+    """Return the record that saves one page in a rollback journal."""
     checksum = (nonce + sum(page[len(page) - 200 : 0 : -200])) % 2**32
     return number.to_bytes(4) + page + checksum.to_bytes(4)

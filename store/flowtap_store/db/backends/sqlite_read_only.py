@@ -30,6 +30,8 @@ _COPY_BACKOFF_FACTOR = 10
 
 
 class ReadOnlyFile:
+    """Gives an engine that reads a store in place or from a copy, as its files allow."""
+
     def __init__(self, path: Path) -> None:
         self.engine = _unpooled_engine(self._connect)
         self._path = path
@@ -40,8 +42,10 @@ class ReadOnlyFile:
         self._delete_copy: Callable[[], object] = lambda: None
 
     def close(self) -> None:
+        """Delete the temporary copy, if there is one."""
         self._delete_copy()
-        self._chosen_for, self._keep_until = None, 0.0
+        self._chosen_for = None
+        self._keep_until = 0.0
 
     def _connect(self) -> sqlite3.Connection:
         with self._choosing:

@@ -27,7 +27,7 @@ from flowtap_store.db.backends.sqlite_format import PageKind, read_number
 from flowtap_store.errors import StoreError
 from flowtap_store.private_files import create_private_file
 
-_FEWEST_JOURNAL_PAGES = 4
+_MIN_JOURNAL_PAGES = 4
 
 
 def shrink_in_place(path: Path) -> None:
@@ -37,7 +37,7 @@ def shrink_in_place(path: Path) -> None:
         _check_structure(path, descriptors)
         pages = _Pages(file)
         while pages.header_field(sqlite_format.FREE_PAGE_COUNT):
-            journal_pages = max(_FEWEST_JOURNAL_PAGES, shutil.disk_usage(path).free // pages.size // 2)
+            journal_pages = max(_MIN_JOURNAL_PAGES, shutil.disk_usage(path).free // pages.size // 2)
             pointers = _find_pointers(pages)
             plan = _plan_round(pages, pointers, journal_pages)
             _write_journal(path, pages, plan.pages_to_save)
@@ -94,8 +94,10 @@ class _Pointers:
 
 @dataclass(frozen=True)
 class _Round:
+    """The plan for one round of moving pages."""
+
     page_count: int
-    """Of the file afterwards."""
+    """How many pages the file has afterwards."""
     destinations: "array[int]"
     """For each page, the number that it gets. 0 if it does not move."""
     free_pages: list[int]
@@ -119,7 +121,7 @@ def _find_pointers(pages: _Pages) -> _Pointers:
 
 
 def _find_trunks(pages: _Pages) -> set[int]:
-    """The free pages that list the others. The content of those others does not matter."""
+    """Return the free pages that list the other free pages. The content of those others does not matter."""
     trunks = set()
     trunk = pages.header_field(sqlite_format.FIRST_TRUNK)
     while trunk:

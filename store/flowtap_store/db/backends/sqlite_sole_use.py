@@ -1,4 +1,4 @@
-"""Getting an SQLite file to oneself, while taps and servers keep running.
+"""Getting exclusive use of an SQLite file, while taps and servers keep running.
 
 In WAL mode every open connection holds a lock, even an idle one. So a request file beside the store asks flowtap's
 processes to close their connections. They then find the store locked, and a tap queues its flows.
@@ -21,7 +21,7 @@ from flowtap_store.errors import StoreBusyError
 from flowtap_store.private_files import create_private_file
 
 WAIT_SECONDS = 20
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 def close_connections_on_request(engine: Engine, path: Path, *, until: threading.Event) -> None:
@@ -35,7 +35,7 @@ def close_connections_on_request(engine: Engine, path: Path, *, until: threading
             entry.close()
 
     def close_idle() -> None:
-        while not until.wait(_LOOK_SECONDS) and engine_reference():
+        while not until.wait(_POLL_SECONDS) and engine_reference():
             if _is_fresh(request):
                 _close_idle(engine_reference())
 
@@ -71,7 +71,7 @@ def _request_file(path: Path) -> Path:
 
 
 def _is_fresh(request: Path) -> bool:
-    """A request expires, in case the process that made it was killed."""
+    """Whether there is a recent request. One expires, in case the process that made it was killed."""
     try:
         return abs(time.time() - request.stat().st_mtime) < WAIT_SECONDS
     except OSError:
@@ -79,7 +79,7 @@ def _is_fresh(request: Path) -> bool:
 
 
 def _connect_and_run(path: Path, *statements: str) -> sqlite3.Connection:
-    """Try until nobody is in the way. A change of the journal mode does not always wait by itself."""
+    """Run the statements, and retry while the file is locked. A change of the journal mode does not always wait."""
     deadline = time.monotonic() + WAIT_SECONDS
     while time.monotonic() < deadline:
         connection = sqlite3.connect(path, timeout=1, isolation_level=None)

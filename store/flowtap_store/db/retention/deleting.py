@@ -1,4 +1,4 @@
-"""Deleting rows in short transactions, so that a tap gets its turns and a nearly full disk has room for each.
+"""Deleting rows in short transactions, so that a tap can write between them, and each fits on a nearly full disk.
 
 A flow's own rows go first, in one transaction. Its frames, chunks, bodies and secrets are then out of every query's
 reach, and are deleted bit by bit. What a crash leaves of them is found by the next prune.
@@ -15,8 +15,8 @@ from flowtap_store.db.database import Database
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.retention.flow_sizes import IS_IN_FLIGHT, AnyRow
 from flowtap_store.db.retention.secret_use import SecretUse
-from flowtap_store.db.saving import stored_flows
-from flowtap_store.db.tables import BODY, BUCKET, CAPTURE, CHUNK, DETAIL, FLOW, FRAME, META, SECRET
+from flowtap_store.db.saving import read_last_change, stored_flows
+from flowtap_store.db.tables import BODY, BUCKET, CAPTURE, CHUNK, DETAIL, FLOW, FRAME, SECRET
 from flowtap_store.db.updates import part_twins
 from flowtap_store.errors import StoreFullError
 
@@ -26,6 +26,8 @@ _DELETE_SECRET = delete(SECRET).where(SECRET.c.digest == bindparam("of"), SECRET
 
 
 class Deleter:
+    """Deletes flows and what belongs to them, and counts what it has deleted."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.flows_by_capture: Counter[int] = Counter()
@@ -35,6 +37,7 @@ class Deleter:
         self.has_deleted = False
 
     def delete_flows(self, flow_ids: Iterable[int]) -> None:
+        """Delete the rows of these flows, except those in flight. `delete_leftovers` deletes their data."""
         for batch in batched(flow_ids, _BATCH_ROWS):
             for deleted, in_flight in self._commit(batch, self._delete_finished_flows):
                 self.flows_by_capture.update(bucket.capture_id for bucket in deleted)
@@ -68,7 +71,7 @@ class Deleter:
             secrets = connection.execute(known).all()
             used = set(use.outside_flows(connection))
             remaining = connection.execute(flows).all()
-            read_through = _last_change(connection)
+            read_through = read_last_change(connection)
 
         def note_use(connection: Connection, rows: Iterable[AnyRow]) -> None:
             for digests in use.of_flows(connection, {row.id: row.change for row in rows}).values():
@@ -79,7 +82,7 @@ class Deleter:
             saved_since = connection.execute(flows.where(FLOW.c.change > read_through)).all()
             for batch in in_batches(saved_since, lambda row: row.weight):
                 note_use(connection, batch)
-            read_through = _last_change(connection)
+            read_through = read_last_change(connection)
             _delete_secrets(connection, [row for row in rows if row.digest not in used])
 
         for batch in in_batches(remaining, lambda row: row.weight):
@@ -106,7 +109,7 @@ class Deleter:
         size = self._database.backend.stored_length(BODY.c.data).label("size")
         with self._database.read() as connection:
             bodies = connection.execute(select(BODY.c.address, size).where(BODY.c.address.in_(unused))).all()
-            read_through = _last_change(connection)
+            read_through = read_last_change(connection)
         used_again: set[bytes] = set()
 
         def delete_some(connection: Connection, rows: Sequence[AnyRow]) -> None:
@@ -116,7 +119,7 @@ class Deleter:
             addresses = select(*DETAIL.c["request_body", "response_body"]).where(DETAIL.c.flow_id.in_(saved_since))
             for pair in connection.execute(addresses):
                 used_again.update(pair)
-            read_through = _last_change(connection)
+            read_through = read_last_change(connection)
             still_unused = [row.address for row in rows if row.address not in used_again]
             connection.execute(delete(BODY).where(BODY.c.address.in_(still_unused)))
 
@@ -146,7 +149,7 @@ class Deleter:
         self, batches: Iterable[Sequence[Item]], delete_some: Callable[[Connection, Sequence[Item]], None]
     ) -> None:
         for batch in batches:
-            list(self._commit(batch, delete_some))
+            list(self._commit(batch, delete_some))  # A generator does its work only as it is read.
 
     def _commit[Item, Result](
         self, items: Sequence[Item], delete_some: Callable[[Connection, Sequence[Item]], Result]
@@ -176,7 +179,3 @@ class Deleter:
 def _delete_secrets(connection: Connection, rows: Sequence[AnyRow]) -> None:
     if rows:
         connection.execute(_DELETE_SECRET, [{"of": row.digest, "in": row.capture_id} for row in rows])
-
-
-def _last_change(connection: Connection) -> int:
-    return int(connection.execute(select(META.c.last_change)).scalar_one())

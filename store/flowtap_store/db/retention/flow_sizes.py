@@ -1,4 +1,4 @@
-"""What each flow takes on disk. It is an estimate that errs low, since it leaves out the unused parts of pages."""
+"""What each flow takes on disk. The estimate is a little too low, since it leaves out the unused parts of pages."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -32,6 +32,8 @@ _NEGLIGIBLE_SHARE = 0.1
 
 
 class FlowSize(NamedTuple):
+    """The estimated bytes of one flow."""
+
     id: int
     capture_id: int
     started: int
@@ -41,6 +43,8 @@ class FlowSize(NamedTuple):
 
 
 class FlowSizes:
+    """Estimates the sizes of a store's flows."""
+
     def __init__(self, database: Database, max_size: int) -> None:
         self._database = database
         self.secret_use: SecretUse | None = None
@@ -56,7 +60,7 @@ class FlowSizes:
         self.secret_use = SecretUse(database)
 
     def newest_first(self, condition: ColumnElement[bool]) -> Iterator[FlowSize]:
-        """The flows that meet a condition on the flow and its bucket. They are read only as they are asked for."""
+        """Yield the flows that meet a condition on the flow and its bucket. They are read a page at a time."""
         query = self._query().where(condition).order_by(FLOW.c.started.desc(), FLOW.c.id.desc()).limit(_PAGE_ROWS)
         page = query
         while True:

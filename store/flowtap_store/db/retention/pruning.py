@@ -16,15 +16,17 @@ from flowtap_store.db.database import Database
 from flowtap_store.db.retention.deleting import Deleter
 from flowtap_store.db.retention.flow_sizes import IS_IN_FLIGHT, AnyRow, FlowSizes
 from flowtap_store.db.retention.size_budget import KeptFlows, choose_kept, oldest_above
-from flowtap_store.db.tables import BUCKET, FLOW, META
+from flowtap_store.db.saving import read_last_change
+from flowtap_store.db.tables import BUCKET, FLOW
 from flowtap_store.errors import StoreBusyError
 from flowtap_store.units import counted, to_micros
 
-_FIRST_AIM = 0.97
-_LATER_AIM = 0.9
+# The shares of `max_size` that the plan aims at, and that each later step aims at.
+_PLAN_TARGET = 0.97
+_STEP_TARGET = 0.9
 _STEP_SHARE = 2 / 3
 """A later step deletes only this much of what seems needed, since its flows may be larger than they seem."""
-_MOST_BYTES_PER_ESTIMATED_BYTE = 2
+_MAX_BYTES_PER_ESTIMATED_BYTE = 2
 
 _FLOWS = select(*FLOW.c["id", "capture_id", "started"], IS_IN_FLIGHT.label("is_in_flight")).join_from(
     FLOW, BUCKET, BUCKET.c.id == FLOW.c.bucket_id
@@ -33,7 +35,7 @@ _FLOWS = select(*FLOW.c["id", "capture_id", "started"], IS_IN_FLIGHT.label("is_i
 
 @dataclass(frozen=True, kw_only=True)
 class PrunePlan:
-    """What will go, so that flows recorded while the user thinks it over are safe."""
+    """What will be deleted. It is fixed in advance, so flows that are recorded while the user decides are safe."""
 
     flow_ids: list[int]
     capture_ids: list[int]
@@ -48,6 +50,8 @@ class PrunePlan:
 
 @dataclass(frozen=True, kw_only=True)
 class PruneReport:
+    """What a prune deleted."""
+
     flows: int
     captures: int
     """How many captures lost flows or were named."""
@@ -69,7 +73,7 @@ def plan_pruning(
     if captures:
         is_named |= FLOW.c.capture_id.in_(captures)
     with database.read() as connection:
-        last_change = connection.execute(select(META.c.last_change)).scalar_one()
+        last_change = read_last_change(connection)
         chosen: list[AnyRow] = list(connection.execute(_FLOWS.where(is_named, FLOW.c.change <= last_change)))
 
     if max_size is not None and database.used_size() <= max_size:
@@ -78,9 +82,10 @@ def plan_pruning(
         chosen += _oldest_beyond(max_size, database, ~is_named & (FLOW.c.change <= last_change), last_change)
 
     finished = [flow for flow in chosen if not flow.is_in_flight]
+    affected_captures = {flow.capture_id for flow in finished}
     return PrunePlan(
         flow_ids=sorted(flow.id for flow in finished),
-        capture_ids=sorted({*captures, *(flow.capture_id for flow in finished)}),
+        capture_ids=sorted(affected_captures.union(captures)),
         in_flight_ids=sorted(flow.id for flow in chosen if flow.is_in_flight),
         max_size=max_size,
         last_change=last_change,
@@ -128,9 +133,9 @@ def _is_protected(last_change: int) -> ColumnElement[bool]:
 def _oldest_beyond(
     max_size: int, database: Database, is_undecided: ColumnElement[bool], last_change: int
 ) -> list[AnyRow]:
-    """The undecided flows that `max_size` has no room for, including those that stay because they are in flight."""
+    """Return the undecided flows that do not fit into `max_size`, including those that are in flight."""
     sizes = FlowSizes(database, max_size)
-    budget = _FIRST_AIM * max_size - database.backend.empty_bytes
+    budget = _PLAN_TARGET * max_size - database.backend.empty_bytes
     protected = list(sizes.newest_first(_is_protected(last_change)))
     kept = choose_kept(protected, sizes.newest_first(is_undecided & ~IS_IN_FLIGHT), budget)
     with database.read() as connection:
@@ -158,8 +163,8 @@ def _shrink_to(max_size: int, database: Database, deleter: Deleter, last_change:
         if not others:
             return False
         estimate = KeptFlows([*protected, *others]).bytes
-        scale = min(size / estimate, _MOST_BYTES_PER_ESTIMATED_BYTE)
-        excess = (size - _LATER_AIM * max_size) / scale
+        scale = min(size / estimate, _MAX_BYTES_PER_ESTIMATED_BYTE)
+        excess = (size - _STEP_TARGET * max_size) / scale
         deleter.delete_flows(oldest_above(protected, others, estimate - _STEP_SHARE * excess))
         deleter.delete_empty_captures(deleter.flows_by_capture.keys())
         deleter.delete_leftovers()

@@ -1,4 +1,4 @@
-"""Choosing the flows that a number of bytes has room for.
+"""Choosing the flows that fit into a budget of bytes.
 
 The newest flows are kept. There is one exception: if a large flow does not fit, and stopping there would leave much of
 the budget unused, then that flow goes and older ones stay in its place.
@@ -8,10 +8,11 @@ from collections.abc import Iterable
 
 from flowtap_store.db.retention.flow_sizes import FlowSize
 
+# These three are shares of the budget.
 _FULL_ENOUGH = 0.85
 _LARGE_FLOW = 0.1
 _MARGIN = 0.04
-_MOST_UNUSED_BYTES = 2048
+_MAX_UNUSED_BYTES = 2048
 """A flow may leave about half a page of the database unused."""
 
 
@@ -26,6 +27,7 @@ class KeptFlows:
             self.add(flow)
 
     def cost_of(self, flow: FlowSize) -> int:
+        """Return how many bytes keeping this flow would add."""
         return flow.own_bytes + sum(size for part, size in flow.shared_bytes.items() if part not in self._shared)
 
     def add(self, flow: FlowSize) -> None:
@@ -38,8 +40,8 @@ def choose_kept(protected: list[FlowSize], newest_first: Iterable[FlowSize], bud
     """Keep all of `protected`, and as many of the others as fit beside them."""
     # Sizes are estimates. If a large flow had to go after all, the older flows that could replace it would be gone.
     # So a large flow that only just fits is kept only if the budget cannot be used without it.
-    cautious = _Filling(protected, budget, is_cautious=True)
-    exact = _Filling(protected, budget, is_cautious=False)
+    cautious = _Selection(protected, budget, is_cautious=True)
+    exact = _Selection(protected, budget, is_cautious=False)
     for flow in newest_first:
         cautious.offer(flow)
         exact.offer(flow)
@@ -51,7 +53,7 @@ def choose_kept(protected: list[FlowSize], newest_first: Iterable[FlowSize], bud
 
 
 def oldest_above(protected: list[FlowSize], newest_first: list[FlowSize], floor: float) -> list[int]:
-    """The ids of the oldest flows that can go while `floor` bytes remain. The very oldest is always among them."""
+    """Return the ids of the oldest flows that can go while `floor` bytes remain. The very oldest always goes."""
     kept = KeptFlows(protected)
     for flow in newest_first[:-1]:
         if kept.bytes >= floor:
@@ -60,7 +62,7 @@ def oldest_above(protected: list[FlowSize], newest_first: list[FlowSize], floor:
     return sorted(flow.id for flow in newest_first if flow.id not in kept.ids)
 
 
-class _Filling:
+class _Selection:
     """Takes the flows that fit, as they are offered, until one does not and the budget is nearly used."""
 
     def __init__(self, protected: list[FlowSize], budget: float, *, is_cautious: bool) -> None:
@@ -79,6 +81,6 @@ class _Filling:
             limit -= self._possible_error
         if self.kept.bytes + cost <= limit:
             self.kept.add(flow)
-            self._possible_error += min(cost // 2, _MOST_UNUSED_BYTES)
+            self._possible_error += min(cost // 2, _MAX_UNUSED_BYTES)
         elif self.kept.bytes >= _FULL_ENOUGH * self._budget:
             self.is_done = True

@@ -3,8 +3,8 @@
 from flowtap_store.filter.filter import Filter
 
 
-class Names:
-    """Looks names up while a filter is built. This one has no store behind it, and knows none."""
+class NameResolver:
+    """Looks names up while a filter is built. This base class has no store, so it knows no names."""
 
     def resolve_labels(self, text: str) -> str:
         """Put each secret in place of its label."""
@@ -19,6 +19,7 @@ class Names:
         return {}
 
     def key_of(self, flow_id: int) -> str | None:
+        """Return the key of the flow with this id, if there is one."""
         return None
 
     def has_endpoint(self, endpoint: Filter) -> bool:
