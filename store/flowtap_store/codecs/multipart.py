@@ -49,7 +49,7 @@ class MultipartCodec(Codec):
 
     def edit(self, content: Content, edit: Edit) -> bytes:
         """Edit one part. It keeps its own headers, so a file keeps its name and type."""
-        boundary = _boundary_of(content.content_type)
+        boundary = boundary_of(content.content_type)
         line_end = _line_end(content.data, boundary)
 
         def write(old: FormPart | None, value: str) -> FormPart:
@@ -59,7 +59,8 @@ class MultipartCodec(Codec):
             if old:
                 return replace(old, data=data)
             name = str(edit.steps[0])
-            return FormPart(name, filename=None, content_type="", head=_new_head(name, line_end), data=data)
+            head = part_head(name).replace(b"\r\n", line_end)
+            return FormPart(name, filename=None, content_type="", head=head, data=data)
 
         parts = read_parts(content)
         edited = edit.applied_to_pairs(parts, [part.name for part in parts], write)
@@ -73,16 +74,25 @@ class MultipartCodec(Codec):
         return delimiter.join([preamble, *written_parts, b"--" + epilogue]).removeprefix(line_end)
 
 
-def _boundary_of(content_type: str) -> bytes:
+def boundary_of(content_type: str) -> bytes:
     """Return the boundary that a Content-Type declares, or nothing."""
     _, options = parse_options_header(to_bytes(content_type))
     return options.get(b"boundary", b"")
 
 
-def _new_head(name: str, line_end: bytes) -> bytes:
-    """Write the header line of a new part, and the blank line after it."""
-    escaped = name.translate({ord(char): quote(char) for char in '"\r\n'})  # As browsers do.
-    return to_bytes(f'Content-Disposition: form-data; name="{escaped}"') + line_end + line_end
+def part_head(name: str, filename: str = "", content_type: str = "") -> bytes:
+    """Write the header lines of a form's part, and the blank line after them."""
+    head = f"Content-Disposition: form-data; name={_quoted(name)}"
+    if filename:
+        head += f"; filename={_quoted(filename)}"
+    if content_type:
+        head += f"\r\nContent-Type: {content_type}"
+    return to_bytes(head) + _BLANK_LINE
+
+
+def _quoted(text: str) -> str:
+    escaped = text.translate({ord(char): quote(char) for char in '"\r\n'})  # As browsers do.
+    return f'"{escaped}"'
 
 
 def read_parts(content: Content) -> list[FormPart]:
@@ -91,7 +101,7 @@ def read_parts(content: Content) -> list[FormPart]:
     Raises:
         ValueError: It is not multipart, or not with the boundary that it declares.
     """
-    boundary = _boundary_of(content.content_type)
+    boundary = boundary_of(content.content_type)
     if not boundary or b"--" + boundary not in content.data:
         raise ValueError("no boundary")
     # The parser needs CRLF. Hand-written clients send LF alone, which servers accept.
