@@ -195,13 +195,6 @@ class Database:
         return StoreError(f"{unusable}: {reason}. Choose another with --db.")
 
 
-def remove_password(url_text: str) -> tuple[str, bool]:
-    """Return a PostgreSQL URL without its passwords, and whether it had any."""
-    url = make_url(url_text)
-    public = url._replace(password=None).difference_update_query(("password", "sslpassword"))
-    return public.render_as_string(), public != url
-
-
 def _reason_of(error: BaseException) -> str:
     if isinstance(error, exc.TimeoutError):
         return "all connections to it are waiting for an answer"
