@@ -2,65 +2,83 @@
 
 from typing import Any
 
+from flowtap.analysis.evidence.quoting import common_prefix_length, shortened
+from flowtap_store.model.diff import ABSENT, differing_fields
 from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import Path, as_text, leaves
+from flowtap_store.model.headers import FRAMING, HOP_BY_HOP
+from flowtap_store.model.json_values import Path, as_text
 from flowtap_store.units import format_duration
 
-# Each hop sets these for itself, and Charles lists HTTP/2's pseudo-headers while mitmproxy does not.
-_PER_HOP = frozenset(
-    {
-        "connection",
-        "proxy-connection",
-        "proxy-authorization",
-        "keep-alive",
-        "transfer-encoding",
-        "content-length",
-        "host",
-    }
-)
+_SET_BY_EACH_PROXY = frozenset({*HOP_BY_HOP, *FRAMING, "host"})
 _NOTICEABLE_MS = 50
-_SHOWN, _LEAD = 100, 30
+_LONGEST_VALUE = 100
+_SHOWN_BEFORE_DIFFERENCE = 30
 
 
 def twin_differences(flow: Flow, twin: Flow) -> list[str]:
-    """One line for each field that differs, the most telling first."""
-    ours, theirs = _fields(flow), _fields(twin)
-    lines = []
-    for path in ours | theirs:
-        if ours.get(path) != theirs.get(path) and _is_comparable(path, flow, twin):
-            here, there = _excerpts(as_text(ours.get(path, "absent")), as_text(theirs.get(path, "absent")))
-            lines.append(f"{format_path(path)}: {here} at {flow.source}, {there} at {twin.source}")
-    if flow.duration_ms is not None and twin.duration_ms is not None:
-        quicker, slower = sorted((flow.duration_ms, twin.duration_ms))
-        if slower - quicker > max(_NOTICEABLE_MS, quicker / 5):
-            here, there = format_duration(flow.duration_ms), format_duration(twin.duration_ms)
-            lines.insert(0, f"duration: {here} at {flow.source}, {there} at {twin.source}")
-    return [f"{twin.source} notes: {note}" for note in twin.notes if note not in flow.notes] + lines
+    """Return a line for each field in which two records of one exchange differ, the most important first."""
+    lines = [f"{twin.source} notes: {note}" for note in twin.notes if note not in flow.notes]
+
+    def add_line(name: str, here: str, there: str) -> None:
+        lines.append(f"{name}: {here} at {flow.source}, {there} at {twin.source}")
+
+    if _durations_differ(flow.duration_ms, twin.duration_ms):
+        add_line("duration", format_duration(flow.duration_ms), format_duration(twin.duration_ms))
+    for path, here, there in differing_fields(_compared_fields(flow), _compared_fields(twin)):
+        if _was_recorded(path, flow) and _was_recorded(path, twin):
+            add_line(format_path(path), *_excerpts(_value_text(here), _value_text(there)))
+    return lines
 
 
-def _fields(flow: Flow) -> dict[Path, Any]:
-    request, response = flow.view["request"], flow.view["response"] or {}
-    compared = {
-        "error": flow.failure,
-        "request": {part: request[part] for part in ("method", "url", "headers", "body")},
-        "response": {part: response.get(part) for part in ("status", "headers", "body")},
-    }
-    return {path: value for path, value in leaves(compared) if value not in (None, {})}
-
-
-def _is_comparable(path: Path, *flows: Flow) -> bool:
-    if path[0] == "response" and any(flow.pending for flow in flows):
+def _durations_differ(one: float | None, other: float | None) -> bool:
+    if one is None or other is None:
         return False
-    if path[1:2] == ("body",):
-        return all(side.content.complete for flow in flows if (side := flow.sides.get(str(path[0]))))
-    return path[1:2] != ("headers",) or not (path[2] in _PER_HOP or str(path[2]).startswith(":"))
+    return abs(one - other) > max(_NOTICEABLE_MS, min(one, other) / 5)
 
 
-def _excerpts(one: str, other: str) -> list[str]:
-    """Long texts are cut to the place where they begin to differ."""
-    differing = (at for at, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs)
-    agreed = next(differing, min(len(one), len(other)))
-    if agreed > _SHOWN - _LEAD and max(len(one), len(other)) > _SHOWN:
-        one, other = f"…{one[agreed - _LEAD :]}", f"…{other[agreed - _LEAD :]}"
-    return [text if len(text) <= _SHOWN else f"{text[: _SHOWN - 1]}…" for text in (one, other)]
+def _compared_fields(flow: Flow) -> dict[str, Any]:
+    return {
+        "error": flow.failure or ABSENT,
+        "request": _side_fields(flow.view["request"], ("method", "url", "headers", "body")),
+        "response": _side_fields(flow.view["response"] or {}, ("status", "headers", "body")),
+    }
+
+
+def _side_fields(view: dict[str, Any], parts: tuple[str, ...]) -> dict[str, Any]:
+    fields = dict.fromkeys(parts, ABSENT)
+    fields |= {part: view[part] for part in parts if view.get(part) is not None}
+    # Charles lists HTTP/2's pseudo-headers, and mitmproxy does not.
+    fields["headers"] = {
+        name: value
+        for name, value in view.get("headers", {}).items()
+        if name not in _SET_BY_EACH_PROXY and not name.startswith(":")
+    }
+    return fields
+
+
+def _was_recorded(path: Path, flow: Flow) -> bool:
+    """Whether the flow's value at a path is final and whole. Otherwise a difference there means nothing."""
+    if path[0] == "response" and flow.pending:
+        return False
+    side = flow.sides.get(str(path[0]))
+    if side and path[1:2] == ("body",):
+        return side.content.complete
+    return True
+
+
+def _value_text(value: Any) -> str:
+    if value is ABSENT:
+        return "absent"
+    return as_text(value)
+
+
+def _excerpts(one: str, other: str) -> tuple[str, str]:
+    """Cut two long texts to the place where they begin to differ."""
+    shared = common_prefix_length(one, other)
+    is_long = max(len(one), len(other)) > _LONGEST_VALUE
+    if is_long and shared > _LONGEST_VALUE - _SHOWN_BEFORE_DIFFERENCE:
+        start = shared - _SHOWN_BEFORE_DIFFERENCE
+        one = f"…{one[start:]}"
+        other = f"…{other[start:]}"
+    return shortened(one, _LONGEST_VALUE), shortened(other, _LONGEST_VALUE)

@@ -16,7 +16,7 @@ _CHILDREN_SHOWN = 10
 class Detail:
     flow: Flow
     twin_differences: list[str]
-    """Where the other proxy's view of this exchange differs."""
+    """Where the other proxy's record of this exchange differs."""
     parent: int | None
     """The MCP call during which this request was made."""
     children: Page | None
@@ -25,12 +25,19 @@ class Detail:
 
 def read_detail(context: ReadContext, flow_id: int) -> Detail:
     flow = context.flow(flow_id)
-    children = None
-    if flow.source == Source.MCP:
-        children = read_page(context, attributes.PARENT_KEY.one_of(flow.key), Order.OLDEST, _CHILDREN_SHOWN, None)
-    return Detail(
-        flow=flow,
-        twin_differences=twin_differences(flow, context.flow(flow.twin)) if flow.twin else [],
-        parent=context.store.id_of(flow.parent_key) if flow.parent_key else None,
-        children=children if children and children.total else None,
-    )
+    differences = []
+    if flow.twin:
+        differences = twin_differences(flow, context.flow(flow.twin))
+    parent = None
+    if flow.parent_key:
+        parent = context.store.id_of(flow.parent_key)
+    return Detail(flow=flow, twin_differences=differences, parent=parent, children=_read_children(context, flow))
+
+
+def _read_children(context: ReadContext, flow: Flow) -> Page | None:
+    if flow.source != Source.MCP:
+        return None
+    page = read_page(context, attributes.PARENT_KEY.one_of(flow.key), Order.OLDEST, _CHILDREN_SHOWN, None)
+    if not page.total:
+        return None
+    return page

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from flowtap.analysis.cursors import Cursor
-from flowtap.analysis.matches import Match, find_matches
+from flowtap.analysis.matches import FieldMatch, find_matches
 from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.queries import Entry, Order, Position, Query
@@ -37,7 +38,8 @@ class Row:
     """Those of `pending`, `truncated`, `mocked`, `replayed`, `websocket` and `sse` that hold."""
     rpc: str | None
     tool: str | None
-    matches: tuple[Match, ...]
+    matches: tuple[FieldMatch, ...]
+    """The first fields in which the filter's text was found."""
     more_matches: int
     cursor: str = ""
     """Continues the listing after this row."""
@@ -46,7 +48,7 @@ class Row:
 @dataclass(frozen=True, kw_only=True)
 class Page:
     total: int
-    """Of all pages. With a `coverage`, of those searched so far."""
+    """The matches on all pages. With a `coverage`, only those that were found so far."""
     passed: int
     """How many of them were on earlier pages."""
     rows: list[Row]
@@ -61,64 +63,90 @@ class Page:
     """Flows that might match in a part that was cut, not recorded or not decompressed."""
 
 
+class _PageEntries(NamedTuple):
+    entries: list[Entry]
+    remaining: int
+    """The matches on this page and on later ones."""
+    next_position: Position | None
+    coverage: Coverage | None
+    unsearched: list[int]
+
+
 def read_page(context: ReadContext, filter: str | Filter, order: Order, limit: int, cursor_text: str | None) -> Page:
+    """Return up to `limit` matches, from the start or from a cursor. A cursor keeps the order of its first page."""
     cursor = Cursor.parse(cursor_text, str(filter))
-    through = context.store.last_change() if cursor.through is None else cursor.through
-    cursor = replace(cursor, through=through, order=(order := cursor.order or order))
+    order = cursor.order or order
+    through = cursor.through
+    if through is None:
+        through = context.store.last_change()
     query = context.store.query(filter, order)
     if cursor.after is not None:
         query = query.changed_between(cursor.after, through)
+    found = _find_entries(context, query, cursor.position, limit)
 
-    coverage = resume = None
+    def cursor_at(position: Position, shown: int) -> str:
+        return Cursor(cursor.after, through, order, position, cursor.passed + shown).format(str(filter))
+
+    row_cursors = {entry.id: cursor_at(entry.position, shown) for shown, entry in enumerate(found.entries, 1)}
+    more = None
+    if found.next_position:
+        more = cursor_at(found.next_position, len(found.entries))
+    return Page(
+        total=cursor.passed + max(found.remaining, len(found.entries)),
+        passed=cursor.passed,
+        rows=[replace(row, cursor=row_cursors[row.id]) for row in _load_rows(context, query, found.entries)],
+        order=order,
+        changes_only=cursor.after is not None,
+        more=more,
+        changes=Cursor(after=through).format(),
+        coverage=found.coverage,
+        unsearched=found.unsearched,
+    )
+
+
+def _find_entries(context: ReadContext, query: Query, start: Position | None, limit: int) -> _PageEntries:
+    entries: list[Entry] = []
     unsearched: list[int] = []
+    coverage = None
+    next_position = None
     if query.needs_scan:
-        scan = query.scan(cursor.position, context.seconds)
+        scan = query.scan(start, context.seconds)
         matching = (entry for entry, _ in scan)
         entries = list(islice(matching, limit))
         remaining = len(entries) + sum(1 for _ in matching)
         unsearched = scan.unsearched
         if scan.timed_out:
-            coverage, resume = Coverage(scan.examined, query.count(cursor.position)), scan.position
+            coverage = Coverage(scan.examined, query.count(start))
+            next_position = scan.position
     else:
-        remaining = query.count(cursor.position)
-        entries = list(islice(query.entries(cursor.position, limit, remaining), limit)) if remaining else []
+        remaining = query.count(start)
+        if remaining:
+            entries = list(islice(query.entries(start, limit, remaining), limit))
     if remaining > len(entries):
-        resume = entries[-1].position if entries else None
-
-    def continuing(position: Position, shown: int) -> str:
-        return replace(cursor, position=position, passed=cursor.passed + shown).format(str(filter))
-
-    cursors = {entry.id: continuing(entry.position, shown) for shown, entry in enumerate(entries, 1)}
-    return Page(
-        total=cursor.passed + max(remaining, len(entries)),
-        passed=cursor.passed,
-        rows=[replace(row, cursor=cursors[row.id]) for row in _rows(context, query, entries)],
-        order=order,
-        changes_only=cursor.after is not None,
-        more=resume and continuing(resume, len(entries)),
-        changes=Cursor(through).format(),
-        coverage=coverage,
-        unsearched=unsearched,
-    )
+        next_position = entries[-1].position if entries else None
+    return _PageEntries(entries, remaining, next_position, coverage, unsearched)
 
 
 def all_rows(context: ReadContext, filter: str | Filter, order: Order) -> Iterator[Row]:
-    """Every match, however long that takes, in flat memory."""
+    """Yield every match, with no time limit and in constant memory."""
     query = context.store.query(filter, order)
-    return _rows(context, query, replace(context, seconds=None).entries(query))
+    return _load_rows(context, query, replace(context, seconds=None).entries(query))
 
 
-def _rows(context: ReadContext, query: Query, entries: Iterable[Entry]) -> Iterator[Row]:
+def _load_rows(context: ReadContext, query: Query, entries: Iterable[Entry]) -> Iterator[Row]:
+    load = context.load_with_first_frames
+    if query.searches:  # The text may be in any frame.
+        load = context.store.load
     for batch in in_batches(entries, lambda entry: entry.weight):
-        ids = [entry.id for entry in batch]
-        flows = context.store.load(ids) if query.searches else context.glance(ids)
+        flows = load([entry.id for entry in batch])
         context.catch_up()
         for entry in batch:
-            if flow := flows.pop(entry.id, None):
-                yield _row(context, query, entry, flow)
+            if entry.id in flows:  # Otherwise it was deleted meanwhile.
+                yield _make_row(context, query, entry, flows.pop(entry.id))
 
 
 def flags_of(flow: Flow) -> tuple[str, ...]:
+    """Return the names of the flags that hold for a flow."""
     flags = {
         "pending": flow.pending,
         "truncated": flow.truncated,
@@ -130,9 +158,9 @@ def flags_of(flow: Flow) -> tuple[str, ...]:
     return tuple(name for name, holds in flags.items() if holds)
 
 
-def _row(context: ReadContext, query: Query, entry: Entry, flow: Flow) -> Row:
-    mask, searches = context.mask(flow), query.searches
-    matches, more_matches = find_matches(flow, searches, mask) if searches else ((), 0)
+def _make_row(context: ReadContext, query: Query, entry: Entry, flow: Flow) -> Row:
+    mask = context.mask(flow)
+    matches, more_matches = find_matches(flow, query.searches, mask)
     return Row(
         id=flow.id,
         capture=flow.capture,

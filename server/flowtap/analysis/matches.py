@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from flowtap.analysis.evidence.quoting import MASKED, mask_names
 from flowtap_store.errors import NotFoundError
 from flowtap_store.filter.text_search import TextHit, TextSearch, unescape_unicode
 from flowtap_store.model.field_path import format_path, value_at
@@ -12,43 +13,64 @@ from flowtap_store.model.json_values import as_text
 from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.masking import Mask
 
-SHOWN_PER_TERM = 3
-COUNTED_PER_TERM = 1000
-_CONTEXT = 40
+_SHOWN_PER_SEARCH = 3
+_COUNTED_PER_SEARCH = 1000
+_CHARACTERS_AROUND = 40
 _LONGEST_MATCH = 80
+_LONGEST_LABEL = 30
 
 
 @dataclass(frozen=True)
-class Match:
+class FieldMatch:
     path: str
     snippet: str
 
 
-def find_matches(flow: Flow, searches: Sequence[TextSearch], mask: Mask) -> tuple[tuple[Match, ...], int]:
+def find_matches(flow: Flow, searches: Sequence[TextSearch], mask: Mask) -> tuple[tuple[FieldMatch, ...], int]:
     """Return the first few matches of each search, and how many more fields match."""
-    shown = mask.flow()  # Snippets are cut from masked text, so that no cut can expose part of a secret.
-    matches: dict[Match, None] = {}
+    if not searches:
+        return (), 0
+    masked_flow = mask.flow()  # Snippets are cut from masked text, so that no cut can expose part of a secret.
+    matches = []
     more = 0
     for search in searches:
-        hits = list(islice(search.hits(flow), COUNTED_PER_TERM))
-        matches |= dict.fromkeys(_match(hit, search, shown, mask) for hit in hits[:SHOWN_PER_TERM])
-        more += len(hits[SHOWN_PER_TERM:])
-    return tuple(matches), more
+        hits = list(islice(search.hits(flow), _COUNTED_PER_SEARCH))
+        matches += [_field_match(hit, search, masked_flow, mask) for hit in hits[:_SHOWN_PER_SEARCH]]
+        more += len(hits[_SHOWN_PER_SEARCH:])
+    return tuple(dict.fromkeys(matches)), more
 
 
-def _match(hit: TextHit, search: TextSearch, shown: Flow, mask: Mask) -> Match:
-    path = tuple(mask.text(step) if isinstance(step, str) else step for step in hit.path)
+def _field_match(hit: TextHit, search: TextSearch, masked_flow: Flow, mask: Mask) -> FieldMatch:
+    path = mask_names(hit.path, mask.text)
     try:
-        text = shown.contents[path].text if hit.in_source else as_text(value_at(shown.view, path))
-    except (NotFoundError, KeyError):  # Masking took the field's parent.
-        return Match(format_path(path), "[masked]")
+        text = masked_flow.contents[path].text if hit.in_source else as_text(value_at(masked_flow.view, path))
+    except (NotFoundError, KeyError):  # The field's parent was masked as a whole.
+        return FieldMatch(format_path(path), MASKED)
     if not search.pattern.locate(text):
         text = unescape_unicode(text)
+    start, end = search.pattern.locate(text) or _first_label_span(text)
+    return FieldMatch(format_path(path), _snippet(text, start, end))
+
+
+def _first_label_span(text: str) -> tuple[int, int]:
+    """Return where the first label is. A match that is missing from masked text was inside a secret."""
     label = LABEL.search(text)
-    start, end = search.pattern.locate(text) or (label.span() if label else (0, 0))
-    start, end = max(0, start - _CONTEXT), min(end, start + _LONGEST_MATCH) + _CONTEXT
-    for label in LABEL.finditer(text, max(0, start - 30), end + 30):  # Half a label is of no use.
+    if label is None:
+        return 0, 0
+    return label.span()
+
+
+def _snippet(text: str, match_start: int, match_end: int) -> str:
+    """Return the match with some text around it. A label at either end is kept whole."""
+    start = max(0, match_start - _CHARACTERS_AROUND)
+    end = min(match_end, match_start + _LONGEST_MATCH) + _CHARACTERS_AROUND
+    for label in LABEL.finditer(text, max(0, start - _LONGEST_LABEL), end + _LONGEST_LABEL):
         if label.start() < end and start < label.end():
-            start, end = min(start, label.start()), max(end, label.end())
-    before, after = "…" if start > 0 else "", "…" if end < len(text) else ""
-    return Match(format_path(path), before + text[start:end] + after)
+            start = min(start, label.start())
+            end = max(end, label.end())
+    snippet = text[start:end]
+    if start > 0:
+        snippet = "…" + snippet
+    if end < len(text):
+        snippet += "…"
+    return snippet

@@ -1,7 +1,8 @@
 """How a caller sees the store: raw or masked, and for how long it may search."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from flowtap_store.db.queries import LARGEST_PAGE, Entry, Order, Query, Scan
 from flowtap_store.db.store import Store
@@ -10,7 +11,7 @@ from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.masking import Mask, NoMask
 
-_FRAMES_FOR_MASKING = 1000
+_FIRST_FRAMES = 1000
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,48 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class MatchingEntries:
+    """The matches of a query. Flows are loaded only if its filter needs them."""
+
+    query: Query
+    scan: Scan | None
+
+    def __iter__(self) -> Iterator[Entry]:
+        if self.scan:
+            return (entry for entry, _ in self.scan)
+        return self.query.entries(first_page=LARGEST_PAGE)
+
+    @property
+    def coverage(self) -> Coverage | None:
+        """How far the search came, or None if it searched every flow. Read it after iterating."""
+        if self.scan and self.scan.timed_out:
+            return Coverage(self.scan.examined, self.query.count())
+        return None
+
+    @property
+    def unsearched(self) -> list[int]:
+        """The flows that might match in a part that could not be read. Read it after iterating."""
+        if self.scan:
+            return self.scan.unsearched
+        return []
+
+
+@dataclass(frozen=True)
 class ReadContext:
     store: Store
     masked: bool = False
     seconds: float | None = None
+    """The time limit of a search. None means no limit."""
 
     def mask(self, flow: Flow | None = None) -> Mask:
-        """For text taken from `flow` or, without one, for text that belongs to no flow."""
+        """Return the mask for text taken from `flow` or, without one, for text that belongs to no flow."""
         stop_if_cancelled()
-        return (Mask if self.masked else NoMask)(self.store.vault, flow)
+        if self.masked:
+            return Mask(self.store.vault, flow)
+        return NoMask(self.store.vault, flow)
 
     def catch_up(self) -> None:
-        """Call after reading flows and before masking them, so that their neighbours' secrets are known."""
+        """Learn the secrets that were stored meanwhile. Call it after reading flows and before masking them."""
         if self.masked:
             self.store.vault.catch_up()
 
@@ -43,30 +74,22 @@ class ReadContext:
         return self.mask(flow).flow()
 
     def flows(self, filter: str | Filter = "", order: Order = Order.OLDEST) -> Iterator[Flow]:
-        """Every match, however long that takes, in flat memory."""
+        """Yield every match, with no time limit and in constant memory."""
         flows = self.store.flows(filter, order)
         self.catch_up()
         return (self.mask(flow).flow() for flow in flows)
 
-    def glance(self, ids: list[int]) -> dict[int, Flow]:
-        """Raw flows with only their first frames: enough to mask a URL without loading a day of WebSocket."""
-        return self.store.load(ids, _FRAMES_FOR_MASKING)
+    def load_with_first_frames(self, ids: list[int]) -> dict[int, Flow]:
+        """Load raw flows with only their first frames. A WebSocket that was open for a day has too many."""
+        return self.store.load(ids, _FIRST_FRAMES)
 
-    def entries(self, query: Query) -> "Entries":
-        return Entries(query, query.scan(seconds=self.seconds) if query.needs_scan else None)
+    def entries(self, query: Query) -> MatchingEntries:
+        if query.needs_scan:
+            return MatchingEntries(query, query.scan(seconds=self.seconds))
+        return MatchingEntries(query, None)
 
-
-@dataclass(frozen=True)
-class Entries:
-    """The matches of a query. Flows are loaded only if its filter needs them."""
-
-    query: Query
-    scan: Scan | None
-
-    def __iter__(self) -> Iterator[Entry]:
-        return (entry for entry, _ in self.scan) if self.scan else self.query.entries(first_page=LARGEST_PAGE)
-
-    @property
-    def coverage(self) -> Coverage | None:
-        """After iterating: None if every flow was searched."""
-        return Coverage(self.scan.examined, self.query.count()) if self.scan and self.scan.timed_out else None
+    def with_time_divided_by(self, steps: int) -> Self:
+        """Return the context for one of several steps that share this one's time limit."""
+        if self.seconds is None:
+            return self
+        return replace(self, seconds=self.seconds / steps)

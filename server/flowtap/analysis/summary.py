@@ -4,27 +4,44 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import batched
+from itertools import batched, chain
 
 from flowtap.analysis.read_context import Coverage, ReadContext
-from flowtap_store.db.buckets import Bucket
 from flowtap_store.db.queries import Tally
 from flowtap_store.errors import choose
 from flowtap_store.filter.filter import Filter
 
-GROUPINGS: dict[str, Callable[[Bucket, str], str]] = {
-    "endpoint": lambda bucket, _: f"{bucket.method} {bucket.host}{bucket.endpoint}",
-    "host": lambda bucket, _: bucket.host,
-    "path": lambda _, path: path,
-    "method": lambda bucket, _: bucket.method,
-    "status": lambda bucket, _: str(bucket.status or ("pending" if bucket.pending else "")),
-    "class": lambda bucket, _: bucket.resource_class,
-    "type": lambda bucket, _: bucket.media_type,
-    "client": lambda bucket, _: bucket.client,
-    "capture": lambda bucket, _: str(bucket.capture_id),
-    "tool": lambda bucket, _: bucket.tool or (bucket.rpc and f"({bucket.rpc})"),
+
+def _status_key(tally: Tally) -> str:
+    if tally.bucket.status:
+        return str(tally.bucket.status)
+    if tally.bucket.pending:
+        return "pending"
+    return ""
+
+
+def _tool_key(tally: Tally) -> str:
+    if tally.bucket.tool:
+        return tally.bucket.tool
+    if tally.bucket.rpc:
+        return f"({tally.bucket.rpc})"
+    return ""
+
+
+GROUPINGS: dict[str, Callable[[Tally], str]] = {
+    "endpoint": lambda tally: f"{tally.bucket.method} {tally.bucket.host}{tally.bucket.endpoint}",
+    "host": lambda tally: tally.bucket.host,
+    "path": lambda tally: tally.path,
+    "method": lambda tally: tally.bucket.method,
+    "status": _status_key,
+    "class": lambda tally: tally.bucket.resource_class,
+    "type": lambda tally: tally.bucket.media_type,
+    "client": lambda tally: tally.bucket.client,
+    "capture": lambda tally: str(tally.bucket.capture_id),
+    "tool": _tool_key,
 }
-_SHOW_CAPTURED_TEXT = frozenset({"endpoint", "host", "path", "tool"})
+_MAY_HOLD_SECRETS = frozenset({"endpoint", "host", "path", "tool"})
+_EXAMPLES_PER_LOAD = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,44 +85,56 @@ SORTS: dict[str, Callable[[Group], tuple[float, ...]]] = {
 }
 
 
-def percentile(ordered: list[int], share: float) -> int:
-    """By nearest rank, so it is always a value that occurred."""
-    return ordered[math.ceil(len(ordered) * share) - 1]
+def percentile_ms(ordered_micros: list[int], share: float) -> float | None:
+    """Return a percentile of sorted durations, or None if there are none. It is always a value that occurred."""
+    if not ordered_micros:
+        return None
+    return ordered_micros[math.ceil(len(ordered_micros) * share) - 1] / 1000
 
 
 def summarize(context: ReadContext, filter: str | Filter, by: str, sort: str, limit: int | None) -> Summary:
-    names = tuple(dict.fromkeys(choose("grouping", name, GROUPINGS) for name in (by or "endpoint").split(",")))
+    """Count the matches, in total and in groups. `by` names one or more of `GROUPINGS`, with commas between them."""
+    asked = [choose("grouping", name, GROUPINGS) for name in (by or "endpoint").split(",")]
+    groupings = tuple(dict.fromkeys(asked))
     sort = choose("sort", sort, SORTS)
     query = context.store.query(filter)
     entries = context.entries(query)
-    tallies = list(
-        query.tallies(by_path="path" in names, among=[entry.id for entry in entries] if entries.scan else None)
-    )
+    scanned_ids = None
+    if entries.scan:
+        scanned_ids = [entry.id for entry in entries]
+    tallies = list(query.tallies(by_path="path" in groupings, among=scanned_ids))
+
     statuses = Counter[int]()
-    grouped: dict[tuple[str, ...], list[Tally]] = defaultdict(list)
+    by_key: dict[tuple[str, ...], list[Tally]] = defaultdict(list)
     for tally in tallies:
-        grouped[tuple(GROUPINGS[name](tally.bucket, tally.path) for name in names)].append(tally)
-        statuses[tally.bucket.status] += len(tally.durations)
-    del statuses[0]
-    groups = sorted((_group(key, grouped[key]) for key in sorted(grouped)), key=SORTS[sort], reverse=True)
+        key = tuple(GROUPINGS[name](tally) for name in groupings)
+        by_key[key].append(tally)
+        if tally.bucket.status:
+            statuses[tally.bucket.status] += len(tally.durations)
+    groups = [_make_group(key, by_key[key]) for key in sorted(by_key)]
+    groups.sort(key=SORTS[sort], reverse=True)
+    shown = groups[:limit]
+    if context.masked and _MAY_HOLD_SECRETS.intersection(groupings):
+        shown = _mask_keys(context, shown)
     return Summary(
-        by=names,
+        by=groupings,
         sort=sort,
-        total=_group((), tallies),
+        total=_make_group((), tallies),
         statuses=dict(sorted(statuses.items())),
-        groups=_masked(context, groups[:limit])
-        if context.masked and _SHOW_CAPTURED_TEXT & {*names}
-        else groups[:limit],
+        groups=shown,
         group_count=len(groups),
         coverage=entries.coverage,
-        unsearched=entries.scan.unsearched if entries.scan else [],
+        unsearched=entries.unsearched,
     )
 
 
-def _group(key: tuple[str, ...], tallies: list[Tally]) -> Group:
-    known = sorted(duration for tally in tallies for duration in tally.durations if duration >= 0)
-    p50, p95, most = (percentile(known, share) / 1000 if known else None for share in (0.5, 0.95, 1))
-    example = max(tallies, key=lambda tally: (tally.bucket.failed, tally.slowest), default=None)
+def _make_group(key: tuple[str, ...], tallies: list[Tally]) -> Group:
+    durations = chain.from_iterable(tally.durations for tally in tallies)
+    known = sorted(duration for duration in durations if duration >= 0)
+    example = None
+    if tallies:
+        worst = max(tallies, key=lambda tally: (tally.bucket.failed, tally.slowest))
+        _duration, example = worst.slowest
     return Group(
         key=key,
         count=sum(len(tally.durations) for tally in tallies),
@@ -115,20 +144,20 @@ def _group(key: tuple[str, ...], tallies: list[Tally]) -> Group:
         replayed=sum(len(tally.durations) for tally in tallies if tally.bucket.replayed),
         size=sum(tally.request_size + tally.response_size for tally in tallies),
         response_size=sum(tally.response_size for tally in tallies),
-        p50_ms=p50,
-        p95_ms=p95,
-        max_ms=most,
-        example=example.slowest[1] if example else None,
+        p50_ms=percentile_ms(known, 0.5),
+        p95_ms=percentile_ms(known, 0.95),
+        max_ms=percentile_ms(known, 1),
+        example=example,
     )
 
 
-def _masked(context: ReadContext, groups: list[Group]) -> list[Group]:
-    """A path may hold a secret that only the rest of its flow gives away, so each group's example is asked."""
+def _mask_keys(context: ReadContext, groups: list[Group]) -> list[Group]:
+    """Mask each key as the group's example flow would. Only the rest of a flow may show that its path has a secret."""
     masked = []
     context.catch_up()
-    for chunk in batched(groups, 10):
-        examples = context.glance([group.example for group in chunk if group.example])
-        for group in chunk:
+    for batch in batched(groups, _EXAMPLES_PER_LOAD):
+        examples = context.load_with_first_frames([group.example for group in batch if group.example])
+        for group in batch:
             mask = context.mask(examples.pop(group.example or 0, None))
             masked.append(replace(group, key=tuple(mask.text(part) for part in group.key)))
     return masked

@@ -27,8 +27,7 @@ class Waiters:
         self._polling = threading.Lock()
         self._next_poll = 0.0
         self._last_change = 0
-        self._waiting: set[int] = set()
-        """The ids of their threads."""
+        self._waiting_threads: set[int] = set()
         self._is_closed = False
 
     def close(self) -> None:
@@ -40,30 +39,32 @@ class Waiters:
 
         `read_changes` takes a cursor, and lists the matches that have changed since.
         """
-        self._waiting.add(threading.get_ident())
+        self._waiting_threads.add(threading.get_ident())
         try:
             cpu_seconds = 0.0
             while not (page.total or page.more) and time.monotonic() < deadline:
-                jobs.sleep(max(0, min(self._pause(cpu_seconds), deadline - time.monotonic())))
+                seconds_left = max(0, deadline - time.monotonic())
+                jobs.sleep(min(self._pause_seconds(cpu_seconds), seconds_left))
                 if self._is_closed:
                     break
                 cpu_seconds = 0.0
-                # The shared poll may be a moment old, so the last look does not rely on it.
+                # The shared poll may be a moment old, so the query at the deadline does not rely on it.
                 if time.monotonic() >= deadline or self._has_changed_since(page.changes):
                     began = time.thread_time()
                     page = replace(read_changes(page.changes), changes_only=page.changes_only)
                     cpu_seconds = time.thread_time() - began
             return page
         finally:
-            self._waiting.discard(threading.get_ident())
+            self._waiting_threads.discard(threading.get_ident())
 
-    def _pause(self, cpu_seconds: float) -> float:
-        """How long a caller pauses, given what its last look cost. One that waits alone is never held back."""
-        pause_for_each_other = max(1 / _MOST_WAKEUPS_PER_SECOND, cpu_seconds / _MOST_SHARE_OF_A_CORE)
-        others = len(self._waiting) - 1
-        return min(_POLL_SECONDS + others * pause_for_each_other, _LONGEST_PAUSE_SECONDS)
+    def _pause_seconds(self, cpu_seconds: float) -> float:
+        """Return how long a caller pauses, given the cost of its last query. One that waits alone pauses least."""
+        pause_per_other_caller = max(1 / _MOST_WAKEUPS_PER_SECOND, cpu_seconds / _MOST_SHARE_OF_A_CORE)
+        others = len(self._waiting_threads) - 1
+        return min(_POLL_SECONDS + others * pause_per_other_caller, _LONGEST_PAUSE_SECONDS)
 
     def _has_changed_since(self, cursor: str) -> bool:
+        """Whether the store changed after a cursor. One caller polls for all, when a poll is due."""
         if time.monotonic() >= self._next_poll and self._polling.acquire(blocking=False):
             try:
                 self._last_change = self._poll()

@@ -1,4 +1,4 @@
-"""An MCP call as its frames, whichever transport carried it."""
+"""An MCP call as its JSON-RPC messages, whichever transport carried it."""
 
 from typing import Any
 
@@ -9,25 +9,38 @@ from flowtap_store.units import format_time
 
 
 def outcome(call: Flow | Row) -> str:
-    """`ok`, `error`, `cancelled`, `pending`, `raw`, or `sent` for what expects no reply."""
+    """Return `ok`, `error`, `cancelled`, `pending`, `raw`, or `sent` for a message that expects no reply."""
+    if call.failed and is_cancellation(call.error):
+        return "cancelled"
     if call.failed:
-        return "cancelled" if is_cancellation(call.error) else "error"
-    is_pending = call.pending if isinstance(call, Flow) else "pending" in call.flags
-    if is_pending:
+        return "error"
+    if _is_pending(call):
         return "pending"
     if call.method == Method.RAW:
         return "raw"
-    is_notification = call.method in (Method.NOTIFY, Method.PUSH) or (call.rpc or "").startswith("notifications/")
-    return "sent" if is_notification else "ok"
+    if call.method in (Method.NOTIFY, Method.PUSH) or (call.rpc or "").startswith("notifications/"):
+        return "sent"
+    return "ok"
+
+
+def _is_pending(call: Flow | Row) -> bool:
+    if isinstance(call, Flow):
+        return call.pending
+    return "pending" in call.flags
 
 
 def sender(call: Flow | Row) -> str:
-    is_stray = call.method in (Method.RAW, Method.REPLY)
-    from_server = call.url.endswith("server") if is_stray else call.method in (Method.ASK, Method.PUSH)
-    return "server" if from_server else "client"
+    """Return which end began the call: `client` or `server`."""
+    if call.method in (Method.ASK, Method.PUSH):
+        return "server"
+    # A message that belongs to no call has its sender at the end of its URL.
+    if call.method in (Method.RAW, Method.REPLY) and call.url.endswith("server"):
+        return "server"
+    return "client"
 
 
 def call_record(flow: Flow) -> dict[str, Any]:
+    """Return the call as JSON values."""
     return {
         "id": flow.id,
         "session": flow.capture,
@@ -44,13 +57,15 @@ def call_record(flow: Flow) -> dict[str, Any]:
         "truncated": flow.truncated,
         "notes": flow.notes,
         "request": flow.request.content.value,
-        "response": _response(flow),
+        "response": _reply(flow),
     }
 
 
-def _response(flow: Flow) -> Any:
-    """The reply or, for a stream that holds none, its events."""
-    body = flow.response and flow["response.body"]
+def _reply(flow: Flow) -> Any:
+    """Return the reply or, for a stream that holds none, its events."""
+    body = None
+    if flow.response:
+        body = flow["response.body"]
     if flow.messages and not isinstance(body, dict):
         return [message.data for message in flow.messages]
     return body

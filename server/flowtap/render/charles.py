@@ -8,7 +8,9 @@ from flowtap_store.units import counted
 def render_throttling(throttling: Throttling) -> str:
     if not throttling.active:
         return "Throttling is off (read back from Charles)."
-    setting = f"Preset: {throttling.preset}, as requested" if throttling.preset else "It uses its current settings"
+    setting = "It uses its current settings"
+    if throttling.preset:
+        setting = f"Preset: {throttling.preset}, as requested"
     lines = [f"Throttling is on (read back from Charles). {setting}; Charles never shows the active preset."]
     if throttling.remark:
         lines.append(throttling.remark)
@@ -29,17 +31,24 @@ def render_sync(report: SyncReport) -> str:
 
 
 def render_started(outcome: Outcome) -> str:
-    return "Charles is recording, in a new session." if outcome.changed else "Charles was recording already."
+    if outcome.changed:
+        return "Charles is recording, in a new session."
+    return "Charles was recording already."
 
 
 def render_stopped(outcome: Outcome) -> str:
-    return _after_sync(outcome, f"Charles's recording {'is stopped' if outcome.changed else 'was stopped already'}.")
+    line = "Charles's recording was stopped already."
+    if outcome.changed:
+        line = "Charles's recording is stopped."
+    if outcome.synced:
+        return f"{render_sync(outcome.synced)}\n{line}"
+    return line
 
 
 def render_cleared(outcome: Outcome) -> str:
-    if not outcome.synced:
-        return "Charles's session is cleared. It was stopped, so the store has it only up to flowtap's stop."
-    return _after_sync(outcome, "Charles's session is cleared. Its flows stay in the store.")
+    if outcome.synced:
+        return f"{render_sync(outcome.synced)}\nCharles's session is cleared. Its flows stay in the store."
+    return "Charles's session is cleared. It was stopped, so the store has it only up to flowtap's stop."
 
 
 def render_tool(name: str, outcome: Outcome, *, enabled: bool) -> str:
@@ -48,15 +57,13 @@ def render_tool(name: str, outcome: Outcome, *, enabled: bool) -> str:
         return f"{name} was {state} already."
     line = f"{name} is {state} (read back from Charles)."
     if enabled and name.strip().lower() == "breakpoints":
-        return f"{line} Matching traffic now waits for a person."
+        line += " Matching traffic now waits for a person."
     return line
 
 
 def render_reset(lines: list[str], *, confirmed: bool = False) -> str:
-    """A reset that was `confirmed` may have emptied Charles's session, so it promises less."""
-    promise = "No stored flow was deleted." if confirmed else "No recording was deleted."
-    return "\n".join([*(lines or ["Nothing to undo: flowtap has no change in effect."]), promise])
-
-
-def _after_sync(outcome: Outcome, line: str) -> str:
-    return f"{render_sync(outcome.synced)}\n{line}" if outcome.synced else line
+    """List what was undone. A reset that was `confirmed` may have emptied Charles's session, so it promises less."""
+    undone = lines or ["Nothing to undo: flowtap has no change in effect."]
+    if confirmed:
+        return "\n".join([*undone, "No stored flow was deleted."])
+    return "\n".join([*undone, "No recording was deleted."])

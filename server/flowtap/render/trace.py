@@ -1,40 +1,53 @@
-"""A trace: where the value came from, then a line for each place that carried it."""
+"""A trace as text: where the value came from, then a line for each place that carried it."""
 
 from collections import defaultdict
 
 from flowtap.analysis.trace import Jwt, Origin, Trace, Use
-from flowtap.render.findings import BRIEF, outcome_counts, size_of
-from flowtap.render.text import coverage_line, fitting, one_line
+from flowtap.render.findings import BRIEF_ANSWER, outcome_counts
+from flowtap.render.text import Budget, coverage_line, one_line
 from flowtap_store.units import counted, format_time
 
+_NOT_SHOWN_LINE = 100
+"""The characters kept for the line that says what did not fit."""
 
-def render_trace(trace: Trace, room: int = BRIEF) -> str:
+
+def render_trace(trace: Trace, characters: int = BRIEF_ANSWER) -> str:
+    closing = _limit_lines(trace)
     if trace.origin is None:
         missing = f"Not found in {counted(trace.searched, 'flow')}, whether plain, escaped or in base64."
         advice = "Letter case matters here; a list_flows search ignores it."
-        return "\n".join([f"{missing} {advice}", *_expiry(trace.jwt), *_limits(trace)])
-    head = [_origin(trace.origin), *_expiry(trace.jwt), _total(trace)]
-    closing = _limits(trace)
-    room -= size_of(head) + size_of(closing) + 100
+        return "\n".join([f"{missing} {advice}", *_expiry_lines(trace.jwt), *closing])
+
+    opening = [_origin_line(trace.origin), *_expiry_lines(trace.jwt), _total_line(trace)]
+    budget = Budget(characters - _NOT_SHOWN_LINE)
+    budget.spend(*opening, *closing)
+    # Uses are grouped under their places, so the lines are laid out again for each number of uses.
     shown = len(trace.uses)
-    while size_of(lines := _places(trace.uses[:shown])) > room:
-        shown = min(shown - 1, max(len(fitting(lines, room)), shown * 3 // 4))
-    if hidden := trace.use_count - shown:
-        lines.append(f"Not shown: {counted(hidden, 'rarer place')}. Narrow the filter, such as by path: or host:.")
-    return "\n".join([*head, *lines, *closing])
+    lines = _use_lines(trace.uses)
+    while shown and not budget.fits(*lines):
+        shown -= 1
+        lines = _use_lines(trace.uses[:shown])
+    if shown < trace.use_count:
+        hidden = counted(trace.use_count - shown, "rarer place")
+        lines.append(f"Not shown: {hidden}. Narrow the filter, such as by path: or host:.")
+    return "\n".join([*opening, *lines, *closing])
 
 
-def _origin(origin: Origin) -> str:
-    where = f"#{origin.flow} {one_line(origin.endpoint, 120)} at {one_line(origin.path, 160)}"
-    line = f"First seen{_encoded(origin)} in {where}, {format_time(origin.time)}."
-    return f"{line} The client sent it before any response had it." if origin.sent else line
+def _origin_line(origin: Origin) -> str:
+    place = f"#{origin.flow} {one_line(origin.endpoint, 120)} at {one_line(origin.path, 160)}"
+    line = f"First seen{_encoding_note(origin.encoding)} in {place}, {format_time(origin.time)}."
+    if origin.sent:
+        line += " The client sent it before any response had it."
+    return line
 
 
-def _encoded(place: Origin | Use) -> str:
-    return f" ({place.encoding})" if place.encoding else ""
+def _encoding_note(encoding: str | None) -> str:
+    if encoding is None:
+        return ""
+    return f" ({encoding})"
 
 
-def _expiry(jwt: Jwt | None) -> list[str]:
+def _expiry_lines(jwt: Jwt | None) -> list[str]:
     if jwt is None:
         return []
     if jwt.expires is None:
@@ -46,31 +59,39 @@ def _expiry(jwt: Jwt | None) -> list[str]:
     return [f"A JWT that expired at {expiry}; {late}, the first in #{jwt.first_late_use}."]
 
 
-def _total(trace: Trace) -> str:
+def _total_line(trace: Trace) -> str:
     if not trace.uses:
         return "It appears nowhere else."
     return f"In {counted(trace.flows, 'flow')} altogether, sent in {trace.sent}:"
 
 
-def _places(uses: list[Use]) -> list[str]:
-    """A token goes to many endpoints in the same header, which is named once."""
+def _use_lines(uses: list[Use]) -> list[str]:
+    """List the uses under their places. A token goes to many endpoints in one header, which is named once."""
     by_place = defaultdict(list)
     for use in uses:
-        by_place[f"{'Sent' if use.sent else 'Received'}{_encoded(use)} in {one_line(use.path, 160)}"].append(use)
+        direction = "Sent" if use.sent else "Received"
+        by_place[f"{direction}{_encoding_note(use.encoding)} in {one_line(use.path, 160)}"].append(use)
     lines = []
-    for place, found in by_place.items():
-        calls = [_use(use) for use in sorted(found, key=lambda use: -use.count)]
-        lines += [f"{place}: {calls[0]}"] if len(calls) == 1 else [f"{place}:", *(f"  {call}" for call in calls)]
+    for place, place_uses in by_place.items():
+        if len(place_uses) == 1:
+            lines.append(f"{place}: {_use_text(place_uses[0])}")
+        else:
+            lines.append(f"{place}:")
+            lines += [f"  {_use_text(use)}" for use in sorted(place_uses, key=lambda use: -use.count)]
     return lines
 
 
-def _use(use: Use) -> str:
-    flows = f"#{use.first}" if use.count == 1 else f"#{use.first}…#{use.last}"
-    failed = f", {use.errors} failed" if use.errors else ""
-    return f"{use.count}× {one_line(use.endpoint, 110)} {flows}{failed}"
+def _use_text(use: Use) -> str:
+    text = f"{use.count}× {one_line(use.endpoint, 110)} #{use.first}"
+    if use.count > 1:
+        text += f"…#{use.last}"
+    if use.errors:
+        text += f", {use.errors} failed"
+    return text
 
 
-def _limits(trace: Trace) -> list[str]:
+def _limit_lines(trace: Trace) -> list[str]:
+    """Say what could make the answer incomplete or misleading."""
     lines = []
     if trace.is_partial:
         lines.append("It is only ever part of a longer word or number.")

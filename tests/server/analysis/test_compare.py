@@ -297,7 +297,7 @@ def test_a_wide_difference_fits_and_says_what_it_cut(app, save, ask):
 
 
 def test_a_sample_is_stated(app, save, ask, monkeypatch):
-    monkeypatch.setattr(compare, "_ROOM", 2000)
+    monkeypatch.setattr(compare, "_TABLE_CAPACITY", 2000)
     save(*(checkout(app, *call) for call in [("UK", 500), ("GB", 200)] * 100))
     lines = ask()
     assert "country is UK" in lines[0]

@@ -65,8 +65,8 @@ def test_describe_says_how_many_frames_it_read(api, agent, save, app, count, rea
     assert operation(api)["description"] == f"Seen in 1 flow. Not described: {count} messages."
 
 
-def test_describe_counts_the_frames_that_found_no_room(api, save, app, monkeypatch):
-    monkeypatch.setattr(sample, "_ROOM", 100)
+def test_describe_counts_the_frames_that_did_not_fit(api, save, app, monkeypatch):
+    monkeypatch.setattr(sample, "_TABLE_CAPACITY", 100)
     save(socket(app, 80))
     assert api.describe("1").messages == MessageCount(50, 80)
 

@@ -1,14 +1,19 @@
 """Why does it fail? The fields that separate two flows or two groups, and the endpoints that changed.
 
-Like is compared with like: fields are only ever compared within one endpoint, unless the groups share none.
+Fields are only compared within one endpoint, unless the groups share none. For each endpoint, `examining` reads the
+flows into a table, `clues` proposes statements about each field, and `findings` keeps the best. Then `ranking` orders
+the findings of all endpoints, and `differences` puts them into words.
 """
 
 from dataclasses import dataclass
 
 from flowtap.analysis.compare.differences import Difference, put_into_words
-from flowtap.analysis.compare.endpoints import Activity, Change, EndpointChange, endpoint_changes
-from flowtap.analysis.compare.pairings import Pairing, examine, rank_findings
-from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, by_endpoint, find_calls, sharing_time
+from flowtap.analysis.compare.endpoints import Activity, ChangeKind, EndpointChange, endpoint_changes
+from flowtap.analysis.compare.examining import EndpointGroups, Examination, examine
+from flowtap.analysis.compare.ranking import MergedFinding, rank_findings
+from flowtap.analysis.evidence.columns import Column
+from flowtap.analysis.evidence.fields import Field
+from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, by_endpoint, ids_of, require_calls
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap_store.errors import UsageError
@@ -16,7 +21,10 @@ from flowtap_store.filter.filter import Filter
 
 MOST_ENDPOINTS = 20
 MOST_DIFFERENCES = 30
-_ROOM = 600_000
+_TABLE_CAPACITY = 600_000
+"""For all endpoints together."""
+
+type _CallsByEndpoint = dict[Endpoint, list[Call]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +32,7 @@ class Comparison:
     a: Activity
     b: Activity
     differences: list[Difference]
-    """Requests before responses, and the most telling first."""
+    """Requests before responses, and the strongest first."""
     difference_count: int
     """Including those beyond `MOST_DIFFERENCES`."""
     always_vary: list[str]
@@ -33,105 +41,159 @@ class Comparison:
     failing_run: tuple[int, int] | None
     """If the failures came in a row, as in an outage: the first and the last of them."""
     changes: list[EndpointChange]
-    change_counts: dict[Change, int] | None
+    change_counts: dict[ChangeKind, int] | None
     """None unless the filters name captures, time windows or the like."""
     b_is_earlier: bool
     """Changes run from A to B, unless all of B came before A."""
     endpoints: list[str]
-    """Those within which fields were compared. Empty if the groups have none in common."""
+    """The endpoints within which fields were compared. Empty if the groups have none in common."""
     shared_endpoints: int
     compared: tuple[int, int]
     """How many flows of A and of B had their fields read."""
     comparable: tuple[int, int]
+    """How many flows of A and of B are at the compared endpoints."""
     overlap: int
-    """The flows that matched both filters. They count in the smaller group only."""
+    """How many flows matched both filters. They count in the smaller group only."""
     partly_read: int
-    """The flows with a body that is incomplete, or too large to read in full."""
+    """How many flows have a body that is incomplete, or too large to read in full."""
     messages: MessageCount
     coverage: Coverage | None
 
 
 def compare(context: ReadContext, a: str | Filter, b: str | Filter) -> Comparison:
-    """
+    """Compare the flows that match two filters. A filter may also be a flow's id.
+
     Raises:
         NotFoundError: A filter matches nothing.
         UsageError: Both match the same flows.
     """
-    matches = [find_calls(sharing_time(context, 4), filter) for filter in (a, b)]
-    in_a, in_b, overlap = _apart(matches[0].calls, matches[1].calls)
-    at_a, at_b = _aligned(in_a, in_b)
-    shared = [Pairing(endpoint, at_a[endpoint], at_b[endpoint]) for endpoint in at_a if endpoint in at_b]
-    shared.sort(key=lambda pairing: (not pairing.ends_differently, -min(len(pairing.a), len(pairing.b))))
-    surveys = _reports_endpoint_changes(context.store.parse(a), context.store.parse(b), min(len(at_a), len(at_b)))
-    pairings = shared[:MOST_ENDPOINTS] or ([] if surveys and len(at_a | at_b) > 2 else [Pairing(None, in_a, in_b)])
-    for pairing in pairings:
-        examine(sharing_time(context, 2 * len(pairings)), pairing, _ROOM // len(pairings), is_survey=surveys)
+    # Half of the time is for the two searches, and half for reading the flows.
+    found_a = require_calls(context.with_time_divided_by(4), a)
+    found_b = require_calls(context.with_time_divided_by(4), b)
+    calls_a, calls_b, overlap = _remove_overlap(found_a.calls, found_b.calls)
+    endpoints_a, endpoints_b = _group_by_endpoint(calls_a, calls_b)
+    fewest_endpoints = min(len(endpoints_a), len(endpoints_b))
+    compares_periods = _compares_periods(context.store.parse(a), context.store.parse(b), fewest_endpoints)
+    shared = _shared_endpoints(endpoints_a, endpoints_b)
+    compared = shared[:MOST_ENDPOINTS]
+    if not shared and (not compares_periods or len(endpoints_a | endpoints_b) <= 2):
+        compared = [EndpointGroups(None, calls_a, calls_b)]
+    examinations = []
+    for groups in compared:
+        with_less_time = context.with_time_divided_by(2 * len(compared))
+        capacity = _TABLE_CAPACITY // len(compared)
+        examinations.append(examine(with_less_time, groups, capacity, compares_periods=compares_periods))
 
     quoter = Quoter(context)
-    b_is_earlier = in_b[0].started < in_a[-1].started
-    before, after = (at_b, at_a) if b_is_earlier else (at_a, at_b)
-    changes, change_counts = endpoint_changes(before, after, quoter) if surveys else ([], None)
-    names = {one.endpoint: quoter.text(one.a[0].id, str(one.endpoint)) for one in pairings if one.endpoint}
-    ranked, ids_a = rank_findings(pairings), {call.id for call in in_a}
-    differences = []
-    for found in ranked[:MOST_DIFFERENCES]:
-        where = tuple(names[pairing.endpoint] for pairing, _ in found if pairing.endpoint and len(pairings) > 1)
-        differences.append(put_into_words([finding for _, finding in found], ids_a, where, quoter))
-    varying = {column.field: column for pairing in pairings for column in pairing.always_vary}
-    named = sorted(varying, key=lambda name: name[0] != "request")[:MOST_DIFFERENCES]
-    run = pairings[0].run if pairings and not surveys else []
-    read = {flow for pairing in pairings for flow in pairing.read}
+    b_is_earlier = calls_b[0].started < calls_a[-1].started
+    changes: list[EndpointChange] = []
+    change_counts = None
+    failing_run = None
+    if not compares_periods:
+        failing_run = compared[0].outage()
+    elif b_is_earlier:
+        changes, change_counts = endpoint_changes(endpoints_b, endpoints_a, quoter)
+    else:
+        changes, change_counts = endpoint_changes(endpoints_a, endpoints_b, quoter)
+
+    ids_a = ids_of(calls_a)
+    names = {
+        groups.endpoint: quoter.text(groups.a[0].id, str(groups.endpoint)) for groups in compared if groups.endpoint
+    }
+    ranked = rank_findings(examinations)
+    varying = _always_varying(examinations)
+    read = set[int]().union(*(examination.read for examination in examinations))
     return Comparison(
-        a=Activity.of(in_a),
-        b=Activity.of(in_b),
-        differences=differences,
+        a=Activity.of(calls_a),
+        b=Activity.of(calls_b),
+        differences=[
+            put_into_words(merged.findings, ids_a, _where_found(merged, names), quoter)
+            for merged in ranked[:MOST_DIFFERENCES]
+        ],
         difference_count=len(ranked),
-        always_vary=[quoter.place(min(varying[name].flows), name) for name in named],
+        always_vary=[quoter.path(min(column.flows), column.field) for column in varying[:MOST_DIFFERENCES]],
         always_vary_count=len(varying),
-        failing_run=(run[-1].id, run[0].id) if run else None,
+        failing_run=failing_run,
         changes=changes,
         change_counts=change_counts,
         b_is_earlier=b_is_earlier,
         endpoints=list(names.values()),
         shared_endpoints=len(shared),
         compared=(len(read & ids_a), len(read - ids_a)),
-        comparable=(sum(len(pairing.a) for pairing in pairings), sum(len(pairing.b) for pairing in pairings)),
+        comparable=(sum(len(groups.a) for groups in compared), sum(len(groups.b) for groups in compared)),
         overlap=overlap,
-        partly_read=sum(len(pairing.partly_read) for pairing in pairings),
-        messages=sum((pairing.messages for pairing in pairings), MessageCount()),
-        coverage=matches[0].coverage or matches[1].coverage,
+        partly_read=sum(len(examination.partly_read) for examination in examinations),
+        messages=sum((examination.messages for examination in examinations), MessageCount()),
+        coverage=found_a.coverage or found_b.coverage,
     )
 
 
-def _apart(a: list[Call], b: list[Call]) -> tuple[list[Call], list[Call], int]:
-    """`path:/pay status:500` against `path:/pay` means against the rest."""
-    both = {call.id for call in a} & {call.id for call in b}
-    if len(a) == len(b) == len(both):
+def _remove_overlap(a: list[Call], b: list[Call]) -> tuple[list[Call], list[Call], int]:
+    """Take the flows that are in both groups out of the larger one, and count them.
+
+    So `path:/pay status:500` against `path:/pay` means against the rest of `/pay`.
+    """
+    in_both = ids_of(a) & ids_of(b)
+    if len(a) == len(b) == len(in_both):
         raise UsageError("a and b match the same flows. Make them differ, such as by is:error and -is:error.")
     if len(a) <= len(b):
-        return a, [call for call in b if call.id not in both], len(both)
-    return [call for call in a if call.id not in both], b, len(both)
+        b = [call for call in b if call.id not in in_both]
+    else:
+        a = [call for call in a if call.id not in in_both]
+    return a, b, len(in_both)
 
 
-def _aligned(a: list[Call], b: list[Call]) -> tuple[dict[Endpoint, list[Call]], dict[Endpoint, list[Call]]]:
-    """Staging and production, or two runs of a local server, have the same endpoints under different hosts."""
+def _group_by_endpoint(a: list[Call], b: list[Call]) -> tuple[_CallsByEndpoint, _CallsByEndpoint]:
+    """Group both lists by endpoint. An endpoint that each has under a host of its own becomes one, without a host.
+
+    Staging and production, or two runs of a local server, have the same endpoints under different hosts.
+    """
     shared_hosts = {call.endpoint.host for call in a} & {call.endpoint.host for call in b}
-    hostless = [
-        {endpoint: endpoint._replace(host="") for endpoint in by_endpoint(calls) if endpoint.host not in shared_hosts}
-        for calls in (a, b)
-    ]
-    in_both = set(hostless[0].values()) & set(hostless[1].values())
-    moved = {endpoint: bare for endpoint, bare in (hostless[0] | hostless[1]).items() if bare in in_both}
-    at_a, at_b = (
-        by_endpoint(call._replace(endpoint=moved[call.endpoint]) if call.endpoint in moved else call for call in calls)
-        for calls in (a, b)
-    )
-    return at_a, at_b
+
+    def without_hosts(calls: list[Call]) -> set[Endpoint]:
+        return {endpoint._replace(host="") for endpoint in by_endpoint(calls) if endpoint.host not in shared_hosts}
+
+    in_both = without_hosts(a) & without_hosts(b)
+
+    def regroup(calls: list[Call]) -> _CallsByEndpoint:
+        grouped: _CallsByEndpoint = {}
+        for call in calls:
+            endpoint = call.endpoint
+            if endpoint.host not in shared_hosts and endpoint._replace(host="") in in_both:
+                endpoint = endpoint._replace(host="")
+            grouped.setdefault(endpoint, []).append(call)
+        return grouped
+
+    return regroup(a), regroup(b)
 
 
-def _reports_endpoint_changes(a: Filter, b: Filter, fewest_endpoints: int) -> bool:
-    """Whether to report endpoint changes. False when the filters differ by status, `is` or duration."""
-    keys = {term.key for term in set(a.terms()) ^ set(b.terms())}
-    if keys & {"status", "is", "duration"}:
+def _compares_periods(a: Filter, b: Filter, fewest_endpoints: int) -> bool:
+    """Whether the groups are two captures, time windows or the like, whose endpoint changes are worth reporting.
+
+    False when the filters differ by status, `is` or duration: such groups are expected to end differently.
+    """
+    differing_keys = {term.key for term in set(a.terms()) ^ set(b.terms())}
+    if differing_keys & {"status", "is", "duration"}:
         return False
-    return fewest_endpoints > 1 or bool(keys & {"capture", "since", "until"})
+    return fewest_endpoints > 1 or bool(differing_keys & {"capture", "since", "until"})
+
+
+def _shared_endpoints(a: _CallsByEndpoint, b: _CallsByEndpoint) -> list[EndpointGroups]:
+    """Return the endpoints of both groups: first those where one group fails more, and then the busiest."""
+    shared = [EndpointGroups(endpoint, a[endpoint], b[endpoint]) for endpoint in a if endpoint in b]
+    return sorted(shared, key=lambda groups: (not groups.failure_rate_differs, -groups.smaller_size))
+
+
+def _where_found(merged: MergedFinding, names: dict[Endpoint, str]) -> tuple[str, ...]:
+    """Return the names of a finding's endpoints, unless only one endpoint was compared."""
+    if len(names) < 2:
+        return ()
+    return tuple(names[groups.endpoint] for groups in merged.found_at if groups.endpoint)
+
+
+def _always_varying(examinations: list[Examination]) -> list[Column]:
+    """Return a column for each field that was set aside, the request's fields first."""
+    by_field: dict[Field, Column] = {}
+    for examination in examinations:
+        by_field |= {column.field: column for column in examination.always_vary}
+    return sorted(by_field.values(), key=lambda column: column.field[0] != "request")

@@ -1,18 +1,28 @@
 """Findings put into words, with their values masked."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from flowtap.analysis.compare.clues import A_TIME, BOUNDS, Finding, Kind, measure, type_words
-from flowtap.analysis.evidence.columns import Cell
-from flowtap.analysis.evidence.fields import Spot
-from flowtap.analysis.evidence.quoting import Quoter, literal
+from flowtap.analysis.compare.clues import ClueKind, Direction, size_of, time_format_words
+from flowtap.analysis.compare.findings import Finding
+from flowtap.analysis.evidence.columns import Cell, flows_with
+from flowtap.analysis.evidence.quoting import Quoter, common_prefix_length, literal
 from flowtap_store.model.json_values import comparison_key
 
-_INSTEAD_SHOWN = 3
-_LONG_TEXT = 50
-_OPPOSITE = {"at least": "at most", "at most": "at least"}
-_UNITS = {Kind.ITEMS: "items", Kind.LENGTH: "characters"}
+_OTHER_VALUES_SHOWN = 3
+_LONG_COMMON_PREFIX = 50
+_SHOWN_BEFORE_DIFFERENCE = 20
+_LENGTH_UNITS = {ClueKind.ITEM_LIMIT: "items", ClueKind.LENGTH_LIMIT: "characters"}
+_TYPE_WORDS = {
+    "null": "null",
+    "boolean": "a boolean",
+    "number": "a number",
+    "string": "a string",
+    "array": "an array",
+    "object": "an object",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,129 +38,214 @@ class Share:
 class Difference:
     path: str
     in_request: bool
-    """Or in a message from the client."""
+    """Whether the client sent the field, in its request or in a message."""
     a: Share
     b: Share
     instead: tuple[str, ...]
-    """Where both shares have one state: what the group with less of it has in its place."""
+    """If both shares have the same state: what the group that has it less often has in its place."""
     endpoint_wide: tuple[Share, Share] | None
     """The same clue among all the endpoint's flows that ended like A, and like B."""
     endpoints: tuple[str, ...]
-    """Where it holds, if several were compared."""
+    """Where it holds, if several endpoints were compared."""
     example: int
     """A flow that shows it."""
 
 
-def put_into_words(findings: list[Finding], in_a: set[int], endpoints: tuple[str, ...], quoter: Quoter) -> Difference:
-    """`findings` are one clue, as found at one endpoint or several."""
+class _CountedCell(NamedTuple):
+    cell: Cell
+    flow_count: int
+
+
+def put_into_words(findings: list[Finding], ids_a: set[int], endpoints: tuple[str, ...], quoter: Quoter) -> Difference:
+    """Describe one clue, which was found at one endpoint or several."""
     first = findings[0]
-    counts = [finding.split.counts(finding.clue.flows) for finding in findings]
-    here, there = map(sum, zip(*counts, strict=True))
-    own, other = (sum(len(finding.split[side]) for finding in findings) for side in (0, 1))
-    state, instead = _state(first, quoter), _instead(findings, quoter)
-    shares = Share(state=state, count=here, total=own), Share(state=state, count=there, total=other)
-    if not there and list(instead.values()) == [other]:
-        state, contrast = _where_they_part(first, quoter) or (state, *instead)
-        shares = Share(state=state, count=here, total=own), Share(state=contrast, count=other, total=other)
-        instead.clear()
-    wide = [Share(state=state, count=len(first.clue.flows & flows), total=len(flows)) for flows in first.wide]
-    a, b = (0, 1) if first.split.own <= in_a else (1, 0)
-    path = quoter.place(min(first.column.flows), first.column.field)
+    own, other, instead = _shares(findings, quoter)
+    shares = (own, other)
+    wide = (_wide_share(first, own.state, first.wide.own), _wide_share(first, own.state, first.wide.other))
+    if not first.split.own <= ids_a:
+        shares = shares[::-1]
+        wide = wide[::-1]
+    has_more_flows = len(findings) == 1 and first.wide != first.split
     return Difference(
-        path=path,
+        path=quoter.path(min(first.column.flows), first.column.field),
         in_request=first.is_sent,
-        a=shares[a],
-        b=shares[b],
-        instead=tuple(state for state in instead if state != "present"),
-        endpoint_wide=(wide[a], wide[b]) if first.wide != first.split and len(findings) == 1 else None,
+        a=shares[0],
+        b=shares[1],
+        instead=instead,
+        endpoint_wide=wide if has_more_flows else None,
         endpoints=endpoints,
         example=min(first.clue.flows & first.split.own),
     )
 
 
+def _shares(findings: list[Finding], quoter: Quoter) -> tuple[Share, Share, tuple[str, ...]]:
+    """Return the share of the clue's own group, that of the other group, and what the other has instead."""
+    own_count = sum(len(finding.split.own & finding.clue.flows) for finding in findings)
+    own_total = sum(len(finding.split.own) for finding in findings)
+    other_count = sum(len(finding.split.other & finding.clue.flows) for finding in findings)
+    other_total = sum(len(finding.split.other) for finding in findings)
+    own_state = _state(findings[0], quoter)
+    other_state = own_state
+    other_states = _other_states(findings, quoter)
+    instead = tuple(other_states)
+    if other_count == 0 and list(other_states.values()) == [other_total]:
+        # The whole other group has one state, so its share names that one.
+        own_state, other_state = _differing_excerpts(findings[0], quoter) or (own_state, instead[0])
+        other_count = other_total
+        instead = ()
+    elif _is_only_about_presence(findings):
+        instead = ()  # It is clear that a field is present where it is not absent.
+    own = Share(state=own_state, count=own_count, total=own_total)
+    other = Share(state=other_state, count=other_count, total=other_total)
+    return own, other, instead
+
+
+def _wide_share(finding: Finding, state: str, group: set[int]) -> Share:
+    return Share(state=state, count=len(finding.clue.flows & group), total=len(group))
+
+
 def _state(finding: Finding, quoter: Quoter) -> str:
+    """Say what the field is where the clue holds."""
     clue = finding.clue
-    if clue.kind in BOUNDS:
-        return _bound(clue.kind, clue.words, clue.cells[0], quoter)
-    if clue.cells:
-        return " or ".join(quoter.literal(cell.spot) for cell in clue.cells)
-    if clue.kind == Kind.ABSENT:
-        return "absent from an item" if finding.column.gaps & finding.split.own else "absent"
-    having = [cell for cell in finding.column.scalars if (clue.flows & finding.split.own).issuperset(cell.flows)]
-    if clue.kind == Kind.TYPE:
-        return _typed([cell for cell in having if type_words(cell) == clue.words], clue.words, quoter)
-    if clue.kind == Kind.SPELLING:
-        is_secret = not having or quoter.value(having[0].spot) != having[0].value
-        return "spelt unusually" if is_secret else f"{clue.words} (e.g. {literal(having[0].value, 40)})"
-    return clue.words
+    if clue.direction:
+        return _limit_words(clue.kind, clue.direction, clue.cells[0], quoter)
+    match clue.kind:
+        case ClueKind.VALUE | ClueKind.VALUES:
+            return " or ".join(quoter.literal(cell.location) for cell in clue.cells)
+        case ClueKind.ABSENT if finding.column.missing_from_an_item & finding.split.own:
+            return "absent from an item"
+        case ClueKind.ABSENT:
+            return "absent"
+        case ClueKind.TYPE:
+            examples = [cell for cell in _example_cells(finding) if cell.broad_type == clue.type]
+            return _type_with_example(clue.type, examples, quoter)
+        case ClueKind.TEXT_PATTERN:
+            return _pattern_with_example(finding, quoter)
+        case _:
+            return clue.words
 
 
-def _typed(cells: list[Cell], words: str, quoter: Quoter) -> str:
-    if not cells or not cells[0].is_scalar or cells[0].value is None:
+def _example_cells(finding: Finding) -> list[Cell]:
+    """Return the values that occur only where the clue holds, and only in its own group."""
+    flows = finding.clue.flows & finding.split.own
+    return [cell for cell in finding.column.scalars if flows.issuperset(cell.flows)]
+
+
+def _type_with_example(broad_type: str, cells: list[Cell], quoter: Quoter) -> str:
+    words = _TYPE_WORDS[broad_type]
+    if not cells or broad_type in ("null", "array", "object"):
         return words
-    example = literal(quoter.value(cells[0].spot), 30)
-    return f"{words} (e.g. {example})" if len(cells) > 1 else f"{words} ({example})"
+    example = quoter.literal(cells[0].location, 30)
+    if len(cells) > 1:
+        return f"{words} (e.g. {example})"
+    return f"{words} ({example})"
 
 
-def _bound(kind: Kind, words: str, cell: Cell, quoter: Quoter) -> str:
-    if kind == Kind.NUMBER:
-        return f"{words} {quoter.value(cell.spot)}"
-    return f"{words} {measure(kind, cell)} {_UNITS[kind]} long"
+def _pattern_with_example(finding: Finding, quoter: Quoter) -> str:
+    examples = _example_cells(finding)
+    # The pattern of a masked value, such as its prefix, would give part of the secret away.
+    if not examples or quoter.value(examples[0].location) != examples[0].value:
+        return "spelt unusually"
+    return f"{finding.clue.words} (e.g. {literal(examples[0].value, 40)})"
 
 
-def _others(finding: Finding) -> list[tuple[Cell, int]]:
-    """The other group's values, with how many of its flows have each."""
-    rest = finding.split.other - finding.clue.flows
-    counted = ((cell, len(rest.intersection(cell.flows))) for cell in finding.column.cells.values())
-    return sorted((pair for pair in counted if pair[1]), key=lambda pair: -pair[1])
+def _limit_words(kind: ClueKind, direction: Direction, cell: Cell, quoter: Quoter) -> str:
+    if kind is ClueKind.NUMBER_LIMIT:
+        return f"{direction} {quoter.value(cell.location)}"
+    return f"{direction} {size_of(kind, cell)} {_LENGTH_UNITS[kind]} long"
 
 
-def _instead(findings: list[Finding], quoter: Quoter) -> dict[str, int]:
-    """What the other group's flows have where the clue does not hold, and how many of them."""
-    first, clue = findings[0], findings[0].clue
-    present = sum(len(one.split.other & one.column.flows - one.clue.flows) for one in findings)
-    absent = sum(len(one.split.other - one.column.flows - one.clue.flows) for one in findings)
-    others = [pair for finding in findings for pair in _others(finding)]
-    states: dict[str, int] = {}
-    if clue.kind in BOUNDS:
-        states = {_bound(clue.kind, _OPPOSITE[clue.words], cell, quoter): present for cell in clue.cells[1:]}
-    elif clue.kind == Kind.TYPE:
-        for words in dict.fromkeys(type_words(cell) for cell, _ in others):
-            cells = [cell for cell, _ in others if type_words(cell) == words]
-            holders = {flow for cell in cells for flow in cell.flows}
-            states[_typed(cells, words, quoter)] = sum(len(one.split.other & holders) for one in findings)
-    elif clue.kind == Kind.ABSENT and len({comparison_key(cell.value) for cell, _ in others}) > 1:
+def _other_cells(findings: list[Finding]) -> list[_CountedCell]:
+    """Return the other group's values where the clue does not hold. For each finding, the commonest come first."""
+    result = []
+    for finding in findings:
+        flows = finding.split.other - finding.clue.flows
+        counted = [_CountedCell(cell, len(flows.intersection(cell.flows))) for cell in finding.column.cells.values()]
+        counted.sort(key=lambda item: -item.flow_count)
+        result += [item for item in counted if item.flow_count]
+    return result
+
+
+def _is_only_about_presence(findings: list[Finding]) -> bool:
+    """Whether one group lacks the field, and the other has different values in it."""
+    if findings[0].clue.kind is not ClueKind.ABSENT:
+        return False
+    return len({comparison_key(cell.value) for cell, _ in _other_cells(findings)}) > 1
+
+
+def _other_states(findings: list[Finding], quoter: Quoter) -> dict[str, int]:
+    """Say what the other group has where the clue does not hold, and in how many flows."""
+    first = findings[0]
+    clue = first.clue
+    present = 0
+    absent = 0
+    for finding in findings:
+        flows = finding.split.other - finding.clue.flows
+        present += len(flows & finding.column.flows)
+        absent += len(flows - finding.column.flows)
+
+    states: dict[str, int]
+    if clue.direction:
+        states = {_limit_words(clue.kind, clue.direction.opposite, cell, quoter): present for cell in clue.cells[1:]}
+    elif clue.kind is ClueKind.TYPE:
+        states = _other_types(findings, quoter)
+    elif _is_only_about_presence(findings):
         states = {"present": present}
-    elif clue.kind == Kind.TRAIT and clue.words.startswith(A_TIME):
-        rest = first.split.other - clue.flows
-        states = Counter(f"{A_TIME} {time.form}" for flow, time in first.column.times if flow in rest)
-    elif not (clue.kind == Kind.TRAIT and first.column.is_random):
-        states = _commonest_values(others, quoter)
-    return {**states, **({"absent": absent} if absent else {})}
+    elif clue.kind is ClueKind.TIME_FORMAT:
+        flows = first.split.other - clue.flows
+        states = Counter(time_format_words(timestamp) for flow, timestamp in first.column.timestamps if flow in flows)
+    elif clue.kind is ClueKind.TRAIT and first.column.is_random:
+        states = {}  # Examples of valid tokens would say nothing.
+    else:
+        states = _other_values(findings, quoter)
+    if absent:
+        states["absent"] = absent
+    return states
 
 
-def _commonest_values(others: list[tuple[Cell, int]], quoter: Quoter) -> dict[str, int]:
-    counts = Counter[tuple[str, object]]()
-    cells: dict[tuple[str, object], Cell] = {}
-    for cell, count in others:
-        key = (cell.type, comparison_key(cell.value) if cell.is_scalar else None)
-        counts[key] += count
+def _other_types(findings: list[Finding], quoter: Quoter) -> dict[str, int]:
+    by_type: dict[str, list[Cell]] = {}
+    for cell, _ in _other_cells(findings):
+        by_type.setdefault(cell.broad_type, []).append(cell)
+    states = {}
+    for broad_type, cells in by_type.items():
+        flows = flows_with(cells)
+        count = sum(len(finding.split.other & flows) for finding in findings)
+        states[_type_with_example(broad_type, cells, quoter)] = count
+    return states
+
+
+def _other_values(findings: list[Finding], quoter: Quoter) -> dict[str, int]:
+    """Return the other group's commonest values. All arrays count as one value, and so do all objects."""
+    counts = Counter[Hashable]()
+    cells: dict[Hashable, Cell] = {}
+    for cell, flow_count in _other_cells(findings):
+        key: Hashable = cell.type
+        if cell.is_scalar:
+            key = (cell.type, comparison_key(cell.value))
+        counts[key] += flow_count
         cells[key] = cell
-    states = {
-        quoter.literal(cells[key].spot) if cells[key].is_scalar else type_words(cells[key]): count
-        for key, count in counts.most_common(_INSTEAD_SHOWN)
-    }
-    return states | ({"…": 0} if len(counts) > len(states) else {})
+    states = {_value_words(cells[key], quoter): count for key, count in counts.most_common(_OTHER_VALUES_SHOWN)}
+    if len(counts) > len(states):
+        states["…"] = 0
+    return states
 
 
-def _where_they_part(finding: Finding, quoter: Quoter) -> tuple[str, str] | None:
-    """Two long texts, such as GraphQL queries, would look alike if each were cut at its end."""
-    others = _others(finding)
-    if finding.clue.kind != Kind.VALUE or not others:
+def _value_words(cell: Cell, quoter: Quoter) -> str:
+    if cell.is_scalar:
+        return quoter.literal(cell.location)
+    return _TYPE_WORDS[cell.type]
+
+
+def _differing_excerpts(finding: Finding, quoter: Quoter) -> tuple[str, str] | None:
+    """Quote two long texts from where they begin to differ. Cut at their ends, two GraphQL queries look alike."""
+    others = _other_cells([finding])
+    if finding.clue.kind is not ClueKind.VALUE or not others:
         return None
-    spots: tuple[Spot, Spot] = (finding.clue.cells[0].spot, others[0][0].spot)
-    ours, theirs = (str(quoter.value(spot)) for spot in spots)
-    parting = (position for position, (our, their) in enumerate(zip(ours, theirs, strict=False)) if our != their)
-    if (shared := next(parting, min(len(ours), len(theirs)))) < _LONG_TEXT:
+    own = str(quoter.value(finding.clue.cells[0].location))
+    other = str(quoter.value(others[0].cell.location))
+    shared = common_prefix_length(own, other)
+    if shared < _LONG_COMMON_PREFIX:
         return None
-    return literal(f"…{ours[shared - 20 :]}"), literal(f"…{theirs[shared - 20 :]}")
+    start = shared - _SHOWN_BEFORE_DIFFERENCE
+    return literal(f"…{own[start:]}"), literal(f"…{other[start:]}")

@@ -3,19 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
-from flowtap.analysis.compare.clues import Split
-from flowtap.analysis.evidence.groups import Call, Endpoint, outcomes
+from flowtap.analysis.compare.split import Split
+from flowtap.analysis.evidence.groups import Call, Endpoint, count_outcomes, ids_of
 from flowtap.analysis.evidence.quoting import Quoter
-from flowtap.analysis.summary import percentile
+from flowtap.analysis.summary import percentile_ms
 
+_MOST_CHANGES_OF_A_KIND = 50
 _NOTICEABLE_MS = 50
-_SLOWER = 1.5
-_ENOUGH_FOR_P95 = 40
-_MOST_OF_A_KIND = 50
+# How many times as long an endpoint must take to count as slower. Few flows, and the tail, vary more by chance.
+_P50_FACTOR = 1.5
+_P50_FACTOR_FOR_FEW_FLOWS = 2
+_P95_FACTOR = 3
+_ENOUGH_FLOWS_FOR_P50 = 10
+_ENOUGH_FLOWS_FOR_P95 = 40
 
 
-class Change(StrEnum):
+class ChangeKind(StrEnum):
+    """The most serious comes first."""
+
     FAILING = "began to fail"
     SLOWER = "slowed down"
     APPEARED = "appeared"
@@ -26,6 +33,8 @@ class Change(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Activity:
+    """The totals of some flows."""
+
     count: int
     errors: int
     mocked: int
@@ -35,27 +44,22 @@ class Activity:
     p95_ms: float | None
 
     @classmethod
-    def of(cls, calls: list[Call]) -> "Activity":
+    def of(cls, calls: list[Call]) -> Self:
         known = sorted(call.duration for call in calls if call.duration >= 0)
-        p50, p95 = (percentile(known, share) / 1000 if known else None for share in (0.5, 0.95))
         return cls(
             count=len(calls),
             errors=sum(call.failed for call in calls),
             mocked=sum(call.mocked for call in calls),
             replayed=sum(call.replayed for call in calls),
-            outcomes=outcomes(calls),
-            p50_ms=p50,
-            p95_ms=p95,
+            outcomes=count_outcomes(calls),
+            p50_ms=percentile_ms(known, 0.5),
+            p95_ms=percentile_ms(known, 0.95),
         )
-
-    @property
-    def error_rate(self) -> float:
-        return self.errors / (self.count or 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EndpointChange:
-    change: Change
+    change: ChangeKind
     endpoint: str
     before: Activity
     after: Activity
@@ -64,52 +68,90 @@ class EndpointChange:
 
 def endpoint_changes(
     before: dict[Endpoint, list[Call]], after: dict[Endpoint, list[Call]], quoter: Quoter
-) -> tuple[list[EndpointChange], dict[Change, int]]:
-    """Return the largest changes of each kind, the gravest kind first, and how many there are of each."""
-    found: dict[Change, list[tuple[float, Endpoint]]] = {change: [] for change in Change}
-    for endpoint in before | after:
-        for change, size in _changes(before.get(endpoint, []), after.get(endpoint, [])):
-            found[change].append((-size, endpoint))
+) -> tuple[list[EndpointChange], dict[ChangeKind, int]]:
+    """Return the largest changes of each kind, and how many there are of each."""
+    sizes_by_kind: dict[ChangeKind, dict[Endpoint, float]] = {kind: {} for kind in ChangeKind}
+    for endpoint in sorted(before | after):
+        for kind, size in _changes_with_sizes(before.get(endpoint, []), after.get(endpoint, [])):
+            sizes_by_kind[kind][endpoint] = size
     changes = []
-    for change, sized in found.items():
-        for _, endpoint in sorted(sized)[:_MOST_OF_A_KIND]:
-            old, new = before.get(endpoint, []), after.get(endpoint, [])
-            example = max(new or old, key=lambda call: (call.failed and change != Change.SLOWER, call.duration)).id
-            name = quoter.text(example, str(endpoint))
-            activities = {"before": Activity.of(old), "after": Activity.of(new)}
-            changes.append(EndpointChange(change=change, endpoint=name, example=example, **activities))
-    return changes, {change: len(sized) for change, sized in found.items() if sized}
+    for kind, sizes in sizes_by_kind.items():
+        largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
+        for endpoint in largest_first[:_MOST_CHANGES_OF_A_KIND]:
+            changes.append(_make_change(kind, endpoint, before.get(endpoint, []), after.get(endpoint, []), quoter))
+    return changes, {kind: len(sizes) for kind, sizes in sizes_by_kind.items() if sizes}
 
 
-def _changes(before: list[Call], after: list[Call]) -> Iterator[tuple[Change, float]]:
-    old, new = Activity.of(before), Activity.of(after)
-    if not before or not after:
-        yield (Change.APPEARED if after else Change.VANISHED), old.count + new.count + 10 * new.errors
+def _make_change(
+    kind: ChangeKind, endpoint: Endpoint, before: list[Call], after: list[Call], quoter: Quoter
+) -> EndpointChange:
+    calls = after or before
+    if kind is ChangeKind.SLOWER:
+        example = max(calls, key=lambda call: call.duration)
+    else:
+        example = max(calls, key=lambda call: (call.failed, call.duration))
+    return EndpointChange(
+        change=kind,
+        endpoint=quoter.text(example.id, str(endpoint)),
+        before=Activity.of(before),
+        after=Activity.of(after),
+        example=example.id,
+    )
+
+
+def _changes_with_sizes(before: list[Call], after: list[Call]) -> Iterator[tuple[ChangeKind, float]]:
+    """Yield how one endpoint changed. A size only orders the changes of its own kind."""
+    old = Activity.of(before)
+    new = Activity.of(after)
+    if not before:
+        yield ChangeKind.APPEARED, new.count + 10 * new.errors
+        return
+    if not after:
+        yield ChangeKind.VANISHED, old.count
         return
     if failure_rate_differs(before, after):
-        rise = new.error_rate - old.error_rate
-        yield (Change.FAILING if rise > 0 else Change.RECOVERED), abs(rise)
-    if delay := _delay(old, new):
-        yield Change.SLOWER, delay
-    elif gain := _delay(new, old):
-        yield Change.FASTER, gain
+        rise = error_rate(after) - error_rate(before)
+        if rise > 0:
+            yield ChangeKind.FAILING, rise
+        else:
+            yield ChangeKind.RECOVERED, -rise
+    lost_ms = _slowdown_ms(old, new)
+    gained_ms = _slowdown_ms(new, old)
+    if lost_ms:
+        yield ChangeKind.SLOWER, lost_ms
+    elif gained_ms:
+        yield ChangeKind.FASTER, gained_ms
+
+
+def error_rate(calls: list[Call]) -> float:
+    return sum(call.failed for call in calls) / max(1, len(calls))
 
 
 def failure_rate_differs(some: list[Call], others: list[Call]) -> bool:
-    """A first failure always counts. An endpoint that was flaky already must change by more than luck."""
-    split = Split({call.id for call in some}, {call.id for call in others})
-    failed = {call.id for call in (*some, *others) if call.failed}
+    """Whether one group fails more often. If both have failures, the gap must be large, or too much for luck."""
+    split = Split(ids_of(some), ids_of(others))
+    failed = {call.id for call in some + others if call.failed}
     gap = abs(split.separation(failed))
-    return gap > 0 and (0 in split.counts(failed) or gap >= 0.5 or (gap >= 0.02 and split.chance(failed) < 0.002))
+    if gap == 0:
+        return False
+    one_never_fails = 0 in split.counts(failed)
+    if one_never_fails or gap >= 0.5:
+        return True
+    return gap >= 0.02 and split.chance(failed) < 0.002
 
 
-def _delay(old: Activity, new: Activity) -> float:
-    """The milliseconds lost, if they are too many for jitter. A tail needs many flows, and a wider margin."""
-    fewest = min(old.count, new.count)
-    measures = [(old.p50_ms, new.p50_ms, _SLOWER if fewest >= 10 else 2 * _SLOWER - 1)]
-    if fewest >= _ENOUGH_FOR_P95:
-        measures.append((old.p95_ms, new.p95_ms, 2 * _SLOWER))
-    for was, now, factor in measures:
-        if was is not None and now is not None and now >= max(was * factor, was + _NOTICEABLE_MS):
-            return now - was
-    return 0
+def _slowdown_ms(old: Activity, new: Activity) -> float:
+    """Return how much longer the new flows take, or 0 if ordinary variation could explain it."""
+    fewest_flows = min(old.count, new.count)
+    if fewest_flows < _ENOUGH_FLOWS_FOR_P50:
+        return _increase_ms(old.p50_ms, new.p50_ms, _P50_FACTOR_FOR_FEW_FLOWS)
+    increase = _increase_ms(old.p50_ms, new.p50_ms, _P50_FACTOR)
+    if not increase and fewest_flows >= _ENOUGH_FLOWS_FOR_P95:
+        return _increase_ms(old.p95_ms, new.p95_ms, _P95_FACTOR)
+    return increase
+
+
+def _increase_ms(old_ms: float | None, new_ms: float | None, least_factor: float) -> float:
+    if old_ms is None or new_ms is None or new_ms < max(old_ms * least_factor, old_ms + _NOTICEABLE_MS):
+        return 0
+    return new_ms - old_ms

@@ -1,80 +1,100 @@
-"""Whether a field's values could be digests: all of one size, and random in every position, as few ids are."""
+"""Whether a field's values could be digests: all of one size, and random in every position. Few ids are."""
 
 import base64
 import re
 from typing import NamedTuple
 
 from flowtap.analysis.evidence.columns import Column, commonest
-from flowtap.analysis.evidence.shapes import Blob, blob_in
+from flowtap.analysis.evidence.shapes import EncodedBytes, encoded_bytes_in, has_both_cases
 
-_ALGORITHMS = {16: "MD5", 20: "SHA-1", 28: "SHA-224", 32: "SHA-256", 48: "SHA-384", 64: "SHA-512"}
+_ALGORITHM_BY_SIZE = {16: "MD5", 20: "SHA-1", 28: "SHA-224", 32: "SHA-256", 48: "SHA-384", 64: "SHA-512"}
 _VALUES_READ = 200
 _FEWEST_VALUES = 3
 _ENOUGH_VALUES = 5
-"""With fewer, some position has the same digit throughout by luck."""
-_ENOUGH_LETTERS = 400
-"""So much base64 lacks both of its signs three times in a million."""
+"""With fewer values, some position has the same digit in all of them by luck."""
+_ENOUGH_BASE64 = 400
+"""This many random characters of base64 are all letters or digits only three times in a million."""
 _SHORT_HEX = re.compile(r"(?:0x)?([0-9a-f]{8,63}|[0-9A-F]{8,63})")
 _SHORT_BASE64 = re.compile(r"([A-Za-z0-9+/_-]{8,42})=*")
-_BARE_UUID = re.compile(r"[0-9a-f]{12}[47][0-9a-f]{3}[89ab][0-9a-f]{15}", re.IGNORECASE)
+_UUID_WITHOUT_DASHES = re.compile(r"[0-9a-f]{12}[47][0-9a-f]{3}[89ab][0-9a-f]{15}", re.IGNORECASE)
 
 
-class Digest(NamedTuple):
+class DigestFormat(NamedTuple):
     alphabet: str
     size: int
+    """In bytes."""
 
     @property
     def is_truncated(self) -> bool:
-        return self.size not in _ALGORITHMS
+        return self.size not in _ALGORITHM_BY_SIZE
 
     def __str__(self) -> str:
-        size = f"{self.size} bytes in {self.alphabet}"
-        return f"{size} (short for a digest)" if self.is_truncated else f"{size} ({_ALGORITHMS[self.size]} size)"
+        if self.is_truncated:
+            return f"{self.size} bytes in {self.alphabet} (short for a digest)"
+        return f"{self.size} bytes in {self.alphabet} ({_ALGORITHM_BY_SIZE[self.size]} size)"
 
 
-def digest_in(column: Column) -> Digest | None:
-    """A whole digest may have text around it. A truncated one may not, or every `ord_9cab089f` would be one."""
+def digest_format(column: Column) -> DigestFormat | None:
+    """Return the format of the field's values, if they could be digests.
+
+    A whole digest may have text around it. A truncated one may not, or every `ord_9cab089f` would be one.
+    """
     values = [cell.value for cell in column.scalars[:_VALUES_READ]]
-    whole = _shared_digest([blob_in(value) for value in values])
+    whole = _shared_format([encoded_bytes_in(value) for value in values])
     if whole and not whole.is_truncated:
         return whole
     if column.is_random and len(values) >= _FEWEST_VALUES:
-        return _shared_digest([_short_blob(str(value)) for value in values])
+        return _shared_format([_as_short_bytes(str(value)) for value in values])
     return None
 
 
-def _short_blob(text: str) -> Blob | None:
-    if found := _SHORT_HEX.fullmatch(text):
-        return Blob("hex", len(found[1]) // 2, found[1])
-    if found := _SHORT_BASE64.fullmatch(text):
-        return Blob("base64", len(found[1]) * 3 // 4, found[1])
+def _as_short_bytes(text: str) -> EncodedBytes | None:
+    match = _SHORT_HEX.fullmatch(text)
+    if match:
+        return EncodedBytes.from_hex(match[1])
+    match = _SHORT_BASE64.fullmatch(text)
+    if match:
+        return EncodedBytes.from_base64(match[1])
     return None
 
 
-def _shared_digest(blobs: list[Blob | None]) -> Digest | None:
-    digest, count = commonest([blob and Digest(blob.alphabet, blob.size) for blob in blobs])
-    if digest is None or count < 0.9 * len(blobs):
-        return None
-    texts = [blob.text for blob in blobs if blob and Digest(blob.alphabet, blob.size) == digest]
-    if not _uses_whole_alphabet("".join(texts), digest.alphabet):
-        return None
-    if digest.alphabet == "base64":
-        texts = [base64.urlsafe_b64decode(text[: len(text) // 4 * 4]).hex() for text in texts]
-    return None if _has_fixed_part(texts) else digest
+def _shared_format(values: list[EncodedBytes | None]) -> DigestFormat | None:
+    """Return the format that nearly all the values have, if they are as random as digests."""
+    texts_by_format: dict[DigestFormat, list[str]] = {}
+    for value in values:
+        if value:
+            texts_by_format.setdefault(DigestFormat(value.alphabet, value.size), []).append(value.text)
+    for digest, texts in texts_by_format.items():
+        if len(texts) >= 0.9 * len(values) and _are_fully_random(texts, digest.alphabet):
+            return digest
+    return None
 
 
-def _uses_whole_alphabet(letters: str, alphabet: str) -> bool:
-    """A nonce is often drawn from digits alone, or from letters and digits."""
+def _are_fully_random(texts: list[str], alphabet: str) -> bool:
+    """Whether the texts use their whole alphabet in every position. A nonce often has only digits, or no signs."""
+    joined = "".join(texts)
     if alphabet == "hex":
-        return not letters.isdecimal()
-    is_mixed = letters.lower() != letters != letters.upper()
-    return is_mixed and (len(letters) < _ENOUGH_LETTERS or not letters.isalnum())
+        return not joined.isdecimal() and not _has_fixed_part(texts)
+    lacks_signs = len(joined) >= _ENOUGH_BASE64 and joined.isalnum()
+    if lacks_signs or not has_both_cases(joined):
+        return False
+    return not _has_fixed_part([_base64_to_hex(text) for text in texts])
+
+
+def _base64_to_hex(text: str) -> str:
+    whole_groups = text[: len(text) // 4 * 4]
+    return base64.urlsafe_b64decode(whole_groups).hex()
 
 
 def _has_fixed_part(hex_texts: list[str]) -> bool:
-    """Such as a UUID's version, a counter's padding, or the time at the start of an id."""
+    """Whether some digits stay the same, such as a UUID's version, a counter's padding or the time in an id."""
     if len(hex_texts) < _FEWEST_VALUES:
         return False
     if len(hex_texts) < _ENOUGH_VALUES:
-        return len({text[:3] for text in hex_texts}) == 1 or all(map(_BARE_UUID.fullmatch, hex_texts))
-    return any(commonest(list(digits))[1] >= 0.9 * len(digits) for digits in zip(*hex_texts, strict=False))
+        start_alike = len({text[:3] for text in hex_texts}) == 1
+        return start_alike or all(_UUID_WITHOUT_DASHES.fullmatch(text) for text in hex_texts)
+    for digits_at_one_position in zip(*hex_texts, strict=False):
+        _digit, count = commonest(digits_at_one_position)
+        if count >= 0.9 * len(hex_texts):
+            return True
+    return False

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from itertools import batched
+from typing import NamedTuple
 
 from flowtap.analysis.evidence.columns import Column, Table
 from flowtap.analysis.evidence.fields import Field, messages_of, read_fields, request_parts
@@ -14,85 +15,117 @@ from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.content import Content
 from flowtap_store.model.entropy import is_ciphertext
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.sides import Side
 from flowtap_store.secrets.discovery import scannable_text
 
-_ECHOES_CHECKED = 20
+_FLOWS_CHECKED_FOR_ECHOES = 20
 _ITEMS_READ = 200
-_ROOM = 300_000
+_TABLE_CAPACITY = 300_000
+
+
+class _SchemaLabel(NamedTuple):
+    subject: str
+    media_type: str = ""
+    is_request: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.media_type}".strip()
 
 
 class Sample:
     def __init__(self) -> None:
-        self.requests = Table(_ROOM)
-        self.messages = Table(_ROOM)
-        """Those that the client sent."""
+        self.requests = Table(_TABLE_CAPACITY)
+        self.messages = Table(_TABLE_CAPACITY)
+        """The messages that the client sent."""
         self.message_count = MessageCount()
-        self.ciphertext: set[int] = set()
-        self._echoes = Counter[Field]()
-        self._schemas: dict[tuple[str, str], Schema] = {}
-        self._flows: dict[tuple[str, str], int] = {}
+        self.encrypted_bodies: set[int] = set()
+        """The flows whose whole request body looks encrypted."""
+        self._echo_counts = Counter[Field]()
+        self._schemas: dict[_SchemaLabel, Schema] = {}
+        self._example_flows: dict[_SchemaLabel, int] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return self.requests.is_full or self.messages.is_full
 
     @property
     def latest(self) -> float:
+        """When the last request or message was sent."""
         return max([*self.requests.started.values(), *self.messages.started.values()], default=0)
 
     def add(self, call: Call, flow: Flow) -> None:
         self.requests.add(flow, request_parts(flow), _ITEMS_READ)
-        if not (body := flow.request.content).complete:
-            self.requests.cut.add(flow.id)
+        body = flow.request.content
+        if not body.complete:
+            self.requests.partly_read.add(flow.id)
         elif body.is_opaque and is_ciphertext(body.data):
-            self.ciphertext.add(flow.id)
-        if len(self.requests.started) <= _ECHOES_CHECKED:
-            self._echoes.update(_echoed_fields(flow))
-        for name, side in flow.sides.items():
-            content = side.content
-            if content.complete and not content.is_empty and not (name == "response" and flow.is_sse):
-                label = ("request" if name == "request" else f"response {call.outcome}", side.media_type)
-                for value in _schema_values(content):
-                    self._add(label, value, flow.id, spelt=isinstance(content.codec, FormCodec))
+            self.encrypted_bodies.add(flow.id)
+        if len(self.requests.started) <= _FLOWS_CHECKED_FOR_ECHOES:
+            self._echo_counts.update(_echoed_fields(flow))
+
+        self._add_body(_SchemaLabel("request", flow.request.media_type, is_request=True), flow.request, flow.id)
+        if flow.response and not flow.is_sse:
+            self._add_body(_SchemaLabel(f"response {call.outcome}", flow.response.media_type), flow.response, flow.id)
+        messages_read = self._add_messages(flow)
+        self.message_count += count_messages(call, flow, messages_read)
         self.message_count += count_grpc_messages(flow.request, _ITEMS_READ)
         self.message_count += count_grpc_messages(flow.response, sys.maxsize)
-        self.message_count += count_messages(call, flow, self._add_messages(flow))
+
+    def _add_body(self, label: _SchemaLabel, side: Side, flow_id: int) -> None:
+        content = side.content
+        if content.complete and not content.is_empty:
+            for value in _schema_values(content):
+                self._add_to_schema(label, value, flow_id, from_text=isinstance(content.codec, FormCodec))
 
     def _add_messages(self, flow: Flow) -> int:
-        """Add frames or events while there is room. Return how many."""
+        """Add frames or events until the table is full. Return how many were read."""
         messages = messages_of(flow)
         for index, message in enumerate(messages):
             stop_if_cancelled()
             if self.messages.is_full:
                 return index
-            self._add((f"messages from the {message.sender}", ""), message.data, flow.id, spelt=False)
+            label = _SchemaLabel(f"messages from the {message.sender}")
+            self._add_to_schema(label, message.data, flow.id, from_text=False)
             if message.sender == "client":
                 self.messages.add_message(flow, index, _ITEMS_READ)
         return len(messages)
 
-    def echoed(self) -> set[Column]:
-        """The fields whose value mostly comes back in the response."""
-        checked = min(len(self.requests.started), _ECHOES_CHECKED)
-        return {self.requests.columns[field] for field, count in self._echoes.items() if count > checked / 2}
+    def _add_to_schema(self, label: _SchemaLabel, value: object, flow_id: int, *, from_text: bool) -> None:
+        if label not in self._schemas:
+            self._schemas[label] = Schema(spelt=from_text)
+        self._schemas[label].add(value, flow_id)
+        self._example_flows[label] = flow_id
 
-    def _add(self, label: tuple[str, str], value: object, flow_id: int, *, spelt: bool) -> None:
-        self._flows[label] = flow_id
-        self._schemas.setdefault(label, Schema(spelt=spelt)).add(value, flow_id)
+    def echoed_columns(self) -> set[Column]:
+        """Return the request fields whose value mostly comes back in the response."""
+        checked = min(len(self.requests.started), _FLOWS_CHECKED_FOR_ECHOES)
+        return {self.requests.columns[field] for field, count in self._echo_counts.items() if count > checked / 2}
 
     def schemas(self, quoter: Quoter) -> dict[str, JsonSchema]:
-        labels = sorted(self._schemas, key=lambda label: (label[0] != "request", -self._schemas[label].count))
+        """Return the masked schemas by label: those of requests first, and then the commonest."""
+        labels = sorted(self._schemas, key=lambda label: (not label.is_request, -self._schemas[label].count))
         return {
-            quoter.text(self._flows[label], " ".join(label).strip()): self._schemas[label].json(quoter.text)
+            quoter.text(self._example_flows[label], str(label)): self._schemas[label].json(quoter.text)
             for label in labels
         }
 
 
 def _schema_values(content: Content) -> list[object]:
-    """A schema only samples a long list. So a gRPC stream is given to it in pieces, and every message is read."""
+    """Return a body as values for its schema. A schema only samples a long list, so a gRPC stream goes in pieces."""
     if content.codec.is_stream and isinstance(content.value, list) and content.value:
         return [list(piece) for piece in batched(content.value, _ITEMS_READ)]
     return [content.value]
 
 
 def _echoed_fields(flow: Flow) -> list[Field]:
+    """Return the request's fields whose text is also in the response."""
     if flow.response is None:
         return []
-    answer = "\n".join([*(value for _, value in flow.response.headers), scannable_text(flow.response.content)[:20_000]])
-    fields, _ = read_fields(request_parts(flow), _ITEMS_READ)
-    return [field for field, [(_, value), *_] in fields.items() if isinstance(value, str) and value in answer]
+    header_values = [value for _, value in flow.response.headers]
+    response_text = "\n".join([*header_values, scannable_text(flow.response.content)[:20_000]])
+    echoed = []
+    for field, values in read_fields(request_parts(flow), _ITEMS_READ).by_field.items():
+        _path, first_value = values[0]
+        if isinstance(first_value, str) and first_value in response_text:
+            echoed.append(field)
+    return echoed

@@ -1,6 +1,6 @@
 """Which field is the signature? One that looks like a digest, and changes when and only when other fields do.
 
-Only repeated requests can show the second. Without them a signature and a nonce of its size look alike.
+Only repeated requests can show the second. Without them, a signature and a nonce of its size look alike.
 """
 
 from collections import defaultdict
@@ -8,20 +8,19 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from flowtap.analysis.describe.digests import Digest, digest_in
+from flowtap.analysis.describe.digests import DigestFormat, digest_format
 from flowtap.analysis.evidence.columns import Column
-from flowtap.analysis.evidence.fields import URL_PATH
+from flowtap.analysis.evidence.fields import URL_PATH, is_header_or_cookie
 from flowtap.analysis.evidence.shapes import rises
 from flowtap_store.jobs import stop_if_cancelled
 
 _MOST_CANDIDATES = 30
 
-type _Values = dict[int, Hashable]
-"""A field's values, by flow."""
+type _ValuesByFlow = dict[int, Hashable]
 
 
-class Size(IntEnum):
-    """The points that a size earns. The more usual it is for ids too, the fewer."""
+class SizeScore(IntEnum):
+    """The points for a digest's size. A size that is also usual for ids gets fewer."""
 
     UNDER_8_BYTES = 1
     TRUNCATED = 2
@@ -29,119 +28,174 @@ class Size(IntEnum):
     LIKE_A_DIGEST = 6
 
 
-class Proof(IntEnum):
-    """The points that repeats earn. The better an id could explain them, the fewer."""
+class RepeatScore(IntEnum):
+    """The points for how a field behaves when requests repeat. Behaviour that an id could also show gets fewer."""
 
     NONE = 0
-    LIKE_A_NAME = 1
-    """It goes with one other field, as an account's id does with the account's name."""
+    FOLLOWS_ONE_FIELD = 1
+    """It goes with one other field, as an account's id goes with the account's name."""
     WEAK = 2
-    """It leaves some of the payload out, or is short and only lasts through retries."""
+    """It ignores some of the payload, or it is short and repeats only in retries."""
     STRONG = 6
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SignatureCandidate:
     column: Column
-    digest: Digest
-    proof: Proof
+    digest: DigestFormat
+    repeat_score: RepeatScore
     follows: list[Column]
     """The fields that never changed without it, the payload first."""
     repeats: int
     is_echoed: bool
+    """A server has reason to send back an id or a nonce, but not a signature."""
 
     @property
-    def size(self) -> Size:
-        return _size(self.digest)
+    def size_score(self) -> SizeScore:
+        return _size_score(self.digest)
 
     @property
     def strength(self) -> tuple[int, bool]:
-        """A server has reason to send back an id or a nonce, but not a signature."""
-        return self.size + self.proof, not self.is_echoed
+        """A key that is highest for the likeliest signature."""
+        return self.size_score + self.repeat_score, not self.is_echoed
 
     @property
     def is_convincing(self) -> bool:
-        return self.size + self.proof >= Size.LIKE_AN_ID + Proof.WEAK and len(self.column.flows) > 2
+        has_enough_points = self.size_score + self.repeat_score >= SizeScore.LIKE_AN_ID + RepeatScore.WEAK
+        return has_enough_points and len(self.column.flows) > 2
 
 
-def find_signatures(columns: list[Column], copied: set[Column], echoed: set[Column]) -> list[Candidate]:
-    """The fields whose behaviour allows it, the likeliest first. `columns` are all the request's fields."""
-    digests = [(column, digest) for column in columns if column not in copied and (digest := _digest(column))]
-    digests.sort(key=lambda pair: -_size(pair[1]))
-    varying = {column: _by_flow(column) for column in columns if _varies(column)}
-    # In a tie the later field leads, since a signature is made after what it signs.
-    judged = (_judge(*pair, varying, is_echoed=pair[0] in echoed) for pair in reversed(digests[:_MOST_CANDIDATES]))
-    return sorted(filter(None, judged), key=lambda found: (found.strength, found.digest.size), reverse=True)
+def find_signatures(columns: list[Column], copied: set[Column], echoed: set[Column]) -> list[SignatureCandidate]:
+    """Return the fields that could be signatures, the likeliest first. `columns` are all the request's fields."""
+    digests = {}
+    for column in columns:
+        if column not in copied and _could_hold_a_signature(column):
+            digest = digest_format(column)
+            if digest:
+                digests[column] = digest
+    best_sized = sorted(digests, key=lambda column: -_size_score(digests[column]))[:_MOST_CANDIDATES]
+    varying = {column: _values_by_flow(column) for column in columns if _varies(column)}
+    candidates = []
+    # In a tie the later field comes first, since a signature is made after what it signs.
+    for column in reversed(best_sized):
+        stop_if_cancelled()
+        changes = _FieldChanges(column, varying)
+        score = _repeat_score(changes, digests[column])
+        if score is not None:
+            follows = sorted(changes.follows, key=_is_payload, reverse=True)
+            is_echoed = column in echoed
+            candidates.append(SignatureCandidate(column, digests[column], score, follows, changes.repeats, is_echoed))
+    return sorted(candidates, key=lambda candidate: (candidate.strength, candidate.digest.size), reverse=True)
 
 
-def _digest(column: Column) -> Digest | None:
-    """A request has one signature, not one for each item, and an id in the path names what is asked for."""
-    is_placed = column.is_single and column.field[:2] != URL_PATH
-    return digest_in(column) if is_placed and (len(column.scalars) > 1 or len(column.flows) == 1) else None
+def _could_hold_a_signature(column: Column) -> bool:
+    """A signature is not constant, and not one for each item. An id in the URL's path names what is asked for."""
+    if not column.has_one_value_per_flow or column.field[:2] == URL_PATH:
+        return False
+    return len(column.scalars) > 1 or len(column.flows) == 1
 
 
-def _size(digest: Digest) -> Size:
+def _size_score(digest: DigestFormat) -> SizeScore:
+    if digest.size < 8:
+        return SizeScore.UNDER_8_BYTES
     if digest.is_truncated:
-        return Size.UNDER_8_BYTES if digest.size < 8 else Size.TRUNCATED
-    return Size.LIKE_AN_ID if digest.size == 16 else Size.LIKE_A_DIGEST
+        return SizeScore.TRUNCATED
+    if digest.size == 16:
+        return SizeScore.LIKE_AN_ID
+    return SizeScore.LIKE_A_DIGEST
 
 
-def _judge(column: Column, digest: Digest, varying: dict[Column, _Values], *, is_echoed: bool) -> Candidate | None:
-    stop_if_cancelled()
-    own = _by_flow(column)
-    flows, distinct = set(own), len(column.scalars)
-    repeats, is_seldom_new = len(flows) - distinct, distinct < len(flows) / 2
-    others = {other: values for other, values in varying.items() if other is not column}
-    # It can sign only the fields that never changed without it.
-    covered = {other: values for other, values in others.items() if _distinct(flows, own, values) == distinct}
-    payload = [other for other, values in others.items() if _is_payload(other) and _distinct(flows, values) > 1]
-    missed = [other for other in payload if other not in covered]
-    follows = [other for other, values in covered.items() if _distinct(flows, values) > 1]
-    is_determined = bool(repeats and follows) and _distinct(flows, *covered.values()) == distinct
-    is_like_a_name = is_seldom_new and any(_distinct(flows, covered[other]) == distinct for other in follows)
+class _FieldChanges:
+    """How one field changes together with the other fields that vary, in the flows that have it."""
 
-    def candidate(proof: Proof) -> Candidate:
-        return Candidate(column, digest, proof, sorted(follows, key=_is_payload, reverse=True), repeats, is_echoed)
+    def __init__(self, column: Column, varying: dict[Column, _ValuesByFlow]) -> None:
+        self.column = column
+        self.others = [other for other in varying if other is not column]
+        self._varying = varying
+        own = _values_by_flow(column)
+        self._flows = set(own)
+        self._value_count = len(column.scalars)
+        self.repeats = len(self._flows) - self._value_count
+        self.mostly_repeats = self._value_count < len(self._flows) / 2
 
-    if len(missed) > len(payload) / 2 or (is_seldom_new and not payload):
+        self.covered = [other for other in self.others if self._combinations(own, varying[other]) == self._value_count]
+        """The fields that never changed without it. It can sign only these."""
+        changing = {other for other in self.others if self._combinations(varying[other]) > 1}
+        self.follows = [other for other in self.covered if other in changing]
+        self.payload = [other for other in self.others if other in changing and _is_payload(other)]
+        self.unsigned_payload = set(self.payload) - set(self.covered)
+
+    def is_determined_by(self, covered: list[Column]) -> bool:
+        """Whether the field has a new value only when these covered fields do."""
+        return self._combinations(*(self._varying[other] for other in covered)) == self._value_count
+
+    def _combinations(self, *fields: _ValuesByFlow) -> int:
+        """Count the different combinations of values that the fields have."""
+        combinations = set()
+        for flow in self._flows:
+            combinations.add(tuple(values.get(flow) for values in fields))
+        return len(combinations)
+
+
+def _repeat_score(changes: _FieldChanges, digest: DigestFormat) -> RepeatScore | None:
+    """Return the points for the field's behaviour, or None if a signature cannot behave like that."""
+    unsigned = changes.unsigned_payload
+    if len(unsigned) > len(changes.payload) / 2:
         return None
-    if is_like_a_name and (missed or digest.is_truncated):
+    if changes.mostly_repeats and not changes.payload:
         return None
-    if is_determined and (is_seldom_new or not missed):
-        if is_like_a_name:
-            return candidate(Proof.LIKE_A_NAME)
-        is_weak = missed or (digest.is_truncated and not column.recurs)
-        return candidate(Proof.WEAK if is_weak else Proof.STRONG)
-    if (is_seldom_new and missed) or (digest.is_truncated and repeats) or _size(digest) == Size.UNDER_8_BYTES:
+    follows_one_field = changes.mostly_repeats and any(changes.is_determined_by([other]) for other in changes.follows)
+    if follows_one_field and (unsigned or digest.is_truncated):
         return None
-    # It might sign a nonce. But beside no timestamp, and of an id's size, it is far likelier one itself.
-    may_sign_a_nonce = _size(digest) == Size.LIKE_A_DIGEST or any(other.clock_offset is not None for other in others)
-    causes = [values for other, values in covered.items() if may_sign_a_nonce or not _is_nonce(other)]
-    return candidate(Proof.NONE) if _distinct(flows, *causes) == distinct else None
+
+    repeats_with_others = changes.repeats and changes.follows and changes.is_determined_by(changes.covered)
+    if repeats_with_others and (changes.mostly_repeats or not unsigned):
+        if follows_one_field:
+            return RepeatScore.FOLLOWS_ONE_FIELD
+        if unsigned or (digest.is_truncated and not changes.column.has_returning_value):
+            return RepeatScore.WEAK
+        return RepeatScore.STRONG
+    if _is_possible_without_proof(changes, digest):
+        return RepeatScore.NONE
+    return None
+
+
+def _is_possible_without_proof(changes: _FieldChanges, digest: DigestFormat) -> bool:
+    """Whether the field could be a signature although repeated requests do not show it."""
+    size_score = _size_score(digest)
+    if size_score == SizeScore.UNDER_8_BYTES:
+        return False
+    if changes.mostly_repeats and changes.unsigned_payload:
+        return False
+    if digest.is_truncated and changes.repeats:
+        return False
+    # It might sign a nonce. But with an id's size, and no timestamp beside it, it is far likelier a nonce itself.
+    if size_score == SizeScore.LIKE_A_DIGEST or any(other.is_clock for other in changes.others):
+        return changes.is_determined_by(changes.covered)
+    return changes.is_determined_by([other for other in changes.covered if not _is_nonce(other)])
 
 
 def _is_nonce(column: Column) -> bool:
-    return column.is_random and column.novelty > 0.5
+    return column.is_random and column.new_value_rate > 0.5
 
 
 def _is_payload(column: Column) -> bool:
-    """A client may well leave the rest unsigned, or renew it when it retries."""
-    is_counter = column.novelty == 1 and rises(column.numbers)
-    is_renewed = column.clock_offset is not None or _is_nonce(column) or is_counter
-    return column.field[1] not in ("headers", "cookies") and not is_renewed
+    """Whether a signature should cover the field. A client may leave the others unsigned, or renew them in a retry."""
+    if is_header_or_cookie(column.field):
+        return False
+    is_counter = column.new_value_rate == 1 and rises(column.numbers)
+    return not (column.is_clock or is_counter or _is_nonce(column))
 
 
 def _varies(column: Column) -> bool:
-    return bool(column.scalars) and (len(column.scalars) > 1 or len(column.flows) < len(column.started))
+    is_sometimes_absent = len(column.flows) < len(column.started)
+    return len(column.scalars) > 1 or (len(column.scalars) == 1 and is_sometimes_absent)
 
 
-def _by_flow(column: Column) -> _Values:
-    values: dict[int, list[int]] = defaultdict(list)
+def _values_by_flow(column: Column) -> _ValuesByFlow:
+    """Return a key for each flow. Two flows have the same key if they have the same values."""
+    cell_numbers: dict[int, list[int]] = defaultdict(list)
     for number, cell in enumerate(column.scalars):
         for flow in cell.flows:
-            values[flow].append(number)
-    return {flow: tuple(numbers) for flow, numbers in values.items()}
-
-
-def _distinct(flows: set[int], *fields: _Values) -> int:
-    return len({tuple(values.get(flow) for values in fields) for flow in flows})
+            cell_numbers[flow].append(number)
+    return {flow: tuple(numbers) for flow, numbers in cell_numbers.items()}

@@ -1,99 +1,143 @@
-"""Where small numbers were copied from. They are in many responses by chance, so it takes a pattern to tell.
+"""Where small numbers were copied from. They are in many responses by chance, so only a pattern can show it.
 
-Each time the field took a new value, the latest response of one endpoint had that number, and not its neighbours.
+The pattern: each time the field took a new value, the latest response of one endpoint had that number, and not the
+numbers next to it.
 """
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any, NamedTuple
 
-from flowtap.analysis.describe.sources import SMALLEST_TELLTALE, Source
+from flowtap.analysis.describe.sources import ITEMS_SEARCHED, SMALLEST_DISTINCTIVE_NUMBER, ResponseField, ValueSource
 from flowtap.analysis.evidence.columns import Column
 from flowtap.analysis.evidence.fields import Field, Parts, read_fields, request_parts, response_parts
-from flowtap.analysis.evidence.groups import Call, Endpoint, load
+from flowtap.analysis.evidence.groups import Call, Endpoint, load_flows
 from flowtap.analysis.evidence.shapes import number_in
 from flowtap.analysis.read_context import ReadContext
+from flowtap_store.model.flow import Flow
 from flowtap_store.units import to_micros
 
 _MOST_COLUMNS = 10
 _CHANGES_CHECKED = 30
-_CALLS_BACK = 500
-_ENDPOINTS_BACK = 10
-_ITEMS_READ = 2000
+_EARLIER_CALLS_CHECKED = 500
+_EARLIER_ENDPOINTS_CHECKED = 10
 _ODDS_AGAINST_LUCK = 10_000
 
-type _Numbers = dict[Field, set[int]]
+type _NumbersByField = dict[Field, set[int]]
 
 
-class _Change(NamedTuple):
+class _NewValue(NamedTuple):
     number: int
-    before: list[Call]
+    calls_before: list[Call]
     """The latest call of each endpoint that was called shortly before."""
 
 
-def find_small_sources(context: ReadContext, columns: list[Column], earlier: list[Call]) -> dict[Column, Source]:
-    """`earlier` is oldest first."""
-    numeric = [column for column in columns if column.is_single and column.mostly(_is_small, 0.5)]
-    changes = {column: _changes(column, earlier) for column in numeric[:_MOST_COLUMNS]}
-    changes = {column: found for column, found in changes.items() if _beats_luck([change.number for change in found])}
-    needed = {call for found in changes.values() for change in found for call in change.before}
-    offered = {}
-    for _, flow in load(context, sorted(needed, reverse=True)):
-        echoed = {number for numbers in _numbers(request_parts(flow)).values() for number in numbers}
-        offered[flow.id] = (_numbers(response_parts(flow)), echoed)
-    return {column: source for column, found in changes.items() if (source := _source(found, offered))}
+class _FlowNumbers(NamedTuple):
+    in_request: set[int]
+    in_response: _NumbersByField
+
+
+class _PossibleCopy(NamedTuple):
+    flow: int
+    number: int
+    has_adjacent_number: bool
+    """Whether the same field also had the number before or after it, as a list of all ids would."""
+
+
+def find_small_sources(context: ReadContext, columns: list[Column], earlier: list[Call]) -> dict[Column, ValueSource]:
+    """Find the sources of the columns that hold small numbers. `earlier` is oldest first."""
+    numeric = [column for column in columns if column.has_one_value_per_flow and column.mostly(_is_small, 0.5)]
+    changes_by_column = {}
+    calls_to_load: set[Call] = set()
+    for column in numeric[:_MOST_COLUMNS]:
+        changes = _latest_changes(column, earlier)
+        if _is_unlikely_by_luck([change.number for change in changes]):
+            changes_by_column[column] = changes
+            for change in changes:
+                calls_to_load.update(change.calls_before)
+    loaded = load_flows(context, sorted(calls_to_load, reverse=True))
+    numbers_by_flow = {flow.id: _flow_numbers(flow) for _, flow in loaded}
+
+    sources = {}
+    for column, changes in changes_by_column.items():
+        source = _best_source(changes, numbers_by_flow)
+        if source:
+            sources[column] = source
+    return sources
 
 
 def _whole_number(value: Any) -> int | None:
-    return number if isinstance(number := number_in(value), int) else None
+    number = number_in(value)
+    if isinstance(number, int):
+        return number
+    return None
 
 
 def _is_small(value: Any) -> bool:
-    return (number := _whole_number(value)) is not None and number < SMALLEST_TELLTALE
+    number = _whole_number(value)
+    return number is not None and number < SMALLEST_DISTINCTIVE_NUMBER
 
 
-def _changes(column: Column, earlier: list[Call]) -> list[_Change]:
-    moments: list[tuple[int, float]] = []
+def _latest_changes(column: Column, earlier: list[Call]) -> list[_NewValue]:
+    numbers_and_times = []
+    previous = None
     for flow, cell in column.series:
         number = _whole_number(cell.value)
-        if number is not None and (not moments or number != moments[-1][0]):
-            moments.append((number, column.started[flow]))
-    return [_Change(number, _latest_calls(earlier, time)) for number, time in moments[-_CHANGES_CHECKED:]]
+        if number is not None and number != previous:
+            numbers_and_times.append((number, column.started[flow]))
+            previous = number
+    return [_NewValue(number, _calls_before(time, earlier)) for number, time in numbers_and_times[-_CHANGES_CHECKED:]]
 
 
-def _latest_calls(earlier: list[Call], time: float) -> list[Call]:
+def _calls_before(time: float, earlier: list[Call]) -> list[Call]:
     end = bisect_left(earlier, to_micros(time), key=lambda call: call.started)
+    start = max(0, end - _EARLIER_CALLS_CHECKED)
     latest: dict[Endpoint, Call] = {}
-    for call in reversed(earlier[max(0, end - _CALLS_BACK) : end]):
+    for call in reversed(earlier[start:end]):
         latest.setdefault(call.endpoint, call)
-    return list(latest.values())[:_ENDPOINTS_BACK]
+    return list(latest.values())[:_EARLIER_ENDPOINTS_CHECKED]
 
 
-def _numbers(parts: Parts) -> _Numbers:
-    fields, _ = read_fields(parts, _ITEMS_READ)
-    return {
-        field: {number for _, value in found if (number := _whole_number(value)) is not None}
-        for field, found in fields.items()
-    }
+def _flow_numbers(flow: Flow) -> _FlowNumbers:
+    in_request = set[int]().union(*_numbers_by_field(request_parts(flow)).values())
+    return _FlowNumbers(in_request, _numbers_by_field(response_parts(flow)))
 
 
-def _beats_luck(numbers: list[int]) -> bool:
+def _numbers_by_field(parts: Parts) -> _NumbersByField:
+    by_field = {}
+    for field, values in read_fields(parts, ITEMS_SEARCHED).by_field.items():
+        numbers = [_whole_number(value) for _, value in values]
+        by_field[field] = {number for number in numbers if number is not None}
+    return by_field
+
+
+def _is_unlikely_by_luck(numbers: list[int]) -> bool:
+    """Whether the series is too long and varied for another field to match it by chance."""
     choices = len(set(numbers))
     return choices >= 3 and choices ** len(numbers) >= _ODDS_AGAINST_LUCK
 
 
-def _source(changes: list[_Change], offered: dict[int, tuple[_Numbers, set[int]]]) -> Source | None:
-    hits: dict[tuple[Endpoint, Field], list[tuple[int, int]]] = defaultdict(list)
-    near_misses = Counter[tuple[Endpoint, Field]]()
-    for number, before in changes:
-        for call in before:
-            fields, echoed = offered.get(call.id, ({}, set()))
-            for field, numbers in fields.items():
-                if number in numbers and number not in echoed:
-                    hits[call.endpoint, field].append((call.id, number))
-                    near_misses[call.endpoint, field] += not numbers.isdisjoint((number - 1, number + 1))
-    for place, found in sorted(hits.items(), key=lambda pair: -len(pair[1])):
-        is_pattern = len(found) >= 0.8 * len(changes) and near_misses[place] <= len(found) / 2
-        if is_pattern and _beats_luck([number for _, number in found]):
-            return Source(*place, flow=found[0][0], copies=len(found), changes_checked=len(changes))
+def _best_source(changes: list[_NewValue], numbers_by_flow: dict[int, _FlowNumbers]) -> ValueSource | None:
+    copies_by_place = _possible_copies(changes, numbers_by_flow)
+    for place, copies in sorted(copies_by_place.items(), key=lambda item: -len(item[1])):
+        explains_most_changes = len(copies) >= 0.8 * len(changes)
+        is_specific = sum(copy.has_adjacent_number for copy in copies) <= len(copies) / 2
+        if explains_most_changes and is_specific and _is_unlikely_by_luck([copy.number for copy in copies]):
+            return ValueSource(place, flow=copies[0].flow, copies=len(copies), changes_checked=len(changes))
     return None
+
+
+def _possible_copies(
+    changes: list[_NewValue], numbers_by_flow: dict[int, _FlowNumbers]
+) -> dict[ResponseField, list[_PossibleCopy]]:
+    copies = defaultdict(list)
+    for number, calls_before in changes:
+        for call in calls_before:
+            found = numbers_by_flow.get(call.id)
+            if found is None or number in found.in_request:  # The response may only echo its request.
+                continue
+            for field, numbers in found.in_response.items():
+                if number in numbers:
+                    has_adjacent = number - 1 in numbers or number + 1 in numbers
+                    copies[ResponseField(call.endpoint, field)].append(_PossibleCopy(call.id, number, has_adjacent))
+    return copies

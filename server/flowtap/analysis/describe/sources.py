@@ -1,6 +1,7 @@
 """Which request fields were copied from an earlier response, and from which."""
 
 import heapq
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -8,7 +9,7 @@ from itertools import count
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from flowtap.analysis.evidence.columns import Column
+from flowtap.analysis.evidence.columns import Cell, Column, commonest
 from flowtap.analysis.evidence.fields import (
     Field,
     Parts,
@@ -18,7 +19,14 @@ from flowtap.analysis.evidence.fields import (
     request_parts,
     response_parts,
 )
-from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, count_grpc_messages, count_messages, load
+from flowtap.analysis.evidence.groups import (
+    Call,
+    Endpoint,
+    MessageCount,
+    count_grpc_messages,
+    count_messages,
+    load_flows,
+)
 from flowtap.analysis.evidence.shapes import looks_random
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.jobs import stop_if_cancelled
@@ -27,175 +35,221 @@ from flowtap_store.model.flow import Flow
 from flowtap_store.model.sides import Side
 from flowtap_store.secrets.discovery import scannable_text
 
-SMALLEST_TELLTALE = 1000
-_ITEMS_READ = 2000
-_SCHEME = re.compile(r"[A-Za-z-]{3,20} (?=\S+\Z)")
-_RUN = re.compile(r"\\u....|\\.|%..|([A-Za-z0-9]+)")  # Letters and digits, which no encoder escapes.
-_WORD = re.compile(r"[\w.~+/%-]{8,}+(?:=++(?!\w))?", re.ASCII)
+SMALLEST_DISTINCTIVE_NUMBER = 1000
+ITEMS_SEARCHED = 2000
+
+_AUTH_SCHEME = re.compile(r"[A-Za-z-]{3,20} (?=\S+\Z)")
+_UNESCAPED_PIECE = re.compile(r"\\u....|\\.|%..|([A-Za-z0-9]+)")  # No encoder escapes letters and digits.
+_LONG_WORD = re.compile(r"[\w.~+/%-]{8,}+(?:=++(?!\w))?", re.ASCII)
 
 
-class Source(NamedTuple):
+class ResponseField(NamedTuple):
+    """A field in the responses of one endpoint, or in its server's messages."""
+
     endpoint: Endpoint
     field: Field
+
+
+class ValueSource(NamedTuple):
+    """Where a request field's values were copied from."""
+
+    place: ResponseField
     flow: int
-    """The first of the flows that handed a value out."""
+    """The first flow whose response had one of the values."""
     copies: int
-    """How many of the field's values, counting repeats, came from there."""
+    """How many of the field's values came from there, counting repeats."""
     scheme: str = ""
     """What the client puts in front, such as `Bearer `."""
     changes_checked: int | None = None
-    """Of small numbers, only the latest changes are checked and counted."""
+    """Set for small numbers, of which only the latest changes are checked and counted."""
 
 
-class _Sighting(NamedTuple):
-    endpoint: Endpoint
-    field: Field
-    flow: int
-
-
-class Sources(NamedTuple):
-    copied: dict[Column, Source]
+class SourceSearch(NamedTuple):
+    sources: dict[Column, ValueSource]
     searched: int
-    """How many of the earlier flows."""
+    """How many of the earlier flows were searched."""
     messages: MessageCount
+
+
+class _FirstSeen(NamedTuple):
+    place: ResponseField
+    flow: int
 
 
 class _Transfer(NamedTuple):
     """A request, a response or a message that may hold some of the values."""
 
     time: float
-    serial: int
+    sequence_number: int
+    """Orders the transfers that have the same time."""
     parts: Parts
-    server: tuple[Endpoint, int] | None
-    """The endpoint and the flow, unless the client sent it."""
+    flow: int
+    endpoint: Endpoint
+    is_from_client: bool
 
 
-def find_sources(context: ReadContext, columns: list[Column], earlier: list[Call], until: float) -> Sources:
-    """A value is a copy only if a response had it before any request did. Otherwise the server merely echoed it.
+def find_sources(context: ReadContext, columns: list[Column], earlier: list[Call], until: float) -> SourceSearch:
+    """Find the responses that the columns' values were copied from.
 
-    `earlier` is oldest first. A socket's messages wait their turn among the flows that began while it was open.
-    `until` is when the last of the values was sent.
+    A value is a copy only if a response had it before any request did. Otherwise the server only echoed it.
+    `earlier` is oldest first, and `until` is when the last of the values was sent.
     """
-    unseen = _Unseen({text for column in columns for cell in column.scalars if (text := _telltale(cell.value))})
-    first: dict[str, _Sighting] = {}
-    waiting: list[_Transfer] = []
-
-    def read_until(time: float) -> None:
-        while waiting and waiting[0].time <= time:
-            stop_if_cancelled()
-            transfer = heapq.heappop(waiting)
-            taken = unseen.take(transfer.parts)
-            if transfer.server:
-                endpoint, flow_id = transfer.server
-                first.update({text: _Sighting(endpoint, field, flow_id) for text, field in taken.items()})
-
+    finder = _FirstSeenFinder(_distinctive_texts(columns))
     searched = 0
     messages = MessageCount()
-    for call, flow in load(context, earlier):
-        if not unseen.texts:
+    for call, flow in load_flows(context, earlier):
+        if not finder.unseen:
             searched = len(earlier)
             break
         searched += 1
-        messages += _messages_searched(call, flow, until)
-        for transfer in unseen.transfers(flow):
-            heapq.heappush(waiting, transfer)
-        read_until(flow.started)
-    read_until(float("inf"))
-    return Sources({column: source for column in columns if (source := _source(column, first))}, searched, messages)
+        messages += _count_searched_messages(call, flow, until)
+        finder.add(flow)
+        finder.read_until(flow.started)
+    finder.read_until(math.inf)
+
+    sources = {}
+    for column in columns:
+        source = _commonest_source(column, finder.first_in_response)
+        if source:
+            sources[column] = source
+    return SourceSearch(sources, searched, messages)
 
 
-def _messages_searched(call: Call, flow: Flow, until: float) -> MessageCount:
-    count = count_messages(call, flow, read=len(messages_of(flow)))
+def _count_searched_messages(call: Call, flow: Flow, until: float) -> MessageCount:
+    messages = count_messages(call, flow, read=len(messages_of(flow)))
     if flow.frames and (flow.frames[-1].time or 0) >= until:
-        count = MessageCount(count.read, count.read)  # The frames that were left out came too late to be a source.
-    return count + count_grpc_messages(flow.request, _ITEMS_READ) + count_grpc_messages(flow.response, _ITEMS_READ)
+        # The frames that were not loaded came too late to be a source.
+        messages = MessageCount(messages.read, messages.read)
+    messages += count_grpc_messages(flow.request, ITEMS_SEARCHED)
+    return messages + count_grpc_messages(flow.response, ITEMS_SEARCHED)
 
 
-class _Unseen:
-    """The values that no flow has had so far. Most flows have none of them, and need not be parsed."""
+class _FirstSeenFinder:
+    """Finds where each of some texts was first seen.
+
+    Transfers are read in order of time, so a WebSocket's messages wait among the flows that began while it was open.
+    """
 
     def __init__(self, texts: set[str]) -> None:
-        self.texts = texts
-        self._anchors = Counter(map(_anchor, texts))
-        self._serials = count()
+        self.unseen = texts
+        self.first_in_response: dict[str, _FirstSeen] = {}
+        """The texts that the server had before the client."""
+        self._unseen_pieces = Counter(_longest_unescaped_piece(text) for text in texts)
+        self._waiting: list[_Transfer] = []
+        self._sequence_numbers = count()
 
-    def transfers(self, flow: Flow) -> Iterator[_Transfer]:
-        def transfer(time: float | None, parts: Parts, sender: str) -> _Transfer:
-            server = None if sender == "client" else (Endpoint.of(flow), flow.id)
-            return _Transfer(time or flow.started, next(self._serials), parts, server)
-
-        if self._may_be_in(flow.request.content, flow.url, *_header_values(flow.request)):
-            yield transfer(flow.started, request_parts(flow), "client")
-        if flow.response and self._may_be_in(flow.response.content, *_header_values(flow.response)):
-            yield transfer(flow.started, response_parts(flow), "server")
+    def add(self, flow: Flow) -> None:
+        """Queue the parts of a flow that may hold an unseen text. Most hold none, and are never parsed."""
+        if self._may_hold_unseen(flow.request.content, flow.url, *_header_values(flow.request)):
+            self._queue(flow, flow.started, request_parts(flow), is_from_client=True)
+        if flow.response and self._may_hold_unseen(flow.response.content, *_header_values(flow.response)):
+            self._queue(flow, flow.started, response_parts(flow), is_from_client=False)
         for index, message in enumerate(messages_of(flow)):
-            if self._may_be_in(message.content):
-                yield transfer(message.time, message_parts(index, message), message.sender)
+            if self._may_hold_unseen(message.content):
+                time = message.time or flow.started
+                self._queue(flow, time, message_parts(index, message), is_from_client=message.sender == "client")
 
-    def _may_be_in(self, content: Content, *texts: str) -> bool:
-        runs = _RUN.findall("\n".join([*texts, scannable_text(content)]))
-        return "" in self._anchors or not self._anchors.keys().isdisjoint(runs)
+    def read_until(self, time: float) -> None:
+        """Search the queued transfers up to a time."""
+        while self._waiting and self._waiting[0].time <= time:
+            stop_if_cancelled()
+            transfer = heapq.heappop(self._waiting)
+            for text, field in _texts_in(transfer.parts):
+                if text not in self.unseen:
+                    continue
+                self._mark_seen(text)
+                if not transfer.is_from_client:
+                    self.first_in_response[text] = _FirstSeen(ResponseField(transfer.endpoint, field), transfer.flow)
 
-    def take(self, parts: Parts) -> dict[str, Field]:
-        found: dict[str, Field] = {}
-        for text, field in _texts(parts, self.texts):
-            found.setdefault(text, field)
-        self.texts.difference_update(found)
-        for anchor in map(_anchor, found):
-            self._anchors[anchor] -= 1
-            if not self._anchors[anchor]:
-                del self._anchors[anchor]
-        return found
+    def _may_hold_unseen(self, content: Content, *texts: str) -> bool:
+        if "" in self._unseen_pieces:  # A text without letters or digits could be anywhere.
+            return True
+        pieces = _UNESCAPED_PIECE.findall("\n".join([*texts, scannable_text(content)]))
+        return not self._unseen_pieces.keys().isdisjoint(pieces)
+
+    def _queue(self, flow: Flow, time: float, parts: Parts, *, is_from_client: bool) -> None:
+        transfer = _Transfer(time, next(self._sequence_numbers), parts, flow.id, Endpoint.of_flow(flow), is_from_client)
+        heapq.heappush(self._waiting, transfer)
+
+    def _mark_seen(self, text: str) -> None:
+        self.unseen.remove(text)
+        piece = _longest_unescaped_piece(text)
+        self._unseen_pieces[piece] -= 1
+        if not self._unseen_pieces[piece]:
+            del self._unseen_pieces[piece]
 
 
 def _header_values(side: Side) -> list[str]:
     return [value for _, value in side.headers]
 
 
-def _anchor(text: str) -> str:
-    return max(_RUN.findall(text), key=len, default="")
+def _longest_unescaped_piece(text: str) -> str:
+    return max(_UNESCAPED_PIECE.findall(text), key=len, default="")
 
 
-def _telltale(value: Any) -> str | None:
-    """The part of a value that is too particular to turn up in a response by chance."""
-    if type(value) is int:
-        return str(value) if SMALLEST_TELLTALE <= value < 10**30 else None
+def _distinctive_texts(columns: list[Column]) -> set[str]:
+    texts: set[str] = set()
+    for column in columns:
+        texts.update(_distinctive_text(cell.value) for cell in column.scalars)
+    return texts - {""}
+
+
+def _distinctive_text(value: Any) -> str:
+    """Return the part of a value to search for. It is empty if the value could be in a response by chance."""
+    if type(value) is int and SMALLEST_DISTINCTIVE_NUMBER <= value < 10**30:
+        return str(value)
     if not isinstance(value, str):
-        return None
-    text = value.removeprefix(_scheme(value))
-    is_particular = looks_random(text) or (len(text) >= 4 and any(map(str.isdigit, text))) or len(text) >= 12
-    return text if is_particular else None
+        return ""
+    text = value.removeprefix(_auth_scheme(value))
+    is_like_a_code = len(text) >= 4 and any(character.isdigit() for character in text)
+    if len(text) >= 12 or is_like_a_code or looks_random(text):
+        return text
+    return ""
 
 
-def _scheme(value: Any) -> str:
-    found = _SCHEME.match(value) if isinstance(value, str) else None
-    return found[0] if found and len(value) - found.end() >= 8 else ""
+def _auth_scheme(value: Any) -> str:
+    """Return a start such as `Bearer `, if a token follows it."""
+    if isinstance(value, str):
+        match = _AUTH_SCHEME.match(value)
+        if match and len(value) - match.end() >= 8:
+            return match[0]
+    return ""
 
 
-def _texts(parts: Parts, wanted: set[str]) -> Iterator[tuple[str, Field]]:
-    """Values also hide in longer ones: a cursor in a link, a token in a page or a redirect."""
-    for field, found in read_fields(parts, _ITEMS_READ)[0].items():
+def _texts_in(parts: Parts) -> Iterator[tuple[str, Field]]:
+    """Yield each text that a client could have copied, with its field."""
+    for field, values in read_fields(parts, ITEMS_SEARCHED).by_field.items():
         if field[1:] == ("headers", "content-type"):
             continue
-        for _, value in found:
+        for _, value in values:
             if type(value) in (str, int):
-                yield from ((text, field) for text in _pieces(str(value)) if text in wanted)
+                for text in _with_inner_texts(str(value)):
+                    yield text, field
 
 
-def _pieces(text: str) -> Iterable[str]:
+def _with_inner_texts(text: str) -> Iterable[str]:
+    """Return a text and the values that may be inside it: a cursor in a link, or a token in a page or a redirect."""
     if len(text) <= 8 or text.isalnum():
         return (text,)
-    words = _WORD.findall(text)
-    return (text, *words, *map(unquote, words), *text.split("/")[-2:], text.rpartition(" ")[2])
+    words = _LONG_WORD.findall(text)
+    last_path_segments = text.split("/")[-2:]
+    after_last_space = text.rpartition(" ")[2]
+    return (text, *words, *map(unquote, words), *last_path_segments, after_last_space)
 
 
-def _source(column: Column, first: dict[str, _Sighting]) -> Source | None:
-    found = [(sighting, cell) for _, cell in column.series if (sighting := first.get(_telltale(cell.value) or ""))]
-    if not found:
+def _commonest_source(column: Column, first_in_response: dict[str, _FirstSeen]) -> ValueSource | None:
+    """Return the place that most of a column's values came from, if enough of them did."""
+    copies: list[tuple[_FirstSeen, Cell]] = []
+    for _, cell in column.series:
+        first_seen = first_in_response.get(_distinctive_text(cell.value))
+        if first_seen:
+            copies.append((first_seen, cell))
+    if not copies:
         return None
-    [((endpoint, field), copies)] = Counter(sighting[:2] for sighting, _ in found).most_common(1)
-    # Numbers and dates meet by chance, but then all over the place.
-    if copies < len(column.series) * (0.1 if column.is_random else 0.5):
+    place, copy_count = commonest(first_seen.place for first_seen, _ in copies)
+    # Numbers and dates are equal by chance, but then they are seldom all from the same place.
+    least_share = 0.1 if column.is_random else 0.5
+    if copy_count < least_share * len(column.series):
         return None
-    sighting, cell = next(pair for pair in found if pair[0][:2] == (endpoint, field))
-    return Source(endpoint, field, sighting.flow, copies, _scheme(cell.value))
+    first_seen, cell = next((seen, cell) for seen, cell in copies if seen.place == place)
+    return ValueSource(place, first_seen.flow, copy_count, _auth_scheme(cell.value))

@@ -1,167 +1,230 @@
-"""Many flows as a table: for each field, its distinct raw values and the flows that had them."""
+"""Many flows as a table: for each field, its distinct raw values and the flows that had them.
+
+Fill a table before you read its columns. They cache what they work out.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from statistics import median
 from typing import Any
 
-from flowtap.analysis.evidence.fields import Field, Parts, Spot, ancestors, message_parts, read_fields
-from flowtap.analysis.evidence.shapes import Time, are_random_digits, json_type, looks_random, number_in, rises, time_in
+from flowtap.analysis.evidence.fields import Field, Location, Parts, ancestors, message_parts, read_fields
+from flowtap.analysis.evidence.shapes import (
+    Timestamp,
+    are_random_digits,
+    json_type,
+    looks_random,
+    number_in,
+    rises,
+    timestamp_in,
+)
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.field_path import Wildcard
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import comparison_key
 
-_DAY = 86_400
-_GLIMPSE = 50
-"""So many values show what a field's values look like."""
+_SECONDS_PER_DAY = 86_400
+_SAMPLE_SIZE = 50
+"""How many of a field's values are enough to see what they look like."""
+_BODY_BYTES_PER_UNIT = 500
+_CHARACTERS_PER_UNIT = 100
 
 
 @dataclass(slots=True)
 class Cell:
+    """One distinct value of a field, and the flows that had it."""
+
     type: str
     value: Any
     """An array has its length here, and an object None."""
-    spot: Spot
+    location: Location
+    """Where it was first seen."""
     flows: list[int]
 
     @property
     def is_scalar(self) -> bool:
         return self.type not in ("object", "array")
 
+    @property
+    def broad_type(self) -> str:
+        """The type, with integers counted as numbers."""
+        if self.type == "integer":
+            return "number"
+        return self.type
+
+
+def flows_with(cells: Iterable[Cell]) -> set[int]:
+    """Return the flows that have any of these values."""
+    flows: set[int] = set()
+    for cell in cells:
+        flows.update(cell.flows)
+    return flows
+
 
 class Column:
+    """All the values of one field."""
+
     def __init__(self, field: Field, started: dict[int, float]) -> None:
         self.field = field
         self.started = started
+        """When each flow of the table began, including the flows without this field."""
         self.cells: dict[Hashable, Cell] = {}
-        self.gaps: set[int] = set()
+        self.missing_from_an_item: set[int] = set()
         """The flows in which only some of an array's items have this field."""
 
     @cached_property
     def flows(self) -> set[int]:
-        return {flow for cell in self.cells.values() for flow in cell.flows}
+        """The flows that have this field."""
+        return flows_with(self.cells.values())
 
     @cached_property
     def scalars(self) -> list[Cell]:
-        """The commonest first."""
-        return sorted((cell for cell in self.cells.values() if cell.is_scalar), key=lambda cell: -len(cell.flows))
+        """The cells that are not objects or arrays, the commonest first."""
+        scalars = [cell for cell in self.cells.values() if cell.is_scalar]
+        return sorted(scalars, key=lambda cell: -len(cell.flows))
 
     @cached_property
     def series(self) -> list[tuple[int, Cell]]:
         """Each flow with its scalar, oldest first."""
-        pairs = ((flow, cell) for cell in self.scalars for flow in cell.flows)
-        return sorted(pairs, key=lambda pair: (self.started[pair[0]], pair[0]))
+        series = []
+        for cell in self.scalars:
+            series += [(flow, cell) for flow in cell.flows]
+        return sorted(series, key=lambda pair: (self.started[pair[0]], pair[0]))
 
     @property
-    def novelty(self) -> float:
-        """The share of its values that no other flow had before: 1 for a nonce, 0 for a constant."""
+    def new_value_rate(self) -> float:
+        """The share of its values that no flow had before: 1 for a nonce, 0 for a constant."""
         return (len(self.scalars) - 1) / max(1, len(self.series) - 1)
 
     @property
-    def recurs(self) -> bool:
-        """Whether a value comes back after another, which is more than lasting through a retry."""
-        return sum(1 for _ in groupby(cell.value for _, cell in self.series)) > len(self.scalars)
+    def has_returning_value(self) -> bool:
+        """Whether a value comes back after another one. A retry alone does not cause that."""
+        runs = groupby(cell.value for _, cell in self.series)
+        return sum(1 for _ in runs) > len(self.scalars)
 
     @property
-    def is_single(self) -> bool:
-        """Whether no flow has several values here, as the items of a list may."""
+    def has_one_value_per_flow(self) -> bool:
+        """False if a flow has several values here, as the items of a list may."""
         return len(self.series) <= len(self.flows)
 
     @cached_property
     def holds_bytes(self) -> bool:
-        """Protobuf's bytes, some of which parse as a message by luck."""
+        """Whether this is a protobuf field of bytes. By chance, some of its values also parse as a message."""
         return len(self.series) >= 0.8 * len(self.flows) and self.mostly(lambda value: str(value).startswith("0x"))
 
     def mostly(self, test: Callable[[Any], object], share: float = 0.8) -> bool:
-        glimpse = self.scalars[:_GLIMPSE]
-        return bool(glimpse) and sum(bool(test(cell.value)) for cell in glimpse) >= share * len(glimpse)
+        """Whether at least this share of the commonest values pass a test."""
+        sample = self.scalars[:_SAMPLE_SIZE]
+        passed = sum(1 for cell in sample if test(cell.value))
+        return bool(sample) and passed >= share * len(sample)
 
     @cached_property
     def is_random(self) -> bool:
-        return self.mostly(looks_random, 0.5) or are_random_digits([cell.value for cell in self.scalars[:_GLIMPSE]])
+        if self.mostly(looks_random, 0.5):
+            return True
+        return are_random_digits([cell.value for cell in self.scalars[:_SAMPLE_SIZE]])
 
     @cached_property
-    def times(self) -> list[tuple[int, Time]]:
-        """If it holds times: each flow with its own, oldest first."""
-        if not self.mostly(time_in):
+    def timestamps(self) -> list[tuple[int, Timestamp]]:
+        """Each flow with its timestamp, oldest first. Empty unless the field mostly holds timestamps."""
+        if not self.mostly(timestamp_in):
             return []
-        return [(flow, time) for flow, cell in self.series if (time := time_in(cell.value))]
+        parsed = [(flow, timestamp_in(cell.value)) for flow, cell in self.series]
+        return [(flow, timestamp) for flow, timestamp in parsed if timestamp]
 
     @cached_property
     def clock_offset(self) -> float | None:
-        """If it tells when the flow happened: by how many seconds it is ahead. A birthday does not."""
-        if not self.times:
+        """How many seconds the field is ahead of its flow. None unless it follows the clock, as a birthday does not."""
+        if not self.timestamps:
             return None
-        offset = median(time.epoch - self.started[flow] for flow, time in self.times)
-        return offset if abs(offset) < _DAY or rises([time.epoch for _, time in self.times]) else None
+        offset = median(timestamp.epoch - self.started[flow] for flow, timestamp in self.timestamps)
+        if abs(offset) < _SECONDS_PER_DAY or rises([timestamp.epoch for _, timestamp in self.timestamps]):
+            return offset
+        return None
+
+    @property
+    def is_clock(self) -> bool:
+        return self.clock_offset is not None
 
     @cached_property
     def numbers(self) -> list[float]:
-        """If it holds numbers: those, oldest first."""
+        """The field's numbers, oldest first. Empty unless it mostly holds numbers."""
         if not self.mostly(lambda value: number_in(value) is not None):
             return []
-        return [number for _, cell in self.series if (number := number_in(cell.value)) is not None]
+        parsed = [number_in(cell.value) for _, cell in self.series]
+        return [number for number in parsed if number is not None]
 
 
 class Table:
-    """`room` bounds its memory and the time to fill it. A value takes one, and more if it is long."""
+    """The columns of many flows.
 
-    def __init__(self, room: int) -> None:
+    `capacity` limits its memory and the time to fill it. A value takes one unit, and long texts and bodies take more.
+    """
+
+    def __init__(self, capacity: int) -> None:
         self.columns: dict[Field, Column] = {}
         self.started: dict[int, float] = {}
-        self.cut: set[int] = set()
+        """When each flow began."""
+        self.partly_read: set[int] = set()
         """The flows that had more values than were read."""
-        self._room = room
+        self._capacity_left = capacity
 
     @property
     def is_full(self) -> bool:
-        return self._room <= 0 and len(self.started) >= 2
+        """Whether to stop adding flows. There is always space for two."""
+        return self._capacity_left <= 0 and len(self.started) >= 2
 
     def add(self, flow: Flow, parts: Parts, most_items: int) -> None:
-        self._room -= sum(len(side.body.data) for side in flow.sides.values()) // 500
+        self._capacity_left -= sum(len(side.body.data) for side in flow.sides.values()) // _BODY_BYTES_PER_UNIT
         self._add_row(flow.id, flow.started, flow.id, parts, most_items)
 
     def add_message(self, flow: Flow, index: int, most_items: int) -> None:
-        """In a table of messages, each counts as a flow of its own. Only spots name the real one."""
+        """Add a message as if it were a flow, under a number of its own. Only its locations name the real flow."""
         message = flow.messages[index]
         parts = message_parts(index, message)
         self._add_row(len(self.started), message.time or flow.started, flow.id, parts, most_items)
 
     def real_columns(self) -> list[Column]:
-        """Once it is filled: all but the fields that were misread from random bytes."""
-        opaque = {field for field, column in self.columns.items() if column.holds_bytes}
-        return [column for field, column in self.columns.items() if opaque.isdisjoint(ancestors(field))]
+        """Return all columns but those that were wrongly parsed out of random bytes."""
+        bytes_fields = {field for field, column in self.columns.items() if column.holds_bytes}
+        return [column for field, column in self.columns.items() if bytes_fields.isdisjoint(ancestors(field))]
 
     def _add_row(self, row: int, started: float, flow_id: int, parts: Parts, most_items: int) -> None:
         stop_if_cancelled()
         self.started[row] = started
-        fields, is_cut = read_fields(parts, most_items)
+        by_field, is_cut = read_fields(parts, most_items)
         if is_cut:
-            self.cut.add(flow_id)
-        for field, found in fields.items():
-            column = self.columns.get(field) or self.columns.setdefault(field, Column(field, self.started))
-            for path, value in found:
-                self._note(column, row, Spot(flow_id, path), value)
-            if not isinstance(field[-1], Wildcard) and len(found) < len(fields.get(field[:-1], ())):
-                column.gaps.add(row)
+            self.partly_read.add(flow_id)
+        for field, values in by_field.items():
+            column = self.columns.get(field)
+            if column is None:
+                column = self.columns[field] = Column(field, self.started)
+            for path, value in values:
+                self._add_value(column, row, Location(flow_id, path), value)
+            parents = by_field.get(field[:-1], ())
+            if len(values) < len(parents) and not isinstance(field[-1], Wildcard):
+                column.missing_from_an_item.add(row)
 
-    def _note(self, column: Column, row: int, spot: Spot, value: Any) -> None:
-        kind = json_type(value)
-        if kind in ("array", "object"):
-            value = len(value) if kind == "array" else None
-        self._room -= 1
-        key = (kind, comparison_key(value))
+    def _add_value(self, column: Column, row: int, location: Location, value: Any) -> None:
+        value_type = json_type(value)
+        if value_type == "array":
+            value = len(value)
+        elif value_type == "object":
+            value = None
+        self._capacity_left -= 1
+        key = (value_type, comparison_key(value))
         cell = column.cells.get(key)
         if cell is None:
-            column.cells[key] = Cell(kind, value, spot, [row])
-            self._room -= len(value) // 100 if kind == "string" else 0
+            column.cells[key] = Cell(value_type, value, location, [row])
+            if value_type == "string":
+                self._capacity_left -= len(value) // _CHARACTERS_PER_UNIT
         elif cell.flows[-1] != row:
             cell.flows.append(row)
 
 
-def commonest[Item: Hashable](items: list[Item]) -> tuple[Item, int]:
+def commonest[Item: Hashable](items: Iterable[Item]) -> tuple[Item, int]:
+    """Return the commonest item and its count."""
     return Counter(items).most_common(1)[0]

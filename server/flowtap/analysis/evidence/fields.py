@@ -5,20 +5,21 @@ A field is a path pattern. Its indexes are `[*]`, so that an item counts the sam
 """
 
 from collections import deque
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 from flowtap.analysis.evidence.shapes import is_id
 from flowtap_store.model.field_path import PathPattern, Wildcard, embedded_fields
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import Path
+from flowtap_store.model.json_values import Path, children
 from flowtap_store.model.message import Message
 from flowtap_store.protocols.endpoints import path_template
 
 URL_PATH: Path = ("request", "path")
-MOST_VALUES = 10_000
-"""Of one side of one flow."""
 
+_MOST_VALUES = 10_000
+"""How many values are read from one side of one flow."""
 # Cookies are fields of their own, and the others only repeat the URL or the body.
 _REDUNDANT_HEADERS = frozenset(
     {"cookie", "set-cookie", "content-length", "host", ":authority", ":method", ":path", ":scheme", ":status"}
@@ -26,17 +27,25 @@ _REDUNDANT_HEADERS = frozenset(
 
 type Field = PathPattern
 type Parts = dict[Path, Any]
+"""Pieces of a flow, such as its query and its body, by their paths."""
 
 
-class Spot(NamedTuple):
+class Location(NamedTuple):
     """Where a value was seen."""
 
     flow: int
     path: Path
 
 
+class FieldValues(NamedTuple):
+    by_field: dict[Field, list[tuple[Path, Any]]]
+    """Every value with its own path, objects and arrays included."""
+    is_cut: bool
+    """Whether some values were left out."""
+
+
 def field_of(path: Path) -> Field:
-    """Return the field that a path belongs to. A segment of the URL's path keeps its place."""
+    """Return the field that a path belongs to. A segment of the URL's path keeps its index."""
     if path[:2] == URL_PATH:
         return path
     return tuple(Wildcard.EACH_ITEM if isinstance(step, int) else step for step in path)
@@ -46,14 +55,18 @@ def ancestors(field: Field) -> list[Field]:
     return [field[:depth] for depth in range(1, len(field))]
 
 
+def is_header_or_cookie(field: Field) -> bool:
+    return field[1:2] in (("headers",), ("cookies",))
+
+
 def request_parts(flow: Flow) -> Parts:
-    """What the client chose to send."""
+    """Return what the client chose to send."""
     view = flow.view["request"]
     return _id_segments(view["path"]) | {("request", "query"): view["query"]} | _side_parts(flow, "request")
 
 
 def response_parts(flow: Flow) -> Parts:
-    """What came back, or what went wrong instead. Messages are apart."""
+    """Return what came back, or what went wrong instead. Messages are not included."""
     parts: Parts = {("response", "status"): flow.status, ("error",): flow.failure}
     if flow.response:
         parts |= _side_parts(flow, "response")
@@ -63,8 +76,10 @@ def response_parts(flow: Flow) -> Parts:
 
 
 def messages_of(flow: Flow) -> tuple[Message, ...]:
-    """Frames and events. gRPC messages are read as the bodies that they are."""
-    return flow.messages if flow.frames or flow.is_sse else ()
+    """Return a flow's WebSocket frames or SSE events. gRPC messages are read as bodies instead."""
+    if flow.frames or flow.is_sse:
+        return flow.messages
+    return ()
 
 
 def message_parts(index: int, message: Message) -> Parts:
@@ -80,44 +95,46 @@ def _side_parts(flow: Flow, side: str) -> Parts:
     return parts
 
 
-def _id_segments(path: str) -> Parts:
-    segments = enumerate(zip(path.split("/"), path_template(path).split("/"), strict=True))
-    return {(*URL_PATH, index): text for index, (text, template) in segments if text != template}
+def _id_segments(url_path: str) -> Parts:
+    """Return the segments of a URL's path that are ids."""
+    segments = zip(url_path.split("/"), path_template(url_path).split("/"), strict=True)
+    return {(*URL_PATH, index): text for index, (text, template) in enumerate(segments) if text != template}
 
 
-def _may_embed(path: Path) -> bool:
-    """Whether a text here is read for fields. A cookie or a header is masked whole, names and all."""
-    return path[1:2] not in (("cookies",), ("headers",))
+def read_fields(parts: Parts, most_items: int) -> FieldValues:
+    """Group the values in `parts` by field, reading at most `most_items` of each list or map.
+
+    This goes breadth first, unlike `json_values.walk`, so that a limit drops the deepest values and not the last parts.
+    """
+    by_field: dict[Field, list[tuple[Path, Any]]] = {}
+    waiting = deque((field_of(path), path, value) for path, value in parts.items())
+    is_cut = False
+    for _ in range(_MOST_VALUES):
+        if not waiting:
+            break
+        field, path, value = waiting.popleft()
+        # A cookie or a header is masked as a whole, so no names may be taken from inside it.
+        if isinstance(value, str) and not is_header_or_cookie(path):
+            value = embedded_fields(value) or value
+        by_field.setdefault(field, []).append((path, value))
+        if isinstance(value, dict) and not _is_keyed_by_ids(value):
+            waiting.extend(((*field, name), (*path, name), child) for name, child in value.items())
+        elif isinstance(value, dict | list):
+            is_cut |= len(value) > most_items
+            waiting.extend(_items(field, path, value, most_items))
+    return FieldValues(by_field, is_cut or bool(waiting))
 
 
 def _is_keyed_by_ids(value: dict[str, Any]) -> bool:
     return all(isinstance(child, dict) and is_id(name) for name, child in value.items())
 
 
-def read_fields(parts: Parts, most_items: int) -> tuple[dict[Field, list[tuple[Path, Any]]], bool]:
-    """Return every value by field, objects and arrays included, and whether some had to be left out."""
-    found: dict[Field, list[tuple[Path, Any]]] = {}
-    waiting = deque((field_of(path), path, value) for path, value in parts.items())
-    is_cut = False
-    for _ in range(MOST_VALUES):
-        if not waiting:
-            break
-        field, path, value = waiting.popleft()
-        if isinstance(value, str) and _may_embed(path):
-            value = embedded_fields(value) or value
-        found.setdefault(field, []).append((path, value))
-        if isinstance(value, dict) and _is_keyed_by_ids(value):
-            is_cut |= len(value) > most_items
-            for name, child in islice(value.items(), most_items):
-                # Which ids are there may matter as much as what they hold.
-                waiting.extend(
-                    [((*field, name), (*path, name), {}), ((*field, Wildcard.ANY_NAME), (*path, name), child)]
-                )
-        elif isinstance(value, dict):
-            waiting.extend(((*field, name), (*path, name), child) for name, child in value.items())
-        elif isinstance(value, list):
-            is_cut |= len(value) > most_items
-            waiting.extend(
-                ((*field, Wildcard.EACH_ITEM), (*path, index), item) for index, item in enumerate(value[:most_items])
-            )
-    return found, is_cut or bool(waiting)
+def _items(field: Field, path: Path, collection: Any, most: int) -> Iterator[tuple[Field, Path, Any]]:
+    """Yield the field, the path and the value of the first items of a list, or of a map that is keyed by ids."""
+    for step, item in islice(children(collection), most):
+        item_path = (*path, step)
+        if isinstance(step, int):
+            yield (*field, Wildcard.EACH_ITEM), item_path, item
+        else:
+            yield (*field, step), item_path, {}  # Which ids are there may matter as much as what they hold.
+            yield (*field, Wildcard.ANY_NAME), item_path, item

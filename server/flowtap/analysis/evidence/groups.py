@@ -1,10 +1,11 @@
 """The flows that a question is about, by endpoint. They are loaded only when their fields are needed."""
 
+import math
 import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -19,7 +20,7 @@ from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.sides import Side
 
-MOST_CALLS = 200_000
+_MOST_CALLS = 200_000
 _FLOW_ID = re.compile(r"\s*#?([0-9]{1,18})\s*")
 
 
@@ -29,8 +30,11 @@ class Endpoint(NamedTuple):
     path: str
 
     @classmethod
-    def of(cls, flow: Flow | Bucket) -> Self:
-        bucket = flow if isinstance(flow, Bucket) else Bucket.of(flow, flow.capture)
+    def of_flow(cls, flow: Flow) -> Self:
+        return cls.of_bucket(Bucket.of(flow, flow.capture))
+
+    @classmethod
+    def of_bucket(cls, bucket: Bucket) -> Self:
         return cls(bucket.method, bucket.host, bucket.endpoint)
 
     @property
@@ -58,14 +62,18 @@ class Call(NamedTuple):
 
     @property
     def outcome(self) -> str:
-        """`200`, `500`, or a word where the status does not tell."""
+        """The status, or a word if the status does not say how the flow ended."""
         if self.failed and self.status < 400:
             return "error"
-        return str(self.status or ("ok" if self.duration >= 0 else "unanswered"))
+        if self.status:
+            return str(self.status)
+        if self.duration >= 0:
+            return "ok"
+        return "unanswered"
 
 
 @dataclass(frozen=True)
-class Matches:
+class FoundCalls:
     calls: list[Call]
     """Newest first."""
     coverage: Coverage | None = None
@@ -83,7 +91,7 @@ class MessageCount:
 
 
 def count_messages(call: Call, flow: Flow, read: int) -> MessageCount:
-    """Count the frames or events of a flow from `load`, which leaves out all but the first frames."""
+    """Count the frames or events of a flow from `load_flows`, which leaves out all but the first frames."""
     loaded = len(messages_of(flow))
     return MessageCount(min(read, loaded), max(call.frames, loaded))
 
@@ -97,13 +105,17 @@ def count_grpc_messages(side: Side | None, most_read: int) -> MessageCount:
 
 
 def flow_id_in(filter: str | Filter) -> int | None:
-    """A bare `12` or `#12` names a flow, as every listing does."""
-    found = isinstance(filter, str) and _FLOW_ID.fullmatch(filter)
-    return int(found[1]) if found else None
+    """Return the id if the filter is a bare `12` or `#12`, which is how listings name a flow."""
+    if not isinstance(filter, str):
+        return None
+    match = _FLOW_ID.fullmatch(filter)
+    if match is None:
+        return None
+    return int(match[1])
 
 
-def find_calls(context: ReadContext, filter: str | Filter) -> Matches:
-    """Find the flows that match a filter, or the one flow whose id it is.
+def require_calls(context: ReadContext, filter: str | Filter) -> FoundCalls:
+    """Find the flows that match a user's filter, or the one flow whose id it is.
 
     Raises:
         NotFoundError: Nothing matches.
@@ -111,31 +123,37 @@ def find_calls(context: ReadContext, filter: str | Filter) -> Matches:
     flow_id = flow_id_in(filter)
     if flow_id is not None:
         flow = context.store.get(flow_id)
-        return matching_calls(context, attributes.ID.one_of(flow.id, flow.twin or flow.id))  # One twin is hidden.
-    matches = matching_calls(context, filter)
-    if not matches.calls:
-        searched = f" among the newest {matches.coverage.searched}" if matches.coverage else ""
-        shown = repr(context.mask().text(filter)[:200]) if isinstance(filter, str) else "the filter"
-        raise NoMatchError(f"No flow{searched} matches {shown}. Summarize the flows to see what was recorded.")
-    return matches
+        # If two proxies recorded the flow, queries see only one of the two records.
+        return find_calls(context, attributes.ID.one_of(flow.id, flow.twin or flow.id))
+    found = find_calls(context, filter)
+    if found.calls:
+        return found
+    subject = "No flow"
+    if found.coverage:
+        subject += f" among the newest {found.coverage.searched}"
+    shown = "the filter"
+    if isinstance(filter, str):
+        shown = repr(context.mask().text(filter)[:200])
+    raise NoMatchError(f"{subject} matches {shown}. Summarize the flows to see what was recorded.")
 
 
-def matching_calls(context: ReadContext, filter: str | Filter, most: int = MOST_CALLS) -> Matches:
+def find_calls(context: ReadContext, filter: str | Filter, most: int = _MOST_CALLS) -> FoundCalls:
+    """Find the newest `most` flows that match a filter. There may be none."""
     query = context.store.query(filter)
-    entries = context.entries(query)
-    found = list(islice(entries, most))
-    known = {
-        key: (Endpoint.of(bucket), bucket.status, bucket.failed, bucket.mocked, bucket.replayed)
-        for key, bucket in query.buckets().items()
+    matching = context.entries(query)
+    entries = list(islice(matching, most))
+    bucket_facts = {
+        bucket_id: (Endpoint.of_bucket(bucket), bucket.status, bucket.failed, bucket.mocked, bucket.replayed)
+        for bucket_id, bucket in query.buckets().items()
     }
-    # A flow that ended meanwhile may have emptied its bucket.
     calls = [
-        Call(entry.id, entry.rank, entry.duration, entry.weight, entry.frames, *known[entry.bucket_id])
-        for entry in found
-        if entry.bucket_id in known
+        Call(entry.id, entry.rank, entry.duration, entry.weight, entry.frames, *bucket_facts[entry.bucket_id])
+        for entry in entries
+        if entry.bucket_id in bucket_facts  # A flow that ended meanwhile may have emptied its bucket.
     ]
-    is_capped = len(found) == most and query.count() > most
-    return Matches(calls, Coverage(most, query.count()) if is_capped else entries.coverage)
+    if len(entries) == most and query.count() > most:
+        return FoundCalls(calls, Coverage(most, query.count()))
+    return FoundCalls(calls, matching.coverage)
 
 
 def by_endpoint(calls: Iterable[Call]) -> dict[Endpoint, list[Call]]:
@@ -145,26 +163,27 @@ def by_endpoint(calls: Iterable[Call]) -> dict[Endpoint, list[Call]]:
     return dict(grouped)
 
 
-def outcomes(calls: Iterable[Call]) -> dict[str, int]:
-    """The commonest first."""
+def ids_of(calls: Iterable[Call]) -> set[int]:
+    return {call.id for call in calls}
+
+
+def count_outcomes(calls: Iterable[Call]) -> dict[str, int]:
+    """Count how the calls ended, the commonest outcome first."""
     return dict(Counter(call.outcome for call in calls).most_common())
 
 
-def load(context: ReadContext, calls: Iterable[Call]) -> Iterator[tuple[Call, Flow]]:
-    """Load the raw flows in the order given, until the context's time is up. Two are always read."""
-    deadline = None if context.seconds is None else time.monotonic() + context.seconds
-    read = 0
+def load_flows(context: ReadContext, calls: Iterable[Call]) -> Iterator[tuple[Call, Flow]]:
+    """Load the raw flows in the order given, until the context's time is up. Two are always loaded."""
+    deadline = math.inf
+    if context.seconds is not None:
+        deadline = time.monotonic() + context.seconds
+    loaded = 0
     for batch in in_batches(calls, lambda call: call.weight, most=100):
-        flows = context.glance([call.id for call in batch])
+        flows = context.load_with_first_frames([call.id for call in batch])
         for call in batch:
             stop_if_cancelled()
-            if deadline and read >= 2 and time.monotonic() > deadline:
+            if loaded >= 2 and time.monotonic() > deadline:
                 return
-            if flow := flows.pop(call.id, None):
-                read += 1
-                yield call, flow
-
-
-def sharing_time(context: ReadContext, steps: int) -> ReadContext:
-    """The context for one of several steps that must together keep to its time."""
-    return context if context.seconds is None else replace(context, seconds=context.seconds / steps)
+            if call.id in flows:  # Otherwise it was deleted meanwhile.
+                loaded += 1
+                yield call, flows.pop(call.id)

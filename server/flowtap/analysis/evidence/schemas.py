@@ -6,7 +6,7 @@ from typing import Any
 
 from flowtap.analysis.evidence.shapes import UUID, is_id, json_type
 
-MOST_PROPERTIES = 300
+_MOST_PROPERTIES = 300
 _ITEMS_READ = 1000
 _DEEPEST = 30
 _FORMATS = {
@@ -16,65 +16,95 @@ _FORMATS = {
     "uri": re.compile(r"https?://\S+"),
     "email": re.compile(r"[^@\s]++@[^@\s.]++\.[^@\s]+"),
 }
-_SPELT = re.compile(r"(?P<integer>0|-?[1-9][0-9]{0,14})|(?P<number>-?[0-9]{1,15}\.[0-9]+)|(?P<boolean>true|false)")
+_SCALAR_AS_TEXT = re.compile(
+    r"(?P<integer>0|-?[1-9][0-9]{0,14})|(?P<number>-?[0-9]{1,15}\.[0-9]+)|(?P<boolean>true|false)"
+)
+_TYPES_WRITTEN_AS_TEXT = frozenset({"integer", "number", "boolean"})
 
 type JsonSchema = dict[str, Any]
 
 
 class Schema:
-    """With `spelt`, the values come from a URL or a form, where `"5"` can only mean a number."""
+    """Collects the types of the values at one place, and of the values below it.
 
-    def __init__(self, *, spelt: bool = False, flow: int = 0) -> None:
+    With `spelt`, the values come from a URL or a form, where the text `5` stands for a number.
+    """
+
+    def __init__(self, *, spelt: bool = False, first_flow: int = 0) -> None:
         self.count = 0
-        self._spelt = spelt
-        self._flow = flow
+        self._from_text = spelt
+        self._first_flow = first_flow
         self._types: set[str] = set()
         self._formats = list(_FORMATS)
-        self._objects = 0
+        """The formats that every string so far has."""
+        self._object_count = 0
         self._properties: dict[str, Schema] = {}
-        self._by_id: Schema | None = None
+        self._other_properties: Schema | None = None
+        """For properties whose names are ids, and for those beyond the limit."""
         self._items: Schema | None = None
 
-    def add(self, value: Any, flow: int = 0, depth: int = 0) -> None:
+    def add(self, value: Any, flow_id: int = 0, depth: int = 0) -> None:
         self.count += 1
+        self._types.add(self._type_of(value))
         if isinstance(value, str):
-            spelling = self._spelt and _SPELT.fullmatch(value)
-            self._types.add(str(spelling.lastgroup) if spelling else "string")
             self._formats = [name for name in self._formats if _FORMATS[name].fullmatch(value[:300])]
-            return
-        self._types.add(json_type(value))
-        if isinstance(value, dict) and depth < _DEEPEST:
-            self._objects += 1
+        elif isinstance(value, dict) and depth < _DEEPEST:
+            self._object_count += 1
             for name, child in value.items():
-                self._property(name, flow).add(child, flow, depth + 1)
+                self._property(name, flow_id).add(child, flow_id, depth + 1)
         elif isinstance(value, list) and value and depth < _DEEPEST:
-            self._items = self._items or Schema(spelt=self._spelt)
-            for item in value[:: len(value) // _ITEMS_READ + 1]:
-                self._items.add(item, flow, depth + 1)
+            if self._items is None:
+                self._items = Schema(spelt=self._from_text)
+            stride = len(value) // _ITEMS_READ + 1
+            for item in value[::stride]:
+                self._items.add(item, flow_id, depth + 1)
 
-    def _property(self, name: str, flow: int) -> "Schema":
-        if known := self._properties.get(name):
-            return known
-        if len(self._properties) < MOST_PROPERTIES and (self._spelt or not is_id(name)):
-            return self._properties.setdefault(name, Schema(spelt=self._spelt, flow=flow))
-        self._by_id = self._by_id or Schema(spelt=self._spelt)
-        return self._by_id
+    def _type_of(self, value: Any) -> str:
+        if self._from_text and isinstance(value, str):
+            match = _SCALAR_AS_TEXT.fullmatch(value)
+            if match:
+                return str(match.lastgroup)
+        return json_type(value)
 
-    def json(self, rename: Callable[[int, str], str] = lambda _, name: name) -> JsonSchema:
-        """`rename` is given each property's name, and the first flow that had it."""
-        types = self._types - ({"integer"} if "number" in self._types else set())
-        if self._spelt and ("string" in types or len(types & {"integer", "number", "boolean"}) > 1):
-            types = types - {"integer", "number", "boolean"} | {"string"}
-        ordered = sorted(types, key=lambda name: (name == "null", name))
-        schema: JsonSchema = {"type": ordered[0] if len(ordered) == 1 else ordered} if ordered else {}
+    def _property(self, name: str, flow_id: int) -> "Schema":
+        if name in self._properties:
+            return self._properties[name]
+        if len(self._properties) < _MOST_PROPERTIES and (self._from_text or not is_id(name)):
+            self._properties[name] = Schema(spelt=self._from_text, first_flow=flow_id)
+            return self._properties[name]
+        if self._other_properties is None:
+            self._other_properties = Schema(spelt=self._from_text)
+        return self._other_properties
+
+    def json(self, mask_name: Callable[[int, str], str] = lambda _, name: name) -> JsonSchema:
+        """Return the JSON Schema. `mask_name` is given the first flow that had a property, and the property's name."""
+        schema: JsonSchema = {}
+        types = self._merged_types()
+        if len(types) == 1:
+            schema["type"] = types[0]
+        elif types:
+            schema["type"] = types
         if "string" in types and self._formats:
             schema["format"] = self._formats[0]
-        if properties := {rename(child._flow, name): child for name, child in self._properties.items()}:
-            schema["properties"] = {name: child.json(rename) for name, child in properties.items()}
-            if required := [name for name, child in properties.items() if child.count == self._objects]:
-                schema["required"] = required
-        if self._by_id:
-            schema["additionalProperties"] = self._by_id.json(rename)
+        properties = {mask_name(child._first_flow, name): child for name, child in self._properties.items()}
+        if properties:
+            schema["properties"] = {name: child.json(mask_name) for name, child in properties.items()}
+        required = [name for name, child in properties.items() if child.count == self._object_count]
+        if required:
+            schema["required"] = required
+        if self._other_properties:
+            schema["additionalProperties"] = self._other_properties.json(mask_name)
         if "array" in types:
-            schema["items"] = self._items.json(rename) if self._items else {}
+            schema["items"] = (self._items or Schema()).json(mask_name)
         return schema
+
+    def _merged_types(self) -> list[str]:
+        """Return the types in order, with `null` last. A type that another one includes is left out."""
+        types = set(self._types)
+        if "number" in types:
+            types.discard("integer")
+        # Text that only sometimes looks like a number is just text.
+        if self._from_text and ("string" in types or len(types & _TYPES_WRITTEN_AS_TEXT) > 1):
+            types -= _TYPES_WRITTEN_AS_TEXT
+            types.add("string")
+        return sorted(types, key=lambda name: (name == "null", name))

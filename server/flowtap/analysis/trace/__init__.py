@@ -2,22 +2,22 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
 
 from flowtap.analysis.evidence.fields import Field, field_of
 from flowtap.analysis.evidence.groups import Endpoint
-from flowtap.analysis.evidence.quoting import Quoter
+from flowtap.analysis.evidence.quoting import Quoter, mask_names
 from flowtap.analysis.evidence.shapes import jwt_claims, jwt_expiry
 from flowtap.analysis.read_context import Coverage, ReadContext
-from flowtap.analysis.trace.hits import PARTIAL, Hit, Needle, find_hits
+from flowtap.analysis.trace.hits import Hit, TracedValue, find_hits
 from flowtap_store.db.queries import Order
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.filter import Filter
 from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import Path
 from flowtap_store.model.text import LABEL
-from flowtap_store.secrets.values import MIN_LENGTH
 
 MOST_USES = 100
 MAX_LENGTH = 20_000
@@ -25,11 +25,13 @@ MAX_LENGTH = 20_000
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
+    """The first place that carried the value."""
+
     flow: int
     endpoint: str
     path: str
     sent: bool
-    """By the client. Otherwise it was received."""
+    """Whether the client sent it. Otherwise the client received it."""
     encoding: str | None
     time: float
 
@@ -52,7 +54,7 @@ class Use:
 class Jwt:
     expires: float | None
     late_uses: int
-    """The flows that sent it after that."""
+    """How many flows sent it after it expired."""
     late_outcomes: dict[str, int]
     first_late_use: int | None
 
@@ -63,153 +65,211 @@ class Trace:
     """None if no flow carried the value."""
     flows: int
     sent: int
-    """The flows in which the client sent it."""
+    """In how many of the flows the client sent it."""
     uses: list[Use]
     """The busiest endpoint of each place and host first, and sent before received. The origin itself is left out."""
     use_count: int
     """Including those beyond `MOST_USES`."""
     jwt: Jwt | None
     partial: int
-    """The flows that have it only within a longer word or number. They are traced if no flow has it whole."""
+    """How many flows have it only within a longer word or number."""
     is_partial: bool
+    """Whether those flows were traced, because no flow has it whole."""
     unsearchable: int
-    """The flows with a body that was cut, undecodable or not recorded."""
+    """How many flows have a body that was cut, undecodable or not recorded."""
     searched: int
     coverage: Coverage | None
 
 
+class _Place(NamedTuple):
+    endpoint: Endpoint
+    field: Field
+    sent: bool
+    encoding: str | None
+
+    @classmethod
+    def of(cls, endpoint: Endpoint, hit: Hit) -> Self:
+        return cls(endpoint, field_of(hit.path), hit.sent, hit.encoding)
+
+
 @dataclass
-class _Tally:
-    first: int
-    last: int = 0
-    count: int = 0
+class _PlaceCounts:
+    first_flow: int
+    last_flow: int = 0
+    flows: int = 0
     errors: int = 0
 
 
-type _Place = tuple[Endpoint, Field, bool, str | None]
+class _FirstHit(NamedTuple):
+    hit: Hit
+    flow: int
+    endpoint: Endpoint
 
 
-@dataclass
-class _Trail:
-    expires: float | None
-    flows: int = 0
-    sent: int = 0
-    origin: tuple[Hit, int, Endpoint] | None = None
-    places: dict[_Place, _Tally] = field(default_factory=dict)
-    late: Counter[str] = field(default_factory=Counter)
-    first_late: int | None = None
+class _HitCounts:
+    """Counts the hits of many flows, in memory that grows only with the number of places."""
+
+    def __init__(self, expires: float | None = None) -> None:
+        self.expires = expires
+        self.flows = 0
+        self.sent = 0
+        self.first: _FirstHit | None = None
+        self.places: dict[_Place, _PlaceCounts] = {}
+        self.outcomes_after_expiry = Counter[str]()
+        self.first_use_after_expiry: int | None = None
 
     def add(self, flow: Flow, hits: list[Hit]) -> None:
         self.flows += 1
-        self.sent += any(hit.sent for hit in hits)
-        endpoint, earliest = Endpoint.of(flow), min(hits, key=lambda hit: hit.time)
-        if self.origin is None or earliest.time < self.origin[0].time:
-            self.origin = (earliest, flow.id, endpoint)
-        for place in dict.fromkeys(_place(endpoint, hit) for hit in hits):
-            tally = self.places.setdefault(place, _Tally(flow.id))
-            tally.last, tally.count, tally.errors = flow.id, tally.count + 1, tally.errors + flow.failed
-        if self.expires is not None and any(hit.sent and hit.time >= self.expires for hit in hits):
-            self.late[str(flow.status or "no status")] += 1
-            self.first_late = self.first_late or flow.id
-
-
-def _place(endpoint: Endpoint, hit: Hit) -> _Place:
-    return endpoint, field_of(hit.path), hit.sent, hit.encoding
+        sent_hits = [hit for hit in hits if hit.sent]
+        if sent_hits:
+            self.sent += 1
+        endpoint = Endpoint.of_flow(flow)
+        earliest = min(hits, key=lambda hit: hit.time)
+        if self.first is None or earliest.time < self.first.hit.time:
+            self.first = _FirstHit(earliest, flow.id, endpoint)
+        for place in dict.fromkeys(_Place.of(endpoint, hit) for hit in hits):
+            counts = self.places.setdefault(place, _PlaceCounts(first_flow=flow.id))
+            counts.last_flow = flow.id
+            counts.flows += 1
+            counts.errors += flow.failed
+        if self.expires is not None and any(hit.time >= self.expires for hit in sent_hits):
+            self.outcomes_after_expiry[str(flow.status or "no status")] += 1
+            if self.first_use_after_expiry is None:
+                self.first_use_after_expiry = flow.id
 
 
 def trace(context: ReadContext, value: str, filter: str | Filter) -> Trace:
-    """
+    """Find a value, or the secret that a label stands for, in the flows that match a filter.
+
     Raises:
         UsageError: The value is empty or too long.
         NotFoundError: It is a label that stands for nothing.
     """
-    if not 0 < len(value := value.strip()) <= MAX_LENGTH:
-        raise UsageError(f"Give a value of 1 to {MAX_LENGTH} characters to trace, or a secret's label.")
-    # A header's value is pasted with its scheme, which the response that issued the token did not have.
-    value = labels[0] if len(labels := LABEL.findall(value)) == 1 else re.sub(r"(?i)^bearer +", "", value)
-    needle = Needle(context.store.vault.resolve(value))
-    whole, partial = _Trail(jwt_expiry(needle.value)), _Trail(None)
-    query, searched, unsearchable = context.store.query(filter, Order.OLDEST), 0, 0
+    asked = _clean_input(value)
+    traced = TracedValue(context.store.vault.resolve(asked))
+    whole = _HitCounts(jwt_expiry(traced.text))
+    inside_words = _HitCounts()
+    searched = 0
+    unsearchable = 0
+    query = context.store.query(filter, Order.OLDEST)
     scan = query.scan(seconds=context.seconds)
     for _, flow in scan:
         searched += 1
-        unsearchable += not all(side.content.complete for side in flow.sides.values())
-        if hits := list(find_hits(flow, needle)):
-            whole_hits = [hit for hit in hits if hit.is_whole]
-            (whole if whole_hits else partial).add(flow, whole_hits or hits)
-    trail = whole if whole.flows else partial
-    origin, uses, use_count = _report(trail, _Names(context, needle, value))
-    late = dict(whole.late.most_common())
-    jwt = Jwt(expires=whole.expires, late_uses=whole.late.total(), late_outcomes=late, first_late_use=whole.first_late)
+        if not all(side.content.complete for side in flow.sides.values()):
+            unsearchable += 1
+        hits = list(find_hits(flow, traced))
+        whole_hits = [hit for hit in hits if hit.is_whole]
+        if whole_hits:
+            whole.add(flow, whole_hits)
+        elif hits:
+            inside_words.add(flow, hits)
+
+    is_partial = whole.flows == 0 and inside_words.flows > 0
+    reported = inside_words if is_partial else whole
+    names = _NameMask(context, traced, asked)
+    places = _rank_places(reported)
+    coverage = None
+    if scan.timed_out:
+        coverage = Coverage(scan.examined, query.count())
     return Trace(
-        origin=origin,
-        flows=trail.flows,
-        sent=trail.sent,
-        uses=uses,
-        use_count=use_count,
-        jwt=None if jwt_claims(needle.value) is None else jwt,
-        partial=partial.flows,
-        is_partial=bool(partial.flows) and not whole.flows,
+        origin=_origin(reported.first, names),
+        flows=reported.flows,
+        sent=reported.sent,
+        uses=[_use(place, reported.places[place], names) for place in places[:MOST_USES]],
+        use_count=len(places),
+        jwt=_jwt(traced, whole),
+        partial=inside_words.flows,
+        is_partial=is_partial,
         unsearchable=unsearchable,
         searched=searched,
-        coverage=Coverage(scan.examined, query.count()) if scan.timed_out else None,
+        coverage=coverage,
     )
 
 
-class _Names:
-    """Masks endpoints and paths. A traced secret may be a key or a segment in a flow that does not give it away."""
+def _clean_input(value: str) -> str:
+    """Return the label or the value to trace. A header is pasted with `Bearer`, but its token was issued without."""
+    value = value.strip()
+    if not 0 < len(value) <= MAX_LENGTH:
+        raise UsageError(f"Give a value of 1 to {MAX_LENGTH} characters to trace, or a secret's label.")
+    labels: list[str] = LABEL.findall(value)
+    if len(labels) == 1:
+        return labels[0]
+    return re.sub(r"(?i)^bearer +", "", value)
 
-    def __init__(self, context: ReadContext, needle: Needle, asked: str) -> None:
-        self._quoter, self._needle = Quoter(context), needle
-        self._label = asked if context.masked and LABEL.search(asked) else None
+
+class _NameMask:
+    """Masks endpoints and paths. The traced secret may be in one, in a flow that does not know it is a secret."""
+
+    def __init__(self, context: ReadContext, traced: TracedValue, asked: str) -> None:
+        self._quoter = Quoter(context)
+        self._traced = traced
+        self._label = None
+        if context.masked and LABEL.search(asked):
+            self._label = asked
 
     def text(self, flow_id: int, text: str) -> str:
-        text = self._quoter.text(flow_id, text)
+        masked = self._quoter.text(flow_id, text)
         if self._label:
-            for start, end, how in reversed(self._needle.spans(text)):
-                if how != PARTIAL or end - start >= MIN_LENGTH:
-                    text = text[:start] + self._label + text[end:]
-        return text
+            return self._traced.replace_in(masked, self._label)
+        return masked
 
-    def path(self, flow_id: int, path: Field | Path) -> str:
-        named = (self.text(flow_id, step) if isinstance(step, str) else step for step in path[2:])
-        return format_path((*path[:2], *named))
+    def path(self, flow_id: int, path: Field) -> str:
+        """Write a path. Its first two names, such as `request.body`, are not captured text."""
+        return format_path(path[:2] + mask_names(path[2:], partial(self.text, flow_id)))
 
 
-def _report(trail: _Trail, names: _Names) -> tuple[Origin | None, list[Use], int]:
-    if trail.origin is None:
-        return None, [], 0
-    hit, flow_id, endpoint = trail.origin
-    origin = Origin(
-        flow=flow_id,
-        endpoint=names.text(flow_id, str(endpoint)),
-        path=names.path(flow_id, hit.path),
-        sent=hit.sent,
-        encoding=hit.encoding,
-        time=hit.time,
+def _rank_places(counts: _HitCounts) -> list[_Place]:
+    """Order the places so that the busiest endpoint of each host and field comes before any second one.
+
+    A token that went once to a third party must not be hidden behind the forty endpoints of its own API.
+    """
+    places = list(counts.places)
+    if counts.first:
+        origin = _Place.of(counts.first.endpoint, counts.first.hit)
+        if counts.places[origin].flows == 1:
+            places.remove(origin)
+    places.sort(key=lambda place: (not place.sent, -counts.places[place].flows))
+    seen = Counter[object]()
+    rank_in_its_kind = {}
+    for place in places:
+        kind = (place.endpoint.host, place.field, place.sent, place.encoding)
+        seen[kind] += 1
+        rank_in_its_kind[place] = seen[kind]
+    return sorted(places, key=lambda place: rank_in_its_kind[place])
+
+
+def _origin(first: _FirstHit | None, names: _NameMask) -> Origin | None:
+    if first is None:
+        return None
+    return Origin(
+        flow=first.flow,
+        endpoint=names.text(first.flow, str(first.endpoint)),
+        path=names.path(first.flow, first.hit.path),
+        sent=first.hit.sent,
+        encoding=first.hit.encoding,
+        time=first.hit.time,
     )
-    places = [pair for pair in trail.places.items() if pair[0] != _place(endpoint, hit) or pair[1].count > 1]
-    places = _most_telling_first(places)
-    uses = [
-        Use(
-            endpoint=names.text(tally.first, str(endpoint)),
-            path=names.path(tally.first, place),
-            sent=sent,
-            encoding=encoding,
-            **vars(tally),
-        )
-        for (endpoint, place, sent, encoding), tally in places[:MOST_USES]
-    ]
-    return origin, uses, len(places)
 
 
-def _most_telling_first(places: list[tuple[_Place, _Tally]]) -> list[tuple[_Place, _Tally]]:
-    """A token's one visit to a stranger's query must not be crowded out by its fortieth endpoint at home."""
-    turns: Counter[object] = Counter()
+def _use(place: _Place, counts: _PlaceCounts, names: _NameMask) -> Use:
+    return Use(
+        endpoint=names.text(counts.first_flow, str(place.endpoint)),
+        path=names.path(counts.first_flow, place.field),
+        sent=place.sent,
+        encoding=place.encoding,
+        count=counts.flows,
+        errors=counts.errors,
+        first=counts.first_flow,
+        last=counts.last_flow,
+    )
 
-    def turn(place: _Place) -> int:
-        turns[kind := (place[0].host, *place[1:])] += 1
-        return turns[kind]
 
-    by_count = sorted(places, key=lambda pair: (not pair[0][2], -pair[1].count))
-    return sorted(by_count, key=lambda pair: turn(pair[0]))
+def _jwt(traced: TracedValue, counts: _HitCounts) -> Jwt | None:
+    if jwt_claims(traced.text) is None:
+        return None
+    return Jwt(
+        expires=counts.expires,
+        late_uses=counts.outcomes_after_expiry.total(),
+        late_outcomes=dict(counts.outcomes_after_expiry.most_common()),
+        first_late_use=counts.first_use_after_expiry,
+    )

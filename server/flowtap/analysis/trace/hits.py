@@ -15,12 +15,26 @@ from flowtap_store.secrets.discovery import scannable_text
 from flowtap_store.secrets.spans import Span, find_spans
 from flowtap_store.secrets.values import MIN_LENGTH, base64_spellings
 
-_ESCAPES = {"%": "URL-encoded", "\\": "JSON-escaped", "&": "HTML-escaped", "+": "URL-encoded"}
+_ENCODING_BY_ESCAPE = {"%": "URL-encoded", "\\": "JSON-escaped", "&": "HTML-escaped", "+": "URL-encoded"}
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9]+")
-_BASE64, PARTIAL = "base64", "partial"
+_ENDS_WITH_ESCAPE = re.compile(r"(%..|\\u....|\\[nrt])\Z")
+_MEDIA_TYPES = ("image/", "audio/", "video/", "font/")
+
+# How the value stands in a text. These go into `Span.secret`, and the one that sorts first is preferred.
+_WHOLE = ""
+_BASE64 = "base64"
+_PARTIAL = "partial"
+
+
+class Occurrence(NamedTuple):
+    encoding: str | None
+    is_whole: bool
+    """False if it is only part of a longer word or number."""
 
 
 class Hit(NamedTuple):
+    """An occurrence at one path of a flow."""
+
     time: float
     path: Path
     sent: bool
@@ -28,101 +42,161 @@ class Hit(NamedTuple):
     is_whole: bool
 
 
-class Needle:
-    """A value in all its spellings."""
+type _Occurrences = list[tuple[Path, Occurrence]]
 
-    def __init__(self, value: str) -> None:
-        self.value = value
+
+class TracedValue:
+    """A value, with all the ways in which it may be written."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
         # A plus and a space stand for each other in forms, and the value may have been copied from a URL.
-        self._plain = list(dict.fromkeys([value, unquote(value), value.replace(" ", "+"), value.replace("+", " ")]))
-        # What goes into base64 is often a form or JSON, which escaped the value first.
-        wrapped = {value, quote_plus(to_bytes(value)), json.dumps(value)[1:-1]}
-        self._base64 = sorted({one for text in wrapped for one in base64_spellings(text) if len(one) >= MIN_LENGTH})
-        spellings = (*self._plain, *self._base64)
-        self._anchors = {max(_NEVER_ESCAPED.findall(spelling), key=len, default="") for spelling in spellings}
+        self._plain_forms = list(dict.fromkeys([text, unquote(text), text.replace(" ", "+"), text.replace("+", " ")]))
+        self._base64_forms = _base64_forms(text)
+        self._unescaped_pieces = {_longest_unescaped_piece(form) for form in self._plain_forms + self._base64_forms}
 
     def may_be_in(self, text: str) -> bool:
-        """Quick, and never wrongly false."""
-        return any(anchor in text for anchor in self._anchors)
+        """A quick test. It is never false for a text that holds the value."""
+        return any(piece in text for piece in self._unescaped_pieces)
 
-    def spans(self, text: str) -> list[Span]:
-        return find_spans(text, self._find, ascii_only=self.value.isascii()) if self.may_be_in(text) else []
-
-    def _find(self, text: str) -> Iterator[Span]:
-        for spelling in (*self._plain, *self._base64):
-            for match in re.finditer(re.escape(spelling), text):
-                start, end = match.span()
-                edges = (text[max(0, start - 1) : start + 1], text[end - 1 : end + 1])
-                is_partial = any(len(edge) == 2 and edge.isascii() and edge.isalnum() for edge in edges)
-                # After an escape such as %20, it is whole one layer down.
-                is_partial &= not re.search(r"(%..|\\u....|\\[nrt])\Z", text[max(0, start - 6) : start])
-                if spelling in self._base64:
-                    yield Span(start, end, _BASE64)
-                else:
-                    yield Span(start, end, PARTIAL if is_partial else "")
-
-    def find(self, text: str) -> tuple[str | None, bool] | None:
-        """How it is encoded in `text`, and whether it stands there whole."""
-        if not (spans := self.spans(text)):
+    def find(self, text: str) -> Occurrence | None:
+        """Return the clearest occurrence in a text."""
+        spans = self._spans(text)
+        if not spans:
             return None
         start, end, how = min(spans, key=lambda span: span.secret)
         if how == _BASE64:
-            return how, True
-        escapes = (name for mark, name in _ESCAPES.items() if text.count(mark, start, end) > self.value.count(mark))
-        return next(escapes, None), how != PARTIAL
+            return Occurrence(_BASE64, is_whole=True)
+        for escape, encoding in _ENCODING_BY_ESCAPE.items():
+            if text.count(escape, start, end) > self.text.count(escape):
+                return Occurrence(encoding, is_whole=how == _WHOLE)
+        return Occurrence(None, is_whole=how == _WHOLE)
+
+    def replace_in(self, text: str, label: str) -> str:
+        """Put a label in place of the value. A short value inside a longer word is there by chance, and stays."""
+        for start, end, how in reversed(self._spans(text)):
+            if how != _PARTIAL or end - start >= MIN_LENGTH:
+                text = text[:start] + label + text[end:]
+        return text
+
+    def _spans(self, text: str) -> list[Span]:
+        if not self.may_be_in(text):
+            return []
+        return find_spans(text, self._literal_spans, ascii_only=self.text.isascii())
+
+    def _literal_spans(self, text: str) -> Iterator[Span]:
+        for form in self._plain_forms + self._base64_forms:
+            for match in re.finditer(re.escape(form), text):
+                start, end = match.span()
+                if form in self._base64_forms:
+                    yield Span(start, end, _BASE64)
+                elif _is_part_of_a_word(text, start, end):
+                    yield Span(start, end, _PARTIAL)
+                else:
+                    yield Span(start, end, _WHOLE)
 
 
-def find_hits(flow: Flow, needle: Needle) -> Iterator[Hit]:
-    """Each place once, under its most specific name: a cookie is not also a header, nor an event a body."""
-    time = flow.started
-    if needle.may_be_in(flow.url):
-        parts = {"path": flow.request.path, "query": flow.view["request"]["query"]}
-        found = list(_within(parts, ("request",), needle, flow.url))
-        found = found or list(_within(flow.url, ("request", "url"), needle))
-        yield from (Hit(time, path, True, *how) for path, how in found)
-    has_messages = not flow.frames and bool(flow.messages)
+def _base64_forms(text: str) -> list[str]:
+    # What goes into base64 is often a form or JSON, which escaped the value first.
+    forms: set[str] = set()
+    for escaped in {text, quote_plus(to_bytes(text)), json.dumps(text)[1:-1]}:
+        forms.update(form for form in base64_spellings(escaped) if len(form) >= MIN_LENGTH)
+    return sorted(forms)
+
+
+def _longest_unescaped_piece(text: str) -> str:
+    return max(_NEVER_ESCAPED.findall(text), key=len, default="")
+
+
+def _is_part_of_a_word(text: str, start: int, end: int) -> bool:
+    """Whether letters or digits continue across either end of a match."""
+    # After an escape such as %20, the match is judged again when the escape has been decoded.
+    if _ENDS_WITH_ESCAPE.search(text[max(0, start - 6) : start]):
+        return False
+    across_start = text[max(0, start - 1) : start + 1]
+    across_end = text[end - 1 : end + 1]
+    return any(len(pair) == 2 and pair.isascii() and pair.isalnum() for pair in (across_start, across_end))
+
+
+def find_hits(flow: Flow, value: TracedValue) -> Iterator[Hit]:
+    """Yield each place once, under its most specific name: a cookie is not also a header, nor an event a body."""
+    yield from _as_hits(_in_url(flow, value), flow.started, sent=True)
+    body_is_read_as_messages = bool(flow.messages) and not flow.frames
     for name, side in flow.sides.items():
-        found = []
-        if needle.may_be_in("\n".join(value for _, value in side.headers + side.trailers)):
-            view = flow.view[name]
-            found = list(_within(view["cookies"], (name, "cookies"), needle))
-            covered = ("cookie", "set-cookie", ":path") if found else (":path",)
-            for block in ("headers", "trailers"):
-                headers = {header: value for header, value in view[block].items() if header not in covered}
-                found += _within(headers, (name, block), needle)
-        if not (has_messages and side.content.codec.is_stream):
-            found += _in_content(side.content, (name, "body"), needle)
-        yield from (Hit(time, path, name == "request", *how) for path, how in found)
+        found = _in_headers(flow, name, value)
+        if not (body_is_read_as_messages and side.content.codec.is_stream):
+            found += _in_content(side.content, (name, "body"), value)
+        yield from _as_hits(found, flow.started, sent=name == "request")
     for index, message in enumerate(flow.messages):
         stop_if_cancelled()
-        found = _in_content(message.content, ("messages", index, "data"), needle)
-        found += _within(message.event_id, ("messages", index, "id"), needle) if message.event_id else ()
-        yield from (Hit(message.time or time, path, message.sender == "client", *how) for path, how in found)
+        found = _in_content(message.content, ("messages", index, "data"), value)
+        if message.event_id:
+            found += _in_fields(message.event_id, ("messages", index, "id"), value)
+        yield from _as_hits(found, message.time or flow.started, sent=message.sender == "client")
 
 
-type _Found = tuple[Path, tuple[str | None, bool]]
+def _as_hits(found: _Occurrences, time: float, *, sent: bool) -> list[Hit]:
+    return [Hit(time, path, sent, occurrence.encoding, occurrence.is_whole) for path, occurrence in found]
 
 
-def _in_content(content: Content, root: Path, needle: Needle) -> list[_Found]:
-    if content.media_type.startswith(("image/", "audio/", "video/", "font/")) and content.is_opaque:
+def _in_url(flow: Flow, value: TracedValue) -> _Occurrences:
+    if not value.may_be_in(flow.url):
+        return []
+    parts = {"path": flow.request.path, "query": flow.view["request"]["query"]}
+    return _in_fields(parts, ("request",), value, source=flow.url) or _in_fields(flow.url, ("request", "url"), value)
+
+
+def _in_headers(flow: Flow, side_name: str, value: TracedValue) -> _Occurrences:
+    """Search the cookies, headers and trailers of a request or a response."""
+    side = flow.sides[side_name]
+    if not value.may_be_in("\n".join(text for _, text in side.headers + side.trailers)):
+        return []
+    view = flow.view[side_name]
+    found = _in_fields(view["cookies"], (side_name, "cookies"), value)
+    already_searched = {":path"}
+    if found:
+        already_searched |= {"cookie", "set-cookie"}
+    for block in ("headers", "trailers"):
+        headers = {name: text for name, text in view[block].items() if name not in already_searched}
+        found += _in_fields(headers, (side_name, block), value)
+    return found
+
+
+def _in_content(content: Content, root: Path, value: TracedValue) -> _Occurrences:
+    """Search a body's fields or, if none of them has the value, its whole text."""
+    if content.media_type.startswith(_MEDIA_TYPES) and content.is_opaque:
         return []
     source = scannable_text(content) or to_text(content.data)
-    if not needle.may_be_in(source):
+    if not value.may_be_in(source):
         return []
-    return list(_within(content.value, root, needle, source)) or list(_within(source, root, needle))
+    return _in_fields(content.value, root, value, source) or _in_fields(source, root, value)
 
 
-def _within(value: Any, root: Path, needle: Needle, source: str = "") -> Iterator[_Found]:
-    """`source` is the text that `value` was decoded from, which shows how the value was sent."""
-    as_sent = needle.find(source) if source and needle.value not in source else None
-    found_key: Path | None = None
-    for path, item in walk(value, root):
-        if found_key and path[: len(found_key)] == found_key:
-            continue
-        if len(path) > len(root) and path[-1] == needle.value:
-            found_key, item = path, needle.value
+def _in_fields(fields: Any, root: Path, value: TracedValue, source: str = "") -> _Occurrences:
+    """Search names and scalars. `source` is the text that the fields were decoded from."""
+    source_encoding = _escaping_in(source, value)
+    found = []
+    matching_name: Path | None = None
+    for path, item in walk(fields, root):
+        if matching_name and path[: len(matching_name)] == matching_name:
+            continue  # Every path below it has the value in it too.
+        if len(path) > len(root) and path[-1] == value.text:
+            matching_name = path
+            occurrence = value.find(value.text)
         elif isinstance(item, dict | list):
             continue
-        how = needle.find(as_text(item))
-        if how:
-            yield path, (how[0] or (as_sent[0] if as_sent and as_sent[0] != _BASE64 else None), how[1])
+        else:
+            occurrence = value.find(as_text(item))
+        if occurrence:
+            found.append((path, Occurrence(occurrence.encoding or source_encoding, occurrence.is_whole)))
+    return found
+
+
+def _escaping_in(source: str, value: TracedValue) -> str | None:
+    """Return how the value was escaped when it was sent. Decoded fields no longer show that."""
+    if not source or value.text in source:
+        return None
+    occurrence = value.find(source)
+    if occurrence is None or occurrence.encoding == _BASE64:
+        return None
+    return occurrence.encoding

@@ -1,0 +1,260 @@
+"""Reading both groups' flows at one endpoint into a table, and searching it for what separates them."""
+
+import random
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+from flowtap.analysis.compare.clues import ClueKind, always_varies
+from flowtap.analysis.compare.endpoints import error_rate, failure_rate_differs
+from flowtap.analysis.compare.findings import Finding, best_finding
+from flowtap.analysis.compare.split import Split
+from flowtap.analysis.evidence.columns import Column, Table
+from flowtap.analysis.evidence.fields import URL_PATH, Field, ancestors, messages_of, request_parts, response_parts
+from flowtap.analysis.evidence.groups import (
+    Call,
+    Endpoint,
+    MessageCount,
+    count_grpc_messages,
+    count_messages,
+    find_calls,
+    ids_of,
+    load_flows,
+)
+from flowtap.analysis.read_context import ReadContext
+from flowtap_store.jobs import stop_if_cancelled
+from flowtap_store.model.flow import Flow
+
+_REQUEST_ITEMS_READ = 2000
+_RESPONSE_ITEMS_READ = 50
+_NAMED_BY_SERVER_BONUS = 0.05
+_LARGE_ENOUGH_GROUP = 10
+"""A smaller group cannot show by itself what is usual for its endpoint."""
+_OTHER_FLOWS_SEARCHED = 10_000
+_OTHER_FLOWS_READ = 100
+_SHORTEST_OUTAGE = 5
+_CLUES_ABOUT_A_WHOLE_VALUE = (ClueKind.ABSENT, ClueKind.TYPE, ClueKind.TRAIT, ClueKind.TIME_FORMAT)
+
+
+@dataclass(frozen=True)
+class EndpointGroups:
+    """The flows of both groups at one endpoint, newest first."""
+
+    endpoint: Endpoint | None
+    """None if the groups share no endpoint, and are compared as wholes."""
+    a: list[Call]
+    b: list[Call]
+
+    @cached_property
+    def failure_rate_differs(self) -> bool:
+        return failure_rate_differs(self.a, self.b)
+
+    @property
+    def smaller_size(self) -> int:
+        return min(len(self.a), len(self.b))
+
+    def outage(self) -> tuple[int, int] | None:
+        """Return the first and the last flow of the failing group, if no flow of the other came between them."""
+        if not self.failure_rate_differs or self.smaller_size < _SHORTEST_OUTAGE:
+            return None
+        failing = max(self.a, self.b, key=error_rate)
+        first, last = failing[-1], failing[0]
+        during = [call for call in self.a + self.b if first.started <= call.started <= last.started]
+        if len(during) != len(failing):
+            return None
+        return first.id, last.id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Examination:
+    """What was read and found at one endpoint."""
+
+    groups: EndpointGroups
+    read: set[int]
+    partly_read: set[int]
+    messages: MessageCount
+    findings: list[Finding]
+    always_vary: list[Column]
+
+
+class _OtherFlows(NamedTuple):
+    """An endpoint's flows that are in neither group, by how they ended."""
+
+    like_a: list[Call]
+    like_b: list[Call]
+    rest: list[Call]
+
+
+def examine(context: ReadContext, groups: EndpointGroups, capacity: int, *, compares_periods: bool) -> Examination:
+    """Find the fields that separate the groups. `compares_periods` says that they are two captures or time windows."""
+    others = _find_other_flows(context, groups)
+    reader = _FieldReader(groups, capacity)
+    for call, flow in load_flows(context, _in_turns(groups.a, groups.b, *others)):
+        reader.add(call, flow)
+        if reader.table.is_full:
+            break
+    table = reader.table
+
+    loaded = set(table.started)
+    split = Split(ids_of(groups.a), ids_of(groups.b)).within(loaded)
+    wide = Split(ids_of(groups.a + others.like_a), ids_of(groups.b + others.like_b)).within(loaded)
+    if error_rate(groups.b) > error_rate(groups.a):  # Prefer clues about the group that fails.
+        split = split.swapped()
+        wide = wide.swapped()
+    candidates = [replace(found, is_sent=reader.is_sent(found.column)) for found in _search(table, split, wide)]
+
+    session_columns = set()
+    if compares_periods and not groups.failure_rate_differs:
+        session_columns = {finding.column for finding in candidates if finding.is_about_a_session}
+    findings = [found for found in candidates if not found.is_about_a_counter and found.column not in session_columns]
+    if not compares_periods and not any(finding.is_sent for finding in findings):
+        # A counter is the last resort, and only if it separates the groups perfectly.
+        findings += [
+            found for found in candidates if found.is_about_a_counter and found.is_sent and found.separation == 1
+        ]
+
+    read = split.own | split.other
+    reported = {finding.column for finding in findings}
+    unreported = [column for column in table.real_columns() if column not in reported and column.flows & read]
+    return Examination(
+        groups=groups,
+        read=read,
+        partly_read=table.partly_read & read,
+        messages=reader.messages,
+        findings=findings,
+        always_vary=[
+            column
+            for column in unreported
+            if always_varies(column) or column.new_value_rate == 1 or column in session_columns
+        ],
+    )
+
+
+def _find_other_flows(context: ReadContext, groups: EndpointGroups) -> _OtherFlows:
+    """Find more flows of the endpoint, if a group is too small to show what is usual."""
+    if groups.endpoint is None or groups.smaller_size >= _LARGE_ENOUGH_GROUP:
+        return _OtherFlows([], [], [])
+    compared = ids_of(groups.a + groups.b)
+    calls = find_calls(context, groups.endpoint.filter, _OTHER_FLOWS_SEARCHED).calls
+    # Mocked and replayed flows do not show what is usual.
+    others = [call for call in calls if call.id not in compared and not call.mocked and not call.replayed]
+    outcomes_a = {call.outcome for call in groups.a}
+    outcomes_b = {call.outcome for call in groups.b}
+    if outcomes_a & outcomes_b:
+        return _OtherFlows([], [], others[:_OTHER_FLOWS_READ])
+    like_a = [call for call in others if call.outcome in outcomes_a]
+    like_b = [call for call in others if call.outcome in outcomes_b]
+    rest = [call for call in others if call.outcome not in outcomes_a and call.outcome not in outcomes_b]
+    return _OtherFlows(like_a[:_OTHER_FLOWS_READ], like_b[:_OTHER_FLOWS_READ], rest[:_OTHER_FLOWS_READ])
+
+
+def _in_turns(*groups: list[Call]) -> Iterator[Call]:
+    """Yield a random call of each group in turn. Wherever reading stops, the sample is fair, and always the same."""
+    shuffled = [random.Random(0).sample(calls, len(calls)) for calls in groups]
+    return (call for call in chain.from_iterable(zip_longest(*shuffled)) if call is not None)
+
+
+class _FieldReader:
+    """Puts flows into a table, and keeps track of their messages."""
+
+    def __init__(self, groups: EndpointGroups, capacity: int) -> None:
+        self.table = Table(capacity)
+        self.messages = MessageCount()
+        self._compared = ids_of(groups.a + groups.b)
+        self._paths_may_differ = groups.endpoint is None
+        self._client_messages: set[tuple[int, int]] = set()
+        """The flow and the index of each message that the client sent."""
+
+    def add(self, call: Call, flow: Flow) -> None:
+        request = request_parts(flow)
+        for name in ("method", "host", "version"):
+            request["request", name] = flow.view["request"][name]
+        if self._paths_may_differ:
+            request[URL_PATH] = flow.request.path
+        self.table.add(flow, request, _REQUEST_ITEMS_READ)
+
+        response = response_parts(flow)
+        response[("server_address",)] = flow.server_address
+        messages = messages_of(flow)[:_RESPONSE_ITEMS_READ]
+        if messages:
+            response[("messages",)] = [{"data": message.data} for message in messages]
+        self.table.add(flow, response, _RESPONSE_ITEMS_READ)
+
+        for index, message in enumerate(messages):
+            if message.sender == "client":
+                self._client_messages.add((flow.id, index))
+        if call.id in self._compared:
+            self.messages += count_messages(call, flow, len(messages))
+            self.messages += count_grpc_messages(flow.request, _REQUEST_ITEMS_READ)
+            self.messages += count_grpc_messages(flow.response, _RESPONSE_ITEMS_READ)
+        if not all(side.content.complete for side in flow.sides.values()):
+            self.table.partly_read.add(flow.id)
+
+    def is_sent(self, column: Column) -> bool:
+        """Whether the client sent the field: in its request, or only ever in its own messages."""
+        if column.field[0] == "messages" and len(column.field) > 1:
+            locations = [cell.location for cell in column.cells.values()]
+            return all((flow, path[1]) in self._client_messages for flow, path in locations)
+        return column.field[0] == "request"
+
+
+def _search(table: Table, split: Split, wide: Split) -> list[Finding]:
+    """Return the best finding of each field, except those that another finding explains."""
+    found: dict[Field, Finding] = {}
+    server_words = _words_in_responses(table, split)
+    for column in table.real_columns():
+        stop_if_cancelled()
+        if any(_explains_its_children(found[parent]) for parent in ancestors(column.field) if parent in found):
+            continue
+        finding = _judge_where_recorded(table, column, split, wide)
+        if finding is None:
+            continue
+        name = str(column.field[-1]).lower()
+        if len(name) > 2 and name in server_words:  # A field that the server's error names wins a tie.
+            finding = replace(finding, score=finding.score + _NAMED_BY_SERVER_BONUS)
+        found[column.field] = finding
+    side_effects = _side_effects(found)
+    return [finding for field, finding in found.items() if field not in side_effects]
+
+
+def _judge_where_recorded(table: Table, column: Column, split: Split, wide: Split) -> Finding | None:
+    """Judge a field among the flows that have its part. A body that was not recorded does not lack a field."""
+    part = column.field[:2]
+    if len(part) == 2 and part in table.columns:
+        split = split.within(table.columns[part].flows)
+        wide = wide.within(table.columns[part].flows)
+    if not split.own or not split.other:
+        return None
+    return best_finding(column, split, wide)
+
+
+def _explains_its_children(finding: Finding) -> bool:
+    return finding.clue.kind in _CLUES_ABOUT_A_WHOLE_VALUE and finding.separation > 0.9
+
+
+def _side_effects(found: dict[Field, Finding]) -> set[Field]:
+    """Return the fields that have a much stronger finding below them.
+
+    If one kind of item causes the failures, then the failing lists are also never empty. That adds nothing.
+    """
+    side_effects = set()
+    for field, finding in found.items():
+        for parent in ancestors(field):
+            if parent in found and found[parent].score < finding.score / 2:
+                side_effects.add(parent)
+    return side_effects
+
+
+def _words_in_responses(table: Table, split: Split) -> set[str]:
+    """Return the words of the response texts and errors that only `split.own` got."""
+    words: set[str] = set()
+    for field, column in table.columns.items():
+        if field[:2] not in (("response", "body"), ("error",)):
+            continue
+        for cell in column.scalars[:20]:
+            if cell.type == "string" and cell.flows[0] in split.own and split.other.isdisjoint(cell.flows):
+                words.update(re.findall(r"[\w-]+", cell.value[:2000].lower()))
+    return words
