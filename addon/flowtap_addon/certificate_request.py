@@ -45,9 +45,11 @@ class CertificateRequest:
         if not self._is_undecided:
             return None
         if self._alert in _REFUSING_ALERTS:
-            doubt, ending = "", f"sent the TLS alert {_REFUSING_ALERTS[self._alert]}"
-        elif self._alert is None and origin_closed:  # Some servers send no alert, and a reset can swallow one.
-            doubt, ending = " (probably)", "closed the connection"
+            doubt = ""
+            ending = f"sent the TLS alert {_REFUSING_ALERTS[self._alert]}"
+        elif self._alert is None and origin_closed:  # Some servers send no alert, and a reset can discard one.
+            doubt = " (probably)"
+            ending = "closed the connection"
         else:
             return None
         if self.has_certificate:

@@ -11,8 +11,8 @@ from flowtap_addon.certificate_request import CertificateRequest
 _NEXT_STEP = "Start the tap with --set client_certs=FILE, a PEM file with a key and a certificate for this origin."
 _FATAL = 2
 # The states of OpenSSL's handshake. It uses the same names for TLS 1.3.
-_ANSWERED = b"SSLv3/TLS write client certificate"
-_WENT_ON = (b"SSLv3/TLS read finished", b"SSLv3/TLS read server session ticket")
+_CERTIFICATE_SENT_STATE = b"SSLv3/TLS write client certificate"
+_ORIGIN_CONTINUED_STATES = (b"SSLv3/TLS read finished", b"SSLv3/TLS read server session ticket")
 
 
 @dataclass
@@ -20,37 +20,39 @@ class _Handshake:
     server: connection.Connection
     request: CertificateRequest
 
-    def follow(self, link: SSL.Connection, where: int, value: int) -> None:
-        """OpenSSL calls this at each step of the handshake, and for each alert."""
+    def on_tls_event(self, tls_connection: SSL.Connection, where: int, value: int) -> None:
+        """Update the request. OpenSSL calls this at each step of the handshake, and for each alert."""
         if where == SSL.SSL_CB_READ_ALERT:
             level, alert = divmod(value, 256)
             if level == _FATAL:
                 self.request.origin_alerted(alert)
-                _let_mitmproxy_see_the_close(link)
+                _let_mitmproxy_see_the_close(tls_connection)
         elif where == SSL.SSL_CB_CONNECT_LOOP:
-            state = link.get_state_string()
-            if state == _ANSWERED:
-                self.request.has_certificate = link.get_certificate(as_cryptography=True) is not None
+            state = tls_connection.get_state_string()
+            if state == _CERTIFICATE_SENT_STATE:
+                self.request.has_certificate = tls_connection.get_certificate(as_cryptography=True) is not None
                 self.request.answered()
-            elif state in _WENT_ON:
+            elif state in _ORIGIN_CONTINUED_STATES:
                 self.request.origin_went_on()
 
     def refusal(self, *, origin_closed: bool) -> str | None:
         cause = self.request.refusal(origin_closed=origin_closed)
-        return cause and f"{cause} {_NEXT_STEP}"
+        if not cause:
+            return None
+        return f"{cause} {_NEXT_STEP}"
 
 
-def _let_mitmproxy_see_the_close(link: Any) -> None:
+def _let_mitmproxy_see_the_close(tls_connection: Any) -> None:
     """Make mitmproxy answer 502 after a fatal alert that follows the handshake. It would leave the client hanging.
 
     It crashes if it writes to such a connection, and takes the alert for a close that it has already handled.
     """
-    link.sendall = lambda data: len(data)
-    link.get_shutdown = lambda: 0
+    tls_connection.sendall = lambda data: len(data)
+    tls_connection.get_shutdown = lambda: 0
 
 
 type _Handshakes = dict[str, dict[connection.Address | None, _Handshake]]
-"""The latest with each origin, by client connection. A flow does not name a connection that failed to open."""
+"""The latest handshake, by client connection and origin. A flow does not name a connection that failed to open."""
 
 
 class ClientCertificates:
@@ -93,8 +95,10 @@ class ClientCertificates:
         return handshake.refusal(origin_closed=False)
 
     def _handshake_on(self, client: connection.Client, server: connection.Connection) -> _Handshake | None:
-        handshakes = self._handshakes.get(client.id, {}).values()
-        return next((handshake for handshake in handshakes if handshake.server is server), None)
+        for handshake in self._handshakes.get(client.id, {}).values():
+            if handshake.server is server:
+                return handshake
+        return None
 
     def _handshake_of(self, flow: http.HTTPFlow) -> _Handshake | None:
         return self._handshakes.get(flow.client_conn.id, {}).get((flow.request.host, flow.request.port))
@@ -115,4 +119,4 @@ class _HandshakeFollower:
         if data.ssl_conn and isinstance(data.conn, connection.Server):
             handshake = _Handshake(data.conn, CertificateRequest())
             self._handshakes.setdefault(client.id, {})[data.conn.address] = handshake
-            data.ssl_conn.set_info_callback(handshake.follow)
+            data.ssl_conn.set_info_callback(handshake.on_tls_event)

@@ -1,4 +1,4 @@
-"""mitmproxy's flows as ours, for the tap and for dumps alike."""
+"""Converting mitmproxy's flows to flowtap's, for the tap and for mitmproxy's files."""
 
 import errno
 import re
@@ -36,38 +36,43 @@ def convert_flow(
     response_body: Body | None = None,
     **overrides: Any,
 ) -> Flow:
-    """The bodies and `overrides` stand in for what mitmproxy's flow does not hold, or no longer."""
-    request, response, ended = flow.request, flow.response, _end_of(flow)
+    """Convert a flow. The bodies and `overrides` replace what mitmproxy's flow holds."""
+    request = flow.request
+    response = flow.response
     request_body = request_body or convert_body(request)
+    ended = _end_time(flow)
     fields: dict[str, Any] = {
         "key": flow.id,
         "source": source,
         "started": request.timestamp_start,
         "request": Request(method=to_text(request.data.method), url=url_of(flow), body=request_body, **_head(request)),
-        "duration_ms": None if ended is None else _milliseconds(request.timestamp_start, ended),
         "timings": _timings(flow),
-        "error": _error_of(flow),
         "pending": ended is None,
-        "server_address": _address(flow.server_conn.peername),
+        "server_address": ip_address_of(flow.server_conn),
+        "client": ip_address_of(flow.client_conn),
         "notes": _notes(flow),
         "mocked": is_claimed(flow),
         "only_delayed": is_only_delayed(flow),
         "replayed": flow.is_replay == "request",
-        **client_fields(flow.client_conn),
     }
+    if flow.client_conn.peername:
+        fields["client_port"] = flow.client_conn.peername[1]
+    if ended is not None:
+        fields["duration_ms"] = _milliseconds(request.timestamp_start, ended)
     if response:
         body = response_body or convert_body(response)
         fields["response"] = Response(status=response.status_code, reason=response.reason, body=body, **_head(response))
     if flow.websocket and "frames" not in overrides:
         fields["frames"] = tuple(map(convert_frame, flow.websocket.messages))
-    if flow.error and "error" not in overrides:
-        fields["error_kind"] = read_error_kind(flow.error.msg)
+    if "error" not in overrides:
+        fields |= _error_fields(flow)
     return Flow(**fields | overrides)
 
 
 def convert_body(message: http.Message) -> Body:
-    data = message.raw_content
-    return Body.unrecorded(declared_length(message)) if data is None else Body.capped(data, settings().max_body)
+    if message.raw_content is None:
+        return Body.unrecorded(declared_length(message))
+    return Body.capped(message.raw_content, settings().max_body)
 
 
 def convert_frame(message: websocket.WebSocketMessage) -> Message:
@@ -79,94 +84,114 @@ def convert_frame(message: websocket.WebSocketMessage) -> Message:
     )
 
 
-def convert_headers(headers: http.Headers | None) -> Headers:
-    if headers is None:
-        return NO_HEADERS
-    return Headers([(to_text(name), to_text(value)) for name, value in headers.fields])
-
-
-def client_fields(client: connection.Client) -> dict[str, Any]:
-    return {"client": _address(client.peername), "client_port": client.peername[1] if client.peername else None}
+def ip_address_of(peer: connection.Connection) -> str | None:
+    if not peer.peername:
+        return None
+    return str(peer.peername[0]).removeprefix("::ffff:")
 
 
 def declared_length(message: http.Message) -> int | None:
-    written = message.headers.get("content-length", "")
-    return int(written) if written.isdecimal() and len(written) < 19 else None
+    """Return the Content-Length, if there is a valid one. To save time, it converts no other header."""
+    value = message.headers.get("content-length")
+    if value is None:
+        return None
+    return Headers([("content-length", value)]).declared_length
 
 
 def url_of(flow: http.HTTPFlow) -> str:
-    """Where the request went. Only where the proxy is told no host name does the Host header supply one."""
+    """Return where the request went. The Host header counts only in modes where the proxy is given no host name."""
     request = flow.request
     if request.method == "CONNECT":
         return join_url("https", request.host, request.port)
-    is_told = isinstance(flow.client_conn.proxy_mode, RegularMode | UpstreamMode | ReverseMode)
-    origin = join_url(request.scheme, request.host if is_told else request.pretty_host, request.port)
-    return origin if request.path == "*" else origin + request.path
+    if isinstance(flow.client_conn.proxy_mode, RegularMode | UpstreamMode | ReverseMode):
+        host = request.host
+    else:
+        host = request.pretty_host
+    origin = join_url(request.scheme, host, request.port)
+    if request.path == "*":
+        return origin
+    return origin + request.path
 
 
 def explain_error(message: str) -> str:
-    cause = next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, message)), None)
-    return f"{cause}: {message}" if cause and not message.startswith(cause) else message
+    """Put the cause, in plain words, in front of mitmproxy's message."""
+    for pattern, cause in _CAUSES.items():
+        if re.search(pattern, message) and not message.startswith(cause):
+            return f"{cause}: {message}"
+    return message
 
 
 def connection_timings(server: connection.Server) -> dict[Phase, float]:
-    connect = (server.timestamp_start, server.timestamp_tcp_setup)
-    return _phases({"connect": connect, "ssl": (server.timestamp_tcp_setup, server.timestamp_tls_setup)})
+    timings: dict[Phase, float] = {}
+    _add_phase(timings, "connect", server.timestamp_start, server.timestamp_tcp_setup)
+    _add_phase(timings, "ssl", server.timestamp_tcp_setup, server.timestamp_tls_setup)
+    return timings
 
 
 def _head(message: http.Message) -> dict[str, Any]:
     return {
         "version": _VERSIONS.get(message.http_version, message.http_version),
-        "headers": convert_headers(message.headers),
-        "trailers": convert_headers(message.trailers),
+        "headers": _convert_headers(message.headers),
+        "trailers": _convert_headers(message.trailers),
     }
 
 
-def _address(address: tuple[Any, ...] | None) -> str | None:
-    return str(address[0]).removeprefix("::ffff:") if address else None
+def _convert_headers(headers: http.Headers | None) -> Headers:
+    if headers is None:
+        return NO_HEADERS
+    return Headers([(to_text(name), to_text(value)) for name, value in headers.fields])
 
 
-def _milliseconds(start: float, end: float) -> float:
-    return round(max(0, end - start) * 1000, 3)
-
-
-def _end_of(flow: http.HTTPFlow) -> float | None:
+def _end_time(flow: http.HTTPFlow) -> float | None:
     if flow.error:
         return flow.error.timestamp
     if flow.websocket:
         return flow.websocket.timestamp_end
-    return flow.response.timestamp_end if flow.response else None
+    if flow.response:
+        return flow.response.timestamp_end
+    return None
 
 
-def _error_of(flow: http.HTTPFlow) -> str | None:
+def _error_fields(flow: http.HTTPFlow) -> dict[str, Any]:
     if flow.error:
-        return explain_error(flow.error.msg)
-    return _closing(flow.websocket) if flow.websocket and flow.websocket.close_code not in _NORMAL_CLOSE_CODES else None
+        return {"error": explain_error(flow.error.msg), "error_kind": read_error_kind(flow.error.msg)}
+    if flow.websocket and flow.websocket.close_code not in _NORMAL_CLOSE_CODES:
+        return {"error": _describe_close(flow.websocket)}
+    return {}
 
 
 def _notes(flow: http.HTTPFlow) -> tuple[str, ...]:
-    notes = [flow.comment] if flow.comment else []
+    notes = []
+    if flow.comment:
+        notes.append(flow.comment)
     if flow.websocket and flow.websocket.close_reason and flow.websocket.close_code in _NORMAL_CLOSE_CODES:
-        notes.append(_closing(flow.websocket))
+        notes.append(_describe_close(flow.websocket))
     return tuple(notes)
 
 
-def _closing(socket: websocket.WebSocketData) -> str:
+def _describe_close(socket: websocket.WebSocketData) -> str:
     closer = "client" if socket.closed_by_client else "server"
     return f"WebSocket closed by the {closer} with code {socket.close_code} {socket.close_reason or ''}".rstrip()
 
 
-def _phases(spans: dict[Phase, tuple[float | None, float | None]]) -> dict[Phase, float]:
-    return {phase: _milliseconds(start, end) for phase, (start, end) in spans.items() if start and end}
-
-
 def _timings(flow: http.HTTPFlow) -> dict[Phase, float]:
-    request, response, server = flow.request, flow.response, flow.server_conn
-    connected_for_it = (server.timestamp_start or 0) >= request.timestamp_start
-    timings = connection_timings(server) if connected_for_it else {}
-    timings |= _phases({"send": (request.timestamp_start, request.timestamp_end)})
-    if response:
-        ready = max(request.timestamp_end or 0, server.timestamp_tcp_setup or 0, server.timestamp_tls_setup or 0)
-        begun = response.timestamp_start
-        timings |= _phases({"wait": (ready, begun), "receive": (begun, response.timestamp_end)})
+    request = flow.request
+    server = flow.server_conn
+    timings: dict[Phase, float] = {}
+    if (server.timestamp_start or 0) >= request.timestamp_start:  # The connection was opened for this request.
+        timings = connection_timings(server)
+    _add_phase(timings, "send", request.timestamp_start, request.timestamp_end)
+    if flow.response:
+        sent = max(request.timestamp_end or 0, server.timestamp_tcp_setup or 0, server.timestamp_tls_setup or 0)
+        _add_phase(timings, "wait", sent, flow.response.timestamp_start)
+        _add_phase(timings, "receive", flow.response.timestamp_start, flow.response.timestamp_end)
     return timings
+
+
+def _add_phase(timings: dict[Phase, float], phase: Phase, start: float | None, end: float | None) -> None:
+    if start and end:
+        timings[phase] = _milliseconds(start, end)
+
+
+def _milliseconds(start: float, end: float) -> float:
+    return round(max(0, end - start) * 1000, 3)

@@ -14,19 +14,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-_SECONDS_FOR_A_COMMAND = 10
+_COMMAND_TIMEOUT_SECONDS = 10
 _PEM_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _SSL_POLICY = bytes.fromhex("2a864886f763640103")  # The OID 1.2.840.113635.100.1.3.
-_TRUST_ROOT, _TRUST_AS_ROOT, _DENY = 1, 2, 3
-_LIMITS = ("kSecTrustSettingsPolicyString", "kSecTrustSettingsApplication")  # To one host, or to one program.
+_TRUST_ROOT = 1
+_TRUST_AS_ROOT = 2
+_DENY = 3
+_RESTRICTIONS = ("kSecTrustSettingsPolicyString", "kSecTrustSettingsApplication")  # To one host or program.
 
 type TrustList = dict[str, dict[str, Any]]
 """The trust settings of certificates, by their SHA-1 in upper-case hex."""
 
 
 def keychain_authorities() -> list[bytes]:
-    """Return them as DER. Call it only on macOS."""
-    certificates = _security("find-certificate", "-a", "-p").decode("ascii", "replace")
+    """Return the trusted authorities as DER. Call it only on macOS."""
+    certificates = _run_security("find-certificate", "-a", "-p").decode("ascii", "replace")
     return select_trusted(certificates, user=_trust_list(), admin=_trust_list("-d"))
 
 
@@ -36,16 +38,16 @@ def select_trusted(certificates: str, *, user: TrustList, admin: TrustList) -> l
     for pem in _PEM_CERTIFICATE.findall(certificates):
         der = ssl.PEM_cert_to_DER_cert(pem)
         fingerprint = hashlib.sha1(der, usedforsecurity=False).hexdigest().upper()
-        verdict = _verdict(user.get(fingerprint))
-        if verdict is None:
-            verdict = _verdict(admin.get(fingerprint))
-        if verdict:
+        is_trusted = _is_trusted(user.get(fingerprint))
+        if is_trusted is None:
+            is_trusted = _is_trusted(admin.get(fingerprint))
+        if is_trusted:
             trusted.append(der)
     return trusted
 
 
-def _verdict(entry: dict[str, Any] | None) -> bool | None:
-    """True for trusted, False for denied, and None if the settings say neither."""
+def _is_trusted(entry: dict[str, Any] | None) -> bool | None:
+    """Return True for trusted, False for denied, and None if the settings say neither."""
     if entry is None:
         return None
     settings = entry.get("trustSettings")
@@ -55,7 +57,7 @@ def _verdict(entry: dict[str, Any] | None) -> bool | None:
         result = setting.get("kSecTrustSettingsResult", _TRUST_ROOT)
         if result == _DENY:
             return False
-        if result in (_TRUST_ROOT, _TRUST_AS_ROOT) and not any(limit in setting for limit in _LIMITS):
+        if result in (_TRUST_ROOT, _TRUST_AS_ROOT) and not any(key in setting for key in _RESTRICTIONS):
             return True
     return None
 
@@ -68,18 +70,18 @@ def _is_for_tls_servers(setting: dict[str, Any]) -> bool:
 def _trust_list(*options: str) -> TrustList:
     with TemporaryDirectory(prefix="flowtap-") as folder:
         file = Path(folder) / "settings.plist"
-        _security("trust-settings-export", *options, str(file))
+        _run_security("trust-settings-export", *options, str(file))
         if not file.exists():  # There are no settings.
             return {}
         return dict(plistlib.loads(file.read_bytes()).get("trustList", {}))
 
 
-def _security(*arguments: str) -> bytes:
-    """Run Apple's tool, and return its output. If it fails, the other authorities still serve."""
+def _run_security(*arguments: str) -> bytes:
+    """Run Apple's tool, and return its output. If it fails, the other authorities are still used."""
     with suppress(OSError, subprocess.TimeoutExpired):
         command = ["/usr/bin/security", *arguments]
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS_FOR_A_COMMAND, check=False
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMMAND_TIMEOUT_SECONDS, check=False
         )
         return done.stdout
     return b""

@@ -1,110 +1,117 @@
-"""Running a tap without a script: as this process's main job, or in a background thread."""
+"""Starting a tap in a child process, where nothing that the parent does can delay traffic.
 
-import asyncio
+- The child ends when its stdin closes. So it ends with its parent, even if that is killed.
+- Once its tap listens, the child writes the tap's address as the first line of its stdout.
+
+This module imports only the standard library, because the stdio relay and pytest must start quickly.
+"""
+
+import json
 import os
+import subprocess
 import sys
-import threading
-from argparse import Namespace
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, NamedTuple, Self
 
-from mitmproxy import addons, master, options
-from mitmproxy.tools import cmdline, dump, main
-
-from flowtap_addon.tap import Tap
-from flowtap_store.errors import RefusedError
-
-_START_SECONDS = 60
+if sys.platform == "win32":
+    _DETACHED: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+else:
+    _DETACHED: dict[str, Any] = {"start_new_session": True}
 
 
-def _install(proxy: master.Master, tap: Tap) -> None:
-    """Put the tap where a script would be: before mitmproxy's own rewriting and saving."""
-    chain = proxy.addons.chain
-    chain.insert(chain.index(proxy.addons.get("scriptloader")) + 1, proxy.addons.register(tap))
-
-
-def _shut_down_at_eof(proxy: master.Master) -> None:
-    while os.read(sys.stdin.fileno(), 1024):
-        pass
-    proxy.shutdown()
-
-
-def run_tap(tap: Tap, arguments: Sequence[str], *, until_stdin_closes: bool = False) -> None:
-    """Be mitmdump with these arguments, until a signal. Call it on the main thread."""
-
-    class TapMaster(dump.DumpMaster):
-        def __init__(self, settings: options.Options) -> None:
-            super().__init__(settings)
-            _install(self, tap)
-            if until_stdin_closes:
-                threading.Thread(target=_shut_down_at_eof, args=(self,), daemon=True).start()
-
-    def flow_filter(parsed: Namespace) -> dict[str, str]:
-        """What mitmdump does with its positional arguments."""
-        names = ("save_stream_filter", "readfile_filter", "dumper_filter") if parsed.filter_args else ()
-        return dict.fromkeys(names, " ".join(parsed.filter_args))
-
-    sys.argv[1:] = arguments  # mitmdump reads them from there too, to explain a mistake.
-    main.run(TapMaster, cmdline.mitmdump, arguments, flow_filter)
-
-
-class TapThread:
-    """A silent tap on a free loopback port. mitmproxy's state is global, so a process can have one at a time."""
+class TapAddress(NamedTuple):
+    """What a program needs in order to send its traffic through a tap."""
 
     port: int
     ca_file: Path
+    """A PEM file that holds the tap's CA certificate."""
 
-    def __init__(self, tap: Tap, **mitmproxy_options: Any) -> None:
-        self.tap = tap
-        self._options = {"listen_host": "127.0.0.1", "listen_port": 0} | mitmproxy_options
-        self._ready: Future[master.Master] = Future()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="flowtap-tap", daemon=True)
+
+class TapProcess:
+    """Runs `python -m MODULE ARGUMENTS`, a program that hosts a tap. Leaving a `with` block stops it.
+
+    `variables` are added to its environment. `stderr` is as for `Popen`. A `detached` child does not get the signals
+    that go to the parent's process group, such as Ctrl-C.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        arguments: Sequence[str] = (),
+        *,
+        variables: Mapping[str, str] | None = None,
+        stderr: int | IO[bytes] | None = None,
+        detached: bool = False,
+    ) -> None:
+        # -P keeps the modules in the working folder from shadowing ours.
+        command = [sys.executable, "-P", "-m", module, *arguments]
+        environment = {**os.environ, **(variables or {})}
+        options: dict[str, Any] = {}
+        if detached:
+            options = _DETACHED
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, env=environment, **options
+        )
+        assert self._process.stdin, "the process was given pipes"
+        assert self._process.stdout, "the process was given pipes"
+        self.stdin: IO[bytes] = self._process.stdin
+        self.stdout: IO[bytes] = self._process.stdout
+        self.stderr: IO[bytes] | None = self._process.stderr
 
     def __enter__(self) -> Self:
-        """
-        Raises:
-            RefusedError: It cannot listen, or has no CA.
-        """
-        self._thread.start()
-        proxy = self._ready.result(_START_SECONDS)
-        if not (addresses := proxy.addons.get("proxyserver").listen_addrs()):
-            self.__exit__()
-            raise RefusedError(f"The tap cannot listen on port {self._options['listen_port']}. Choose another.")
-        self.port = addresses[0][1]
-        self.ca_file = Path(proxy.options.confdir).expanduser() / f"{options.CONF_BASENAME}-ca-cert.pem"
-        if not self.ca_file.is_file():
-            self.__exit__()
-            raise RefusedError(f"The tap cannot keep its CA in {self.ca_file.parent}. Make that a writable folder.")
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ready.result().shutdown()
-        self._thread.join()
+        self.stop()
 
-    def flush(self) -> None:
-        """Wait until the store holds everything that has passed so far, in flight or not."""
+    @cached_property
+    def address(self) -> TapAddress | None:
+        """Wait until the tap listens. None means that it cannot start, and the child has said why on its stderr."""
+        line = self.stdout.readline()
+        if not line:
+            return None
+        port, ca_file = json.loads(line)
+        return TapAddress(port, Path(ca_file))
 
-        async def publish() -> None:
-            await asyncio.sleep(0)  # A client has its last byte a moment before the hook that ends the flow.
-            self.tap.publish()
+    def stop(self) -> None:
+        """Ask the child to end, and wait until it has saved its flows."""
+        with suppress(OSError):  # It has ended already.
+            self.stdin.close()
+        self._process.wait()
+        self.stdout.close()
+        if self.stderr:
+            self.stderr.close()
 
-        asyncio.run_coroutine_threadsafe(publish(), self._ready.result().event_loop).result()
-        if self.tap.writer:
-            self.tap.writer.flush()
+    def kill(self) -> None:
+        """End the child at once. The flows that it has not saved are lost."""
+        self._process.kill()
+        self.stop()
 
-    def running(self) -> None:
-        """A hook. This object is the last addon, so everything else has started."""
-        self._ready.set_result(self._proxy)
 
-    async def _run(self) -> None:
-        try:
-            self._proxy = master.Master(options.Options())
-            self._proxy.addons.add(*addons.default_addons(), self)
-            _install(self._proxy, self.tap)
-            self._proxy.options.update(**self._options)
-        except Exception as error:
-            self._ready.set_exception(error)
-        else:
-            await self._proxy.run()
+def start_tap(
+    arguments: Sequence[str] = (), *, db: str | None = None, stderr: int | IO[bytes] | None = None
+) -> TapProcess:
+    """Start `flowtap tap` with these arguments. With `--port 0`, it takes a free port."""
+    variables = {}
+    if db:
+        variables["FLOWTAP_DB"] = db  # It may hold a password, and other users can read a process's arguments.
+    arguments = ["tap", "--until-stdin-closes", "--report-address", *arguments]
+    return TapProcess("flowtap", arguments, variables=variables, stderr=stderr)
+
+
+class ParentPipe:
+    """The child's stdout. Once this exists, whatever else the child prints goes to its stderr."""
+
+    def __init__(self) -> None:
+        self._pipe = sys.stdout
+        sys.stdout = sys.stderr
+
+    def send_address(self, address: TapAddress) -> None:
+        self.send([address.port, str(address.ca_file)])
+
+    def send(self, value: object) -> None:
+        """Write one line of JSON."""
+        print(json.dumps(value), file=self._pipe, flush=True)

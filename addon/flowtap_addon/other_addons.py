@@ -2,25 +2,27 @@
 
 import re
 
-from mitmproxy import addonmanager, ctx, http
+from mitmproxy import addonmanager, ctx, flowfilter, http
 
 _BUILT_IN_PACKAGES = ("mitmproxy.", "flowtap_addon.")
 _BODY_HOOKS = ("request", "response")
 
 
 class OtherAddons:
+    """Knows which hooks the user's addons have."""
+
     def __init__(self) -> None:
         self._registered: list[object] = []
         self._script_hooks: set[str] = set()
         self._has_user_addons = False
 
     def script_has_hook(self, name: str) -> bool:
-        """Whether an addon of the user's has the hook `request` or `response`, in which it may edit the body."""
+        """Return whether a user's addon has the hook `request` or `response`, in which it may edit the body."""
         self._refresh()
         return name in self._script_hooks
 
-    def read_bodies(self) -> bool:
-        """Whether an addon may look at a body once it has ended, which must then be in mitmproxy's flow."""
+    def may_read_bodies(self) -> bool:
+        """Return whether an addon may look at a body once it has ended, which must then be in mitmproxy's flow."""
         self._refresh()
         if self._has_user_addons or ctx.master.addons.get("view"):  # mitmweb and the console keep their flows there.
             return True
@@ -34,26 +36,31 @@ class OtherAddons:
         if registered == self._registered:
             return
         self._registered = registered
-        users = [addon for addon in addonmanager.traverse(ctx.master.addons.chain) if not _is_built_in(addon)]
-        self._script_hooks = {name for name in _BODY_HOOKS if any(_has_hook(addon, name) for addon in users)}
-        self._has_user_addons = bool(self._script_hooks) or any(_sees_flows(addon) for addon in users)
+        user_addons = [addon for addon in addonmanager.traverse(ctx.master.addons.chain) if not _is_built_in(addon)]
+        self._script_hooks = set()
+        for addon in user_addons:
+            self._script_hooks.update(name for name in _BODY_HOOKS if _has_hook(addon, name))
+        self._has_user_addons = bool(self._script_hooks) or any(_sees_flows(addon) for addon in user_addons)
 
 
 def keeps_whole_flows() -> bool:
-    """Whether mitmdump writes a file of its own, which needs the bodies and frames that we would let go."""
+    """Return whether mitmdump writes a file of its own. That needs the bodies and frames that we would free."""
     return bool(ctx.options.save_stream_file or ctx.options.hardump)
 
 
 def rule_needs_request(flow: http.HTTPFlow) -> bool:
-    """Whether one of mitmdump's rules applies. They act in the `request` hook, which is too late if it streams."""
+    """Return whether one of mitmdump's rules applies. They act in the `request` hook, too late for a stream."""
     if ctx.options.modify_body or ctx.options.server_replay:
         return True
-    mappers = [ctx.master.addons.get(name) for name in ("maplocal", "mapremote")]
-    rules = [rule for mapper in mappers if mapper for rule in mapper.replacements]
-    return any(
-        rule.matches(flow) and re.search(getattr(rule, "regex", None) or rule.subject, flow.request.pretty_url)
-        for rule in rules
-    )
+    map_local = ctx.master.addons.get("maplocal")
+    if map_local and any(_rule_applies(rule.matches, rule.regex, flow) for rule in map_local.replacements):
+        return True
+    map_remote = ctx.master.addons.get("mapremote")
+    return bool(map_remote) and any(_rule_applies(rule.matches, rule.subject, flow) for rule in map_remote.replacements)
+
+
+def _rule_applies(flow_filter: flowfilter.TFilter, url_pattern: str, flow: http.HTTPFlow) -> bool:
+    return bool(flow_filter(flow) and re.search(url_pattern, flow.request.pretty_url))
 
 
 def _is_built_in(addon: object) -> bool:
@@ -65,5 +72,5 @@ def _has_hook(addon: object, name: str) -> bool:
 
 
 def _sees_flows(addon: object) -> bool:
-    """Whether it gets flows in some other hook. It may keep them, and read their bodies later."""
+    """Return whether the addon gets flows in another hook. It may keep them, and read their bodies later."""
     return any(_has_hook(addon, name) for name in ("requestheaders", "responseheaders", "error", "update"))

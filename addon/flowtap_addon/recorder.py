@@ -17,26 +17,31 @@ from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.units import KB
 
-_MOST_WAITING_FRAMES = 200
+_MAX_WAITING_FRAMES = 200
 # Each update of a flow in flight rewrites its head. So the more flows grow at once, the less often they are saved.
 _PAUSE_SECONDS_PER_UPDATE = 0.02
-_LONGEST_PAUSE_SECONDS = 1
-_LARGE_BODY = 16 * KB
+_MAX_PAUSE_SECONDS = 1
+_LARGE_BODY_BYTES = 16 * KB
 
 
 class Submit(Protocol):
+    """Takes a snapshot for the store. With `block`, it waits while the queue is full."""
+
     def __call__(self, flow: Flow, *, block: bool = False) -> None: ...
 
 
-class Recorder:
-    """An addon that ends mitmproxy's chain. So it sees each message as the others have left it, and as it is sent."""
+class HttpRecorder:
+    """Records each exchange. It is the last addon in mitmproxy's chain, so it sees each message as it is sent.
+
+    `take_tunnel` is called with the client of each request. It returns whether the request is the first in a tunnel.
+    """
 
     name = "flowtap-recorder"
 
-    def __init__(self, source: Source, submit: Submit, first_request: Callable[[connection.Client], bool]) -> None:
+    def __init__(self, source: Source, submit: Submit, take_tunnel: Callable[[connection.Client], bool]) -> None:
         self._source = source
         self._submit = submit
-        self._first_request = first_request
+        self._take_tunnel = take_tunnel
         self._others = OtherAddons()
         self._exchanges: dict[str, Exchange] = {}
         self._next_update = 0.0
@@ -45,7 +50,7 @@ class Recorder:
     def begin(self, flow: http.HTTPFlow) -> Exchange:
         """Start to record a flow, unless that has happened already."""
         if flow.id not in self._exchanges:
-            self._exchanges[flow.id] = Exchange(flow, opened_connection=self._first_request(flow.client_conn))
+            self._exchanges[flow.id] = Exchange(flow, opened_connection=self._take_tunnel(flow.client_conn))
         return self._exchanges[flow.id]
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
@@ -60,14 +65,14 @@ class Recorder:
         has_streamed = exchange.request_copy and exchange.request_copy.sent
         if not has_streamed and not flow.intercepted:  # An intercepted flow can be edited until it is resumed.
             exchange.held_request = SentMessage(flow.request)
-        if exchange.has_answered:
+        if exchange.response_hook_ran:
             self._finish_if_ended(exchange)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         exchange = self._exchanges.get(flow.id)
         if not exchange or exchange.from_file or not flow.response:
             return
-        exchange.has_response = True
+        exchange.responseheaders_hook_ran = True
         exchange.answered_locally = flow.response.raw_content is not None
         if flow.live and not exchange.answered_locally and should_stream_response(flow.response, self._others):
             exchange.response_copy = self._stream(exchange, flow.response)
@@ -76,24 +81,28 @@ class Recorder:
         exchange = self._exchanges.get(flow.id)
         is_paused = flow.intercepted and flow.live  # Then `publish` finishes it, once it has been sent.
         if exchange and not is_paused:
-            exchange.has_answered = True
+            exchange.response_hook_ran = True
             self._finish_if_ended(exchange)
 
     def error(self, flow: http.HTTPFlow) -> None:
-        if exchange := self._exchanges.get(flow.id):
+        exchange = self._exchanges.get(flow.id)
+        if exchange:
             self._finish(exchange)
 
-    websocket_end = error
+    def websocket_end(self, flow: http.HTTPFlow) -> None:
+        self.error(flow)
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
-        if flow.websocket and (exchange := self._exchanges.get(flow.id)):
-            message = flow.websocket.messages[-1]
-            if not message.dropped:
-                exchange.frames.append(convert_frame(message))
-            if not keeps_whole_flows():
-                del flow.websocket.messages[:-1]  # mitmproxy would keep every frame until the socket closes.
-            if len(exchange.frames) >= _MOST_WAITING_FRAMES:
-                self._show(exchange)
+        exchange = self._exchanges.get(flow.id)
+        if not exchange or not flow.websocket:
+            return
+        message = flow.websocket.messages[-1]
+        if not message.dropped:
+            exchange.frames.append(convert_frame(message))
+        if not keeps_whole_flows():
+            del flow.websocket.messages[:-1]  # mitmproxy would keep every frame until the socket closes.
+        if len(exchange.frames) >= _MAX_WAITING_FRAMES:
+            self._save_progress(exchange)
 
     def publish(self, *, at_once: bool = False) -> None:
         """Save what is new about the flows in flight."""
@@ -103,37 +112,44 @@ class Recorder:
             if exchange.has_ended():
                 self._finish(exchange)
             elif at_once:
-                self._show(exchange)
-            elif not exchange.is_shown:
-                if exchange.is_due():
-                    self._show(exchange)
-            elif now >= self._next_update and exchange.has_news():
-                self._show(exchange)
+                self._save_progress(exchange)
+            elif not exchange.has_snapshot:
+                if exchange.needs_first_snapshot():
+                    self._save_progress(exchange)
+            elif now >= self._next_update and exchange.has_changed():
+                self._save_progress(exchange)
                 updates += 1
         if updates:
-            self._next_update = now + min(updates * _PAUSE_SECONDS_PER_UPDATE, _LONGEST_PAUSE_SECONDS)
+            self._next_update = now + min(updates * _PAUSE_SECONDS_PER_UPDATE, _MAX_PAUSE_SECONDS)
         self._free_large_bodies()
 
     def stop(self) -> None:
-        """mitmproxy's own `error` hooks come only after this, and blame the client."""
+        """Finish every flow. mitmproxy's own `error` hooks come only after this, and blame the client."""
         for exchange in list(self._exchanges.values()):
             flow = exchange.flow
-            if flow.error or exchange.has_ended() or (exchange.has_answered and not flow.websocket):
+            is_answered = exchange.response_hook_ran and not flow.websocket
+            if flow.error or exchange.has_ended() or is_answered:
                 self._finish(exchange)
             else:
-                took = None if exchange.from_file else (time.time() - flow.request.timestamp_start) * 1000
-                self._finish(exchange, error=INTERRUPTED, error_kind=ErrorKind.INTERRUPTED, duration_ms=took)
+                self._interrupt(exchange)
+
+    def _interrupt(self, exchange: Exchange) -> None:
+        duration_ms = None
+        if not exchange.from_file:
+            duration_ms = (time.time() - exchange.flow.request.timestamp_start) * 1000
+        self._finish(exchange, error=INTERRUPTED, error_kind=ErrorKind.INTERRUPTED, duration_ms=duration_ms)
 
     def _stream(self, exchange: Exchange, message: http.Message) -> BodyCopy:
-        message.stream = body_copy = BodyCopy(message, partial(self._show_soon, exchange), self._others)
+        body_copy = BodyCopy(message, partial(self._save_progress_soon, exchange), self._others)
+        message.stream = body_copy
         return body_copy
 
-    def _show_soon(self, exchange: Exchange) -> None:
-        """Not now, since mitmproxy is in the middle of passing a chunk on."""
-        asyncio.get_running_loop().call_soon(self._show, exchange)
+    def _save_progress_soon(self, exchange: Exchange) -> None:
+        """Save once mitmproxy has sent the chunk that it is handling."""
+        asyncio.get_running_loop().call_soon(self._save_progress, exchange)
 
-    def _show(self, exchange: Exchange) -> None:
-        if exchange.flow.id in self._exchanges and exchange.has_news():
+    def _save_progress(self, exchange: Exchange) -> None:
+        if exchange.flow.id in self._exchanges and exchange.has_changed():
             self._submit(exchange.snapshot(self._source, pending=True, duration_ms=None), block=exchange.from_file)
 
     def _finish_if_ended(self, exchange: Exchange) -> None:
@@ -150,13 +166,17 @@ class Recorder:
             self._finished_with_large_bodies.append(flow)
 
     def _free_large_bodies(self) -> None:
-        """mitmproxy's finished flows are in reference cycles, and hundreds gather before the collector frees them."""
-        flows, self._finished_with_large_bodies = self._finished_with_large_bodies, []
-        if not flows or self._others.read_bodies() or keeps_whole_flows():
+        """Remove the large bodies from mitmproxy's finished flows.
+
+        Those flows are in reference cycles, so hundreds gather before the garbage collector frees them.
+        """
+        flows = self._finished_with_large_bodies
+        self._finished_with_large_bodies = []
+        if not flows or self._others.may_read_bodies() or keeps_whole_flows():
             return
         for flow in flows:
             if flow.live:
-                if flow.client_conn.connected:  # mitmproxy may have yet to send the body.
+                if flow.client_conn.connected:  # mitmproxy may not have sent the body yet.
                     self._finished_with_large_bodies.append(flow)
             elif not flow.is_replay:
                 flow.request.raw_content = None
@@ -165,4 +185,4 @@ class Recorder:
 
 
 def _has_large_body(message: http.Message | None) -> bool:
-    return message is not None and len(message.raw_content or b"") > _LARGE_BODY
+    return message is not None and len(message.raw_content or b"") > _LARGE_BODY_BYTES

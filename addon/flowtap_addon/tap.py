@@ -7,21 +7,20 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from mitmproxy import addonmanager, connection, ctx, http, master
 from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 from mitmproxy.utils.human import format_address
 
-from flowtap_addon.client_allowlist import Gate
-from flowtap_addon.logs import quieten_mitmproxy
+from flowtap_addon.client_allowlist import ClientAllowlist
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.other_addons import keeps_whole_flows
-from flowtap_addon.recorder import Recorder
+from flowtap_addon.recorder import HttpRecorder
 from flowtap_addon.rules.engine import Mocks
 from flowtap_addon.rules.responder import Responder
-from flowtap_addon.tunnels import Tunnels
+from flowtap_addon.tunnels.recorder import TunnelRecorder
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.errors import FlowtapError
@@ -32,10 +31,16 @@ logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.1
 
 
-class Tap:
-    """`responders` may answer requests that no mock has. `interpret` turns each snapshot into the flows to save.
+class TapAddon:
+    """Records the traffic of the mitmproxy that it is added to.
 
-    A `writer` that is passed in stays the caller's to close.
+    Args:
+        responders: Addons that may answer the requests that no mock has answered.
+        store: The store, or its location. By default, the one that the `flowtap_db` option names.
+        name: The name of the capture.
+        writer: A writer to use in place of a new one. The caller closes it.
+        interpret: Turns each snapshot into the flows to save. By default, it recognises MCP calls.
+        announce: Whether to print where the tap listens.
     """
 
     name = "flowtap"
@@ -43,24 +48,35 @@ class Tap:
     def __init__(
         self,
         *responders: Responder,
-        store: Store | None = None,
+        store: Store | str | None = None,
         source: Source = Source.TAP,
         name: str = "tap",
         writer: Writer | None = None,
         interpret: Callable[[Flow], Iterable[Flow]] | None = None,
         announce: bool = True,
     ) -> None:
+        if isinstance(store, str):
+            self.store = Store(store)
+        elif store:
+            self.store = store
         self.writer = writer
-        self._store, self._source, self._capture_name = store, source, name
-        self._owns_writer, self._announce = writer is None, announce
-        self._interpret = interpret or HttpCalls()
         self.mocks = Mocks()
+        self._source = source
+        self._capture_name = name
+        self._owns_writer = writer is None
+        self._announce = announce
+        self._interpret = interpret or HttpCalls()
         self._responders: list[Responder] = [self.mocks, *responders]
-        self._tunnels = Tunnels(source, self._submit, self._describe, self._is_mocked)
-        self._recorder = Recorder(source, self._submit, self._tunnels.first_request)
-        self.addons = [Gate(self._describe), *self._responders, self._tunnels]
+        self._tunnels = TunnelRecorder(source, self._submit, self._describe, self._is_mocked)
+        self._recorder = HttpRecorder(source, self._submit, self._tunnels.take_for_request)
         self._started = False
-        self._ticker: asyncio.TimerHandle | None = None
+        self._next_tick: asyncio.TimerHandle | None = None
+        self.addons = [ClientAllowlist(self._describe), *self._responders, self._tunnels]
+
+    @cached_property
+    def store(self) -> Store:
+        """The store that was given, or else the one that the options name."""
+        return Store(ctx.options.flowtap_db)
 
     def load(self, loader: addonmanager.Loader) -> None:
         loader.add_option("flowtap_db", str, "", "The store: a file or a postgresql:// URL. Default: FLOWTAP_DB.")
@@ -68,25 +84,25 @@ class Tap:
     def running(self) -> None:
         self._start()
         self._add_recorder()
-        if self._ticker or not self.writer:
+        if self._next_tick or not self.writer:  # The script was reloaded, or the store cannot be opened.
             return
-        listening = sorted(set(map(format_address, ctx.master.addons.get("proxyserver").listen_addrs())))
-        self._describe(listening=listening, upstream=_upstream())
+        sockets = ctx.master.addons.get("proxyserver").listen_addrs()
+        listening = sorted(set(map(format_address, sockets)))
+        self._describe(listening=listening, upstream=_upstream_proxy())
         self._tick()
         _stop_on_hangup()
-        if self._announce and self._store:
-            where = f"listening on {', '.join(listening)}" if listening else "not listening"
-            print(f"flowtap: {where}; storing in {self._store.database}", file=sys.stderr, flush=True)
+        if self._announce:
+            _print_announcement(listening, self.store)
 
     def client_connected(self, _: connection.Client) -> None:
-        self._start()  # A client can get in before `running`.
+        self._start()  # A client can connect before `running`.
         self._add_recorder()
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        self._recorder.begin(flow)  # Here too, since a later addon may hold the hook up, or halt it.
+        self._recorder.begin(flow)  # A later addon may delay this hook, or stop it before it reaches the recorder.
 
     def done(self) -> None:
-        """This runs when the script is reloaded too. The tap then carries on, with its flows in flight."""
+        """Stop, unless the script is only being reloaded. Then the tap goes on, and keeps its flows in flight."""
         if ctx.master.should_exit.is_set():
             self._stop()
             return
@@ -96,7 +112,7 @@ class Tap:
             self.writer.flush(timeout=_TICK_SECONDS)
 
     def publish(self) -> None:
-        """Hand every flow in flight to the writer now. Call it on the event loop."""
+        """Give every flow in flight to the writer now. Call it on the event loop."""
         self._recorder.publish(at_once=True)
         self._tunnels.publish()
 
@@ -105,37 +121,36 @@ class Tap:
             return
         self._started = True
         try:
-            self._store = self._store or Store(ctx.options.flowtap_db)
             if not self.writer:
-                self._store.database.check_writable()
-                self.writer = Writer(self._store, self._source, self._capture_name)
+                self.store.database.check_writable()
+                self.writer = Writer(self.store, self._source, self._capture_name)
         except FlowtapError as error:
             logger.error(f"flowtap: {error}")  # During start-up, this makes mitmdump exit.
             return
         atexit.register(self._stop)  # In case the script is removed, or mitmdump exits without `done`.
         if keeps_whole_flows():
             ctx.options.store_streamed_bodies = True
-        quieten_mitmproxy()
+        _filter_mitmproxy_log()
         for responder in self._responders:
-            responder.start(self._store, self.writer)
+            responder.start(self.store, self.writer)
 
     def _add_recorder(self) -> None:
-        """Put it at the end of the chain, after the user's scripts, in whatever order those were given."""
+        """Put the recorder at the end of the chain, after all of the user's scripts."""
         if self._recorder not in ctx.master.addons:
             ctx.master.addons.add(self._recorder)
 
     def _stop(self) -> None:
         atexit.unregister(self._stop)
-        if self._ticker:
-            self._ticker.cancel()
+        if self._next_tick:
+            self._next_tick.cancel()
         self._recorder.stop()
         self._tunnels.stop()
-        if self.writer and self._store and self._owns_writer:
+        if self.writer and self._owns_writer:
             self.writer.close()
-            self._store.close()
+            self.store.close()
 
     def _tick(self) -> None:
-        self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+        self._next_tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
         self._recorder.publish()
         self._tunnels.publish()
 
@@ -152,24 +167,53 @@ class Tap:
         return any(responder.covers(host, port) for responder in self._responders)
 
 
-def script_tap() -> Tap:
-    """The one tap of this mitmdump, however often its script is loaded."""
+def script_tap() -> TapAddon:
+    """Return the one tap of this mitmdump, however often its script is loaded."""
     return _tap_of(ctx.master)
 
 
 @cache
-def _tap_of(_: master.Master) -> Tap:
-    return Tap()
+def _tap_of(_: master.Master) -> TapAddon:
+    return TapAddon()
 
 
-def _upstream() -> str | None:
-    modes = map(ProxyMode.parse, ctx.options.mode)
-    upstream = next((mode for mode in modes if isinstance(mode, UpstreamMode)), None)
-    return f"{upstream.scheme}://{format_address(upstream.address)}" if upstream else None
+def _upstream_proxy() -> str | None:
+    for mode in map(ProxyMode.parse, ctx.options.mode):
+        if isinstance(mode, UpstreamMode):
+            return f"{mode.scheme}://{format_address(mode.address)}"
+    return None
+
+
+def _print_announcement(listening: list[str], store: Store) -> None:
+    state = "not listening"
+    if listening:
+        state = f"listening on {', '.join(listening)}"
+    print(f"flowtap: {state}; storing in {store.database}", file=sys.stderr, flush=True)
 
 
 def _stop_on_hangup() -> None:
-    """Closing the terminal would otherwise lose the queue. Windows has no such signal, and nohup ignores it."""
-    hangup = getattr(signal, "SIGHUP", None)
-    if hangup and threading.current_thread() is threading.main_thread() and signal.getsignal(hangup) is signal.SIG_DFL:
+    """Stop cleanly when the terminal closes, so that the queued flows are saved."""
+    hangup = getattr(signal, "SIGHUP", None)  # Windows has none.
+    if not hangup or threading.current_thread() is not threading.main_thread():
+        return
+    if signal.getsignal(hangup) is signal.SIG_DFL:  # Under nohup, it stays ignored.
         asyncio.get_running_loop().add_signal_handler(hangup, ctx.master.shutdown)
+
+
+def _filter_mitmproxy_log() -> None:
+    """Keep out of the log the lines that the tap causes, and those that report no fault."""
+    connection_log = logging.getLogger("mitmproxy.proxy.server")
+    connection_log.addFilter(_is_not_about_streaming)
+    if "termlog_verbosity" in ctx.options and ctx.options.termlog_verbosity in ("warn", "error"):
+        connection_log.setLevel(logging.WARNING)  # This saves the time to make lines that nobody sees.
+    logging.getLogger("asyncio").addFilter(_is_not_a_cancellation)
+
+
+def _is_not_about_streaming(record: logging.LogRecord) -> bool:
+    # mitmproxy logs a line for each streamed body, and we stream them all.
+    return not str(record.msg).startswith("Streaming re")
+
+
+def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
+    # Python 3.12.1 logs a traceback for each connection that is open when the proxy stops.
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))

@@ -2,15 +2,16 @@
 
 They are those that the program may have trusted: the public ones, the system's, and any that the environment names.
 truststore has the system judge a certificate, but only for Python's own sockets, and it cannot list authorities.
-mitmproxy and other programs need a list in a file, which `trusted_bundle` makes.
+mitmproxy and other programs need a list in a file, which `write_bundle` makes.
 """
 
+import hashlib
 import os
 import re
 import ssl
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,48 +20,63 @@ import truststore
 
 from flowtap_addon.environment import CA_VARIABLES
 from flowtap_addon.keychain import keychain_authorities
+from flowtap_store.atomic_files import write_atomically
+from flowtap_store.errors import RefusedError
 
 _PEM_CERTIFICATE = re.compile(rb"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----([A-Za-z0-9+/=\s]+)-----END \1-----")
 _HASHED_NAME = "[0-9a-f]" * 8 + ".[0-9]*"  # OpenSSL reads only such files in a folder.
 
 
-def trusted_pem(*others: Path) -> bytes:
-    """Return the authorities, and those in the PEM files `others`. Each comes once, and no private key comes along."""
-    found = dict.fromkeys(_certificates_in(Path(certifi.where()).read_bytes()))
-    found |= dict.fromkeys(_certificates_in(_system_authorities()))
-    system_folder = Path(ssl.get_default_verify_paths().openssl_capath)
-    for file in _files_in([*system_folder.glob(_HASHED_NAME), *_named_paths(), *others]):
-        with suppress(OSError):
-            new = [pem for pem in _certificates_in(file.read_bytes()) if pem not in found]
-            if new and _is_loadable(file):  # One damaged certificate would make OpenSSL refuse the whole bundle.
-                found |= dict.fromkeys(new)
-    return b"".join(found)
+def write_bundle(folder: Path, *ca_files: Path, pem: bytes = b"") -> Path:
+    """Write the trusted authorities to a PEM file in `folder`, with those in `ca_files` and `pem`. Return its path.
 
+    The file is named after its content, so it never changes while another process uses it.
 
-@contextmanager
-def trusted_bundle(*others: Path) -> Iterator[Path]:
-    """Keep `trusted_pem` in a temporary file."""
-    with TemporaryDirectory(prefix="flowtap-") as folder:
-        bundle = Path(folder) / "trusted.pem"
-        bundle.write_bytes(trusted_pem(*others))
-        yield bundle
+    Raises:
+        RefusedError: The file cannot be written.
+    """
+    content = _trusted_pem(ca_files, pem)
+    bundle = folder / f"trusted-{hashlib.sha256(content).hexdigest()[:12]}.pem"
+    try:
+        if not bundle.exists():
+            write_atomically(bundle, content)
+    except OSError as error:
+        problem = f"Cannot write the trusted certificates in {folder}: {error.strerror}."
+        raise RefusedError(f"{problem} Make that a writable folder.") from None
+    return bundle
 
 
 def client_context() -> ssl.SSLContext:
     """Make a context that verifies origins, for Python's own sockets."""
-    if not _named_paths():
+    if not _paths_in_environment():
         return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # On macOS and Windows, truststore ignores a named certificate that is no CA, such as a test server's own.
-    with trusted_bundle() as bundle:
-        return ssl.create_default_context(cafile=bundle)
+    with TemporaryDirectory(prefix="flowtap-") as folder:
+        return ssl.create_default_context(cafile=write_bundle(Path(folder)))
 
 
 def unusable_paths() -> list[Path]:
     """List the files and folders that the environment names, and from which no certificate can be read."""
-    return [path for path in _named_paths() if not any(map(_is_loadable, _files_in([path])))]
+    return [path for path in _paths_in_environment() if not any(map(_is_loadable, _files_in([path])))]
 
 
-def _named_paths() -> list[Path]:
+def _trusted_pem(ca_files: Iterable[Path], pem: bytes) -> bytes:
+    """Join the certificates of all sources. Each comes once, and no private key comes along."""
+    certificates: dict[bytes, None] = {}  # A set that keeps its order.
+    for source in (Path(certifi.where()).read_bytes(), _system_authorities(), pem):
+        certificates |= dict.fromkeys(_certificates_in(source))
+
+    system_folder = Path(ssl.get_default_verify_paths().openssl_capath)
+    paths = [*sorted(system_folder.glob(_HASHED_NAME)), *_paths_in_environment(), *ca_files]
+    for file in _files_in(paths):
+        with suppress(OSError):
+            new = [found for found in _certificates_in(file.read_bytes()) if found not in certificates]
+            if new and _is_loadable(file):  # One damaged certificate would make OpenSSL refuse the whole bundle.
+                certificates |= dict.fromkeys(new)
+    return b"".join(certificates)
+
+
+def _paths_in_environment() -> list[Path]:
     names = [os.environ.get(variable, "") for variable in CA_VARIABLES]
     names += os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)
     return [Path(name) for name in dict.fromkeys(names) if name]
@@ -90,7 +106,7 @@ def _is_loadable(file: Path) -> bool:
 
 
 def _system_authorities() -> bytes:
-    """Python reads OpenSSL's default file and the stores of Windows, but not the Keychain."""
+    """Return the system's authorities as PEM. Python finds those of OpenSSL and Windows, but not the Keychain's."""
     authorities = ssl.create_default_context().get_ca_certs(binary_form=True)
     if sys.platform == "darwin":
         authorities += keychain_authorities()
@@ -98,6 +114,6 @@ def _system_authorities() -> bytes:
 
 
 def _certificates_in(data: bytes) -> Iterator[bytes]:
-    """Cut out each PEM certificate, with the same line endings, so that equal ones compare equal."""
+    """Yield each PEM certificate, always with the same line endings, so that equal ones compare equal."""
     for label, content in _PEM_CERTIFICATE.findall(data):
         yield b"\n".join([b"-----BEGIN %s-----" % label, *content.split(), b"-----END %s-----\n" % label])

@@ -2,7 +2,7 @@ import pytest
 from mitmproxy import exceptions
 from mitmproxy.test import taddons, tflow
 
-from flowtap_addon.client_allowlist import Gate
+from flowtap_addon.client_allowlist import ClientAllowlist
 
 
 @pytest.mark.parametrize(
@@ -20,16 +20,16 @@ from flowtap_addon.client_allowlist import Gate
 )
 def test_only_loopback_and_allowed_networks_get_in(address, allowed, accepted, caplog):
     details = {}
-    gate, client = Gate(details.update), tflow.tclient_conn()
+    allowlist, client = ClientAllowlist(details.update), tflow.tclient_conn()
     client.peername = (address, 5000)
-    with taddons.context(gate) as context:
-        context.configure(gate, flowtap_allow=allowed)
-        gate.client_connected(client)
+    with taddons.context(allowlist) as context:
+        context.configure(allowlist, flowtap_allow=allowed)
+        allowlist.client_connected(client)
     assert (client.error is None) == accepted
     assert ("--allow" in caplog.text) == ("refused_clients" in details) == (not accepted)
 
 
 def test_a_mistyped_network_is_rejected():
-    gate = Gate(print)
-    with taddons.context(gate) as context, pytest.raises(exceptions.OptionsError, match="Write it like"):
-        context.configure(gate, flowtap_allow=["192.168.1"])
+    allowlist = ClientAllowlist(print)
+    with taddons.context(allowlist) as context, pytest.raises(exceptions.OptionsError, match="Write it like"):
+        context.configure(allowlist, flowtap_allow=["192.168.1"])

@@ -10,7 +10,8 @@ import truststore
 from flowtap.analysis.replay.sending import send
 from flowtap_addon.environment import CA_VARIABLES
 from flowtap_addon.mcp.reverse import http_relay
-from flowtap_addon.trust import client_context, trusted_bundle, trusted_pem, unusable_paths
+from flowtap_addon.trust import client_context, unusable_paths, write_bundle
+from flowtap_store.errors import RefusedError
 from tests.support.flows import make_flow
 
 
@@ -41,10 +42,10 @@ def test_neither_trusts_what_nobody_names(store, origin):
 
 
 @pytest.mark.parametrize("variable", CA_VARIABLES)
-def test_a_named_file_adds_to_the_public_authorities(monkeypatch, origin, variable):
-    public = trusted_pem()
+def test_a_named_file_adds_to_the_public_authorities(monkeypatch, tmp_path, origin, variable):
+    public = write_bundle(tmp_path).read_bytes()
     monkeypatch.setenv(variable, str(origin.ca_file))
-    pem = trusted_pem()
+    pem = write_bundle(tmp_path).read_bytes()
     assert origin.ca_file.read_bytes() in pem
     assert origin.ca_file.read_bytes() not in public
     assert pem.count(b"BEGIN") > Path(certifi.where()).read_bytes().count(b"BEGIN")
@@ -57,11 +58,27 @@ def test_keys_repeats_and_damaged_files_stay_out(monkeypatch, tmp_path, origin):
     (tmp_path / "damaged.pem").write_text("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n")
     (tmp_path / "folder").mkdir()
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
-    with trusted_bundle(origin.ca_file) as bundle:
-        ssl.create_default_context(cafile=bundle)
-        assert bundle.read_bytes().count(certificate) == 1
-        assert b"PRIVATE" not in bundle.read_bytes()
+    bundle = write_bundle(tmp_path / "folder", origin.ca_file, pem=certificate)
+    ssl.create_default_context(cafile=bundle)
+    assert bundle.read_bytes().count(certificate) == 1
+    assert b"PRIVATE" not in bundle.read_bytes()
     assert unusable_paths() == []
+
+
+def test_a_bundle_is_written_once_and_never_changed(tmp_path, origin):
+    folder = tmp_path / "new"
+    first = write_bundle(folder)
+    before = first.stat()
+    second = write_bundle(folder, origin.ca_file)
+    assert write_bundle(folder) == first
+    assert (first.stat().st_ino, first.stat().st_size) == (before.st_ino, before.st_size)
+    assert set(folder.iterdir()) == {first, second}
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(RefusedError, match="Make that a writable folder"):
+        write_bundle(tmp_path / "file")
 
 
 def test_replay_names_a_file_that_it_cannot_use(monkeypatch, tmp_path, origin):

@@ -12,59 +12,83 @@ _LAUNCHER = re.compile(
     r"python[\d.]*|py|node|npx|npm|pnpm|yarn|bunx?|deno|tsx|uvx?|pipx|ruby|java|dotnet|(ba|z)?sh|cmd"
 )
 _LAUNCHER_WORD = re.compile(r"-[a-bd-zA-Z]|/[cC]|--yes|-jar|run|exec|dlx|tool")
-_LAUNCHER_OPTION = re.compile(r"--(directory|project|from|with|python|package)|-p")
-"""Its value is the next word."""
+_LAUNCHER_OPTION = re.compile(r"--(directory|project|from|with|python|package)|-p")  # Its value is the next word.
 _PROGRAM = re.compile(r"(?!-|.*://)[\w@./\\: -]+")
-_PLAIN = re.compile(r"[\w@%+=:,./\\~-]+")
+_VERSION_OR_EXTENSION = re.compile(r"@.*|\.(exe|cmd|bat|py|[cm]?js|ts|rb|jar|dll|sh)$", re.IGNORECASE)
+_OPTION = re.compile(r"-[\w-]+")
+_PLAIN_WORD = re.compile(r"[\w@%+=:,./\\~-]+")
 _SETTING = re.compile(r"([\w.-]+)=(.*)", re.DOTALL)
 _HEADER = re.compile(r"([\w-]+):(?!//) *(.+)")
 
 
 def server_name(command: Sequence[str]) -> str:
-    """The program or, for a launcher such as npx, what it launches. An option's value is never taken."""
-    name = _stem(command[0])
+    """Name the program or, for a launcher such as npx, what it launches. An option's value is never the name."""
+    name = _program_name(command[0])
     for previous, word in pairwise(command):
         if _LAUNCHER_WORD.fullmatch(word) or _LAUNCHER_OPTION.fullmatch(word) or _LAUNCHER_OPTION.fullmatch(previous):
             continue
         if not (_LAUNCHER.fullmatch(name.lower()) and _PROGRAM.fullmatch(word)):
             break
-        name = _stem(word) or name
+        name = _program_name(word) or name
     return name
 
 
-def _stem(path: str) -> str:
-    return re.sub(r"@.*|\.(exe|cmd|bat|py|[cm]?js|ts|rb|jar|dll|sh)$", "", PureWindowsPath(path).name, flags=re.I)
-
-
 def as_host(name: str) -> str:
+    """Turn a server's name into the host of its `mcp://` URLs."""
     return re.sub(r"[^\w.-]+", "-", name).strip("-").lower() or "server"
 
 
-def maskable(command: Sequence[str]) -> str:
+def join_for_masking(command: Sequence[str]) -> str:
     """Join the words so that masking finds the whole of each credential, whatever characters it has.
 
     So a credential is quoted apart from its name, and a header has a line to itself.
     """
     text = ""
     for previous, word in pairwise(("", *command)):
-        if re.fullmatch(r"-[\w-]+", previous) and is_secret_name(previous) and not word.startswith("--"):
-            value = _quoted(word, is_secret=True)
-            reads_plainly = previous.startswith("--") and not value.startswith(('"', "-"))
-            text += f" {value}" if reads_plainly else f"={value}"
+        if _OPTION.fullmatch(previous) and is_secret_name(previous) and not word.startswith("--"):
+            text += _format_secret_value(previous, word)
         else:
-            text += f" {_word(word)}"
+            text += f" {_format_word(word)}"
     return re.sub(r" ?\n ?", "\n", text).strip()
 
 
-def _word(word: str) -> str:
+def _program_name(path: str) -> str:
+    return _VERSION_OR_EXTENSION.sub("", PureWindowsPath(path).name)
+
+
+def _format_secret_value(option: str, word: str) -> str:
+    """Return the text that follows the option. A space is enough only before a plain value of a long option."""
+    value = _quote_secret(word)
+    if option.startswith("--") and not value.startswith(('"', "-")):
+        return f" {value}"
+    return f"={value}"
+
+
+def _format_word(word: str) -> str:
     setting = _SETTING.fullmatch(word)
-    name, value = (f"{setting[1]}=", setting[2]) if setting else ("", word)
-    if (header := _HEADER.fullmatch(value)) and is_secret_name(header[1]):
-        return f"{name}\n{header[1]}: {header[2]}\n"
-    if setting and not is_secret_name(setting[1]):
-        return name + _word(value)  # As in --env=API_KEY=…
-    return name + _quoted(value, is_secret=bool(setting))
+    if not setting:
+        return _format_secret_header(word) or _quote(word)
+    name, value = setting.groups()
+    if is_secret_name(name):
+        return f"{name}={_format_secret_header(value) or _quote_secret(value)}"
+    return f"{name}={_format_word(value)}"  # As in --env=API_KEY=…
 
 
-def _quoted(word: str, *, is_secret: bool = False) -> str:
-    return word if _PLAIN.fullmatch(word) and not (is_secret and "\\" in word) else json.dumps(word, ensure_ascii=False)
+def _format_secret_header(word: str) -> str | None:
+    """Put a header that holds a credential on a line of its own. Return None for any other word."""
+    header = _HEADER.fullmatch(word)
+    if header and is_secret_name(header[1]):
+        return f"\n{header[1]}: {header[2]}\n"
+    return None
+
+
+def _quote(word: str) -> str:
+    if _PLAIN_WORD.fullmatch(word):
+        return word
+    return json.dumps(word, ensure_ascii=False)
+
+
+def _quote_secret(word: str) -> str:
+    if "\\" in word:
+        return json.dumps(word, ensure_ascii=False)
+    return _quote(word)

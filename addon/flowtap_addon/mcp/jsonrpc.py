@@ -1,4 +1,4 @@
-"""Reading JSON-RPC frames. Any bytes at all give at least one `Frame`, and nothing here raises."""
+"""Reading JSON-RPC frames. Any bytes at all give at least one `RpcFrame`, and nothing here raises."""
 
 import json
 import re
@@ -12,18 +12,19 @@ from pydantic_core import from_json
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.json_values import as_text
 from flowtap_store.model.text import to_bytes, to_text
+from flowtap_store.units import MB
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_MEMBERS = re.compile(r"[\s,]*")
 _ENVELOPE_KEY = re.compile(r'"(?:jsonrpc|id|method|name|isError)"\s*:')
 _ERROR_OBJECT = re.compile(r'\s*+\{\s*+"error"\s*+:\s*+(?:"[^"]|\{\s*+")')
-"""How many tools answer when they fail. An `error` that is empty, a number or a later field is only data."""
-_HEAD = 2**20
-_ERROR_LENGTH = 1000
+"""Many tools answer with such an object when they fail. An `error` that is empty, a number or not first is data."""
+_PARSED_HEAD_BYTES = 1 * MB
+_MAX_TEXT_LENGTH = 1000
 
 
 @dataclass(frozen=True)
-class Frame:
+class RpcFrame:
     """One JSON-RPC message or, without `fields`, something else that was sent."""
 
     body: Body
@@ -31,13 +32,20 @@ class Frame:
     batch_size: int = 0
 
     def get(self, *path: str) -> Any:
+        """Return the value at this path, or None."""
         value: Any = self.fields
         for name in path:
-            value = value.get(name) if isinstance(value, dict) else None
+            if not isinstance(value, dict):
+                return None
+            value = value.get(name)
         return value
 
     def text(self, *path: str) -> str | None:
-        return value if isinstance(value := self.get(*path), str) else None
+        """Return the value at this path, if it is a string."""
+        value = self.get(*path)
+        if isinstance(value, str):
+            return value
+        return None
 
     @property
     def method(self) -> str | None:
@@ -50,83 +58,110 @@ class Frame:
     @property
     def failure(self) -> str | None:
         """What a reply says went wrong."""
-        if (error := self.get("error")) is not None:
-            code, message = self.get("error", "code"), self.text("error", "message")
-            said = f" {code}: {message}" if message and code is not None else f": {as_text(error)}"
-            return shortened(f"JSON-RPC error{said}")
-        blocks = content if isinstance(content := self.get("result", "content"), list) else []
-        text = next((block["text"] for block in blocks if isinstance(block, dict) and "text" in block), None)
+        if self.get("error") is not None:
+            return shorten(self._describe_error())
+        text = self._first_result_text()
         if self.get("result", "isError") is True:
-            return shortened(f"isError: {as_text(text or 'the tool gave no reason')}")
+            return shorten(f"isError: {as_text(text or 'the tool gave no reason')}")
         if isinstance(text, str) and _ERROR_OBJECT.match(text):
-            return shortened(f"The result is an error, without isError: {text}")
+            return shorten(f"The result is an error, without isError: {text}")
+        return None
+
+    def _describe_error(self) -> str:
+        code = self.get("error", "code")
+        message = self.text("error", "message")
+        if message and code is not None:
+            return f"JSON-RPC error {code}: {message}"
+        return f"JSON-RPC error: {as_text(self.get('error'))}"
+
+    def _first_result_text(self) -> Any:
+        blocks = self.get("result", "content")
+        if isinstance(blocks, list):
+            for block in blocks:
+                if isinstance(block, dict) and "text" in block:
+                    return block["text"]
         return None
 
 
-def shortened(text: str) -> str:
-    """Cut between words, since masking would not recognise half a secret."""
-    return text if len(text) <= _ERROR_LENGTH else f"{text[:_ERROR_LENGTH].rpartition(' ')[0]} …"
+def shorten(text: str) -> str:
+    """Cut a long text between words, since masking would not recognise half a secret."""
+    if len(text) <= _MAX_TEXT_LENGTH:
+        return text
+    whole_words, _, _ = text[:_MAX_TEXT_LENGTH].rpartition(" ")
+    return f"{whole_words} …"
 
 
-def read_frames(head: bytes, limit: int, size: int | None = None, tail: bytes = b"") -> list[Frame]:
-    """The messages in a line, a body or an event: one, or a batch. Each keeps up to `limit` of its bytes.
+def read_frames(head: bytes, limit: int, size: int | None = None, tail: bytes = b"") -> list[RpcFrame]:
+    """Read the message, or the batch, in a line, a body or an event. Each frame keeps up to `limit` of its bytes.
 
-    If `size` says that `head` is only the start, they are made out from that and from the `tail`.
+    If `size` says that `head` is only the start, the fields are read from that and from the `tail`.
     """
     size = size or len(head)
-    whole = Body(head) if size <= min(limit, len(head)) else Body(head[:limit], BodyState.CUT, wire_size=size)
+    body = Body(head)
+    if size > min(limit, len(head)):
+        body = Body(head[:limit], BodyState.CUT, wire_size=size)
     with suppress(ValueError, RecursionError):
         if size > len(head):
-            first, *others = _from_ends(head, tail)
-            return [_frame(whole, first), *(_frame(Body.unrecorded(), fields) for fields in others)]
+            first, *others = _read_ends(head, tail)
+            return [_make_frame(body, first), *(_make_frame(Body.unrecorded(), fields) for fields in others)]
         text = to_text(head).removeprefix("\ufeff")
         value = _DECODER.decode(text)
         if not isinstance(value, list):
-            return [_frame(whole, value)]
+            return [_make_frame(body, value)]
         if any(map(_is_message, value)):
-            members = zip(_member_texts(text, len(value)), value, strict=True)
-            return [_frame(Body.capped(to_bytes(member), limit), fields, len(value)) for member, fields in members]
-    return [Frame(whole, {})]
+            return list(_read_batch(text, value, limit))
+    return [RpcFrame(body, {})]
 
 
 def _is_message(value: Any) -> bool:
-    """Structured logs have a `method` or an `error` too, so the version is required."""
-    if not isinstance(value, dict) or "jsonrpc" not in value:
+    if not isinstance(value, dict) or "jsonrpc" not in value:  # Structured logs have a `method` or an `error` too.
         return False
-    return bool(isinstance(value.get("method"), str) and value["method"]) or "result" in value or "error" in value
+    method = value.get("method")
+    has_method = isinstance(method, str) and method != ""
+    return has_method or "result" in value or "error" in value
 
 
-def _frame(body: Body, value: Any, batch_size: int = 0) -> Frame:
-    return Frame(body, value if _is_message(value) else {}, batch_size)
+def _make_frame(body: Body, value: Any, batch_size: int = 0) -> RpcFrame:
+    if _is_message(value):
+        return RpcFrame(body, value, batch_size)
+    return RpcFrame(body, {}, batch_size)
 
 
-def _member_texts(batch: str, count: int) -> Iterator[str]:
-    end = batch.index("[") + 1
-    for _ in range(count):
-        gap = _BETWEEN_MEMBERS.match(batch, end)
-        assert gap, "the pattern also matches nothing"
-        _, end = _DECODER.raw_decode(batch, gap.end())
-        yield batch[gap.end() : end]
+def _read_batch(text: str, members: list[Any], limit: int) -> Iterator[RpcFrame]:
+    """Yield a frame for each member, with the member's own part of the text as its body."""
+    end = text.index("[") + 1
+    for member in members:
+        separator = _BETWEEN_MEMBERS.match(text, end)
+        assert separator, "the pattern also matches nothing"
+        start = separator.end()
+        _, end = _DECODER.raw_decode(text, start)
+        yield _make_frame(Body.capped(to_bytes(text[start:end]), limit), member, len(members))
 
 
-def _from_ends(head: bytes, tail: bytes) -> list[Any]:
-    """A huge message has one huge member. What pairing needs stands before it or, as in Node's SDK, after it."""
-    start = from_json(head[:_HEAD].decode("utf-8-sig", "replace"), allow_partial="trailing-strings")
-    is_batch = isinstance(start, list)
-    *before, huge = start if is_batch else [start]
+def _read_ends(head: bytes, tail: bytes) -> list[Any]:
+    """Read the messages of a line whose middle is missing.
+
+    A huge message has one huge field. What pairing needs comes before that or, as in Node's SDK, after it.
+    """
+    messages = from_json(head[:_PARSED_HEAD_BYTES].decode("utf-8-sig", "replace"), allow_partial="trailing-strings")
+    tail_text = to_text(tail)
+    if not isinstance(messages, list):  # Read a single message as a batch of one.
+        messages = [messages]
+        tail_text += "]"
+    *before, huge = messages
     if not isinstance(huge, dict) or not huge:
         return [*before, huge]
-    member = next(reversed(huge))
-    if not tail and member in ("params", "result", "error"):
-        huge.setdefault("jsonrpc", None)  # It may stand in the part that is missing.
-    ending, *after = _read_tail(to_text(tail) + ("" if is_batch else "]"))
-    if isinstance(huge[member], dict):
-        huge[member] |= ending.get("", {})
-    return [*before, huge | ending, *after]
+    huge_field = next(reversed(huge))
+    if not tail and huge_field in ("params", "result", "error"):
+        huge.setdefault("jsonrpc", None)  # It may be in the part that is missing.
+    last_fields, *after = _read_tail(tail_text)
+    if isinstance(huge[huge_field], dict):
+        huge[huge_field] |= last_fields.get("", {})
+    return [*before, huge | last_fields, *after]
 
 
 def _read_tail(tail: str) -> list[Any]:
-    """Read from the first key at which the closing brackets add up. What ends the huge member goes under ''."""
+    """Read from the first key at which the closing brackets add up. The end of the huge field gets the key ''."""
     for key in _ENVELOPE_KEY.finditer(tail):
         for opening in ("[{", '[{"":{'):
             with suppress(ValueError):

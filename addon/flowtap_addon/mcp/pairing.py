@@ -1,4 +1,4 @@
-"""One MCP session's frames, turned into flows. No I/O happens here.
+"""Turning one MCP session's frames into flows. No I/O happens here.
 
 - Every frame ends up in exactly one flow: a reply in its request's, and anything else in its own.
 - A reply belongs to the oldest open request that the other side sent with the same id. `1` is not `"1"`.
@@ -9,22 +9,22 @@ import uuid
 from collections import OrderedDict
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from flowtap_addon.mcp.feed import Sender
-from flowtap_addon.mcp.jsonrpc import Frame, shortened
+from flowtap_addon.mcp.jsonrpc import RpcFrame, shorten
 from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.message import Sender
 from flowtap_store.model.sides import Request, Response
 
 CANCELLED = "notifications/cancelled"
 LISTEN = "subscriptions/listen"
-"""It stays open for as long as the client is interested, so to end without a reply is no failure."""
+"""This call stays open for as long as the client is interested, so it may end without a reply."""
 
 MAX_OPEN = 10_000
 MAX_FAILED = 100
-_META = "io.modelcontextprotocol/"
+_META_PREFIX = "io.modelcontextprotocol/"
 
 
 class Method(StrEnum):
@@ -44,142 +44,198 @@ class Method(StrEnum):
     """Not JSON-RPC."""
 
 
-type _Address = tuple[Sender, str]
-"""Who sent a request, and its id."""
+_REQUEST_METHOD = {"client": Method.CALL, "server": Method.ASK}
+_NOTIFICATION_METHOD = {"client": Method.NOTIFY, "server": Method.PUSH}
+_OTHER_SIDE: dict[Sender, Sender] = {"client": "server", "server": "client"}
+
+
+class _RequestId(NamedTuple):
+    """Each side numbers its own requests, so an id counts only with its sender."""
+
+    sender: Sender
+    id_repr: str
 
 
 @dataclass(frozen=True)
 class _Call:
-    address: _Address
+    request_id: _RequestId
     flow: Flow
 
 
 class Conversation:
-    """Each method returns the flows that are new or have changed."""
+    """Pairs requests with their replies. Each public method returns the flows that are new or have changed."""
 
     def __init__(self, server: str) -> None:
         self.peers: dict[str, str] = {}
         """The `client`, `server` and `protocol`, as far as the frames have named them."""
         self._origin = f"mcp://{server}"
-        self._open: OrderedDict[str, _Call] = OrderedDict()
+        self._open: OrderedDict[str, _Call] = OrderedDict()  # By flow key.
         self._failed: OrderedDict[str, _Call] = OrderedDict()
-        self._waiting: dict[_Address, list[str]] = {}  # The keys of open calls, oldest first.
+        self._open_keys: dict[_RequestId, list[str]] = {}  # Oldest first.
 
-    def hear(self, sender: Sender, frame: Frame, time: float, key: str | None = None) -> list[Flow]:
-        """`key` names the flow that a request starts or, where the transport knows it, that a reply belongs to."""
-        self._learn_peers(frame)
+    def handle_frame(self, sender: Sender, frame: RpcFrame, time: float, key: str | None = None) -> list[Flow]:
+        """Add a frame. Its own flow is the first of the result.
+
+        `key` names the flow that a request starts or, where the transport knows it, that a reply belongs to.
+        """
+        self._read_peers(frame)
         if frame.is_reply:
-            return [self._answer(sender, frame, time, key)]
+            return [self._handle_reply(sender, frame, time, key)]
         if not frame.method:
-            return [self._stray(Method.RAW, sender, frame, time, f"Not JSON-RPC: the {sender} sent this raw.")]
-        flow = self._start(sender, frame, time, key)
+            return [self._unpaired_flow(Method.RAW, sender, frame, time, f"Not JSON-RPC: the {sender} sent this raw.")]
+        flow = self._request_flow(sender, frame, time, key)
         if flow.pending:
-            return [flow, *self._await_reply(_Call(_address(sender, frame.get("id")), flow), time)]
-        return [flow, *self.cancel(sender, frame, time)] if frame.method == CANCELLED else [flow]
+            call = _Call(_request_id(sender, frame.get("id")), flow)
+            return [flow, *self._open_call(call, time)]
+        if frame.method == CANCELLED:
+            return [flow, *self.cancel(sender, frame, time)]
+        return [flow]
 
-    def cancel(self, sender: Sender, frame: Frame, time: float) -> list[Flow]:
+    def cancel(self, sender: Sender, frame: RpcFrame, time: float) -> list[Flow]:
         """End the call that a cancellation names, unless that could be any of several."""
-        address = _address(sender, frame.get("params", "requestId"))
+        request_id = _request_id(sender, frame.get("params", "requestId"))
+        error = f"Cancelled by the {sender}"
         reason = frame.text("params", "reason")
-        error = shortened(f"Cancelled by the {sender}" + (f": {reason}" if reason else ""))
-        if keys := self._waiting.get(address):
-            return self.give_up(keys[0], error, time, ErrorKind.CANCELLED) if len(keys) == 1 else []
-        # Over HTTP, we may have heard how the server ended the call before we hear why.
-        hit = [call for call in self._failed.values() if call.address == address and _was_open(call.flow, time)]
-        if len(hit) != 1:
+        if reason:
+            error = shorten(f"{error}: {reason}")
+
+        open_keys = self._open_keys.get(request_id, [])
+        if len(open_keys) > 1:
             return []
-        return [self._remember(hit[0], replace(hit[0].flow, error=error, error_kind=ErrorKind.CANCELLED))]
+        if open_keys:
+            return self.give_up(open_keys[0], time, error, ErrorKind.CANCELLED)
 
-    def give_up(self, key: str, error: str | None, time: float, kind: ErrorKind | None = None) -> list[Flow]:
-        """End a call that is still open."""
-        if not (call := self._close(key)):
+        # Over HTTP, we may see the server end the call before we see the cancellation.
+        calls = [call for call in self._failed.values() if call.request_id == request_id and _was_open(call.flow, time)]
+        if len(calls) != 1:
             return []
-        ended = _ended(call.flow, time)
-        if call.flow.rpc != LISTEN:
-            ended = replace(ended, error=error, error_kind=kind)
-        return [self._remember(call, ended)]
+        flow = replace(calls[0].flow, error=error, error_kind=ErrorKind.CANCELLED)
+        self._keep_failed(_Call(request_id, flow))
+        return [flow]
 
-    def end(self, why: str, time: float) -> list[Flow]:
-        return [flow for key in list(self._open) for flow in self.give_up(key, f"No answer: {why}", time)]
+    def give_up(self, key: str, time: float, error: str | None, kind: ErrorKind | None = None) -> list[Flow]:
+        """End a call without a reply, if it is still open."""
+        call = self._close_call(key)
+        if not call:
+            return []
+        flow = _ended(call.flow, time)
+        if flow.rpc != LISTEN:
+            flow = replace(flow, error=error, error_kind=kind)
+        self._keep_failed(_Call(call.request_id, flow))
+        return [flow]
 
-    def _learn_peers(self, frame: Frame) -> None:
-        """The older protocol names them once, in `initialize`, and the newer one in every message."""
+    def end(self, reason: str, time: float) -> list[Flow]:
+        """Give up every open call."""
+        flows = []
+        for key in list(self._open):
+            flows += self.give_up(key, time, f"No answer: {reason}")
+        return flows
+
+    def _read_peers(self, frame: RpcFrame) -> None:
+        # The older protocol names them once, in `initialize`. The newer one does so in every message.
         if frame.method == "initialize":
             client = frame.text("params", "clientInfo", "name")
         else:
-            client = frame.text("params", "_meta", f"{_META}clientInfo", "name")
-        named = {
-            "client": client,
-            "server": frame.text("result", "serverInfo", "name")
-            or frame.text("result", "_meta", f"{_META}serverInfo", "name"),
-            "protocol": frame.text("result", "protocolVersion")
-            or frame.text("params", "_meta", f"{_META}protocolVersion"),
-        }
-        self.peers |= {role: shortened(name) for role, name in named.items() if name}
+            client = frame.text("params", "_meta", f"{_META_PREFIX}clientInfo", "name")
+        server = frame.text("result", "serverInfo", "name")
+        if not server:
+            server = frame.text("result", "_meta", f"{_META_PREFIX}serverInfo", "name")
+        protocol = frame.text("result", "protocolVersion")
+        if not protocol:
+            protocol = frame.text("params", "_meta", f"{_META_PREFIX}protocolVersion")
+        names = {"client": client, "server": server, "protocol": protocol}
+        self.peers |= {role: shorten(name) for role, name in names.items() if name}
 
-    def _flow(self, method: Method, path: str, frame: Frame, time: float, key: str | None = None) -> Flow:
+    def _new_flow(self, method: Method, path: str, frame: RpcFrame, time: float, key: str | None = None) -> Flow:
         url = f"{self._origin}/{quote(path, errors='replace')}"
+        notes: tuple[str, ...] = ()
+        if frame.batch_size:
+            notes = (f"One of a batch of {frame.batch_size}.",)
         return Flow(
             key=key or uuid.uuid4().hex,
             source=Source.MCP,
             started=time,
             request=Request(method=method.value, url=url, body=frame.body),
             client=self.peers.get("client"),
-            notes=(f"One of a batch of {frame.batch_size}.",) if frame.batch_size else (),
+            notes=notes,
         )
 
-    def _start(self, sender: Sender, frame: Frame, time: float, key: str | None) -> Flow:
-        is_request = "id" in frame.fields
-        request, notification = (Method.CALL, Method.NOTIFY) if sender == "client" else (Method.ASK, Method.PUSH)
-        tool = frame.text("params", "name") if frame.method == "tools/call" else None
+    def _request_flow(self, sender: Sender, frame: RpcFrame, time: float, key: str | None) -> Flow:
+        """Make the flow of a request or a notification."""
+        expects_reply = "id" in frame.fields
+        method = _NOTIFICATION_METHOD[sender]
+        if expects_reply:
+            method = _REQUEST_METHOD[sender]
+        tool = None
+        if frame.method == "tools/call":
+            tool = frame.text("params", "name")
         path = "/".join(filter(None, (frame.method, tool)))
-        flow = self._flow(request if is_request else notification, path, frame, time, key)
-        return replace(flow, rpc=frame.method, tool=tool, pending=is_request)
+        flow = self._new_flow(method, path, frame, time, key)
+        return replace(flow, rpc=frame.method, tool=tool, pending=expects_reply)
 
-    def _stray(self, method: Method, sender: Sender, frame: Frame, time: float, note: str) -> Flow:
-        flow = self._flow(method, f"from-{sender}", frame, time)
+    def _unpaired_flow(self, method: Method, sender: Sender, frame: RpcFrame, time: float, note: str) -> Flow:
+        flow = self._new_flow(method, f"from-{sender}", frame, time)
         return replace(flow, error=frame.failure, notes=(note, *flow.notes))
 
-    def _await_reply(self, call: _Call, time: float) -> list[Flow]:
+    def _open_call(self, call: _Call, time: float) -> list[Flow]:
+        """Wait for the call's reply. If too many calls wait, give up the oldest, and return it."""
         self._open[call.flow.key] = call
-        self._waiting.setdefault(call.address, []).append(call.flow.key)
+        self._open_keys.setdefault(call.request_id, []).append(call.flow.key)
         if len(self._open) <= MAX_OPEN:
             return []
-        return self.give_up(next(iter(self._open)), f"No answer while {MAX_OPEN} later calls were made", time)
+        oldest_key = next(iter(self._open))
+        return self.give_up(oldest_key, time, f"No answer while {MAX_OPEN} later calls were made")
 
-    def _close(self, key: str) -> _Call | None:
-        if call := self._open.pop(key, None):
-            self._waiting[call.address].remove(key)
-            if not self._waiting[call.address]:
-                del self._waiting[call.address]
+    def _close_call(self, key: str) -> _Call | None:
+        call = self._open.pop(key, None)
+        if call:
+            self._open_keys[call.request_id].remove(key)
+            if not self._open_keys[call.request_id]:
+                del self._open_keys[call.request_id]
         return call
 
-    def _remember(self, call: _Call, flow: Flow) -> Flow:
-        self._failed[flow.key] = replace(call, flow=flow)
+    def _keep_failed(self, call: _Call) -> None:
+        """Remember a call that failed, since its reply or its cancellation may still come."""
+        self._failed[call.flow.key] = call
         if len(self._failed) > MAX_FAILED:
             self._failed.popitem(last=False)
-        return flow
 
-    def _answer(self, sender: Sender, frame: Frame, time: float, key: str | None) -> Flow:
-        address = _address("server" if sender == "client" else "client", frame.get("id"))
-        given_up = (key for key, call in self._failed.items() if call.address == address and not call.flow.response)
-        key = key or next(iter(self._waiting.get(address) or given_up), "")
-        if not (call := self._close(key) or self._failed.pop(key, None)):
-            return self._stray(Method.REPLY, sender, frame, time, f"A reply from the {sender} to no known request.")
+    def _handle_reply(self, sender: Sender, frame: RpcFrame, time: float, key: str | None) -> Flow:
+        key = key or self._find_unanswered(_request_id(_OTHER_SIDE[sender], frame.get("id")))
+        call = None
+        if key:
+            call = self._close_call(key) or self._failed.pop(key, None)
+        if not call:
+            note = f"A reply from the {sender} to no known request."
+            return self._unpaired_flow(Method.REPLY, sender, frame, time, note)
+
         flow = replace(_ended(call.flow, time), response=Response(status=None, body=frame.body))
         if frame.get("result", "resultType") == "input_required":
             flow = replace(flow, notes=(*flow.notes, "The server needs input; the client's retry is another call."))
         if flow.error_kind is not ErrorKind.CANCELLED:
             flow = replace(flow, error=frame.failure, error_kind=None)
-        return self._remember(call, flow) if flow.error else flow
+        if flow.error:
+            self._keep_failed(_Call(call.request_id, flow))
+        return flow
+
+    def _find_unanswered(self, request_id: _RequestId) -> str | None:
+        """Return the key of the oldest open call with this id, or else of one that was given up."""
+        if request_id in self._open_keys:
+            return self._open_keys[request_id][0]
+        for key, call in self._failed.items():
+            if call.request_id == request_id and not call.flow.response:
+                return key
+        return None
 
 
 def is_cancellation(error: str | None) -> bool:
     return error is not None and error.startswith("Cancelled")
 
 
-def _address(sender: Sender, id: Any) -> _Address:
-    return sender, repr(int(id) if isinstance(id, float) and id.is_integer() else id)
+def _request_id(sender: Sender, value: Any) -> _RequestId:
+    if isinstance(value, float) and value.is_integer():  # In JSON, 1.0 is 1.
+        value = int(value)
+    return _RequestId(sender, repr(value))
 
 
 def _was_open(flow: Flow, time: float) -> bool:

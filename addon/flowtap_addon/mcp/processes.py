@@ -1,4 +1,4 @@
-"""Starting a server, and ending it with its children. All that differs between POSIX and Windows is here."""
+"""Starting a server, and ending it with its children. This differs between POSIX and Windows."""
 
 import errno
 import os
@@ -19,28 +19,32 @@ if TYPE_CHECKING:
 STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK") if hasattr(signal, name)
 ]
-_SECONDS_BEFORE_KILL = 1.5
+_KILL_AFTER_SECONDS = 1.5
 """Less than the 2 seconds after which the SDKs' clients kill us."""
 
 
 def batch_command_line(script: str, arguments: Sequence[str]) -> str:
-    """The line that has cmd.exe run a `.cmd` or `.bat` file, with each argument as text and never as syntax."""
+    """Make the line with which cmd.exe runs a `.cmd` or `.bat` file. Each argument stays text, and is never syntax."""
+    words = " ".join(map(_quote_for_cmd, (script, *arguments)))
+    return f'cmd.exe /e:ON /v:OFF /d /s /c "{words}"'
 
-    def quoted(word: str) -> str:
-        if re.fullmatch(r"[\w#$*+./:?@\\-]+", word) and not word.endswith("\\"):  # The script may add quotes.
-            return word
-        if re.search(r"[\r\n]", word):
-            raise OSError(errno.EINVAL, "a .cmd file cannot take an argument with a line break")
-        word = re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""')
-        # Quotes do not stop %NAME% from expanding. An empty slice of another variable breaks it up.
-        return '"' + word.replace("%", "%%cd:~,%") + '"'
 
-    return f'cmd.exe /e:ON /v:OFF /d /s /c "{" ".join(map(quoted, (script, *arguments)))}"'
+def _quote_for_cmd(word: str) -> str:
+    if re.fullmatch(r"[\w#$*+./:?@\\-]+", word) and not word.endswith("\\"):  # The script may add quotes.
+        return word
+    if re.search(r"[\r\n]", word):
+        raise OSError(errno.EINVAL, "a .cmd file cannot take an argument with a line break")
+    word = re.sub(r'(\\+)(?="|$)', r"\1\1", word)  # Backslashes before a quote are doubled.
+    word = word.replace('"', '""')
+    # Quotes do not stop %NAME% from expanding. An empty slice of another variable breaks it up.
+    word = word.replace("%", "%%cd:~,%")
+    return f'"{word}"'
 
 
 def windows_program(name: str) -> str:
-    """`npx` is npx.cmd, which CreateProcess would not find."""
-    if not (found := shutil.which(name)):
+    """Find a program's file. `npx` is npx.cmd, which CreateProcess would not find."""
+    found = shutil.which(name)
+    if not found:
         return name
     if not Path(found).suffix:  # Python 3.12.0 prefers the shell script that Node puts beside it.
         found = shutil.which(f"{found}.cmd") or found
@@ -52,28 +56,30 @@ if sys.platform == "win32":
     import win32con
     import win32job
 
-    APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
-
     def start_server(
         command: Sequence[str], environment: Mapping[str, str]
-    ) -> tuple[subprocess.Popen[bytes], "Family"]:
+    ) -> tuple[subprocess.Popen[bytes], "ProcessTree"]:
         import psutil
 
         program = windows_program(command[0])
-        is_batch = program.lower().endswith((".cmd", ".bat"))
+        arguments: str | list[str] = [program, *command[1:]]
+        executable = None
+        if program.lower().endswith((".cmd", ".bat")):
+            arguments = batch_command_line(program, command[1:])
+            executable = rf"{win32api.GetSystemDirectory()}\cmd.exe"
         server = subprocess.Popen(
-            batch_command_line(program, command[1:]) if is_batch else [program, *command[1:]],
-            executable=rf"{win32api.GetSystemDirectory()}\cmd.exe" if is_batch else None,
+            arguments,
+            executable=executable,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment,
             creationflags=win32con.CREATE_SUSPENDED,  # A child that it started before it joined the job would escape.
         )
-        family = Family(server.pid)
+        tree = ProcessTree(server.pid)
         psutil.Process(server.pid).resume()
-        return server, family
+        return server, tree
 
-    class Family:
+    class ProcessTree:
         """A job object. Windows ends its processes once its handle is closed, even if that is because we are killed."""
 
         def __init__(self, pid: int) -> None:
@@ -85,56 +91,57 @@ if sys.platform == "win32":
                 access = win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE
                 win32job.AssignProcessToJobObject(self._job, win32api.OpenProcess(access, False, pid))
 
-        def note_members(self) -> None:
-            """The job knows them."""
+        def find_members(self) -> None:
+            """Do nothing, since the job knows its members."""
 
         def end(self, signal_number: int = signal.SIGTERM) -> None:
             win32job.TerminateJobObject(self._job, 128 + signal_number)
 
     def end_orphans(pid: int) -> None:
-        """They ended with the relay's job."""
+        """Do nothing, since they ended with the relay's job."""
 
     def make_blocking(descriptor: int) -> None:
-        """A Windows pipe is inherited as a blocking one."""
+        """Do nothing, since an inherited Windows pipe always blocks."""
 
 else:
-    APART = {"start_new_session": True}
-    """Arguments for `Popen` that put a process beyond the reach of signals to our own group."""
 
     def start_server(
         command: Sequence[str], environment: Mapping[str, str]
-    ) -> tuple[subprocess.Popen[bytes], "Family"]:
-        """It shares our stderr."""
+    ) -> tuple[subprocess.Popen[bytes], "ProcessTree"]:
+        """Start the server in a session of its own. It shares our stderr."""
         pipe = subprocess.PIPE
         server = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
-        return server, Family(server.pid)
+        return server, ProcessTree(server.pid)
 
-    class Family:
+    class ProcessTree:
         """The processes in a server's session, and their descendants. A daemon is neither, and is left alone."""
 
         def __init__(self, pid: int) -> None:
             self._pid = pid
             self._members: frozenset[psutil.Process] = frozenset()
 
-        def note_members(self) -> None:
-            """Call before the server may exit: nothing leads to a child in another session after that."""
+        def find_members(self) -> None:
+            """Find the processes now. Once the server has exited, a child in another session cannot be found."""
             import psutil
 
             found: set[psutil.Process] = set()
             for pid in psutil.pids():
                 with suppress(OSError, psutil.Error):
-                    if pid and os.getsid(pid) == self._pid and (member := psutil.Process(pid)) not in found:
+                    if not pid or os.getsid(pid) != self._pid:  # To getsid, 0 means our own process.
+                        continue
+                    member = psutil.Process(pid)
+                    if member not in found:
                         found.update([member], member.children(recursive=True))
             self._members |= found
 
         def end(self, signal_number: int = signal.SIGTERM) -> None:
             """Signal them all, even if the server is gone, and kill those that stay."""
-            deadline = time.monotonic() + _SECONDS_BEFORE_KILL
-            self.note_members()
+            deadline = time.monotonic() + _KILL_AFTER_SECONDS
+            self.find_members()
             groups = {self._pid}
             for member in self._members:
                 with suppress(OSError):
-                    if member.is_running():  # Its number may be another's by now.
+                    if member.is_running():  # Another process may have its pid by now.
                         groups.add(os.getpgid(member.pid))
             groups = _signal_groups(groups, signal_number)
             while groups and time.monotonic() < deadline:
@@ -143,7 +150,7 @@ else:
             _signal_groups(groups, signal.SIGKILL)
 
     def _signal_groups(groups: set[int], signal_number: int) -> set[int]:
-        """Return those that are still there."""
+        """Send a signal to each process group, and return the groups that still exist."""
         reached = set()
         for group in groups:
             with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies.
@@ -153,14 +160,16 @@ else:
 
     def end_orphans(pid: int) -> None:
         """End a server whose relay was killed."""
-        Family(pid).end()
+        ProcessTree(pid).end()
 
     def make_blocking(descriptor: int) -> None:
         os.set_blocking(descriptor, True)
 
 
 def exit_code(returncode: int) -> int:
-    """As a shell reports it, 128 and its number for a signal. A Windows crash code must be signed to be passed on."""
-    if returncode >= 2**31:
+    """Return the code to exit with. For a signal, it is 128 plus the signal's number, as in a shell."""
+    if returncode >= 2**31:  # A Windows crash code must be signed to be passed on.
         return returncode - 2**32
-    return 128 - returncode if returncode < 0 else returncode
+    if returncode < 0:
+        return 128 - returncode
+    return returncode

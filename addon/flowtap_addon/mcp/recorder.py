@@ -1,4 +1,4 @@
-"""The process that records a stdio session. The relay starts it, and feeds it on its stdin."""
+"""The process that records a stdio session. The relay starts it, and sends it records on its stdin."""
 
 import json
 import os
@@ -8,115 +8,126 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from flowtap_addon.environment import proxy_environment
-from flowtap_addon.mcp.command_line import as_host, maskable, server_name
-from flowtap_addon.mcp.feed import STDERR, STDOUT, Record, read_records, silence, warn
-from flowtap_addon.mcp.links import Links
+from flowtap_addon.launch import ParentPipe, TapAddress
+from flowtap_addon.mcp.command_line import as_host, join_for_masking, server_name
+from flowtap_addon.mcp.feed import STDERR, STDOUT, FeedRecord, close_output, read_records, warn
+from flowtap_addon.mcp.links import CallLinker
 from flowtap_addon.mcp.processes import end_orphans
 from flowtap_addon.mcp.transcript import Transcript
-from flowtap_addon.trust import trusted_bundle
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.errors import FlowtapError
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.settings import settings
 
-_SECONDS_THE_CLIENT_WAITS = 8
-_SECONDS_FOR_A_BUSY_STORE = 60
+_RELAY_WAIT_SECONDS = 8
+_BUSY_STORE_SECONDS = 60
 
 
-def record(records: Iterator[Record], *, command: list[str], db: str | None, name: str | None, with_http: bool) -> None:
-    name, max_body = name or server_name(command), settings().max_body
+def record(
+    records: Iterator[FeedRecord], *, command: list[str], db: str | None, name: str | None, with_http: bool
+) -> None:
+    """Store the session as one capture, until the records end."""
+    name = name or server_name(command)
+    max_body = settings().max_body
     with ExitStack() as stack:
         store = stack.enter_context(Store(db))
-        writer = Writer(store, Source.MCP, name, {"command": maskable(command)})
-        stack.callback(_close, writer)
+        writer = Writer(store, Source.MCP, name, {"command": join_for_masking(command)})
+        stack.callback(_close_writer, writer)
         submit: Callable[[Flow], None] = writer.submit
         if with_http:
             try:
-                submit = stack.enter_context(_tapping(store, writer)).call
+                linker = stack.enter_context(_running_tap(store, writer))
+                submit = linker.add_call
             except (FlowtapError, OSError) as error:
                 warn(f"flowtap: The server's own HTTP is not being recorded, as the tap cannot start: {error}")
-            silence(STDOUT)  # The relay waits for this before it starts the server.
+                close_output(STDOUT)  # The relay waits there for the tap's address.
         _transcribe(records, Transcript(as_host(name), max_body, submit), writer)
 
 
-def _transcribe(records: Iterator[Record], transcript: Transcript, writer: Writer) -> None:
-    ending, ended = "flowtap was killed", None
+def _transcribe(records: Iterator[FeedRecord], transcript: Transcript, writer: Writer) -> None:
+    end_reason = "flowtap was killed"
+    end_time = None
     peers: dict[str, str] = {}
-    for kind, sender, moment, data in records:
+    for kind, sender, timestamp, data in records:
         if kind == "bytes":
-            transcript.add(sender, data, moment)
+            transcript.add(sender, data, timestamp)
         elif kind == "gap":
-            transcript.skip(sender)
+            transcript.add_gap(sender)
             writer.dropped += int(data)
-        elif (code := json.loads(data).get("exit_code")) is not None:
-            writer.describe(exit_code=code)
-            ending, ended = f"the server exited with code {code}", moment
+        else:
+            exit_code = json.loads(data).get("exit_code")
+            if exit_code is not None:
+                writer.describe(exit_code=exit_code)
+                end_reason = f"the server exited with code {exit_code}"
+                end_time = timestamp
         if peers != transcript.conversation.peers:
             peers = dict(transcript.conversation.peers)
             writer.describe(**peers)
-    transcript.end(ending, ended or time.time())
+    transcript.end(end_reason, end_time or time.time())
 
 
-def _watching_the_relay(records: Iterator[Record]) -> Iterator[Record]:
-    """If the records stop before the server has, the relay was killed, and nobody else is left to end the server."""
+def _end_server_if_relay_dies(records: Iterator[FeedRecord]) -> Iterator[FeedRecord]:
+    """Yield the records. If they stop before the server has, the relay was killed, so end the server in its place."""
     facts: dict[str, Any] = {}
-    for passing in records:
-        if passing.kind == "facts":
-            facts |= json.loads(passing.data)
-        yield passing
+    for feed_record in records:
+        if feed_record.kind == "facts":
+            facts |= json.loads(feed_record.data)
+        yield feed_record
     if "pid" in facts and "exit_code" not in facts:
         end_orphans(facts["pid"])
 
 
-def _close(writer: Writer) -> None:
+def _close_writer(writer: Writer) -> None:
+    """Save the queued flows. If that takes long, let the relay exit meanwhile."""
+
     def release_relay() -> None:
         warn("flowtap: The store is busy. The recording is being saved in the background.")
-        silence(STDERR)
+        close_output(STDERR)
 
-    impatience = threading.Timer(_SECONDS_THE_CLIENT_WAITS, release_relay)
-    impatience.start()
-    writer.close(_SECONDS_FOR_A_BUSY_STORE if writer.capture_id else 0)  # One that never opened is wrong, not busy.
-    impatience.cancel()
+    timer = threading.Timer(_RELAY_WAIT_SECONDS, release_relay)
+    timer.start()
+    if writer.capture_id:
+        writer.close(_BUSY_STORE_SECONDS)
+    else:
+        writer.close(0)  # The store never opened, so waiting would not help.
+    timer.cancel()
 
 
 @contextmanager
-def _tapping(store: Store, writer: Writer) -> Iterator[Links]:
-    """Run a tap, and tell the relay how the server can reach it."""
-    from flowtap_addon.launch import TapThread
-    from flowtap_addon.tap import Tap
+def _running_tap(store: Store, writer: Writer) -> Iterator[CallLinker]:
+    """Run a tap for the server's own HTTP, and send its address to the relay."""
+    # mitmproxy is slow to import, and most sessions do not need it.
+    from flowtap_addon.embedded import TapThread
+    from flowtap_addon.tap import TapAddon
+    from flowtap_addon.trust import write_bundle
 
     if os.environ.get("HTTPS_PROXY") or os.environ.get("https_proxy"):
         warn("flowtap: With --with-http, the server's requests go straight to their origins, not through HTTPS_PROXY.")
-    links = Links(writer.submit)
-    tap = Tap(store=store, writer=writer, interpret=links.request, announce=False)
-    with (
-        trusted_bundle() as trusted,
-        TapThread(tap, ssl_verify_upstream_trusted_ca=str(trusted)) as running,
-        trusted_bundle(running.ca_file) as with_ours,  # What bypasses the tap must still verify its origin.
-    ):
-        print(json.dumps(proxy_environment(running.port, with_ours) | {"NODE_OPTIONS": _node_options()}), flush=True)
-        yield links
-
-
-def _node_options() -> str:
-    script = json.dumps(str(Path(__file__).with_name("node_proxy.cjs")), ensure_ascii=False)
-    return f"{os.environ.get('NODE_OPTIONS', '')} --require {script}".strip()
+    relay = ParentPipe()
+    linker = CallLinker(writer.submit)
+    tap = TapAddon(store=store, writer=writer, interpret=linker.add_request, announce=False)
+    with TemporaryDirectory(prefix="flowtap-") as folder, TapThread(tap, Path(folder)) as thread:
+        # A request that goes around the tap must still be able to verify its origin.
+        bundle = write_bundle(Path(folder), thread.address.ca_file)
+        relay.send_address(TapAddress(thread.address.port, bundle))
+        yield linker
 
 
 def main() -> None:
-    records = _watching_the_relay(read_records(sys.stdin.buffer))
+    records = _end_server_if_relay_dies(read_records(sys.stdin.buffer))
     try:
-        if opening := next(records, None):
-            record(records, **json.loads(opening.data))
+        options = next(records, None)
+        if options:
+            record(records, **json.loads(options.data))
     except FlowtapError as error:
         warn(f"flowtap: {error} Nothing is being recorded.")
-    silence(STDOUT)
-    silence(STDERR)  # The relay need not wait for the interpreter to wind down.
-    for _ in records:  # With nothing to record, the relay is still to be watched.
+    close_output(STDOUT)
+    close_output(STDERR)  # The relay need not wait for the interpreter to exit.
+    for _ in records:  # Even when nothing is recorded, the server must be ended if the relay dies.
         pass
 
 

@@ -6,8 +6,6 @@ or forbids, and the log records and warnings that a test asserts on.
 
 import itertools
 import json
-import subprocess
-import sys
 import threading
 from contextlib import suppress
 from functools import cached_property
@@ -16,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from flowtap_addon.environment import proxy_environment
+from flowtap_addon.launch import TapAddress, TapProcess
 from flowtap_store.errors import FlowtapError
 
 
@@ -32,7 +31,7 @@ class StoppedLog:
         self._writer.write(f"{problem}\n".encode(errors="replace"))
 
     def take(self) -> list[str]:
-        """The lines that were added since the last call."""
+        """Return the lines that were added since the last call."""
         return self._reader.readall().decode(errors="replace").splitlines()
 
     def close(self) -> None:
@@ -41,7 +40,7 @@ class StoppedLog:
 
 
 class Proxy:
-    """The store and the CA live in a private scratch folder, which `close` deletes."""
+    """Starts the tap's process, and calls it. The store and the CA are in a private folder, which `close` deletes."""
 
     def __init__(self) -> None:
         self._scratch = TemporaryDirectory(prefix="flowtap-pytest-", ignore_cleanup_errors=True)
@@ -50,24 +49,23 @@ class Proxy:
         self.offline_flag = folder / "offline"
         self.stopped_log = StoppedLog(folder / "stopped.log")
         self._log = folder / "tap.log"
-        self._serials = itertools.count()
-        self._calling = threading.Lock()
-        # -P keeps the project's own modules from shadowing the ones that the tap imports.
-        command = [sys.executable, "-P", "-W", "ignore", "-m", "flowtap.testing.worker", str(self.db)]
+        self._call_ids = itertools.count()
+        self._lock = threading.Lock()
         with self._log.open("wb") as log:
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+            variables = {"PYTHONWARNINGS": "ignore"}
+            self._process = TapProcess("flowtap.testing.worker", [str(self.db)], variables=variables, stderr=log)
 
-    @cached_property
+    @property
     def port(self) -> int:
-        return int(self.call("port"))
+        return self._address.port
 
-    @cached_property
+    @property
     def ca_file(self) -> Path:
-        return Path(self.call("ca_file"))
+        return self._address.ca_file
 
     @cached_property
     def environment(self) -> dict[str, str]:
-        return proxy_environment(self.port, self.ca_file)
+        return proxy_environment(self._address)
 
     def call(self, method: str, **arguments: Any) -> Any:
         """Run a method of `worker.Worker`, and return its result.
@@ -75,30 +73,42 @@ class Proxy:
         Raises:
             FlowtapError: The method raised one, or the tap is gone.
         """
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests, "the process was given pipes"
-        assert replies, "the process was given pipes"
-        with self._calling, suppress(OSError):
-            serial = next(self._serials)
-            requests.write(json.dumps([serial, method, arguments]).encode() + b"\n")
-            requests.flush()
-            for answered, result, error in map(json.loads, replies):
-                if answered != serial:  # That call was interrupted, by a timeout or Ctrl-C.
-                    continue
-                if error:
-                    raise FlowtapError(error)
-                return result
-        log = self._log.read_text(encoding="utf-8", errors="replace").strip()
-        raise FlowtapError(f"The tap behind the traffic fixture has stopped. Its last output:\n{log[-2000:]}")
+        with self._lock, suppress(OSError):
+            if self._process.address:  # The replies come after it.
+                call_id = next(self._call_ids)
+                self._process.stdin.write(json.dumps([call_id, method, arguments]).encode() + b"\n")
+                self._process.stdin.flush()
+                return self._read_reply(call_id)
+        raise self._stopped_error()
 
     def tell(self, method: str, **arguments: Any) -> None:
-        """Like `call`, where a tap that has stopped must not keep other code from running. A later call reports it."""
+        """Run a method as `call` does, but raise nothing. If the tap has stopped, a later call reports that."""
         with suppress(FlowtapError):
             self.call(method, **arguments)
 
     def close(self) -> None:
         self._process.kill()  # It has nothing to save.
-        with suppress(OSError):
-            self._process.__exit__(None, None, None)
         self.stopped_log.close()
         self._scratch.cleanup()
+
+    @cached_property
+    def _address(self) -> TapAddress:
+        with self._lock:
+            address = self._process.address
+        if not address:
+            raise self._stopped_error()
+        return address
+
+    def _read_reply(self, call_id: int) -> Any:
+        for line in self._process.stdout:
+            answered_id, result, error = json.loads(line)
+            if answered_id != call_id:  # That call was interrupted, by a timeout or Ctrl-C.
+                continue
+            if error:
+                raise FlowtapError(error)
+            return result
+        raise self._stopped_error()
+
+    def _stopped_error(self) -> FlowtapError:
+        log = self._log.read_text(encoding="utf-8", errors="replace").strip()
+        return FlowtapError(f"The tap behind the traffic fixture has stopped. Its last output:\n{log[-2000:]}")

@@ -7,30 +7,29 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from mitmproxy import ctx
-
 from flowtap.analysis.read_context import ReadContext
 from flowtap.render.playback import learn_secrets, render_miss
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import check_recordable, read_recording_file
 from flowtap.testing.recording_writer import RecordingWriter, label_key
-from flowtap_addon.launch import TapThread
+from flowtap_addon.embedded import TapThread
+from flowtap_addon.launch import ParentPipe
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.rules.matching.matcher import Matcher, Miss
 from flowtap_addon.rules.matching.strict import StrictMatcher
 from flowtap_addon.rules.playback import Playback
-from flowtap_addon.tap import Tap
+from flowtap_addon.tap import TapAddon
 from flowtap_store.db.rules import RuleBook
 from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError
 from flowtap_store.model.flow import Flow
 from flowtap_store.units import counted
 
-_MOST_MISSES = 10
+_MAX_EXPLAINED_MISSES = 10
 
 
 class Worker:
-    """Its public methods are what `Proxy.call` can run."""
+    """Runs the tap for pytest. Its public methods are what `Proxy.call` can run."""
 
     def __init__(self, db: Path) -> None:
         self._store = Store(db)
@@ -39,30 +38,24 @@ class Worker:
         self._current: Owner | None = None
         self._playback = Playback(None, self._add_miss)
         self._calls = HttpCalls()
-        self._trusted: str | None = None
         self._test_began = 0.0
-        tap = Tap(self._playback, store=self._store, name="pytest", interpret=self._unless_earlier, announce=False)
-        self.proxy = TapThread(tap, confdir=str(db.parent))
+        tap = TapAddon(self._playback, store=self._store, name="pytest", interpret=self._interpret, announce=False)
+        self.thread = TapThread(tap, db.parent, confdir=str(db.parent))
 
     # The tap.
 
-    def port(self) -> int:
-        return self.proxy.port
-
-    def ca_file(self) -> str:
-        return str(self.proxy.ca_file)
-
     def trust(self, ca_file: str | None) -> None:
-        """Verify origins against this file, or else against the public authorities."""
-        if ca_file != self._trusted:  # Setting an option reconfigures every addon, which takes milliseconds.
-            self._trusted = ca_file
-            ctx.master.event_loop.call_soon_threadsafe(setattr, ctx.options, "ssl_verify_upstream_trusted_ca", ca_file)
+        """Verify origins against this file too, in place of the previous one."""
+        if ca_file:
+            self.thread.also_trust(Path(ca_file))
+        else:
+            self.thread.also_trust()
 
     def flush(self) -> None:
-        self.proxy.flush()
+        self.thread.flush()
 
     def load_mocks(self) -> None:
-        self.proxy.tap.mocks.refresh()
+        self.thread.tap.mocks.refresh()
         self.flush()
 
     def drop_mocks(self) -> None:
@@ -70,7 +63,7 @@ class Worker:
         rule_ids = [rule.id for rule, _ in book.standing()]
         if rule_ids:
             book.remove(rule_ids)
-            self.proxy.tap.mocks.refresh()
+            self.thread.tap.mocks.refresh()
 
     # Who owns the traffic.
 
@@ -145,11 +138,12 @@ class Worker:
         return _ports(flows)
 
     def unfit_fixtures(self, path: str, test: str, used_ids: list[int]) -> list[int]:
-        """The fixtures that are set up from other flows than they would be if this test ran alone."""
+        """List the fixtures that are set up from other flows than they would be if this test ran alone."""
         file = read_recording_file(Path(path))
         unfit = []
         for owner_id, fixture in self._owners.items():
-            needed, played = file.run_for(fixture.name, test), fixture.played_run
+            needed = file.run_for(fixture.name, test)
+            played = fixture.played_run
             if needed:
                 fits = played is not None and played.digest == needed.digest
             elif owner_id in used_ids:
@@ -178,7 +172,7 @@ class Worker:
         return self._explain([Miss(flow, "is in the recording, but was never sent") for flow in unsent], owner)
 
     def recorded_test_count(self, owner_id: int) -> int:
-        """How many tests had used the fixture when its teardown was recorded."""
+        """Return how many tests had used the fixture when its teardown was recorded."""
         run = self._owners[owner_id].played_run
         if run is None:
             return 0
@@ -200,7 +194,7 @@ class Worker:
         self._writer.save_fixture(fixture)
 
     def _find_owners(self, owner_ids: list[int]) -> list[Owner]:
-        """Leave out a fixture that was torn down early, because its parameter changed."""
+        """Return the owners that still exist. A fixture is torn down early when its parameter changes."""
         return [self._owners[owner_id] for owner_id in owner_ids if owner_id in self._owners]
 
     def _next_flow_id(self) -> int:
@@ -213,20 +207,23 @@ class Worker:
             owner.misses.append(miss)
 
     def _explain(self, misses: list[Miss], owner: Owner) -> list[str]:
-        """The texts are masked whatever the settings say, since test logs are kept and shared."""
+        """Describe the misses. They are masked whatever the settings say, since test logs are kept and shared."""
         if not misses:
             return []
         self.flush()
         context = ReadContext(self._store, masked=True)
         learn_secrets(owner.matcher.flows, context)
-        texts = [render_miss(miss, context) for miss in misses[:_MOST_MISSES]]
-        if len(misses) > _MOST_MISSES:
-            texts.append(f"And {counted(len(misses) - _MOST_MISSES, 'more request')}.")
+        texts = [render_miss(miss, context) for miss in misses[:_MAX_EXPLAINED_MISSES]]
+        if len(misses) > _MAX_EXPLAINED_MISSES:
+            texts.append(f"And {counted(len(misses) - _MAX_EXPLAINED_MISSES, 'more request')}.")
         return texts
 
-    def _unless_earlier(self, flow: Flow) -> Iterable[Flow]:
-        """Drop an exchange or an idle connection that outlives its test. It is no part of the next."""
-        return [found for found in self._calls(flow) if flow.started >= self._test_began]
+    def _interpret(self, flow: Flow) -> Iterable[Flow]:
+        """Return the flows to save. An exchange or an idle connection that began before this test is left out."""
+        flows = self._calls(flow)  # It must see every snapshot, or it would keep an ended exchange for ever.
+        if flow.started < self._test_began:
+            return ()
+        return flows
 
 
 def _ports(flows: list[Flow]) -> list[int]:
@@ -235,15 +232,16 @@ def _ports(flows: list[Flow]) -> list[int]:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for pytest, which still has a test to tear down.
-    replies, sys.stdout = sys.stdout, sys.stderr
+    parent = ParentPipe()
     worker = Worker(Path(sys.argv[1]))
-    with worker.proxy:
-        for serial, method, arguments in map(json.loads, sys.stdin):
+    with worker.thread:
+        parent.send_address(worker.thread.address)
+        for call_id, method, arguments in map(json.loads, sys.stdin):
             try:
-                reply = [serial, getattr(worker, method)(**arguments), None]
+                reply = [call_id, getattr(worker, method)(**arguments), None]
             except FlowtapError as error:
-                reply = [serial, None, str(error)]
-            print(json.dumps(reply), file=replies, flush=True)
+                reply = [call_id, None, str(error)]
+            parent.send(reply)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import pytest
 
-from flowtap_addon.mcp.command_line import as_host, maskable, server_name
+from flowtap_addon.mcp.command_line import as_host, join_for_masking, server_name
 from flowtap_store.model.flow import Source
 from flowtap_store.model.text import LABEL
 
@@ -48,6 +48,6 @@ def test_any_name_makes_a_host():
     ],
 )
 def test_credentials_on_the_command_line_are_masked_whole(api, arguments, shown):
-    api.store.captures.open(Source.MCP, "server", details={"command": maskable(["server", *arguments])})
+    api.store.captures.open(Source.MCP, "server", details={"command": join_for_masking(["server", *arguments])})
     [capture] = api.masked().captures()
     assert LABEL.sub("*", capture.details["command"]).replace("\n", " ") == f"server {shown}"

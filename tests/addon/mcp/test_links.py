@@ -1,23 +1,23 @@
 import pytest
 
-from flowtap_addon.mcp.links import Links
+from flowtap_addon.mcp.links import CallLinker
 from flowtap_addon.mcp.transcript import Transcript
 from flowtap_store.model.body import Body
 from tests.support.flows import make_flow
 from tests.support.rpc import line, reply, request, tool_call
 
 
-class Scene:
+class LinkedSession:
     def __init__(self):
         self.flows = {}
-        self.links = Links(lambda flow: self.flows.update({flow.key: flow}))
-        self._transcript = Transcript("server", 2**20, self.links.call)
+        self.linker = CallLinker(lambda flow: self.flows.update({flow.key: flow}))
+        self._transcript = Transcript("server", 2**20, self.linker.add_call)
 
     def frame(self, time, message):
         self._transcript.add("client" if "method" in message else "server", line(message), time)
 
     def http(self, time, path, **fields):
-        self.links.request(make_flow(f"https://api.test/{path}", key=path, started=time, **fields))
+        self.linker.add_request(make_flow(f"https://api.test/{path}", key=path, started=time, **fields))
 
     def parent(self, path):
         key = self.flows[path].parent_key
@@ -25,48 +25,48 @@ class Scene:
 
 
 @pytest.fixture
-def scene():
-    return Scene()
+def session():
+    return LinkedSession()
 
 
-def test_a_request_belongs_to_the_call_in_flight_when_it_began(scene):
-    scene.frame(0, request(0, "subscriptions/listen"))
-    scene.http(1, "before")
-    scene.frame(2, tool_call(1, "first"))
-    scene.http(3, "during", pending=True)
-    scene.frame(4, reply(1))
-    scene.frame(100, tool_call(2, "second"))
-    scene.frame(101, reply(2))
-    scene.http(102, "after")
-    scene.http(3, "during")
-    assert (scene.parent("before"), scene.parent("during").tool, scene.parent("after")) == (None, "first", None)
-    assert not any(flow.notes for flow in scene.flows.values())
+def test_a_request_belongs_to_the_call_in_flight_when_it_began(session):
+    session.frame(0, request(0, "subscriptions/listen"))
+    session.http(1, "before")
+    session.frame(2, tool_call(1, "first"))
+    session.http(3, "during", pending=True)
+    session.frame(4, reply(1))
+    session.frame(100, tool_call(2, "second"))
+    session.frame(101, reply(2))
+    session.http(102, "after")
+    session.http(3, "during")
+    assert (session.parent("before"), session.parent("during").tool, session.parent("after")) == (None, "first", None)
+    assert not any(flow.notes for flow in session.flows.values())
 
 
-def test_a_link_is_corrected_when_the_frames_are_read_late(scene):
-    scene.frame(1, tool_call(1, "first"))
-    scene.http(4, "early")
-    scene.frame(2, reply(1))
-    scene.frame(3, tool_call(2, "second"))
-    assert (scene.parent("early").tool, scene.flows["early"].notes) == ("second", ())
+def test_a_link_is_corrected_when_the_frames_are_read_late(session):
+    session.frame(1, tool_call(1, "first"))
+    session.http(4, "early")
+    session.frame(2, reply(1))
+    session.frame(3, tool_call(2, "second"))
+    assert (session.parent("early").tool, session.flows["early"].notes) == ("second", ())
 
 
-def test_overlap_is_stated_on_both_sides(scene):
-    scene.frame(1, tool_call(1, "first", city="São Paulo"))
-    scene.frame(2, tool_call(2, "second", city="Oslo"))
-    scene.http(3, "?q=S%C3%A3o+Paulo")
-    scene.http(3, "health")
-    scene.frame(4, reply(1))
-    assert (scene.parent("?q=S%C3%A3o+Paulo").tool, scene.parent("health").tool) == ("first", "second")
-    assert scene.flows["health"].notes == (
+def test_overlap_is_stated_on_both_sides(session):
+    session.frame(1, tool_call(1, "first", city="São Paulo"))
+    session.frame(2, tool_call(2, "second", city="Oslo"))
+    session.http(3, "?q=S%C3%A3o+Paulo")
+    session.http(3, "health")
+    session.frame(4, reply(1))
+    assert (session.parent("?q=S%C3%A3o+Paulo").tool, session.parent("health").tool) == ("first", "second")
+    assert session.flows["health"].notes == (
         "Uncertain link: 2 calls overlapped when this request began. It is linked to the latest.",
     )
-    assert "uncertain" in scene.parent("?q=S%C3%A3o+Paulo").notes[0]
+    assert "uncertain" in session.parent("?q=S%C3%A3o+Paulo").notes[0]
 
 
-def test_a_clue_in_a_body_counts_in_later_snapshots_too(scene):
-    scene.frame(1, tool_call(1, "first", city="Lima"))
-    scene.frame(2, tool_call(2, "second", city="Oslo"))
-    scene.http(3, "upload", body=Body(b"city=Lima", growing=True), pending=True)
-    scene.http(3, "upload", body=Body(b"&more=1", offset=9))
-    assert scene.parent("upload").tool == "first"
+def test_a_clue_in_a_body_counts_in_later_snapshots_too(session):
+    session.frame(1, tool_call(1, "first", city="Lima"))
+    session.frame(2, tool_call(2, "second", city="Oslo"))
+    session.http(3, "upload", body=Body(b"city=Lima", growing=True), pending=True)
+    session.http(3, "upload", body=Body(b"&more=1", offset=9))
+    assert session.parent("upload").tool == "first"

@@ -1,5 +1,6 @@
 """Real traffic through the stand-in and a real tap, with every certificate verified."""
 
+import re
 import ssl
 from pathlib import Path
 
@@ -119,7 +120,9 @@ def test_charles_s_ca_is_trusted_beside_the_public_roots(home, tmp_path, encodin
     bundle = Path(via_charles_arguments(None)[-1].partition("=")[2]).read_text(encoding="utf-8")
 
     assert pem in bundle
-    assert certifi.contents() in bundle
+    public = re.findall(r"-----BEGIN CERTIFICATE-----[^-]+", certifi.contents())
+    assert len(public) > 100
+    assert all(certificate in bundle for certificate in public)
 
 
 @pytest.mark.parametrize(("name", "cause"), [(None, "not found"), ("absent", "Cannot read"), ("text", "holds no")])

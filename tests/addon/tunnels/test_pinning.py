@@ -1,10 +1,10 @@
-from flowtap_addon.pinning import Pinning, Route
+from flowtap_addon.tunnels.pinning import PinningPolicy, Route
 
 BANK = Route("192.168.1.7", "bank.test")
 
 
 def failing_at(*times):
-    pinning = Pinning()
+    pinning = PinningPolicy()
     for time in times:
         pinning.failed(BANK, time)
     return pinning
@@ -54,7 +54,7 @@ def test_an_app_that_the_tunnel_helped_gets_it_back_after_one_failure():
 
 
 def test_a_host_that_another_app_trusts_stays_decrypted():
-    pinning = Pinning()
+    pinning = PinningPolicy()
     pinning.succeeded(BANK, 999)
     assert not any(pinning.failed(BANK, time) for time in range(1000, 1010))
     assert pinning.rejecting() == ["bank.test"]

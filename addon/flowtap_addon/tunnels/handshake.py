@@ -21,12 +21,14 @@ from mitmproxy.proxy import events, layer
 from mitmproxy.proxy.context import Context
 
 _HEADER = struct.Struct("!BHH")  # A record's type, version and size.
-_ALERT, _HANDSHAKE, _ENCRYPTED = 21, 22, 23
+_ALERT = 21
+_HANDSHAKE = 22
+_ENCRYPTED = 23
 _CLIENT_HELLO = 1
-_SMALLEST_FINISHED = 45  # A header of 4 bytes, a hash of 32, the inner type, and a tag of at least 8.
+_MIN_FINISHED_BYTES = 45  # A header of 4 bytes, a hash of 32, the inner type, and a tag of at least 8.
 
 
-class Outcome(Enum):
+class HandshakeOutcome(Enum):
     SUCCEEDED = auto()
     FAILED = auto()
     UNUSED = auto()
@@ -37,7 +39,7 @@ class TunnelledHandshake:
     """Reads a connection from its first byte until it has an `outcome`."""
 
     def __init__(self) -> None:
-        self.outcome: Outcome | None = None
+        self.outcome: HandshakeOutcome | None = None
         self._origin_answered = False
         self._finished_tls12 = False
         self._unread = bytearray()
@@ -50,29 +52,31 @@ class TunnelledHandshake:
             if len(self._unread) < end:
                 return
             if self._origin_answered:
-                self._judge(kind, self._unread[_HEADER.size : end])
+                self._read_record(kind, self._unread[_HEADER.size : end])
             del self._unread[:end]
 
     def origin_sent(self) -> None:
         self._origin_answered = True
 
     def closed(self, *, by_client: bool) -> None:
-        if self.outcome or (by_client and not self._origin_answered):  # Then it left before it saw a certificate.
+        if self.outcome:
+            return
+        if by_client and not self._origin_answered:  # It left before it saw a certificate.
             return
         if self._finished_tls12:
-            self.outcome = Outcome.UNUSED
+            self.outcome = HandshakeOutcome.UNUSED
         else:
-            self.outcome = Outcome.FAILED
+            self.outcome = HandshakeOutcome.FAILED
 
-    def _judge(self, kind: int, content: bytearray) -> None:
+    def _read_record(self, kind: int, content: bytearray) -> None:
         if kind == _ALERT:
             self.closed(by_client=True)
         elif kind == _HANDSHAKE and content and content[0] != _CLIENT_HELLO:
             self._finished_tls12 = True
-        elif kind == _ENCRYPTED and (self._finished_tls12 or len(content) >= _SMALLEST_FINISHED):
-            self.outcome = Outcome.SUCCEEDED
+        elif kind == _ENCRYPTED and (self._finished_tls12 or len(content) >= _MIN_FINISHED_BYTES):
+            self.outcome = HandshakeOutcome.SUCCEEDED
         elif kind == _ENCRYPTED:
-            self.outcome = Outcome.FAILED
+            self.outcome = HandshakeOutcome.FAILED
 
 
 class HandshakeWatcher(layer.Layer):
@@ -81,7 +85,7 @@ class HandshakeWatcher(layer.Layer):
     No hook shows the bytes of a connection that mitmproxy ignores.
     """
 
-    def __init__(self, context: Context, report: Callable[[Outcome], None]) -> None:
+    def __init__(self, context: Context, report: Callable[[HandshakeOutcome], None]) -> None:
         super().__init__(context)
         context.layers.remove(self)  # mitmproxy chooses the next layer by looking at this list.
         self._child = layer.NextLayer(context)

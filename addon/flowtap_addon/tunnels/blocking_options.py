@@ -12,7 +12,7 @@ from mitmproxy.proxy.mode_specs import ReverseMode
 
 from flowtap_store.model.url import join_url
 
-# The start of a URL pattern that spells out a scheme and a host, such as `^https?://ads\.example\.com/`.
+# The start of a URL pattern that names a scheme and a host, such as `^https?://ads\.example\.com/`.
 _NAMED_ORIGIN = re.compile(r"\^?(https?\??:)?//([\w.:-]|\\[.-])+/?(?![*+?{])")
 
 
@@ -58,6 +58,7 @@ def _mapping_may_apply(flow_filter: flowfilter.TFilter, url_pattern: str, sample
 
 
 def _filter_result(node: object, sample: http.HTTPFlow) -> bool | None:
+    """Return whether a filter matches every request to the host, or none. Return None if that depends."""
     match node:
         case flowfilter.FAnd():
             return _combine([_filter_result(part, sample) for part in node.lst], deciding=False)
@@ -77,7 +78,7 @@ def _filter_result(node: object, sample: http.HTTPFlow) -> bool | None:
 
 
 def _combine(results: list[bool | None], *, deciding: bool) -> bool | None:
-    """Work out an AND, which one False decides, or an OR, which one True decides."""
+    """Evaluate an AND, which one False decides, or an OR, which one True decides."""
     if deciding in results:
         return deciding
     if None in results:
@@ -86,7 +87,7 @@ def _combine(results: list[bool | None], *, deciding: bool) -> bool | None:
 
 
 def _url_result(pattern: re.Pattern[str], sample: http.HTTPFlow) -> bool | None:
-    """Only a pattern that starts with an origin can rule a host out. A bare `ads.js` may as well be a path."""
+    """Evaluate a URL pattern. Only one that starts with an origin can exclude a host: `ads.js` may be a path."""
     origin = _NAMED_ORIGIN.match(pattern.pattern)
     if not origin or "|" in pattern.pattern:
         return None

@@ -18,26 +18,32 @@ from mitmproxy.proxy.mode_specs import ReverseMode
 
 from flowtap_addon.client_certificates import ClientCertificates
 from flowtap_addon.convert import convert_flow, explain_error
-from flowtap_addon.pinned_hosts import PinnedHosts
 from flowtap_addon.recorder import Submit
+from flowtap_addon.tunnels.pinning import PinnedHosts
 from flowtap_store.model.body import EMPTY_BODY, Body
 from flowtap_store.model.flow import Source
 
-_PINNED = "Not decrypted: clients kept rejecting the tap's certificate for this host, so it is tunnelled for a while."
-_OPAQUE = "Not decrypted: the host is ignored by mitmdump's options, or the protocol is not HTTP."
-_UNUSED = "No request followed: the connection was idle, or the app pins certificates and checks after the handshake."
+_PINNED_NOTE = (
+    "Not decrypted: clients kept rejecting the tap's certificate for this host, so it is tunnelled for a while."
+)
+_IGNORED_NOTE = "Not decrypted: the host is ignored by mitmdump's options, or the protocol is not HTTP."
+_UNUSED_NOTE = (
+    "No request followed: the connection was idle, or the app pins certificates and checks after the handshake."
+)
 
 
 @dataclass
 class _Tunnel:
     connect: http.HTTPFlow
     is_implied: bool = False
-    """The client sent no CONNECT, as in transparent, SOCKS and reverse mode. We made `connect` up."""
+    """The client sent no CONNECT, as in transparent, SOCKS and reverse mode. So we made `connect` ourselves."""
     context: Context | None = None
-    shown: bool = False
+    has_snapshot: bool = False
 
 
-class Tunnels:
+class TunnelRecorder:
+    """A mitmproxy addon that follows each connection until its first request, and records those that have none."""
+
     def __init__(
         self, source: Source, submit: Submit, describe: Callable[..., None], is_mocked: Callable[[str, int], bool]
     ) -> None:
@@ -48,8 +54,8 @@ class Tunnels:
         self.addons = [self._pinned_hosts, self._client_certificates]  # Their hooks run after ours.
         self._open: dict[str, _Tunnel] = {}  # By client connection.
 
-    def first_request(self, client: connection.Client) -> bool:
-        """A tunnel that carries a request needs no flow of its own. Return whether there was one."""
+    def take_for_request(self, client: connection.Client) -> bool:
+        """Forget the client's tunnel, and return whether it had one. A tunnel with a request needs no flow."""
         return self._open.pop(client.id, None) is not None
 
     def http_connected(self, flow: http.HTTPFlow) -> None:
@@ -65,18 +71,18 @@ class Tunnels:
         context = next_layer.context
         tunnel = self._open.get(context.client.id)
         if not tunnel:
-            if not context.server.address:  # The client has yet to say where it wants to go.
+            if not context.server.address:  # The client has not yet said where it wants to go.
                 return
             tunnel = _Tunnel(_implied_connect(context), is_implied=True)
             self._open[context.client.id] = tunnel
         tunnel.context = context
         with suppress(ValueError):  # Not TLS. This is for ignored hosts, which get no `tls_clienthello`.
-            _name_host(tunnel, parse_client_hello(next_layer.data_client()))
+            _set_host_from_sni(tunnel, parse_client_hello(next_layer.data_client()))
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:
         tunnel = self._open.get(data.context.client.id)
         if tunnel:
-            _name_host(tunnel, data.client_hello)
+            _set_host_from_sni(tunnel, data.client_hello)
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
         tunnel = self._open.pop(data.context.client.id, None)
@@ -92,32 +98,33 @@ class Tunnels:
 
     def publish(self) -> None:
         """End the tunnelling that is due to end, and save the undecrypted connections that are new."""
-        self._pinned_hosts.review()
+        self._pinned_hosts.end_due_tunnels()
         for tunnel in self._open.values():
-            why = self._why_opaque(tunnel)
-            if why and not tunnel.shown:
-                tunnel.shown = True
-                self._record_opaque(tunnel.connect, why, pending=True, duration_ms=None)
+            note = self._undecrypted_note(tunnel)
+            if note and not tunnel.has_snapshot:
+                tunnel.has_snapshot = True
+                self._record_undecrypted(tunnel.connect, note, pending=True, duration_ms=None)
 
     def stop(self) -> None:
         while self._open:
-            self._close(self._open.popitem()[1])
+            _, tunnel = self._open.popitem()
+            self._close(tunnel)
 
     def _close(self, tunnel: _Tunnel) -> None:
-        why = self._why_opaque(tunnel)
+        note = self._undecrypted_note(tunnel)
         error = self._error_of(tunnel.connect)
-        if why:
-            self._record_opaque(tunnel.connect, why, error=error)
+        if note:
+            self._record_undecrypted(tunnel.connect, note, error=error)
         elif error:
             self._record(tunnel.connect, error=error)
         elif not tunnel.is_implied:
-            self._record(tunnel.connect, notes=(_UNUSED,))
+            self._record(tunnel.connect, notes=(_UNUSED_NOTE,))
 
-    def _why_opaque(self, tunnel: _Tunnel) -> str | None:
+    def _undecrypted_note(self, tunnel: _Tunnel) -> str | None:
         if tunnel.connect.client_conn.id in self._pinned_hosts.connections:
-            return _PINNED
+            return _PINNED_NOTE
         if tunnel.context and isinstance(tunnel.context.layers[-1], TCPLayer):
-            return _OPAQUE
+            return _IGNORED_NOTE
         return None
 
     def _error_of(self, connect: http.HTTPFlow) -> str | None:
@@ -128,12 +135,18 @@ class Tunnels:
             return pinned.error
         return self._client_certificates.refusal_of(connect)
 
-    def _record_opaque(self, connect: http.HTTPFlow, why: str, **fields: Any) -> None:
-        self._record(connect, request_body=Body.unrecorded(), response_body=Body.unrecorded(), notes=(why,), **fields)
+    def _record_undecrypted(self, connect: http.HTTPFlow, note: str, **fields: Any) -> None:
+        unrecorded = Body.unrecorded()
+        self._record(connect, request_body=unrecorded, response_body=unrecorded, notes=(note,), **fields)
 
     def _record(self, connect: http.HTTPFlow, **fields: Any) -> None:
-        took = (time.time() - connect.request.timestamp_start) * 1000
-        defaults: dict[str, Any] = {"request_body": EMPTY_BODY, "pending": False, "duration_ms": took, "timings": {}}
+        duration_ms = (time.time() - connect.request.timestamp_start) * 1000
+        defaults: dict[str, Any] = {
+            "request_body": EMPTY_BODY,
+            "pending": False,
+            "duration_ms": duration_ms,
+            "timings": {},
+        }
         self._submit(convert_flow(connect, self._source, **defaults | fields))
 
 
@@ -146,7 +159,7 @@ def _implied_connect(context: Context) -> http.HTTPFlow:
     return flow
 
 
-def _name_host(tunnel: _Tunnel, hello: tls.ClientHello | None) -> None:
+def _set_host_from_sni(tunnel: _Tunnel, hello: tls.ClientHello | None) -> None:
     """Replace the address of an implied CONNECT with the name that its requests would have had in their URLs."""
     is_reverse = isinstance(tunnel.connect.client_conn.proxy_mode, ReverseMode)
     if tunnel.is_implied and not is_reverse and hello and hello.sni:

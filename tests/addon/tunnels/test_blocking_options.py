@@ -4,7 +4,7 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.mode_specs import ProxyMode
 from mitmproxy.test import taddons, tflow
 
-from flowtap_addon.blocking_options import blocking_option, sample_request
+from flowtap_addon.tunnels.blocking_options import blocking_option, sample_request
 
 
 @pytest.fixture

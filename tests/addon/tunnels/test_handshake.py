@@ -4,18 +4,18 @@ from contextlib import suppress
 
 import pytest
 
-from flowtap_addon.tunnelled_handshake import Outcome, TunnelledHandshake
+from flowtap_addon.tunnels.handshake import HandshakeOutcome, TunnelledHandshake
 from tests.support.tls_origin import TLS_VERSIONS
 
 
 @pytest.mark.parametrize("version", TLS_VERSIONS, ids=lambda version: version.name)
 @pytest.mark.parametrize("curve", ["X25519", "secp384r1"], ids=["first-hello", "hello-retry"])
-@pytest.mark.parametrize("outcome", [Outcome.SUCCEEDED, Outcome.FAILED])
+@pytest.mark.parametrize("outcome", [HandshakeOutcome.SUCCEEDED, HandshakeOutcome.FAILED])
 def test_a_real_handshake_read_one_byte_at_a_time(origin, version, curve, outcome):
     server_context, client_context = origin.tls("http/1.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     server_context.maximum_version = version
     server_context.set_ecdh_curve(curve)
-    if outcome is Outcome.SUCCEEDED:
+    if outcome is HandshakeOutcome.SUCCEEDED:
         client_context.load_verify_locations(origin.ca_file)
     to_client, from_client, to_server = ssl.MemoryBIO(), ssl.MemoryBIO(), ssl.MemoryBIO()
     client = client_context.wrap_bio(to_client, from_client, server_hostname="localhost")
@@ -39,7 +39,10 @@ def encrypted_record(size):
     return struct.pack("!BHH", 23, 0x303, size) + bytes(size)
 
 
-@pytest.mark.parametrize(("size", "outcome"), [(19, Outcome.FAILED), (35, Outcome.FAILED), (53, Outcome.SUCCEEDED)])
+@pytest.mark.parametrize(
+    ("size", "outcome"),
+    [(19, HandshakeOutcome.FAILED), (35, HandshakeOutcome.FAILED), (53, HandshakeOutcome.SUCCEEDED)],
+)
 def test_an_encrypted_alert_is_told_from_a_finished_by_its_size(size, outcome):
     handshake = TunnelledHandshake()
     handshake.client_sent(encrypted_record(500))  # Early data says nothing.

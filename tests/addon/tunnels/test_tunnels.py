@@ -20,7 +20,7 @@ each_version = pytest.mark.parametrize("version", TLS_VERSIONS, ids=lambda versi
 # Changes the tap while it runs. Tunnels last long, so that a slow machine changes no result.
 CONTROL_SCRIPT = """
 from mitmproxy import ctx, http
-from flowtap_addon import pinning
+from flowtap_addon.tunnels import pinning
 
 pinning.FIRST_TUNNEL_SECONDS = 200
 

@@ -1,0 +1,1 @@
+"""Connections whose requests the tap does not see: they failed, or passed through undecrypted."""
