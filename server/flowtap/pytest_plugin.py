@@ -47,12 +47,12 @@ def _flowtap_context(request: pytest.FixtureRequest) -> "Iterator[TestContext]":
 
 def pytest_deselected(items: Sequence[pytest.Item]) -> None:
     for item in items:
-        if isinstance(item, pytest.Item):  # Other plugins report stand-ins for tests here.
+        if isinstance(item, pytest.Item):  # Other plugins report objects that are not tests here.
             item.config.stash.setdefault(_DESELECTED, []).append(item)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    """Be ready before the first test, since a test without the marker may set up a marked test's fixture."""
+    """Create the session before the first test, since an unmarked test may set up a marked test's fixture."""
     if any(item.get_closest_marker("recording") for item in session.items):
         _tap_session(session)
 
@@ -61,9 +61,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     """Put the tap before all of the test's fixtures, so that the clients which they make use it."""
     session = item.config.stash.get(_SESSION, None)
-    if isinstance(item, pytest.Function) and (
-        _CONTEXT_FIXTURE in item.fixturenames or item.get_closest_marker("recording")
-    ):
+    if isinstance(item, pytest.Function) and _uses_tap(item):
         item.fixturenames = _with_context_first(item)
     elif session:
         session.go_online()
@@ -90,7 +88,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     session = item.config.stash.get(_SESSION, None)
     if not session or not session.test:
         return (yield)
-    _fail_for(session.setup_problem())
+    _fail_if_problem(session.setup_problem())
     session.test.begin_call()
     try:
         yield
@@ -102,7 +100,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     except pytest.skip.Exception:
         _fail_skip_after_miss(item)
         raise
-    _fail_for(session.problem_after_call())
+    _fail_if_problem(session.problem_after_call())
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -123,6 +121,10 @@ def _tap_session(session: pytest.Session) -> "TapSession":
     return stash[_SESSION]
 
 
+def _uses_tap(item: pytest.Function) -> bool:
+    return _CONTEXT_FIXTURE in item.fixturenames or item.get_closest_marker("recording") is not None
+
+
 def _with_context_first(item: pytest.Function) -> list[str]:
     """Order the test's fixtures. A test that only observes leaves its wider fixtures outside the tap."""
     before = []
@@ -136,9 +138,9 @@ def _fail_skip_after_miss(item: pytest.Item) -> None:
     """Fail a test that is being skipped after an unanswered request, which made its server seem down."""
     session = item.config.stash.get(_SESSION, None)
     if session:
-        _fail_for(session.problem_before_skip())
+        _fail_if_problem(session.problem_before_skip())
 
 
-def _fail_for(problem: str | None) -> None:
+def _fail_if_problem(problem: str | None) -> None:
     if problem:
         raise pytest.fail.Exception(problem, pytrace=False) from None

@@ -8,36 +8,32 @@ from mitmproxy import connection, ctx, http, tls
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from flowtap_addon.convert import convert_flow
-from flowtap_addon.rules.matching.matcher import Match, Matcher, Miss
+from flowtap_addon.rules.matching.matcher import Matcher, Miss, RecordedAnswer
 from flowtap_addon.rules.respond import to_mitmproxy
 from flowtap_addon.rules.responder import claim
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.http.outbound import servable
 from flowtap_store.model.body import Body
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.sides import Request, Response
 from flowtap_store.model.url import join_url
 from flowtap_store.units import counted
 
-_HANG_UPS = ("Client disconnected", "stream reset by client")  # mitmproxy's words, for HTTP/1 and HTTP/2.
-
-
-def client_hung_up(flow: Flow) -> bool:
-    return (flow.error or "").startswith(_HANG_UPS)
-
 
 class Playback:
-    """A responder. Another thread may replace `matcher` at any time; without one, requests go to their origin."""
+    """Answers from `matcher`, which another thread may replace. Without one, requests go to their origin."""
 
     def __init__(self, matcher: Matcher | None, report: Callable[[Miss], None]) -> None:
         self.matcher = matcher
         self._report = report
-        self._claimed: dict[str, Matcher] = {}  # By flow, so that a slow request takes nothing from the next matcher.
+        self._claimed: dict[str, Matcher] = {}
+        """The matcher under which each flow began, so that a slow request takes nothing from the next matcher."""
 
     def start(self, store: Store, writer: Writer) -> None:
-        ctx.options.connection_strategy = "lazy"  # Otherwise mitmproxy dials the origin at each CONNECT.
+        ctx.options.connection_strategy = "lazy"  # Otherwise mitmproxy connects to the origin at each CONNECT.
 
     def covers(self, host: str, port: int) -> bool:
         return True
@@ -58,11 +54,11 @@ class Playback:
             matcher.add_mocked(sent)
             return
         found = matcher.take(sent)
-        if isinstance(found, Match):
+        if isinstance(found, RecordedAnswer):
             problem = _why_unplayable(found.flow)
             if problem:
                 found = Miss(sent, problem)
-        if isinstance(found, Match):
+        if isinstance(found, RecordedAnswer):
             _play(found, flow)
         else:
             flow.comment = f"This request {found.problem}."
@@ -74,38 +70,38 @@ class Playback:
         self._claimed.pop(flow.id, None)
 
     def server_connect(self, data: ServerConnectionHookData) -> None:
-        """Whatever is not HTTP, or is ignored by mitmdump's options, would be relayed."""
+        """Refuse the connection. mitmproxy would relay what is not HTTP, or what its options ignore."""
         if self.matcher:
             data.server.error = "flowtap is playing a recording back, and connects to nothing."
             self._report(_tunnel_miss(data.server, "opens a tunnel, which cannot be played back"))
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
-        if self.matcher and data.conn.error != "connection closed early":
+        if self.matcher and data.conn.error != "connection closed early":  # These are mitmproxy's words.
             self._report(_tunnel_miss(data.context.server, "failed: the client does not trust the tap's CA"))
 
 
-def _play(match: Match, flow: http.HTTPFlow) -> None:
-    recorded = match.flow
+def _play(answer: RecordedAnswer, flow: http.HTTPFlow) -> None:
+    recorded = answer.flow
     flow.comment = "Played back."
-    if match.differences:
-        flow.comment = f"Played back, from a request whose body differs in {counted(len(match.differences), 'field')}."
-    if recorded.response and not _broke_off(recorded):
+    if answer.differences:
+        flow.comment = f"Played back, from a request whose body differs in {counted(len(answer.differences), 'field')}."
+    if recorded.response and not _failed_early(recorded):
         response = recorded.response
         if not response.content.complete and _needs_no_body(recorded):
             response = replace(response, body=Body(), headers=response.headers.without("content-encoding"))
         flow.response = to_mitmproxy(servable(response), flow.request)
     elif recorded.response and _was_left_unread(recorded) and not flow.request.is_http2:
         flow.comment += " The recorded client did not read all of the response."
-        flow.response = _cut_short(recorded.response, flow.request)
+        flow.response = _unfinished_response(recorded.response, flow.request)
     elif flow.killable:
         flow.comment += " The recorded request failed too."
         flow.kill()
 
 
-def _broke_off(recorded: Flow) -> bool:
+def _failed_early(recorded: Flow) -> bool:
     """Whether the recorded exchange failed before the response was whole.
 
-    A client that hangs up on a stream, or after the last byte, leaves an error on a good response.
+    A client that disconnects during a stream, or after the last byte, leaves an error on a good response.
     """
     response = recorded.response
     if response is None or not response.status:
@@ -114,19 +110,19 @@ def _broke_off(recorded: Flow) -> bool:
         return False
     if not response.body.is_recorded and _was_left_unread(recorded) and not _needs_no_body(recorded):
         return True
-    length = response.headers.get("content-length")
-    if length:
-        return length != str(response.body.size)
-    return recorded.error is not None and not client_hung_up(recorded)
+    length = response.headers.declared_length
+    if length is not None:
+        return length != response.body.size
+    return recorded.error is not None and recorded.error_kind is not ErrorKind.CLIENT_LEFT
 
 
 def _was_left_unread(recorded: Flow) -> bool:
     """Whether the response is incomplete only because the client did not wait for its body."""
-    return bool(recorded.status) and (client_hung_up(recorded) or not recorded.error)
+    return bool(recorded.status) and (recorded.error_kind is ErrorKind.CLIENT_LEFT or not recorded.error)
 
 
-def _cut_short(response: Response, request: http.Request) -> http.Response:
-    """The recorded start of a response, after which the connection closes. Only a client that reads on notices."""
+def _unfinished_response(response: Response, request: http.Request) -> http.Response:
+    """Return the recorded start of a response, and close the connection. Only a client that reads on notices."""
     framed = to_mitmproxy(servable(response), request)
     framed.headers["Content-Length"] = str(len(framed.raw_content or b"") + 1)
     framed.headers["Connection"] = "close"
@@ -134,14 +130,14 @@ def _cut_short(response: Response, request: http.Request) -> http.Response:
 
 
 def _needs_no_body(recorded: Flow) -> bool:
-    """Browsers keep no body of a redirect or a preflight."""
+    """Whether the response works without a body. Browsers keep none of a redirect or a preflight."""
     return recorded.method in ("HEAD", "OPTIONS") or recorded.status == 204 or 300 <= (recorded.status or 0) < 400
 
 
 def _why_unplayable(recorded: Flow) -> str | None:
     if recorded.is_websocket or recorded.status == 101:
         return "opens a WebSocket, which cannot be played back"
-    if not recorded.response or _broke_off(recorded) or _needs_no_body(recorded):
+    if not recorded.response or _failed_early(recorded) or _needs_no_body(recorded):
         return None
     body = recorded.response.body
     if body.is_cut:

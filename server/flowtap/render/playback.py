@@ -1,6 +1,7 @@
 """Why a request was not answered from a recording."""
 
 from collections.abc import Iterable
+from os.path import commonprefix
 
 from flowtap.analysis.read_context import ReadContext
 from flowtap.render.text import one_line
@@ -23,7 +24,10 @@ _LENGTH_BEFORE_DIFFERENCE = 40
 
 def learn_secrets(recording: Iterable[Flow], context: ReadContext) -> None:
     """Have the store mask the secrets of a recording in every flow. It has not seen them otherwise."""
-    for secret in {secret for flow in recording for secret in carried_secrets(flow)}:
+    secrets: set[str] = set()
+    for flow in recording:
+        secrets.update(carried_secrets(flow))
+    for secret in secrets:
         if len(secret) >= WIDESPREAD_LENGTH:
             context.store.vault.widespread.add(secret)
 
@@ -37,7 +41,8 @@ def render_miss(miss: Miss, context: ReadContext) -> str:
     if miss.nearest:
         nearest = masks[1].flow()
         lines.append(f"  Nearest recorded request: {_request_line(nearest, masks)}")
-        recorded_fields, sent_fields = _fields(nearest), _fields(sent)
+        recorded_fields = _fields(nearest)
+        sent_fields = _fields(sent)
         for path in miss.differences[:_MOST_DIFFERENCES]:
             lines.append(f"  {_difference(path, recorded_fields, sent_fields, masks)}")
     rest = miss.differences[_MOST_DIFFERENCES:]
@@ -63,19 +68,12 @@ def _request_line(flow: Flow, masks: list[Mask]) -> str:
 
 def _difference(path: Path, recorded: Fields, sent: Fields, masks: list[Mask]) -> str:
     texts = [_masked(_value_text(fields, path), masks) for fields in (recorded, sent)]
-    common_length = _common_length(*texts)
+    common_length = len(commonprefix(texts))  # noqa: RUF071  These are texts, not paths.
     if common_length > _VALUE_LENGTH - _LENGTH_BEFORE_DIFFERENCE:  # The difference would be cut off.
         texts = ["…" + text[common_length - _LENGTH_BEFORE_DIFFERENCE :] for text in texts]
-    then, now = (one_line(text, _VALUE_LENGTH) for text in texts)
-    return f"{one_line(_masked(format_path(path), masks), _PATH_LENGTH)}: recorded {then}, sent {now}"
-
-
-def _common_length(one: str, other: str) -> int:
-    """How many characters two texts share at their start."""
-    for position, (left, right) in enumerate(zip(one, other, strict=False)):
-        if left != right:
-            return position
-    return min(len(one), len(other))
+    recorded_text, sent_text = (one_line(text, _VALUE_LENGTH) for text in texts)
+    path_text = one_line(_masked(format_path(path), masks), _PATH_LENGTH)
+    return f"{path_text}: recorded {recorded_text}, sent {sent_text}"
 
 
 def _value_text(fields: Fields, path: Path) -> str:

@@ -25,7 +25,7 @@ SETTINGS_VARIABLE = "PYTEST_FLOWTAP_CHILD"
 
 _STARTUP_FOLDER = str(Path(__file__).with_name("child_startup"))
 _POPEN_ENV_POSITION = 11
-# The other functions of their families call these. Each system has only some of them.
+# The other exec and spawn functions of `os` call these. Each system has only some of them.
 _ENV_POSITIONS = {"posix_spawn": 2, "posix_spawnp": 2, "execve": 2, "spawnve": 3}
 _INHERITING_FUNCTIONS = ("system", "execv", "spawnv")
 
@@ -42,13 +42,13 @@ class ChildSettings(NamedTuple):
     stopped_log: str
     """The file to which a child adds a line for each request that its guard stops."""
 
-    def environment(self, own: Mapping[Any, Any] | None) -> dict[str, str]:
-        """The environment for a child that would have had `own`, or else that of this process."""
-        if own is None:
-            own = os.environ
-        ours = {name.upper() for name in self.variables}  # Windows ignores the case, and so do some clients.
-        decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in own.items()}
-        environment = {name: value for name, value in decoded.items() if name.upper() not in ours}
+    def environment(self, base: Mapping[Any, Any] | None) -> dict[str, str]:
+        """Return `base`, or else this process's environment, with the tap's variables added."""
+        if base is None:
+            base = os.environ
+        replaced = {name.upper() for name in self.variables}  # Windows ignores the case, and so do some clients.
+        decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in base.items()}
+        environment = {name: value for name, value in decoded.items() if name.upper() not in replaced}
         environment.update(self.variables)
         environment[SETTINGS_VARIABLE] = json.dumps(self)
         _put_first(environment, "PYTHONPATH", _STARTUP_FOLDER, os.pathsep)
@@ -68,9 +68,9 @@ def redirect_children(settings: ChildSettings, patches: Patches) -> None:
             patches.wrap(os, name, functools.partial(_call_with_os_environ, settings))
 
 
-def set_up_this_child(written_settings: str) -> None:
+def set_up_this_child(settings_json: str) -> None:
     """Guard this process, and redirect its own children, for as long as it runs."""
-    settings = ChildSettings(*json.loads(written_settings))
+    settings = ChildSettings(*json.loads(settings_json))
     os.environ.update(settings.variables)
     patches = Patches()
     report = functools.partial(_report_if_offline, settings)
@@ -139,7 +139,7 @@ def _start_process(settings: ChildSettings, start: Callable[[BaseProcess], None]
 
 
 class _SetUpWhenUnpickled:
-    """Travels to the child with a `multiprocessing` process.
+    """Sets a `multiprocessing` child up when it unpickles its process object.
 
     A fork server that is already running gives its children its own, older environment.
     """

@@ -13,7 +13,7 @@ _ADVICE = (
 _owner_ids = itertools.count(1)
 
 
-class Context:
+class OwnerContext:
     """The side of an `Owner` that is in pytest's process."""
 
     def __init__(self, proxy: Proxy, name: str, *, is_marked: bool) -> None:
@@ -33,12 +33,12 @@ class Context:
 
     def resume(self) -> None:
         """Make this the owner of the traffic."""
-        self._proxy.stopped_log.take()  # Those belong to no one.
+        self._proxy.stopped_log.take()  # Discard the requests that were stopped while there was no owner.
         self._proxy.tell("resume", owner_id=self.id, fixture_ids=self.fixture_ids, offline=self.plays_back)
         self._redirection.apply()
 
     def suspend(self) -> None:
-        """Stop owning the traffic. After a playback the tap stays offline, for the sake of threads left running."""
+        """Stop owning the traffic. After a playback the tap stays offline, since threads may still be running."""
         self._stopped += self._proxy.stopped_log.take()
         self._undo_redirection()
         self._proxy.tell("suspend")

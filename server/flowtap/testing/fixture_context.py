@@ -5,13 +5,13 @@ from typing import Any, override
 import pytest
 
 from flowtap.testing.child_processes import set_variables
-from flowtap.testing.context import Context
+from flowtap.testing.context import OwnerContext
 from flowtap.testing.marker import Marker
 from flowtap.testing.proxy import Proxy
 from flowtap_store.errors import FlowtapError
 
 
-class FixtureContext(Context):
+class FixtureContext(OwnerContext):
     def __init__(
         self, proxy: Proxy, name: str, definition: pytest.FixtureDef[Any], request: pytest.FixtureRequest
     ) -> None:
@@ -40,7 +40,7 @@ class FixtureContext(Context):
     def end_setup(self) -> None:
         self._proxy.call("end_setup", owner_id=self.id)
         if self.plays_back:
-            self.problem = self._describe_problem("setup", expects_writes=not self.has_raised)
+            self.problem = self._describe_problem(in_teardown=False, expects_writes=not self.has_raised)
 
     def end(self) -> None:
         """Check or save the traffic of the teardown.
@@ -56,26 +56,27 @@ class FixtureContext(Context):
             # A teardown often cleans up after each test, and so has less to send when only some of them have run.
             ran_as_recorded = self.tests_passed >= self._proxy.call("recorded_test_count", owner_id=self.id)
             expects_writes = ran_as_recorded and not self.has_raised and not self.problem
-            problem = self._describe_problem("teardown", expects_writes=expects_writes)
+            problem = self._describe_problem(in_teardown=True, expects_writes=expects_writes)
             if problem:
                 raise FlowtapError(problem)
         finally:
             self._proxy.tell("remove_owner", owner_id=self.id)
 
-    def _describe_problem(self, phase: str, *, expects_writes: bool) -> str | None:
+    def _describe_problem(self, *, in_teardown: bool, expects_writes: bool) -> str | None:
         problem = self.take_misses()
         if problem:
             problem = self._load_problem or problem
         elif expects_writes:
-            problem = self._unsent_writes(in_teardown=phase == "teardown")
+            problem = self._unsent_writes(in_teardown=in_teardown)
         if not problem:
             return None
+        phase = "teardown" if in_teardown else "setup"
         return f"In the {phase} of the fixture {self.name}:\n{problem}"
 
     @override
     def _undo_redirection(self) -> None:
         """Keep the proxy and CA variables that the fixture has set itself, until it ends.
 
-        Its own way of restoring them would bring back the tap's values, which it found there.
+        When the fixture restores them, it brings back the tap's values. So `end` restores them again.
         """
         self._overridden_variables = self._redirection.undo(keep_changes=True) | self._overridden_variables

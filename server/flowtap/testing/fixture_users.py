@@ -14,9 +14,11 @@ from flowtap_store.errors import UsageError
 
 type Definition = pytest.FixtureDef[Any]
 
+_MATCH_BODY_BY_STRICTNESS = (False, None, True)
+
 
 def fixtures_of(item: pytest.Item) -> list[Definition]:
-    """The fixtures that a test is known to need before it runs."""
+    """Return the fixtures that a test is known to need before it runs."""
     if not isinstance(item, pytest.Function):
         return []
     needed = []
@@ -56,16 +58,16 @@ class FixtureUsers:
                     self._users[definition, node].append(item)
 
     def first_user(self, definition: Definition, request: pytest.FixtureRequest) -> pytest.Item | None:
-        """The first marked test of this run that needs the fixture as `request` is about to set it up."""
+        """Return the first marked test of this run that needs the fixture as `request` is about to set it up."""
         for item in self._users.get((definition, request.node), ()):
             if item in self._selected and _wants_parameter(item, request):
                 return item
         return None
 
     def marker_for(self, definition: Definition, request: pytest.FixtureRequest, user: pytest.Item) -> Marker | None:
-        """The marker of `user`, as lenient as that of any other user, so that it does not matter which runs first.
+        """Return the marker of `user`, made as lenient as any other user's, so that their order does not matter.
 
-        None if the marker is wrong, which the test itself reports.
+        Return None if the marker is wrong, which the test itself reports.
         """
         try:
             own = read_marker(user)
@@ -75,10 +77,12 @@ class FixtureUsers:
         for item in self._users.get((definition, request.node), ()):
             with suppress(UsageError):
                 markers.append(read_marker(item))
-        ignore = list(dict.fromkeys(path for marker in markers for path in marker.ignore))
-        chosen = {marker.match_body for marker in markers}
-        match_body = next(value for value in (False, None, True) if value in chosen)
-        return replace(own, ignore=ignore, match_body=match_body)
+        ignore: list[str] = []
+        for marker in markers:
+            ignore += marker.ignore
+        used = {marker.match_body for marker in markers}
+        match_body = next(value for value in _MATCH_BODY_BY_STRICTNESS if value in used)
+        return replace(own, ignore=list(dict.fromkeys(ignore)), match_body=match_body)
 
 
 def _wants_parameter(item: pytest.Item, request: pytest.FixtureRequest) -> bool:

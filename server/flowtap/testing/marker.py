@@ -30,7 +30,8 @@ def is_marked(item: pytest.Item) -> bool:
 
 
 def read_marker(item: pytest.Item) -> Marker:
-    """
+    """Read the `recording` marker of a test.
+
     Raises:
         UsageError: The marker's arguments are wrong.
     """
@@ -51,7 +52,7 @@ def read_marker(item: pytest.Item) -> Marker:
 
 
 def node_name(node: pytest.Item | pytest.Collector) -> str:
-    """Like the node id, but the same from any root folder, and without parameters, which may be credentials."""
+    """Return a node id that is the same from any root folder. Parameters are hashed: they may be credentials."""
     if isinstance(node, pytest.Session):
         return "session"
     parts = [node.path.name]

@@ -29,7 +29,7 @@ _ADVICE = (
 
 
 class NetworkGuard:
-    """`report` gets a line about each request that was stopped. It returns False to let the request pass after all."""
+    """Stops web requests that avoid the tap. `report` gets a line about each, and returns False to let it pass."""
 
     def __init__(self, tap_port: int, recorded_ports: Iterable[int], report: Callable[[str], bool]) -> None:
         self._tap_port = tap_port

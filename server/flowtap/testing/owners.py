@@ -1,6 +1,5 @@
 """A test or a wider fixture, as the tap's process knows it."""
 
-import itertools
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,10 +46,7 @@ class Owner:
     def teardown_ranges(self) -> list[range]:
         return self.id_ranges[len(self.setup_ranges) :]
 
-    def flow_filter(self) -> str:
-        """Select its flows, including those to come, while it owns the traffic."""
-        terms = [f"id:>={self.id_ranges[0].start}"]
-        for earlier, later in itertools.pairwise(self.id_ranges):
-            if earlier.stop < later.start:
-                terms.append(f"-id:{earlier.stop}..{later.start - 1}")
-        return " ".join(terms)
+    def flow_filter(self) -> list[tuple[int, int | None]]:
+        """Return the first and the last id of each range, while it owns the traffic. The last range has no end."""
+        *closed, current = self.id_ranges
+        return [*((ids[0], ids[-1]) for ids in closed if ids), (current.start, None)]

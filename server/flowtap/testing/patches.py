@@ -14,7 +14,7 @@ _INHERITED = object()
 
 
 class Patches:
-    """Unlike pytest's `MonkeyPatch`, it respects the patches that a fixture makes while its own are in place."""
+    """A set of wrappers. Unlike pytest's `MonkeyPatch`, undoing it keeps the patches that others made later."""
 
     def __init__(self) -> None:
         self._undone = False
@@ -27,7 +27,7 @@ class Patches:
         @functools.wraps(original)
         def replacement(*arguments: Any, **options: Any) -> Any:
             __tracebackhide__ = True
-            if self._undone:  # Someone else's patch has kept hold of this one.
+            if self._undone:  # Another patch still refers to this one.
                 return original(*arguments, **options)
             return wrapper(original, *arguments, **options)
 

@@ -1,7 +1,7 @@
 """A recording that is kept with the tests, and whose flows are whose.
 
 Tests may share a file. Each flow's notes name its owner, so that a test plays back its own flows, and recording it
-again replaces only those. These notes are part of the file format:
+again replaces only those. These notes are a file format, so we parse them and never change their wording:
 
     Recorded by test_shop.py::test_pay
     Recorded by fixture test_shop.py::account, run 1f2e3d4c
@@ -18,6 +18,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock
@@ -56,7 +57,7 @@ class FixtureRun:
 
     @cached_property
     def digest(self) -> str:
-        """The same for two runs that can stand in for each other."""
+        """A hash that is the same for two runs with the same requests and responses."""
         digest = hashlib.sha256()
         for flow in self.flows:
             bodies = [side.content.data for side in flow.sides.values()]
@@ -74,7 +75,7 @@ class RecordingFile:
     """Entries that are not HTTP flows, such as the TCP records of a mitmproxy dump."""
 
     def flows_of_test(self, test: str) -> list[Flow] | None:
-        """The flows that were recorded for this test, or None if it was not recorded into this file."""
+        """Return the flows that were recorded for this test, or None if it was not recorded into this file."""
         if test in self.tests:
             return self.tests[test]
         if any(test in run.tests for run in self.runs):
@@ -82,25 +83,27 @@ class RecordingFile:
         return None
 
     def run_for(self, fixture: str, test: str) -> FixtureRun | None:
-        """The run of a fixture with which the test was recorded."""
+        """Return the run of a fixture with which the test was recorded."""
         return next((run for run in self.runs if run.name == fixture and test in run.tests), None)
 
     def flows_for_new_test(self) -> list[Flow]:
-        """What a test plays back that has no flows of its own."""
-        return [*self.foreign, *(flow for flows in self.tests.values() for flow in flows)]
+        """Return the flows to play back to a test that has none of its own."""
+        return list(chain(self.foreign, *self.tests.values()))
 
     def flows_for_new_fixture(self, fixture: str) -> list[Flow]:
-        """What a fixture plays back when the test was recorded with no run of it."""
-        of_fixture = [flow for run in self.runs if run.name == fixture for flow in run.flows]
-        return of_fixture or self.flows_for_new_test()
+        """Return the flows to play back to a fixture that was not recorded with the test."""
+        runs = [run.flows for run in self.runs if run.name == fixture]
+        return list(chain(*runs)) or self.flows_for_new_test()
 
 
 def recorded_by(flow: Flow) -> str | None:
-    """The test that a flow was recorded for. None for a fixture's flow and for a foreign one."""
+    """Return the test that a flow was recorded for. None for a fixture's flow and for a foreign one."""
     if _find_note(_FIXTURE_NOTE, flow):
         return None
     note = _find_note(_TEST_NOTE, flow)
-    return note and note["test"]
+    if note is None:
+        return None
+    return note["test"]
 
 
 def read_recording_file(path: Path) -> RecordingFile:
@@ -113,11 +116,12 @@ def read_recording_file(path: Path) -> RecordingFile:
         stat = path.stat()
     except OSError:
         raise NotFoundError(f"There is no recording at {path}. Make it with `pytest --flowtap-record`.") from None
-    return _read_once(path, stat.st_mtime_ns, stat.st_size)
+    return _read_cached(path, stat.st_mtime_ns, stat.st_size)
 
 
 def check_recordable(path: Path) -> None:
-    """
+    """Check that the plugin may write to this file.
+
     Raises:
         FlowtapError: The name has no known format, or the file holds anything that the plugin did not record.
     """
@@ -163,7 +167,7 @@ def _read_own_file(path: Path) -> RecordingFile:
 
 
 @lru_cache(maxsize=8)
-def _read_once(path: Path, *_version: int) -> RecordingFile:
+def _read_cached(path: Path, *_version: int) -> RecordingFile:
     return _read(path)
 
 
@@ -210,11 +214,15 @@ def _add_to_run(flow: Flow, run: FixtureRun) -> None:
 
 
 def _find_note(pattern: re.Pattern[str], flow: Flow) -> re.Match[str] | None:
-    return next(filter(None, map(pattern.fullmatch, flow.notes)), None)
+    for note in flow.notes:
+        found = pattern.fullmatch(note)
+        if found:
+            return found
+    return None
 
 
 def _flows_to_write(file: RecordingFile) -> Iterator[Flow]:
-    """In an order that does not depend on that of the tests. A run that no test needs any more is left out."""
+    """Yield the flows in an order that does not depend on the tests' order. Leave out runs that no test needs."""
     runs = [run for run in file.runs if run.tests]
     for run in sorted(runs, key=lambda run: (run.name, min(run.tests))):
         yield from _with_notes(run)

@@ -9,9 +9,10 @@ from typing import override
 
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import FixtureRun, recorded_by, save_flows
-from flowtap_addon.rules.playback import client_hung_up
 from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.store import Store
+from flowtap_store.filter.attributes import ID
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.sides import Response
 from flowtap_store.model.url import DEFAULT_PORTS
@@ -31,7 +32,7 @@ def label_key(flow: Flow, label: str) -> Hashable:
 
 
 class _NumberingVault(Vault):
-    """Numbers its labels. Keyed ones would all change with each recording, and a fixed key invites brute force."""
+    """Numbers its labels. Hashes would change with each recording, or could be guessed if their key were fixed."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(StoredSecrets(store.database, store.flows))
@@ -43,7 +44,9 @@ class _NumberingVault(Vault):
         self, flows: list[Flow], label_start: str, labels: dict[str, str], inherited: dict[str, str]
     ) -> list[Flow]:
         """Mask one owner's flows. A secret keeps the label that it has in `inherited`. `labels` gains the new ones."""
-        self._label_start, self._labels, self._inherited = label_start, labels, inherited
+        self._label_start = label_start
+        self._labels = labels
+        self._inherited = inherited
         return [Mask(self, flow).flow() for flow in flows]
 
     @override
@@ -87,7 +90,8 @@ class RecordingWriter:
             self._save(tests, path)
 
     def _save(self, tests: list[Owner], path: Path) -> None:
-        fixtures = list(dict.fromkeys(fixture for test in tests for fixture in test.fixtures if fixture.has_flows))
+        used = itertools.chain.from_iterable(test.fixtures for test in tests)
+        fixtures = [fixture for fixture in dict.fromkeys(used) if fixture.has_flows]
         setups = {fixture: self._load(fixture.setup_ranges) for fixture in fixtures}
         teardowns = {fixture: self._load(fixture.teardown_ranges) for fixture in fixtures}
         own_flows = {test: self._load(test.id_ranges) for test in tests}
@@ -118,14 +122,20 @@ class RecordingWriter:
         )
 
     def _load(self, id_ranges: list[range]) -> list[Flow]:
-        flows = [flow for ids in id_ranges if ids for flow in self._store.flows(f"id:{ids[0]}..{ids[-1]}")]
+        flows: list[Flow] = []
+        for ids in id_ranges:
+            if ids:
+                flows += self._store.flows(ID.between(ids[0], ids[-1]))
         return [_as_the_client_saw_it(flow) for flow in flows if _is_from_origin(flow)]
 
     def _learn_secrets(self, flows: Iterable[Flow]) -> None:
-        """Mask more than an answer does: a secret from any body is masked in the other flows too."""
+        """Have each secret of these flows masked in all of them, also one from a body. Answers mask less."""
         flows = list(flows)
         self._vault.catch_up()
-        for secret in {secret for flow in flows for secret in flow_secrets(flow)}:
+        secrets: set[str] = set()
+        for flow in flows:
+            secrets.update(flow_secrets(flow))
+        for secret in secrets:
             if len(secret) >= WIDESPREAD_LENGTH or _is_short_token(secret, flows):
                 self._vault.widespread.add(secret)
 
@@ -144,13 +154,13 @@ def _is_short_token(secret: str, flows: list[Flow]) -> bool:
 
 
 def _is_from_origin(flow: Flow) -> bool:
-    """False for what a mock answered, since the test's mocks will answer again by themselves."""
+    """Whether the origin answered. A mock's flow is not recorded, since the mock will answer again."""
     is_http = flow.request.scheme in DEFAULT_PORTS and flow.method != "CONNECT"
     return is_http and (flow.only_delayed or not flow.mocked)
 
 
 def _as_the_client_saw_it(flow: Flow) -> Flow:
     """Add the 502 with which mitmproxy answers when the origin does not. The stored flow lacks it."""
-    if flow.response or not flow.error or client_hung_up(flow):
+    if flow.response or not flow.error or flow.error_kind is ErrorKind.CLIENT_LEFT:
         return flow
-    return replace(flow, response=Response(status=502, reason="Bad Gateway"), error=None)
+    return replace(flow, response=Response(status=502, reason="Bad Gateway"), error=None, error_kind=None)

@@ -39,7 +39,7 @@ class Redirection:
         self.set_variables()
 
     def set_variables(self) -> None:
-        """Point the variables at the tap. It takes over the authorities that they named, to verify origins with."""
+        """Point the variables at the tap. The tap then verifies origins with the CA file that they named before."""
         named = [Path(os.environ[name]).absolute() for name in _CA_BUNDLES if name in os.environ]
         bundles = (str(file) for file in named if file != self._proxy.ca_file and file.is_file())
         self._trusted = next(bundles, self._trusted)

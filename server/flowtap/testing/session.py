@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from flowtap.testing.context import Context
+from flowtap.testing.context import OwnerContext
 from flowtap.testing.fixture_context import FixtureContext
 from flowtap.testing.fixture_users import Definition, FixtureUsers, fixtures_of, has_teardown
 from flowtap.testing.marker import is_marked, node_name, read_marker
@@ -35,7 +35,7 @@ class TapSession:
         self._users = FixtureUsers(session.items, deselected)
         self._fixtures: list[FixtureContext] = []
         """Those that are set up, in that order."""
-        self._owners: list[Context | None] = []
+        self._owners: list[OwnerContext | None] = []
         self._has_tap = False
         self._is_test_online = False
         """Whether the latest test does not use the tap."""
@@ -68,7 +68,7 @@ class TapSession:
 
         with _errors_as_failures():
             if is_marked(request.node) and not self._records:
-                self._tear_down_unfit_fixtures(request.node)
+                self._tear_down_mismatched_fixtures(request.node)
             test = TestContext(request, proxy, self._store, records=self._records)
         self.test = test
         self._is_test_online = False
@@ -82,12 +82,12 @@ class TapSession:
             test.end()
 
     def setup_problem(self) -> str | None:
-        """Why the current test cannot run."""
+        """Return why the current test cannot run, if it cannot."""
         assert self.test, "a test is running"
         return self.test.problem or self._fixture_problems(self.test)
 
     def problem_before_skip(self) -> str | None:
-        """The requests that went unanswered before the current test was skipped."""
+        """Describe the requests that went unanswered before the current test was skipped."""
         if not self.test:
             return None
         misses = self.test.take_misses()
@@ -96,7 +96,7 @@ class TapSession:
         return self._fixture_problems(self.test)
 
     def problem_after_call(self) -> str | None:
-        """How the current test's requests differ from its recording, now that its function has passed."""
+        """Describe how the current test's requests differ from its recording, after its function has passed."""
         assert self.test, "a test is running"
         problem = self.setup_problem() or self.test.take_misses()
         if problem or has_teardown(self.test.request.node):  # A teardown may yet send the remaining writes.
@@ -116,7 +116,7 @@ class TapSession:
 
     @contextmanager
     def setting_up(self, definition: Definition, request: pytest.FixtureRequest) -> Iterator[None]:
-        """Surround the setup of a fixture that outlives a test, and arrange the same for its teardown."""
+        """Give a wider fixture the traffic of its setup, and later that of its teardown."""
         user = self._users.first_user(definition, request)
         if self.test and is_marked(self.test.request.node):
             user = self.test.request.node
@@ -165,7 +165,7 @@ class TapSession:
         return name
 
     def _fixtures_of(self, item: pytest.Item) -> list[FixtureContext]:
-        """The wider fixtures that are set up, and that the test uses."""
+        """Return the wider fixtures that are set up, and that the test uses."""
         if not self._fixtures:
             return []
         declared = fixtures_of(item)
@@ -173,7 +173,11 @@ class TapSession:
         if self.test and self.test.request.node is item:
             requested = set(self.test.request.fixturenames) - {definition.argname for definition in declared}
             requested.update(self.test.started_fixtures)
-        return [one for one in self._fixtures if one.definition in declared or one.definition.argname in requested]
+        return [
+            fixture
+            for fixture in self._fixtures
+            if fixture.definition in declared or fixture.definition.argname in requested
+        ]
 
     def _fixture_problems(self, test: "TestContext") -> str | None:
         if not test.plays_back:
@@ -184,7 +188,7 @@ class TapSession:
     def _link_fixtures(self, test: "TestContext") -> None:
         test.fixture_ids = [fixture.id for fixture in self._fixtures_of(test.request.node)]
 
-    def _tear_down_unfit_fixtures(self, item: pytest.Item) -> None:
+    def _tear_down_mismatched_fixtures(self, item: pytest.Item) -> None:
         """Have pytest set a fixture up again if the test was recorded with another run of it.
 
         That happens after recording with `-k` or xdist. The test's requests hold the ids that its own run was given.
@@ -194,11 +198,11 @@ class TapSession:
         try:
             marker = read_marker(item)
             used = [fixture.id for fixture in self._fixtures_of(item)]
-            unfit = self._proxy.call("unfit_fixtures", path=str(marker.path), test=marker.test, used_ids=used)
+            mismatched = self._proxy.call("unfit_fixtures", path=str(marker.path), test=marker.test, used_ids=used)
         except FlowtapError:  # The test reports that itself.
             return
         for fixture in reversed(self._fixtures[:]):
-            if fixture.id in unfit:
+            if fixture.id in mismatched:
                 request: Any = fixture.request
                 fixture.definition.finish(request)  # As pytest does when a fixture's parameter changes.
 
@@ -212,20 +216,20 @@ class TapSession:
                 raise
 
     @contextmanager
-    def _owned_by(self, owner: Context | None) -> Iterator[None]:
+    def _owned_by(self, owner: OwnerContext | None) -> Iterator[None]:
         """Suspend the present owner of the traffic for the time of the block. With None, the traffic is nobody's."""
         outer = None
         if self._owners:
             outer = self._owners[-1]
         self._owners.append(owner)
         try:
-            self._switch(outer, owner)
+            self._change_owner(outer, owner)
             yield
         finally:
             self._owners.pop()
-            self._switch(owner, outer)
+            self._change_owner(owner, outer)
 
-    def _switch(self, old: Context | None, new: Context | None) -> None:
+    def _change_owner(self, old: OwnerContext | None, new: OwnerContext | None) -> None:
         if old:
             old.suspend()
         if new:
@@ -236,19 +240,19 @@ class TapSession:
             self._proxy.tell("go_online")
 
 
-def _run_finalizers_within(surround: Callable[[], Any], request: pytest.FixtureRequest) -> None:
+def _run_finalizers_within(make_context: Callable[[], Any], request: pytest.FixtureRequest) -> None:
     """Run each piece of a fixture's teardown in a `with` block. pytest has no hook before a teardown."""
     add_finalizer = request.addfinalizer
 
-    def add_surrounded(finalizer: Callable[[], object]) -> None:
-        def surrounded() -> None:
+    def add_wrapped(finalizer: Callable[[], object]) -> None:
+        def wrapped() -> None:
             __tracebackhide__ = True
-            with surround():
+            with make_context():
                 finalizer()
 
-        add_finalizer(surrounded)
+        add_finalizer(wrapped)
 
-    vars(request)["addfinalizer"] = add_surrounded  # The code after a fixture's `yield` is added through it too.
+    vars(request)["addfinalizer"] = add_wrapped  # The code after a fixture's `yield` is added through it too.
 
 
 @contextmanager

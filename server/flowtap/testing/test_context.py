@@ -4,15 +4,16 @@ from typing import override
 
 import pytest
 
-from flowtap.testing.context import Context
+from flowtap.testing.context import OwnerContext
 from flowtap.testing.marker import is_marked, node_name, read_marker
 from flowtap.testing.proxy import Proxy
 from flowtap.testing.traffic import ScopedStore, TestTraffic
 from flowtap_store.errors import FlowtapError
 
 
-class TestContext(Context):
-    """
+class TestContext(OwnerContext):
+    """Plays a test's recording back, or records it.
+
     Raises:
         FlowtapError: The test is to be recorded, but its file cannot take that. No request is then sent for nothing.
     """
@@ -46,7 +47,7 @@ class TestContext(Context):
 
     @property
     def has_failed_or_skipped(self) -> bool:
-        """Subtests have reports of their own, which may fail while the last one passes."""
+        """Whether any report did not pass. A subtest may fail while the test's last report passes."""
         return not all(report.passed for report in self.reports)
 
     @property
@@ -57,7 +58,7 @@ class TestContext(Context):
     @override
     def resume(self) -> None:
         super().resume()
-        self._store.scope = self._proxy.call("flow_filter", owner_id=self.id)
+        self._store.limit_to(self._proxy.call("flow_filter", owner_id=self.id))
 
     def begin_call(self) -> None:
         """Prepare for the test function itself. A fixture may have cleared the variables."""
@@ -70,7 +71,7 @@ class TestContext(Context):
         return self._unsent_writes()
 
     def failure_details(self) -> str:
-        """What the report of a failure shows."""
+        """Return the text to add to the report of a failed test."""
         try:
             parts = [self.take_misses(), self.traffic.listing()]
         except FlowtapError as error:  # Raised from a report's hook, it would end the whole run.

@@ -1,5 +1,7 @@
 """What the `traffic` fixture gives a test: the analysis API over that test's flows."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NoReturn, override
 
 from flowtap.analysis.listing import read_page
@@ -11,21 +13,25 @@ from flowtap.testing.proxy import Proxy
 from flowtap_store.db.queries import Order, Query
 from flowtap_store.db.store import Store
 from flowtap_store.errors import RefusedError
-from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.attributes import ID
+from flowtap_store.filter.filter import EVERYTHING, Filter, any_of
 from flowtap_store.units import counted
 
 _MOST_ROWS = 40
 
 
 class ScopedStore(Store):
-    """One store serves the whole run, since opening one takes longer than a test may. Queries see one test."""
+    """A store whose queries see only the current test. One serves the whole run, since opening it is slow."""
 
-    scope = ""
-    """The filter that selects the flows of the current test."""
+    _scope = EVERYTHING
+
+    def limit_to(self, id_ranges: Iterable[tuple[int, int | None]]) -> None:
+        """Let queries see only the flows in these ranges. Each has its first id and, unless it is open, its last."""
+        self._scope = any_of(ID.between(first, last) for first, last in id_ranges)
 
     @override
     def query(self, filter: str | Filter = "", order: Order = Order.NEWEST) -> Query:
-        return super().query(self.parse(self.scope) & self.parse(filter), order)
+        return super().query(self._scope & self.parse(filter), order)
 
 
 class TestTraffic(Traffic):
@@ -52,7 +58,7 @@ class TestTraffic(Traffic):
         return Mocks(self._fresh(), notify=lambda: self._proxy.call("load_mocks"))
 
     def mock(self, url: str | None = None, **rule: Any) -> Mock:
-        """Add a rule until the test ends. It beats the recording. The arguments are those of `mocks.add`."""
+        """Add a rule until the test ends. It overrides the recording. The arguments are those of `mocks.add`."""
         return self.mocks.add(url, **rule)
 
     @override
@@ -60,8 +66,8 @@ class TestTraffic(Traffic):
         raise RefusedError("replay goes past the tap, to the real origin. In a test, send the request with a client.")
 
     def listing(self) -> str:
-        """A line for each flow, masked whatever the settings say, since test logs are kept and shared."""
-        page = read_page(ReadContext(self._fresh().store, masked=True), "", Order.NEWEST, _MOST_ROWS, None)
+        """Return a line for each flow. It is always masked, since test logs are kept and shared."""
+        page = read_page(replace(self._fresh(), masked=True), EVERYTHING, Order.NEWEST, _MOST_ROWS, None)
         if not page.total:
             return "No request came through the tap. A client made before the test began does not know of it."
         heading = counted(page.total, "flow")

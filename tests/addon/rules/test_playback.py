@@ -1,6 +1,7 @@
 """`flowtap tap --playback`. The recorded URLs are those of a live origin, which must never hear of it."""
 
 import gzip
+import json
 import socket
 import ssl
 
@@ -9,12 +10,20 @@ import pytest
 
 from flowtap.formats.exporting import export_flows
 from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.error_kind import ErrorKind
 from tests.support.flows import make_flow
 from tests.support.processes import eventually, run_flowtap
 from tests.support.tap import FLOWTAP_TAP, run_tap
 
 TOKEN = "recorded-token-0123456789"
 EVENTS = b"data: 1\n\ndata: 2\n\n"
+
+
+def without_null_error_kind(fields):
+    """flowtap 0.1.0 wrote only the text of an error."""
+    if fields.get("error_kind") is None:
+        fields.pop("error_kind", None)
+    return fields
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +44,7 @@ def tap(site, closed_port, confdir, tmp_path_factory):
     folder = tmp_path_factory.mktemp("playback")
     packed = gzip.compress("支付".encode())
     http2 = [(":status", "200"), ("content-encoding", "gzip"), ("content-length", "999"), ("set-cookie", "a=1\nb=2")]
+    unread = {"method": "POST", "status": 201, "reply_headers": {"Content-Length": "8"}}
     flows = [
         make_flow(f"{site}/packed", reply=packed, reply_headers=http2),
         make_flow(f"{site.replace('https', 'http')}/plain?a=1&ts=1", reply="plain"),
@@ -43,7 +53,8 @@ def tap(site, closed_port, confdir, tmp_path_factory):
         make_flow(f"{site}/events", reply=EVENTS, reply_headers={"Content-Type": "text/event-stream"}, error="Hung up"),
         make_flow(f"{site}/refused", status=None, error="Connection refused"),
         make_flow(f"{site}/broken", reply="half", reply_headers={"Content-Length": "8"}, error="Server closed"),
-        make_flow(f"{site}/unread", "POST", 201, reply_headers={"Content-Length": "8"}, error="Client disconnected."),
+        make_flow(f"{site}/unread", **unread, error="In any words", error_kind=ErrorKind.CLIENT_LEFT),
+        make_flow(f"{site}/unread-by-0.1.0", **unread, error="Client disconnected."),
         make_flow(f"{site}/absent", reply=Body.unrecorded(40)),
         make_flow(f"{site}/cut", reply=Body(b"part", BodyState.CUT, 40)),
         make_flow(f"{site.replace('https', 'wss')}/socket", status=101, reply_headers={"Upgrade": "websocket"}),
@@ -53,6 +64,8 @@ def tap(site, closed_port, confdir, tmp_path_factory):
     ]
     with (folder / "shop.har").open("wb") as file:
         export_flows(flows, "har", file)
+    har = json.loads((folder / "shop.har").read_bytes(), object_hook=without_null_error_kind)
+    (folder / "shop.har").write_text(json.dumps(har))
     arguments = ["--playback", folder / "shop.har", "--ignore", "request.query.ts"]
     scratch = {"HOME": str(folder), "CHARLES_PROXY_PORT": str(closed_port)}
     with run_tap(*arguments, confdir=confdir, db=folder / "store.db", command=FLOWTAP_TAP, env=scratch) as running:
@@ -89,8 +102,9 @@ def test_a_recorded_failure_fails_again(client, path):
         client.get(path)
 
 
-def test_a_response_that_the_recorded_client_left_unread_breaks_off_after_its_head(client):
-    with client.stream("POST", "/unread") as response:
+@pytest.mark.parametrize("path", ["/unread", "/unread-by-0.1.0"])
+def test_a_response_that_the_recorded_client_left_unread_breaks_off_after_its_head(client, path):
+    with client.stream("POST", path) as response:
         assert response.status_code == 201
         with pytest.raises(httpx2.TransportError):
             response.read()

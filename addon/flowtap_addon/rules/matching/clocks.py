@@ -37,20 +37,24 @@ class _Time(NamedTuple):
 
 def are_clock_readings(recorded: str, recorded_at: float, sent: str, sent_at: float) -> bool:
     """Whether both are the time of their own request, or lie the same round duration from it, as an expiry does."""
-    then, now = _read_time(recorded), _read_time(sent)
-    if not then or not now or (then.form, then.has_zone) != (now.form, now.has_zone):
+    recorded_time = _read_time(recorded)
+    sent_time = _read_time(sent)
+    if not recorded_time or not sent_time:
+        return False
+    if recorded_time.form != sent_time.form or recorded_time.has_zone != sent_time.has_zone:
         return False
     zones = {0}
-    if not now.has_zone:
+    if not sent_time.has_zone:
         zones.add(time.localtime(sent_at).tm_gmtoff)
-    if now.form == "date":
-        return _is_same_day(then, recorded_at, zones) and _is_same_day(now, sent_at, zones)
+    if sent_time.form == "date":
+        return _is_same_day(recorded_time, recorded_at, zones) and _is_same_day(sent_time, sent_at, zones)
 
-    recorded_offset, sent_offset = then.epoch - recorded_at, now.epoch - sent_at
+    recorded_offset = recorded_time.epoch - recorded_at
+    sent_offset = sent_time.epoch - sent_at
     if any(is_near_request(sent_offset - zone) for zone in zones):
         # A local time may have been recorded on a machine in another zone.
-        return is_near_request(recorded_offset) or (not then.has_zone and _is_time_zone(recorded_offset))
-    if then.epoch % _MINUTE == 0 and now.epoch % _MINUTE == 0:  # A person chose them.
+        return is_near_request(recorded_offset) or (not recorded_time.has_zone and _is_time_zone(recorded_offset))
+    if recorded_time.epoch % _MINUTE == 0 and sent_time.epoch % _MINUTE == 0:  # A person chose these times.
         return False
     duration = _round_duration(recorded_offset)
     return duration is not None and duration == _round_duration(sent_offset)
@@ -71,7 +75,7 @@ def _is_time_zone(offset: float) -> bool:
 
 
 def _round_duration(offset: float) -> int | None:
-    """The duration that a programmer would have written, if the offset is close to one."""
+    """Return the round duration, such as 15 minutes or 30 days, that the offset is close to, if any."""
     for step, longest in ((_MINUTE, _HOUR), (_QUARTER_HOUR, 2 * _DAY), (_DAY, _LONGEST_DURATION)):
         duration = round(offset / step) * step
         if abs(duration) <= longest and abs(offset - duration) <= _CLOCK_ERROR_SECONDS:

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from flowtap_addon.rules.matching.graphql import is_graphql_query
 from flowtap_store.codecs.multipart import FormPart, MultipartCodec, read_parts
 from flowtap_store.errors import UsageError
 from flowtap_store.model.body import Body
@@ -16,6 +15,7 @@ from flowtap_store.model.field_path import PathPattern, is_within, parse_pattern
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, gather, leaves
 from flowtap_store.model.sides import Request
+from flowtap_store.protocols.graphql import is_graphql_query
 from flowtap_store.secrets.discovery import has_packed_fields
 from flowtap_store.units import format_size
 
@@ -66,12 +66,14 @@ class RequestFields:
     @cached_property
     def repeated_query(self) -> Fields:
         """The query's repeated names, with their values in the order sent."""
-        query = gather(self.flow.request.query)
-        repeated: Fields = {("request", "query", name): one for name, one in query.items() if isinstance(one, list)}
+        repeated: Fields = {}
+        for name, value in gather(self.flow.request.query).items():
+            if isinstance(value, list):
+                repeated["request", "query", name] = value
         return self._without_ignored(repeated)
 
     def body_to_compare_with(self, recorded: "RequestFields") -> Fields:
-        """The fields of the body. If `recorded` holds only a part of its body, those that this part covers."""
+        """Return the body's fields. If `recorded` holds only a part of its body, return those in that part."""
         content = recorded.flow.request.content
         if content.complete:
             return self.body
@@ -83,32 +85,35 @@ class RequestFields:
     def _without_ignored(self, fields: Fields) -> Fields:
         if not self._ignored:
             return fields
-        return {path: value for path, value in fields.items() if not any(is_within(path, one) for one in self._ignored)}
+        return {path: value for path, value in fields.items() if not self._is_ignored(path)}
+
+    def _is_ignored(self, path: Path) -> bool:
+        return any(is_within(path, pattern) for pattern in self._ignored)
 
 
-def ignored_path(written: str) -> PathPattern:
+def parse_ignored_path(text: str) -> PathPattern:
     """Read a field path, in which `[*]` and `*` stand for any index or name.
 
     Raises:
         UsageError: It names nothing that could be ignored.
     """
-    path = parse_pattern(f"request.{written.strip().removeprefix('request.')}")
+    path = parse_pattern(f"request.{text.strip().removeprefix('request.')}")
     if not path or path[1] not in _IGNORABLE:
         raise UsageError(
-            f"Cannot ignore {written[:200]!r}. Name a field of the request, such as request.query.ts, "
+            f"Cannot ignore {text[:200]!r}. Name a field of the request, such as request.query.ts, "
             "request.body.items[*].id or request.host."
         )
     return path
 
 
 def decoded_path(request: Request) -> str:
-    """The URL's path without its percent escapes. An escaped slash stays within its segment."""
+    """Return the URL's path without its percent escapes. An escaped slash stays within its segment."""
     segments = (unquote(segment, errors="surrogateescape") for segment in request.path.split("/"))
     return "/".join(segment.replace("/", "%2F") for segment in segments) or "/"
 
 
 def url_fields(request: Request) -> Fields:
-    """The method and the parts of the URL. `request.host` includes the scheme and the port."""
+    """Return the method and the parts of the URL. `request.host` includes the scheme and the port."""
     return {
         ("request", "method"): request.method.upper(),
         ("request", "host"): re.sub(r"^ws", "http", request.origin),
@@ -118,7 +123,7 @@ def url_fields(request: Request) -> Fields:
 
 
 def body_fields(request: Request) -> Fields:
-    """Every value in the body. What does not decode to fields or text is kept as `RawBytes`."""
+    """Return every value in the body. What does not decode to fields or text is kept as `RawBytes`."""
     content = request.content
     if not content.data:
         return {}
@@ -153,7 +158,7 @@ def _raw_body(content: Content) -> RawBytes:
 
 
 def _multipart_value(content: Content) -> dict[str, Any]:
-    """The parts by name, so that the boundary does not count."""
+    """Return the parts by name, so that the boundary is not compared."""
     parts = read_parts(content)
     if parts and not content.complete and not content.data.rstrip().endswith(b"--"):
         last = parts[-1]
@@ -179,7 +184,7 @@ def _part_value(part: FormPart, *, is_whole: bool) -> Any:
 
 
 def _nested_parts(content: Content) -> list[Any]:
-    """The parts of a part, which has a boundary of its own."""
+    """Return the parts of a part that is multipart itself, so that its boundary is not compared either."""
     inner_parts = read_parts(content)
     return [[inner.name, inner.filename, RawBytes(inner.data.decode("latin-1"))] for inner in inner_parts]
 

@@ -1,8 +1,8 @@
-"""Recognising the values that a client makes anew in each run: clocks, UUIDs, nonces and signatures.
+"""Recognising the values that a client generates in each run: clocks, UUIDs, nonces and signatures.
 
 - The recorded value and the sent one must both look generated, and in the same way.
-- A field's name never suffices. It only makes a shorter value count, or rules a random-looking one out.
-- In doubt a value is not generated. A test that fails for it names the field, and the user can ignore that.
+- A field's name alone is never enough. It only lets a shorter value count, or excludes a random-looking one.
+- A doubtful value counts as not generated. A test that fails for it names the field, and the user can ignore that.
 """
 
 import base64
@@ -31,20 +31,20 @@ _NAMED_IN_TEXT = re.compile(
 )
 
 
-def _names(alternatives: str) -> re.Pattern[str]:
+def _name_pattern(alternatives: str) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{alternatives})s?\b")
 
 
-_NONCE_NAME = _names("c?nonce|noncestr|salt|iv|boundary|idempotency|jti|rand|random")
-_SIGNATURE_NAME = _names(
+_NONCE_NAME = _name_pattern("c?nonce|noncestr|salt|iv|boundary|idempotency|jti|rand|random")
+_SIGNATURE_NAME = _name_pattern(
     "signature|signaturevalue|sig|sign|hmac|challenge|verifier|(?:request|trace|span|correlation) id"
 )
-_PARTY_NAME = _names(
+_PARTY_NAME = _name_pattern(
     "to|from|recipient|receiver|payee|payer|beneficiary|destination|account|wallet|customer|merchant|owner|tenant"
     "|user|product"
 )
 """These refer to something that exists already, even when they hold a UUID."""
-_DATA_NAME = _names(
+_DATA_NAME = _name_pattern(
     "id|uid|number|address|code|key|ref|reference|sku|serial|name|email|amount|version|revision|etag|commit|parent"
     "|sha|md|hash|checksum|digest|fingerprint|content|data|payload|file|document|image|text|value"
     "|card|order|invoice|item|project|source|target"
@@ -57,14 +57,14 @@ _RANDOM_SIZES = (16, 20, 24, 32, 64)
 _UUID_TICKS_BEFORE_1970 = 0x01B21DD213814000
 
 
-class Generated(Enum):
+class GeneratedKind(Enum):
     CLOCK = auto()
     UNIQUE = auto()
     """A UUID or a nonce. Where it occurs twice, that is one value used again."""
     SIGNATURE = auto()
 
 
-class Written(NamedTuple):
+class TimedValue(NamedTuple):
     """A value, and when the request that holds it began."""
 
     text: str
@@ -72,7 +72,7 @@ class Written(NamedTuple):
 
 
 def field_name(path: Path) -> str:
-    """The words of a field's name, in lower case. A bare `id` gets the name of its object in front."""
+    """Return the words of a field's name, in lower case. A bare `id` gets the name of its object in front."""
     names = [step for step in path[2:] if isinstance(step, str) and step != "#text"]
     own = _words(" ".join(names[-1:]))
     if own in ("id", "uuid", "value"):
@@ -80,20 +80,20 @@ def field_name(path: Path) -> str:
     return own
 
 
-def generated_kind(recorded: Written, sent: Written, name: str) -> Generated | None:
-    """What kind of generated value both are, or None if they are not plainly generated."""
+def generated_kind(recorded: TimedValue, sent: TimedValue, name: str) -> GeneratedKind | None:
+    """Return the kind of generated value that both are, or None if they are not clearly generated."""
     if are_clock_readings(*recorded, *sent):
-        return Generated.CLOCK
+        return GeneratedKind.CLOCK
     is_nonce = _NONCE_NAME.search(name)
     is_signature = _SIGNATURE_NAME.search(name)
     if is_nonce and _are_nonces(recorded.text, sent.text):
-        return Generated.UNIQUE
+        return GeneratedKind.UNIQUE
     if _PARTY_NAME.search(name) and not is_signature:
         return None
     if _are_fresh_uuids(recorded, sent):
-        return Generated.UNIQUE
+        return GeneratedKind.UNIQUE
     if is_signature and _are_signatures(recorded.text, sent.text):
-        return Generated.SIGNATURE
+        return GeneratedKind.SIGNATURE
     return None
 
 
@@ -107,7 +107,7 @@ def are_unnamed_random_bytes(recorded: str, sent: str, name: str) -> bool:
 
 
 def generated_slots(text: str, name: str) -> list[Slot]:
-    """The places inside a longer text, such as XML or `order-<uuid>`, that could hold a generated value."""
+    """Return the places in a longer text, such as XML or `order-<uuid>`, that could hold a generated value."""
     slots = [Slot(*found.span("value"), _TOKEN, _words(found["name"])) for found in _NAMED_IN_TEXT.finditer(text)]
     patterns = [_UUID, TIME]
     if _NONCE_NAME.search(name) or _SIGNATURE_NAME.search(name):
@@ -122,13 +122,16 @@ def _words(name: str) -> str:
     return " ".join(_WORD.findall(name[-100:])).lower()
 
 
-def _are_fresh_uuids(recorded: Written, sent: Written) -> bool:
-    then, now = _fresh_uuid(recorded), _fresh_uuid(sent)
-    return then is not None and now is not None and then.version == now.version and len(recorded.text) == len(sent.text)
+def _are_fresh_uuids(recorded: TimedValue, sent: TimedValue) -> bool:
+    recorded_uuid = _fresh_uuid(recorded)
+    sent_uuid = _fresh_uuid(sent)
+    if recorded_uuid is None or sent_uuid is None:
+        return False
+    return recorded_uuid.version == sent_uuid.version and len(recorded.text) == len(sent.text)
 
 
-def _fresh_uuid(value: Written) -> uuid.UUID | None:
-    """A UUID that is random, or that holds the time of its request. The other versions are made from a name."""
+def _fresh_uuid(value: TimedValue) -> uuid.UUID | None:
+    """Parse a UUID that is random or holds the time of its request. Other versions are made from a name."""
     if not _UUID.fullmatch(value.text):
         return None
     parsed = uuid.UUID(value.text)
@@ -172,7 +175,7 @@ def _is_random_bytes(text: str) -> bool:
 
 
 def _decoded_bytes(text: str) -> bytes:
-    """The bytes that a text spells in hex or base64. Empty if an encoder would not have written it."""
+    """Decode hex or base64. Return no bytes if an encoder would not have written this text."""
     if _HEX.fullmatch(text):
         return bytes.fromhex(text)
     letters = text.rstrip("=").replace("+", "-").replace("/", "_")
@@ -186,8 +189,8 @@ def _decoded_bytes(text: str) -> bytes:
 
 
 def _look_random(recorded: str, sent: str) -> bool:
-    """Two random values have little in common, and are neither numbers nor made of words."""
-    same_characters = sum(then == now for then, now in zip(recorded, sent, strict=False))
+    """Whether two values have little in common, and are neither numbers nor made of words."""
+    same_characters = sum(left == right for left, right in zip(recorded, sent, strict=False))
     if same_characters > len(recorded) / 2 or (recorded.isdecimal() and sent.isdecimal()):
         return False
     both = f"{recorded} {sent}"

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from flowtap_addon.rules.matching.generated import Generated
+from flowtap_addon.rules.matching.generated import GeneratedKind
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import leaves
 from flowtap_store.model.sides import Side
@@ -16,16 +16,16 @@ type LabelKey = Callable[[Flow, str], Hashable]
 """Identifies a label that occurs in a flow. Two parts of one recording may use one label for different secrets."""
 
 
-class Change(NamedTuple):
+class GeneratedValue(NamedTuple):
     """A value that looks generated, as it was recorded and as it was sent."""
 
-    kind: Generated
+    kind: GeneratedKind
     recorded: str
     sent: str
 
 
-class _Texts:
-    """All that a flow's request and response say, decoded and in lower case, for finding values in."""
+class _SearchableFlow:
+    """A flow's request and response as decoded text in lower case, for finding values in."""
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
@@ -47,41 +47,44 @@ class _Supplier(NamedTuple):
 
 
 class ValueHistory:
-    """The history of one test or fixture. It continues those of the fixtures that it uses."""
+    """The history of one test or fixture. It continues those of the fixtures that it uses.
+
+    `expects_all` says that the flows were recorded for this test, which should request all of them.
+    """
 
     def __init__(self, recorded: Iterable[Flow], label_key: LabelKey, *, expects_all: bool) -> None:
-        """`expects_all` says that the flows were recorded for this very test, which should ask for all of them."""
         self.played: list[Flow] = []
-        self._recorded = [_Texts(flow) for flow in recorded]
+        self._recorded = [_SearchableFlow(flow) for flow in recorded]
         self._label_key = label_key
         self._expects_all = expects_all
-        self._sent: list[_Texts] = []
-        self._mocked: list[_Texts] = []
+        self._sent: list[_SearchableFlow] = []
+        self._mocked: list[_SearchableFlow] = []
         self._played_endpoints: set[tuple[str, str]] = set()
         self._mocked_endpoints: set[tuple[str, str]] = set()
-        self._sent_for: dict[str, str] = {}
+        self._replacements: dict[str, str] = {}
         """For each recorded UUID and nonce, the one that the client has made in its place."""
         self._fixtures: Sequence[ValueHistory] = ()
-        self._played_to_fixtures: list[_Texts] = []
+        self._played_to_fixtures: list[_SearchableFlow] = []
         self._suppliers: dict[Hashable, _Supplier | None] | None = None
 
     def continue_from(self, fixtures: Sequence["ValueHistory"]) -> None:
         self._fixtures = fixtures
-        self._played_to_fixtures = [_Texts(flow) for fixture in fixtures for flow in fixture.played]
+        self._played_to_fixtures = []
         self._suppliers = None
         for fixture in fixtures:
-            self._sent_for = fixture._sent_for | self._sent_for
+            self._played_to_fixtures += map(_SearchableFlow, fixture.played)
+            self._replacements = fixture._replacements | self._replacements
 
-    def add_played(self, recorded: Flow, sent: Flow, changes: Iterable[Change] = ()) -> None:
+    def add_played(self, recorded: Flow, sent: Flow, values: Iterable[GeneratedValue] = ()) -> None:
         self.played.append(recorded)
         self._played_endpoints.add(_endpoint(recorded))
-        self._sent.append(_Texts(sent))
-        for change in changes:
-            if change.kind == Generated.UNIQUE:
-                self._sent_for[change.recorded] = change.sent
+        self._sent.append(_SearchableFlow(sent))
+        for value in values:
+            if value.kind == GeneratedKind.UNIQUE:
+                self._replacements[value.recorded] = value.sent
 
     def add_mocked(self, flow: Flow) -> None:
-        self._mocked.append(_Texts(flow))
+        self._mocked.append(_SearchableFlow(flow))
         self._mocked_endpoints.add(_endpoint(flow))
 
     def is_served(self, label: str, flow: Flow) -> bool:
@@ -99,48 +102,53 @@ class ValueHistory:
 
     def is_supplied(self, value: str) -> bool:
         """Whether a recorded value came from a response, before the client had sent it."""
-        if any(_occurs(value, texts.response) for texts in self._mocked):
+        if any(_occurs(value, flow_text.response) for flow_text in self._mocked):
             return True
-        for texts in (*self._played_to_fixtures, *self._recorded):
-            if _occurs(value, texts.request):
+        for flow_text in (*self._played_to_fixtures, *self._recorded):
+            if _occurs(value, flow_text.request):
                 return False
-            if _occurs(value, texts.response):
+            if _occurs(value, flow_text.response):
                 return True
         return False
 
-    def allows(self, changes: Iterable[Change], sent: Flow) -> bool:
-        """Whether these values of one request, which look generated, were also made anew by the client."""
-        sent_for = dict(self._sent_for)
-        request = _Texts(sent)
-        for change in changes:
-            if change.recorded in sent_for:  # The recording uses one value twice, so the client must too.
-                if sent_for[change.recorded] != change.sent:
+    def allows(self, values: Iterable[GeneratedValue], sent: Flow) -> bool:
+        """Whether these values of one request, which look generated, were really generated by the client."""
+        replacements = dict(self._replacements)
+        request = _SearchableFlow(sent)
+        for value in values:
+            if value.recorded in replacements:  # The recording uses one value twice, so the client must too.
+                if replacements[value.recorded] != value.sent:
                     return False
-            elif self.is_supplied(change.recorded):
+            elif self.is_supplied(value.recorded):
                 return False
-            elif change.kind == Generated.UNIQUE:
-                if change.sent in sent_for.values() or self._is_constant(change, request):
+            elif value.kind == GeneratedKind.UNIQUE:
+                if value.sent in replacements.values() or self._is_constant(value, request):
                     return False
-                sent_for[change.recorded] = change.sent
+                replacements[value.recorded] = value.sent
         return True
 
-    def _is_constant(self, change: Change, request: _Texts) -> bool:
+    def _is_constant(self, value: GeneratedValue, request: _SearchableFlow) -> bool:
         """Whether either value occurs in both runs, as an id that is written in the code does."""
-        sent = [texts for history in (*self._fixtures, self) for texts in history._sent]
-        if any(_occurs(change.recorded, texts.request) for texts in (*sent, request)):
+        sent = [request]
+        for history in (*self._fixtures, self):
+            sent += history._sent
+        if any(_occurs(value.recorded, flow_text.request) for flow_text in sent):
             return True
-        recorded = (*self._played_to_fixtures, *self._recorded)
-        return any(_occurs(change.sent, texts.request) or _occurs(change.sent, texts.response) for texts in recorded)
+        for flow_text in (*self._played_to_fixtures, *self._recorded):
+            if _occurs(value.sent, flow_text.request) or _occurs(value.sent, flow_text.response):
+                return True
+        return False
 
     def _find_suppliers(self) -> dict[Hashable, _Supplier | None]:
-        """For each label, the response that had it first. None if a request did: it is the client's own secret."""
+        """Map each label to the response that had it first, or to None if a request had it first."""
         suppliers: dict[Hashable, _Supplier | None] = {}
-        for all_texts, is_of_fixture in ((self._played_to_fixtures, True), (self._recorded, False)):
-            for texts in all_texts:
-                for label in LABEL.findall(texts.request):
-                    suppliers.setdefault(self._label_key(texts.flow, label), None)
-                for label in LABEL.findall(texts.response):
-                    suppliers.setdefault(self._label_key(texts.flow, label), _Supplier(texts.flow, is_of_fixture))
+        for flows, is_of_fixture in ((self._played_to_fixtures, True), (self._recorded, False)):
+            for flow_text in flows:
+                for label in LABEL.findall(flow_text.request):
+                    suppliers.setdefault(self._label_key(flow_text.flow, label), None)
+                for label in LABEL.findall(flow_text.response):
+                    supplier = _Supplier(flow_text.flow, is_of_fixture)
+                    suppliers.setdefault(self._label_key(flow_text.flow, label), supplier)
         return suppliers
 
 

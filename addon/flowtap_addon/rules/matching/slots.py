@@ -24,7 +24,7 @@ def label_slots(recorded: str) -> list[Slot]:
 def fill_slots(recorded: str, slots: list[Slot], sent: str) -> list[str] | None:
     """Return what `sent` has in each slot, or None if it differs from `recorded` anywhere else.
 
-    The slots are in order. This is not done with one regex, which could backtrack for ever.
+    The slots are in order. This is not done with one regex, which could take exponential time.
     """
     starts = [slot.start for slot in slots] + [len(recorded)]
     position = starts[0]

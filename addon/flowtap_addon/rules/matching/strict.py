@@ -12,18 +12,18 @@ from typing import Any, override
 
 from flowtap_addon.rules.matching.fields import RequestFields
 from flowtap_addon.rules.matching.generated import (
-    Generated,
-    Written,
+    GeneratedKind,
+    TimedValue,
     are_unnamed_random_bytes,
     field_name,
     generated_kind,
     generated_slots,
 )
-from flowtap_addon.rules.matching.history import Change, LabelKey, ValueHistory
-from flowtap_addon.rules.matching.matcher import Match, Matcher, Miss
+from flowtap_addon.rules.matching.history import GeneratedValue, LabelKey, ValueHistory
+from flowtap_addon.rules.matching.matcher import Matcher, Miss, RecordedAnswer
 from flowtap_addon.rules.matching.slots import Slot, fill_slots, label_slots
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import Path, as_text, is_number
+from flowtap_store.model.json_values import Path, as_text, is_number, same_value
 from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.vault import WIDESPREAD_LENGTH
 from flowtap_store.units import counted
@@ -35,7 +35,7 @@ _ESCAPED_LABEL = re.compile(
 _SHORTEST_SECRET = 4
 
 
-def _label_itself(flow: Flow, label: str) -> Hashable:
+def _label_as_key(flow: Flow, label: str) -> Hashable:
     return label
 
 
@@ -43,7 +43,7 @@ class StrictMatcher(Matcher):
     """One pass of a test or a fixture through its recording.
 
     `match_body=True` allows no difference in any body, generated or not. `match_body=False` treats writes like reads.
-    `expects_all` says that the flows were recorded for this very test, which therefore has to send their writes.
+    `expects_all` says that the flows were recorded for this test, which therefore has to send their writes.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class StrictMatcher(Matcher):
         ignore: Iterable[str] = (),
         match_body: bool | None = None,
         expects_all: bool = False,
-        label_key: LabelKey = _label_itself,
+        label_key: LabelKey = _label_as_key,
     ) -> None:
         super().__init__(flows, ignore=ignore, match_body=match_body is True)
         self._checks_writes = match_body is not False
@@ -64,37 +64,39 @@ class StrictMatcher(Matcher):
     def continue_from(self, fixtures: Sequence["StrictMatcher"]) -> None:
         """Take into account what these fixtures have sent and received."""
         self._history.continue_from([fixture._history for fixture in fixtures])
-        played = {_identity(flow) for fixture in fixtures for flow in fixture._history.played}
+        played: set[Hashable] = set()
+        for fixture in fixtures:
+            played.update(map(_identity, fixture._history.played))
         if played:  # A file that belongs to no test serves the fixtures and the test from the same flows.
             self._served.update(recorded for recorded in self._recorded if _identity(recorded.flow) in played)
 
     @override
-    def take(self, flow: Flow) -> Match | Miss:
+    def take(self, flow: Flow) -> RecordedAnswer | Miss:
         sent = RequestFields(flow, self._ignored)
         candidates = self._with_same_url(sent)
         if self._checks_writes:
-            candidates = [recorded for recorded in candidates if _may_answer(recorded, sent)]
+            candidates = [recorded for recorded in candidates if _is_same_kind(recorded, sent)]
             if sent.is_write:
                 return self._take_write(sent, candidates)
             candidates = [recorded for recorded in candidates if not self._lacks_served_label(recorded, sent)]
         found = self._take_closest(sent, candidates)
-        if isinstance(found, Match):
+        if isinstance(found, RecordedAnswer):
             self._history.add_played(found.flow, flow)
         return found
 
     @override
     def add_mocked(self, flow: Flow) -> None:
-        """A recorded write that a mock answered was sent. It stays available, since the client may try again."""
+        """Count the recorded write that a mock answered as sent. It stays available, since the client may retry."""
         sent = RequestFields(flow, self._ignored)
         for recorded in self._with_same_url(sent):
             is_unsent = recorded not in self._served and recorded not in self._answered_by_mock
-            if is_unsent and self._allowed_changes(recorded, sent) is not None:
+            if is_unsent and self._generated_in_body(recorded, sent) is not None:
                 self._answered_by_mock.add(recorded)
                 break
         self._history.add_mocked(flow)
 
     def unsent_writes(self) -> list[Flow]:
-        """The writes that were recorded for this test, and that it has not sent so far."""
+        """Return the writes that were recorded for this test, and that it has not sent so far."""
         if not (self._checks_writes and self._expects_all):
             return []
         sent = self._served | self._answered_by_mock
@@ -109,15 +111,15 @@ class StrictMatcher(Matcher):
                 return True
         return False
 
-    def _take_write(self, sent: RequestFields, candidates: list[RequestFields]) -> Match | Miss:
+    def _take_write(self, sent: RequestFields, candidates: list[RequestFields]) -> RecordedAnswer | Miss:
         unserved = [recorded for recorded in candidates if recorded not in self._served]
         unserved.sort(key=lambda recorded: _unequal_fields(recorded, sent))
         for recorded in unserved:
-            changes = self._allowed_changes(recorded, sent)
-            if changes is not None:
+            generated = self._generated_in_body(recorded, sent)
+            if generated is not None:
                 self._served.add(recorded)
-                self._history.add_played(recorded.flow, sent.flow, changes)
-                return Match(recorded.flow, [])
+                self._history.add_played(recorded.flow, sent.flow, generated)
+                return RecordedAnswer(recorded.flow, [])
         served = [recorded for recorded in candidates if recorded in self._served]
         if served and not unserved and any(self._is_repeat(recorded, sent) for recorded in served):
             return Miss(sent.flow, f"was sent more often than recorded ({counted(len(served), 'time')})")
@@ -125,7 +127,7 @@ class StrictMatcher(Matcher):
 
     def _is_repeat(self, recorded: RequestFields, sent: RequestFields) -> bool:
         """Whether a request is a recorded one again, perhaps with new generated values."""
-        return all(self._changes_in(path, recorded, sent) for path in self._body_differences(recorded, sent))
+        return all(self._generated_in_field(path, recorded, sent) for path in self._body_differences(recorded, sent))
 
     def _write_miss(self, sent: RequestFields, candidates: list[RequestFields]) -> Miss:
         if not candidates:
@@ -137,55 +139,62 @@ class StrictMatcher(Matcher):
         return min(misses, key=lambda miss: len(miss.differences))
 
     def _unexplained_differences(self, recorded: RequestFields, sent: RequestFields) -> list[Path]:
-        """The differences to report: without the clocks and nonces, which are not why the request fails."""
+        """Return the differences to report. Clocks and nonces are left out: they are not why the request fails."""
         differences = self._body_differences(recorded, sent)
         unexplained = []
         for path in differences:
-            changes = self._changes_in(path, recorded, sent)
-            if self._match_body or changes is None or not self._history.allows(changes, sent.flow):
+            generated = self._generated_in_field(path, recorded, sent)
+            if self._match_body or generated is None or not self._history.allows(generated, sent.flow):
                 unexplained.append(path)
         return unexplained or differences
 
-    def _allowed_changes(self, recorded: RequestFields, sent: RequestFields) -> list[Change] | None:
-        """The generated values in which two bodies differ. None if they differ in anything else."""
-        changes = []
+    def _generated_in_body(self, recorded: RequestFields, sent: RequestFields) -> list[GeneratedValue] | None:
+        """Return the generated values in which two bodies differ, or None if they differ in anything else."""
+        generated = []
         for path in self._body_differences(recorded, sent):
-            in_field = self._changes_in(path, recorded, sent)
+            in_field = self._generated_in_field(path, recorded, sent)
             if self._match_body or in_field is None:
                 return None
-            changes += in_field
-        if not self._history.allows(changes, sent.flow):
+            generated += in_field
+        if not self._history.allows(generated, sent.flow):
             return None
-        return changes
+        return generated
 
-    def _changes_in(self, path: Path, recorded: RequestFields, sent: RequestFields) -> list[Change] | None:
-        """The values that look generated in a field that differs. None if it differs in anything else."""
-        then, now = recorded.body.get(path), sent.body.get(path)
-        if not _are_both_text_or_numbers(then, now):
+    def _generated_in_field(
+        self, path: Path, recorded: RequestFields, sent: RequestFields
+    ) -> list[GeneratedValue] | None:
+        """Return the values that look generated in a field, or None if it differs in anything else."""
+        if not _are_both_text_or_numbers(recorded.body.get(path), sent.body.get(path)):
             return None
-        then, now, name = as_text(then), as_text(now), field_name(path)
-        kind = generated_kind(Written(then, recorded.flow.started), Written(now, sent.flow.started), name)
+        old = TimedValue(as_text(recorded.body[path]), recorded.flow.started)
+        new = TimedValue(as_text(sent.body[path]), sent.flow.started)
+        name = field_name(path)
+        kind = generated_kind(old, new, name)
         if kind:
-            return [Change(kind, then, now)]
-        if are_unnamed_random_bytes(then, now, name):
-            return [Change(Generated.SIGNATURE, then, now)]
-        return self._changes_in_text(then, now, name, recorded.flow, sent.flow)
+            return [GeneratedValue(kind, old.text, new.text)]
+        if are_unnamed_random_bytes(old.text, new.text, name):
+            return [GeneratedValue(GeneratedKind.SIGNATURE, old.text, new.text)]
+        return self._generated_in_text(old, new, name, recorded.flow)
 
-    def _changes_in_text(self, then: str, now: str, name: str, recorded: Flow, sent: Flow) -> list[Change] | None:
-        slots = _without_overlaps(self._free_labels(then, recorded) + generated_slots(then, name))
-        values = fill_slots(then, slots, _with_plain_labels(now))
-        if values is None:
+    def _generated_in_text(
+        self, recorded: TimedValue, sent: TimedValue, name: str, flow: Flow
+    ) -> list[GeneratedValue] | None:
+        """Return the generated values inside a longer text, or None if it differs in anything else."""
+        slots = _without_overlaps(self._free_labels(recorded.text, flow) + generated_slots(recorded.text, name))
+        sent_texts = fill_slots(recorded.text, slots, _with_plain_labels(sent.text))
+        if sent_texts is None:
             return None
-        changes = []
-        for slot, value in zip(slots, values, strict=True):
-            before = then[slot.start : slot.end]
-            if slot.pattern is None or value == before:
+        generated = []
+        for slot, sent_text in zip(slots, sent_texts, strict=True):
+            old = recorded._replace(text=recorded.text[slot.start : slot.end])
+            new = sent._replace(text=sent_text)
+            if slot.pattern is None or new.text == old.text:
                 continue
-            kind = generated_kind(Written(before, recorded.started), Written(value, sent.started), slot.name or name)
+            kind = generated_kind(old, new, slot.name or name)
             if not kind:
                 return None
-            changes.append(Change(kind, before, value))
-        return changes
+            generated.append(GeneratedValue(kind, old.text, new.text))
+        return generated
 
     @override
     def _text_matches(self, recorded: str, sent: str, flow: Flow) -> bool:
@@ -197,7 +206,7 @@ class StrictMatcher(Matcher):
         return could_be_secret and is_served_label and not self._history.is_supplied(recorded)
 
     def _free_labels(self, recorded: str, flow: Flow) -> list[Slot]:
-        """The labels that stand for any value: those of the client's own secrets, such as its password."""
+        """Return the labels that stand for any value: those of the client's own secrets, such as its password."""
         slots = label_slots(recorded)
         return [slot for slot in slots if not self._history.is_served(recorded[slot.start : slot.end], flow)]
 
@@ -206,15 +215,16 @@ def _identity(flow: Flow) -> Hashable:
     return flow.key, flow.started, flow.url
 
 
-def _may_answer(recorded: RequestFields, sent: RequestFields) -> bool:
-    """A GraphQL query and a mutation have the same URL, and neither answers for the other."""
+def _is_same_kind(recorded: RequestFields, sent: RequestFields) -> bool:
+    """Whether both are reads or both are writes. A GraphQL query and a mutation have the same URL."""
     return recorded.is_write == sent.is_write or not recorded.flow.request.content.complete
 
 
 def _unequal_fields(recorded: RequestFields, sent: RequestFields) -> int:
-    """For preferring an equal value to one that only a label or the rule for generated values lets pass."""
+    """Count the fields that are not exactly equal, so that an exact match is preferred."""
+    recorded_fields = recorded.url | recorded.body
     sent_fields = sent.url | sent.body
-    unequal = sum(value != sent_fields.get(path) for path, value in (recorded.url | recorded.body).items())
+    unequal = sum(not same_value(value, sent_fields.get(path)) for path, value in recorded_fields.items())
     return unequal + (recorded.repeated_query != sent.repeated_query)
 
 
@@ -227,7 +237,7 @@ def _with_plain_labels(text: str) -> str:
 
 
 def _without_overlaps(slots: list[Slot]) -> list[Slot]:
-    """In order of position. Of two that start together the longer stays, or else the one that is listed first."""
+    """Sort slots by position and drop overlaps. Of two that start together, the longer or the first stays."""
     kept: list[Slot] = []
     for slot in sorted(slots, key=lambda slot: (slot.start, -slot.end)):
         if not kept or slot.start >= kept[-1].end:
