@@ -17,13 +17,15 @@ from flowtap_store.settings import LayeredSettings, Settings, config_file
 _HIDDEN = "********"
 _URL_PASSWORD = re.compile(r"(://[^:/]*:).*(?=@)|([?&]\w*password=)[^&]*", re.IGNORECASE)
 
+type _Origin = Literal["environment", "file", "default"]
+
 
 @dataclass(frozen=True)
 class Shown:
     name: str
     value: Any
     """Never a password."""
-    source: Literal["environment", "file", "default"]
+    source: _Origin
     problem: str | None
 
 
@@ -41,7 +43,8 @@ class Setting:
         return f"{self.group.table()}_{self.key}".upper()
 
     def parse(self, value: object) -> Any:
-        """
+        """Convert a value to the setting's type.
+
         Raises:
             UsageError: It is not valid for this setting.
         """
@@ -52,40 +55,51 @@ class Setting:
             raise UsageError(f"{self.name} is invalid: {error.errors()[0]['msg']}.") from None
 
     def show(self, document: tomlkit.TOMLDocument) -> Shown:
-        """Each setting is read alone, so that a wrong one can be found and mended."""
-        source: Literal["environment", "file", "default"] = "default"
-        value = self.group.model_fields[self.field].get_default(call_default_factory=True)
-        if keys := self.keys_in(document):
-            source, value = "file", document.unwrap()[self.group.table()][keys[-1]]
-        if given := {name.upper(): text for name, text in os.environ.items()}.get(self.name):
-            source, value = "environment", given
+        """Return the setting's value and its origin. It is read alone, so that another invalid one does not hide it."""
+        value, source = self._find_value(document)
         problem = None
-        try:
-            value = value if source == "default" else self.parse(value)
-        except UsageError as error:
-            problem = str(error)
+        if source != "default":
+            try:
+                value = self.parse(value)
+            except UsageError as error:
+                problem = str(error)
         return Shown(self.name, self._without_password(value), source, problem)
 
     def keys_in(self, document: tomlkit.TOMLDocument) -> list[str]:
+        """Return the setting's keys in the file, in whichever letter case they are written."""
         return [key for key in document.get(self.group.table(), {}) if key.lower() == self.key]
+
+    def _find_value(self, document: tomlkit.TOMLDocument) -> tuple[Any, _Origin]:
+        environment = {name.upper(): text for name, text in os.environ.items()}
+        if environment.get(self.name):
+            return environment[self.name], "environment"
+        keys = self.keys_in(document)
+        if keys:
+            return document.unwrap()[self.group.table()][keys[-1]], "file"
+        return self.group.model_fields[self.field].get_default(call_default_factory=True), "default"
 
     def _without_password(self, value: Any) -> Any:
         if self.field == "password":
             return _HIDDEN
-        return _URL_PASSWORD.sub(rf"\1\2{_HIDDEN}", value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            return _URL_PASSWORD.sub(rf"\1\2{_HIDDEN}", value)
+        return value
 
 
-SETTINGS = [Setting(group, field) for group in (CharlesSettings, Settings) for field in group.model_fields]
+SETTINGS = [
+    *(Setting(CharlesSettings, field) for field in CharlesSettings.model_fields),
+    *(Setting(Settings, field) for field in Settings.model_fields),
+]
 
 
 def find_setting(name: str) -> Setting:
-    """`CHARLES_PROXY_PORT`, `charles.proxy-port`, `proxy_port` and `port` all name one setting."""
+    """Find a setting by any of its names: `CHARLES_PROXY_PORT`, `charles.proxy-port`, `proxy_port` or `port`."""
     wanted = re.sub(r"[-. ]", "_", name.strip().lower())
     for setting in SETTINGS:
         keys = {setting.key, setting.field, setting.key.removeprefix("proxy_").removeprefix("request_")}
         if wanted.removeprefix(f"{setting.group.table()}_") in keys:
             return setting
-    # `pass=secret` given as one word must not be repeated.
+    # If `pass=secret` was given as one word, the error must not show the secret.
     raise UsageError(unknown("setting", name.partition("=")[0], [setting.key for setting in SETTINGS]))
 
 
@@ -95,20 +109,24 @@ def show_settings() -> list[Shown]:
 
 
 def save_setting(setting: Setting, text: str) -> Shown:
-    """Return the setting as it is now, which the environment may still decide."""
-    value, document = setting.parse(text), _read()
+    """Write a setting to the file, and return the value in effect. The environment may override it."""
+    value = setting.parse(text)
+    document = _read()
     if isinstance(value, os.PathLike) or (setting.field == "db" and "://" not in text):
         text = str(Path(text).expanduser().absolute())  # A server runs in another folder.
-    is_plain = isinstance(value, bool) or (isinstance(value, int | float) and text.replace(".", "", 1).isdecimal())
+    is_plain_number = isinstance(value, int | float) and text.replace(".", "", 1).isdecimal()
+    if not isinstance(value, bool) and not is_plain_number:
+        value = text  # Such as `10MB`, which stays as the user wrote it.
     key = next(reversed(setting.keys_in(document)), setting.key)
-    document.setdefault(setting.group.table(), tomlkit.table())[key] = value if is_plain else text
+    document.setdefault(setting.group.table(), tomlkit.table())[key] = value
     write_document(document)
     return setting.show(document)
 
 
 def forget_setting(setting: Setting) -> Shown:
     document = _read()
-    if keys := setting.keys_in(document):
+    keys = setting.keys_in(document)
+    if keys:
         for key in keys:
             del document[setting.group.table()][key]
         write_document(document)
@@ -119,6 +137,6 @@ def _read() -> tomlkit.TOMLDocument:
     document = read_document()
     for table in {setting.group.table() for setting in SETTINGS}:
         if not isinstance(document.get(table, {}), dict):
-            mend = f"Mend it, or run `flowtap config reset {table}`."
-            raise UsageError(f"In {config_file()}, {table} must be a table: [{table}]. {mend}")
+            advice = f"Mend it, or run `flowtap config reset {table}`."
+            raise UsageError(f"In {config_file()}, {table} must be a table: [{table}]. {advice}")
     return document

@@ -1,6 +1,6 @@
 """Charles, as the API offers it.
 
-Whatever may empty its session needs `confirm`. Whatever puts the session out of reach stores it first.
+An action that may empty its session needs `confirm`. An action after which it cannot be exported syncs it first.
 """
 
 import logging
@@ -16,7 +16,7 @@ from flowtap.charles.errors import ASK_TO_CONFIRM
 from flowtap.charles.journal import SESSION, Change, Journal
 from flowtap.charles.presets import OFF, ON, resolve_preset
 from flowtap.charles.settings import CharlesSettings
-from flowtap.charles.syncing import PATIENCE, Syncer, SyncReport
+from flowtap.charles.syncing import QUERY_TIMEOUT_SECONDS, Syncer, SyncReport
 from flowtap.charles.undoing import Undoer
 from flowtap.charles.web import AUTO_SAVE, RECORDING, THROTTLING, TOOLS, WebInterface
 from flowtap_store.db.store import Store
@@ -26,7 +26,7 @@ _LOG = logging.getLogger("flowtap")
 
 
 @dataclass(frozen=True, kw_only=True)
-class State:
+class CharlesState:
     address: str
     recording: bool
     throttling: bool
@@ -52,7 +52,10 @@ class Outcome:
 
 
 class Charles:
-    """Methods raise `CharlesError` if Charles cannot be used, and `RefusedError` rather than harm its session."""
+    """Syncs and controls Charles.
+
+    Methods raise `CharlesError` if Charles cannot be used, and `RefusedError` rather than harm its session.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -65,17 +68,20 @@ class Charles:
     def settings(self) -> CharlesSettings:
         return CharlesSettings.load()
 
-    def state(self) -> State:
+    def state(self) -> CharlesState:
         web = self._interface()
         address = web.settings.address
-        recording, throttling = web.is_on(RECORDING), web.is_on(THROTTLING)
-        capture = self._syncer.state(address).capture
-        return State(address=address, recording=recording, throttling=throttling, capture=capture)
+        return CharlesState(
+            address=address,
+            recording=web.is_on(RECORDING),
+            throttling=web.is_on(THROTTLING),
+            capture=self._syncer.state(address).capture,
+        )
 
     def diagnose(self) -> list[str]:
-        """Charles's state, then each broken hop with its fix."""
+        """Return a line with Charles's state, then one for each broken hop, with its fix."""
         try:
-            web = WebInterface.checked(self.settings, self._store, PATIENCE)
+            web = WebInterface.checked(self.settings, self._store, QUERY_TIMEOUT_SECONDS)
         except FlowtapError as error:
             return [f"Charles: {error}"]
         return diagnose(self._store, web, self._syncer, self._journal)
@@ -87,51 +93,51 @@ class Charles:
             return self._syncer.sync(self._interface())
 
     def sync_if_due(self) -> None:
-        """Cheap enough to call before every query. Never raises: see `caveats`."""
+        """Sync if the interval has passed. It is cheap enough for every query, and never raises: see `caveats`."""
         self._syncer.sync_if_due()
 
     def caveats(self) -> list[str]:
-        """Why the store may lack some of Charles's traffic."""
+        """Return the reasons why the store may lack some of Charles's traffic."""
         return self._syncer.caveats()
 
     def presets(self) -> list[str]:
         return self._interface().presets()
 
     def set_throttling(self, preset: str) -> Throttling:
-        """`preset` is one of Charles's or a short name for it, `on` for the current settings, or `off`."""
-        with self._turn() as web:
+        """Set one of Charles's presets, by its full or short name. `on` uses the current settings, and `off` none."""
+        with self._changing() as web:
             name, remark = resolve_preset(preset, web.presets())
             chosen = None if name in (ON, OFF) else name
-            self._switch(web, THROTTLING, on=name != OFF, preset=chosen)
+            self._set_switch(web, THROTTLING, on=name != OFF, preset=chosen)
         return Throttling(active=name != OFF, preset=chosen, remark=remark)
 
     def tools(self) -> dict[str, bool]:
-        """Charles's tools, and whether each is enabled."""
+        """Return Charles's tools, and whether each is enabled."""
         web = self._interface()
         return {name: web.is_on(f"tools/{name}") for name in TOOLS}
 
     def set_tool(self, name: str, *, enabled: bool, confirm: bool = False) -> Outcome:
-        """`name` is spelled as in `tools`, or as in Charles's menu: `map-local` or `Map Local`.
+        """Enable or disable a tool, named as in `tools` or as in Charles's menu: `map-local` or `Map Local`.
 
         Enabling `auto-save` needs `confirm`.
         """
         tool = choose("Charles tool", "-".join(name.replace("_", " ").split()), TOOLS)
         switch = f"tools/{tool}"
-        with self._turn() as web:
+        with self._changing() as web:
             if switch == AUTO_SAVE and enabled and not confirm and not web.is_on(switch):
                 raise RefusedError(
                     "Auto Save moves Charles's session to a file and empties it at intervals, with no sync first. "
                     f"{ASK_TO_CONFIRM}"
                 )
-            return Outcome(changed=self._switch(web, switch, on=enabled))
+            return Outcome(changed=self._set_switch(web, switch, on=enabled))
 
     def start_recording(self, *, confirm: bool = False) -> Outcome:
-        """Starting opens an empty session, so it needs `confirm`.
+        """Start the recording. That opens an empty session, so it needs `confirm`.
 
-        That holds even if flowtap synced and stopped the last one: the user may have recorded more since, and a
+        It needs that even if flowtap synced and stopped the last one: the user may have recorded more since, and a
         stopped Charles does not show it.
         """
-        with self._turn() as web:
+        with self._changing() as web:
             if web.is_on(RECORDING):
                 return Outcome(changed=False)
             if not confirm:
@@ -139,17 +145,17 @@ class Charles:
                     "Starting the recording opens an empty session, and Charles cannot export the stopped one. "
                     f"Resuming it in Charles (Proxy > Start Recording) keeps it. {ASK_TO_CONFIRM}"
                 )
-            self._switch(web, RECORDING, on=True)
-            self._syncer.unseal(web.settings.address)
+            self._set_switch(web, RECORDING, on=True)
+            self._syncer.mark_started(web.settings.address)
             return Outcome(changed=True)
 
     def stop_recording(self) -> Outcome:
-        with self._turn() as web:
+        with self._changing() as web:
             if not web.is_on(RECORDING):
                 return Outcome(changed=False)
-            synced = self._syncer.safeguard(web, "The recording was not stopped")
-            self._switch(web, RECORDING, on=False)
-            self._syncer.seal(web.settings.address)
+            synced = self._syncer.sync_or_refuse(web, "The recording was not stopped")
+            self._set_switch(web, RECORDING, on=False)
+            self._syncer.mark_stopped(web.settings.address)
             return Outcome(changed=True, synced=synced)
 
     def clear_session(self, *, confirm: bool = False) -> Outcome:
@@ -157,12 +163,12 @@ class Charles:
             raise RefusedError(
                 f"Clearing empties the session in Charles for good; flowtap keeps what it has synced. {ASK_TO_CONFIRM}"
             )
-        with self._turn() as web:
+        with self._changing() as web:
             address = web.settings.address
-            synced = self._syncer.safeguard(web, "The session was not cleared")
+            synced = self._syncer.sync_or_refuse(web, "The session was not cleared")
             self._journal.record(Change(address=address, switch=SESSION, was_on=True, is_on=True, owner=""))
             web.clear()
-            self._syncer.note(address, capture=None)
+            self._syncer.update_state(address, capture=None)
             return Outcome(changed=True, synced=synced)
 
     def reset(self, *, confirm: bool = False) -> list[str]:
@@ -184,16 +190,17 @@ class Charles:
     def serving(self) -> Iterator[None]:
         """Wrap a server's life, so that its throttling ends with it. What was undone, or could not be, is logged."""
         with _logging_failure():
-            if (settings := self.settings).manage_lifecycle:
+            settings = self.settings
+            if settings.manage_lifecycle:
                 lifecycle.back_up(settings.config_path)
         try:
             yield
         finally:
             with _logging_failure():
-                for line in self._leave():
+                for line in self._undo_on_exit():
                     _LOG.warning("%s", line)
 
-    def _leave(self) -> list[str]:
+    def _undo_on_exit(self) -> list[str]:
         if self.settings.manage_lifecycle:
             with self._syncer.locked():
                 return self._undoer.undo_all_on_exit(self.settings)
@@ -204,7 +211,8 @@ class Charles:
             return self._undoer.undo_throttling_of(self._owner, self.settings)
 
     @contextmanager
-    def _turn(self) -> Iterator[WebInterface]:
+    def _changing(self) -> Iterator[WebInterface]:
+        """Take the lock for a change to Charles, and back up its config if flowtap manages it."""
         self._store.database.open(for_writing=True)
         web = self._interface()
         with self._syncer.locked():
@@ -215,14 +223,16 @@ class Charles:
     def _interface(self) -> WebInterface:
         return WebInterface.checked(self.settings, self._store)
 
-    def _switch(self, web: WebInterface, switch: str, *, on: bool, preset: str | None = None) -> bool:
-        if (was_on := web.is_on(switch)) == on and not preset:
+    def _set_switch(self, web: WebInterface, switch: str, *, on: bool, preset: str | None = None) -> bool:
+        """Journal a change and make it. Return False if there was nothing to change."""
+        was_on = web.is_on(switch)
+        if was_on == on and not preset:
             return False
         address = web.settings.address
         self._journal.record(
             Change(address=address, switch=switch, was_on=was_on, is_on=on, preset=preset, owner=self._owner)
         )
-        web.turn(switch, on=on, preset=preset)
+        web.set_switch(switch, on=on, preset=preset)
         return True
 
 

@@ -32,7 +32,7 @@ class LoginError(CharlesError):
 
 
 class RecordingStoppedError(CharlesError):
-    """Its session is out of reach, because it does not record."""
+    """Its session cannot be exported, because its recording is stopped."""
 
 
 class SilentError(CharlesError):

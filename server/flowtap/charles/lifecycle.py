@@ -20,10 +20,10 @@ _LAST_WRITE_SECONDS = 1
 
 
 def back_up(config: Path) -> None:
-    """A backup that a crashed run left behind is older, and so it is kept."""
+    """Copy the config, unless a backup exists. One that a crashed run left is older, so it is the one to keep."""
     try:
         content = config.read_bytes()
-        with create_private_file(_backup_of(config)) as backup:
+        with create_private_file(_backup_path(config)) as backup:
             backup.write(content)
     except (FileNotFoundError, FileExistsError):
         return
@@ -32,7 +32,7 @@ def back_up(config: Path) -> None:
 
 
 def quit_and_wait(web: WebInterface) -> bool:
-    """Return whether Charles is gone."""
+    """Tell Charles to quit, and return whether it did within the request timeout."""
     with suppress(CharlesError):  # It may exit without answering.
         web.quit()
     deadline = time.monotonic() + web.settings.request_timeout
@@ -45,7 +45,7 @@ def quit_and_wait(web: WebInterface) -> bool:
 
 
 def _still_runs(web: WebInterface) -> bool:
-    """An open port does not tell: behind a port forward, it stays open."""
+    """Whether Charles still answers, or stalls. An open port is no proof: a port forward stays open."""
     try:
         web.is_on(RECORDING)
     except CharlesError as error:
@@ -54,8 +54,8 @@ def _still_runs(web: WebInterface) -> bool:
 
 
 def restore(config: Path, *, keep_backup: bool) -> bool:
-    """Return whether there was a backup."""
-    backup = _backup_of(config)
+    """Put the backup in place of the config. Return False if there is no backup."""
+    backup = _backup_path(config)
     if not backup.exists():
         return False
     try:
@@ -67,6 +67,6 @@ def restore(config: Path, *, keep_backup: bool) -> bool:
     return True
 
 
-def _backup_of(config: Path) -> Path:
-    origin = hashlib.sha256(bytes(config.absolute())).hexdigest()[:12]
-    return data_folder() / "backups" / f"charles-{origin}.config"
+def _backup_path(config: Path) -> Path:
+    path_hash = hashlib.sha256(bytes(config.absolute())).hexdigest()[:12]
+    return data_folder() / "backups" / f"charles-{path_hash}.config"

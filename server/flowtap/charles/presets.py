@@ -1,8 +1,9 @@
-"""The names of throttling presets. Charles takes an unknown one for a success, so they are checked here."""
+"""The names of throttling presets. Charles reports success for an unknown one, so they are checked here."""
 
 from flowtap_store.errors import choose
 
-ON, OFF = "on", "off"
+ON = "on"
+OFF = "off"
 
 _FASTEST = "100 Mbps Fibre"
 _SHORT_NAMES = {
@@ -18,11 +19,12 @@ def resolve_preset(name: str, offered: list[str]) -> tuple[str, str | None]:
     """Return one of the `offered` presets, `ON` or `OFF`, and a remark if it stands in for what was asked.
 
     Raises:
-        UsageError: `name` spells none of them.
+        UsageError: `name` is none of them.
     """
     short = {alias: preset for alias, preset in _SHORT_NAMES.items() if preset in offered}
     chosen = choose("preset", " ".join(name.split()), [*short, ON, OFF, *offered])
     if chosen in offered:
         return chosen, None
-    remark = f"Charles has no 5G preset, so {_FASTEST} stands in for it." if chosen == "5G" else None
-    return short.get(chosen, chosen), remark
+    if chosen == "5G":
+        return _FASTEST, f"Charles has no 5G preset, so {_FASTEST} stands in for it."
+    return short.get(chosen, chosen), None

@@ -1,7 +1,7 @@
 """Copying Charles's session into the store, one export after another.
 
-Entries have no ids, change while they are in flight, and vanish when the session is cleared. So a flow's key
-comes from what never changes in its entry, and a ledger of the last export tells which entries changed.
+Entries have no ids, change while they are in flight, and disappear when the session is cleared. So a flow's key
+comes from what never changes in its entry, and the fingerprints of the last export tell which entries changed.
 """
 
 import hashlib
@@ -11,25 +11,24 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
-
 from flowtap.charles.errors import CharlesError
 from flowtap.formats.chlsj import flow_from_entry, is_control_entry
 from flowtap.formats.entries import EntryError, Ignored
 from flowtap.formats.fields import Fields, as_fields, as_headers, as_status, as_text
 from flowtap.formats.interim import Listing, without_interims
 from flowtap_store.db.loading import in_batches
+from flowtap_store.db.lookups import find_by_keys
 from flowtap_store.db.saving import weight_of
 from flowtap_store.db.store import Store
-from flowtap_store.db.tables import BUCKET, FLOW
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.message import Message
 
-VANISHED = "Interrupted: Charles's session ended while this flow was in flight"
+SESSION_ENDED = "Interrupted: Charles's session ended while this flow was in flight"
 
-_IDENTITY = ("clientAddress", "clientPort", "method", "host", "path", "query")
-_TICKING = ("durations", "speeds")  # They move with the clock while an entry is in flight.
-_SPANS_A_CLEAR = "prior to session being cleared"
+_IDENTITY_FIELDS = ("clientAddress", "clientPort", "method", "host", "path", "query")
+_TIMER_FIELDS = ("durations", "speeds")  # They change all the time while an entry is in flight.
+_SPANS_A_CLEAR = "prior to session being cleared"  # Charles writes this in the notes.
 
 
 class _Entry(NamedTuple):
@@ -37,11 +36,17 @@ class _Entry(NamedTuple):
     spans_a_clear: bool
     """It was in flight when the session was cleared, and has lost what had passed until then."""
     flow: Flow | None
-    """None if the store has it as it is."""
+    """None if it has not changed since it was stored."""
+
+    @property
+    def weight(self) -> int:
+        if self.flow is None:
+            return 0
+        return weight_of(self.flow)
 
 
 @dataclass
-class Tally:
+class ExportCounts:
     entries: int = 0
     added: int = 0
     added_starts: list[float] = field(default_factory=list)
@@ -52,103 +57,112 @@ class Tally:
     """The user agents of the control requests that no earlier export showed."""
 
 
-class Session:
+class StoredSession:
     """Charles's current session, as the store knows it. Use it under the lock that all syncs share."""
 
     def __init__(self, store: Store, address: str) -> None:
         self._store = store
         self._address = address
-        self._memo = f"charles session {address}"
-        saved = store.memos.read(self._memo)
-        self._ledger: dict[str, str] = saved.get("ledger", {})
+        self._memo_name = f"charles session {address}"
+        saved = store.memos.read(self._memo_name)
+        self._fingerprints: dict[str, str] = saved.get("ledger", {})
         self.capture: int | None = saved.get("capture")
-        self.tally = Tally()
+        self.counts = ExportCounts()
 
-    def absorb(self, export: Iterable[Any]) -> None:
-        """Store what is new or changed. If the export breaks off, what came before the break is kept."""
+    def save_export(self, export: Iterable[Any]) -> None:
+        """Store what is new or changed.
+
+        Raises:
+            CharlesError: The export stopped early. The entries before that point are stored.
+        """
         seen: dict[str, str] = {}
-        breaks: list[CharlesError] = []
+        errors: list[CharlesError] = []
         capture = None
         listed = without_interims(map(as_fields, export), _listing_of)
-        entries = self._read(_until_it_breaks(listed, breaks), seen)
-        for batch in in_batches(entries, lambda entry: weight_of(entry.flow) if entry.flow else 0):
+        entries = self._read(_until_error(listed, errors), seen)
+        for batch in in_batches(entries, lambda entry: entry.weight):
             capture = self._save(batch, capture)
-        if breaks:
-            self._remember(capture or self.capture, self._ledger | seen)
-            raise breaks[0]
-        self._interrupt(self._ledger.keys() - seen.keys())
+        if errors:
+            self._remember(capture or self.capture, self._fingerprints | seen)
+            raise errors[0]
+        self._interrupt(self._fingerprints.keys() - seen.keys())
         self._remember(capture, seen)
 
     def end(self) -> None:
-        """Nothing more will be seen of this session: it was stopped, or Charles is gone."""
-        self._interrupt(self._ledger.keys())
-        self._remember(None, self._ledger)
+        """End the session's capture and its flows in flight. The recording was stopped, or Charles is gone."""
+        self._interrupt(self._fingerprints.keys())
+        self._remember(None, self._fingerprints)
 
     def _read(self, export: Iterable[Fields | Ignored], seen: dict[str, str]) -> Iterator[_Entry]:
+        """Yield the entries with their keys, and add each one's fingerprint to `seen`."""
         occurrences: Counter[str] = Counter()
         for entry in export:
             if isinstance(entry, Ignored):
                 continue  # It takes no occurrence number, so the final entry keeps the key that it had in flight.
             start = as_fields(entry.get("times")).get("start")
-            identity = _digest([start, *map(entry.get, _IDENTITY)])
+            identity = _digest([start, *map(entry.get, _IDENTITY_FIELDS)])
             occurrences[identity] += 1
             key = f"charles-{identity}-{occurrences[identity]}"
             if is_control_entry(entry):
-                if key not in self._ledger:
-                    self.tally.control_agents.add(_user_agent(entry))
+                if key not in self._fingerprints:
+                    self.counts.control_agents.add(_user_agent(entry))
                 seen[key] = ""
                 continue
-            fingerprint = _digest({name: value for name, value in entry.items() if name not in _TICKING})
-            try:
-                flow = None if self._ledger.get(key) == fingerprint else flow_from_entry(entry, key, Source.CHARLES)
-            except EntryError:
-                self.tally.unreadable += 1
-                continue
-            self.tally.entries += 1
+            fingerprint = _digest({name: value for name, value in entry.items() if name not in _TIMER_FIELDS})
+            flow = None
+            if self._fingerprints.get(key) != fingerprint:
+                try:
+                    flow = flow_from_entry(entry, key, Source.CHARLES)
+                except EntryError:
+                    self.counts.unreadable += 1
+                    continue
+            self.counts.entries += 1
             seen[key] = fingerprint
             yield _Entry(key, _SPANS_A_CLEAR in as_text(entry.get("notes")), flow)
 
     def _save(self, batch: list[_Entry], capture: int | None) -> int | None:
-        """Known flows stay in their captures. New ones join them, unless none is known: then the session is new."""
+        """Save a batch, and return the session's capture. If no flow of the session is known, that is a new one."""
         changed = [entry.flow for entry in batch if entry.flow]
         if capture and not changed:
             return capture
-        stored = self._stored([entry.key for entry in batch])
-        settled = (stored[entry.key] for entry in batch if entry.key in stored and not entry.spans_a_clear)
-        capture = capture or next((row.capture_id for row in settled), None)
+        stored = find_by_keys(self._store.database, [entry.key for entry in batch])
+        known = [stored[entry.key] for entry in batch if entry.key in stored and not entry.spans_a_clear]
+        if not capture and known:
+            capture = known[0].capture_id
         by_capture: dict[int, list[Flow]] = {}
         for flow in changed:
-            if row := stored.get(flow.key):
-                lost_its_start = any(_SPANS_A_CLEAR in note for note in flow.notes)
-                whole = _with_earlier_parts(flow, self._store.get(row.id)) if lost_its_start else flow
-                by_capture.setdefault(row.capture_id, []).append(whole)
-                self.tally.updated += 1
+            row = stored.get(flow.key)
+            if row:
+                if any(_SPANS_A_CLEAR in note for note in flow.notes):
+                    flow = _with_earlier_parts(flow, self._store.get(row.id))
+                by_capture.setdefault(row.capture_id, []).append(flow)
+                self.counts.updated += 1
             else:
                 capture = capture or self._store.captures.open(Source.CHARLES, f"Charles at {self._address}")
                 by_capture.setdefault(capture, []).append(flow)
-                self.tally.added += 1
-                self.tally.added_starts.append(flow.started)
+                self.counts.added += 1
+                self.counts.added_starts.append(flow.started)
         for capture_id, flows in by_capture.items():
             self._store.save(capture_id, flows)
         return capture
 
-    def _stored(self, keys: list[str], *conditions: Any) -> dict[str, Any]:
-        rows = select(FLOW.c.key, FLOW.c.id, FLOW.c.capture_id).join_from(FLOW, BUCKET, BUCKET.c.id == FLOW.c.bucket_id)
-        with self._store.database.read() as connection:
-            return {row.key: row for row in connection.execute(rows.where(FLOW.c.key.in_(keys), *conditions))}
-
     def _interrupt(self, keys: Collection[str]) -> None:
+        """Give an error to those of these flows that are still in flight."""
         for batch in in_batches(keys, len):
-            for row in self._stored(batch, BUCKET.c.pending).values():
-                self._store.save(row.capture_id, [replace(self._store.get(row.id), pending=False, error=VANISHED)])
+            for row in find_by_keys(self._store.database, batch).values():
+                if row.pending:
+                    flow = self._store.get(row.id)
+                    ended = replace(flow, pending=False, error=SESSION_ENDED, error_kind=ErrorKind.INTERRUPTED)
+                    self._store.save(row.capture_id, [ended])
 
-    def _remember(self, capture: int | None, ledger: dict[str, str]) -> None:
+    def _remember(self, capture: int | None, fingerprints: dict[str, str]) -> None:
         if self.capture and capture != self.capture:
             self._store.captures.end(self.capture)
-        if (capture, ledger) != (self.capture, self._ledger):
-            with self._store.memos.edit(self._memo) as memo:
-                memo.update(capture=capture, ledger=ledger)
-        self.capture, self._ledger = capture, ledger
+        if (capture, fingerprints) != (self.capture, self._fingerprints):
+            with self._store.memos.edit(self._memo_name) as memo:
+                memo.update(capture=capture, ledger=fingerprints)
+        self.capture = capture
+        self._fingerprints = fingerprints
 
 
 def _listing_of(entry: Fields) -> Listing:
@@ -157,11 +171,12 @@ def _listing_of(entry: Fields) -> Listing:
     return Listing(exchange, as_status(as_fields(entry.get("response")).get("status")))
 
 
-def _until_it_breaks(export: Iterable[Any], breaks: list[CharlesError]) -> Iterator[Any]:
+def _until_error(export: Iterable[Any], errors: list[CharlesError]) -> Iterator[Any]:
+    """Yield entries until an error, which is added to `errors`. The last batch can then still be saved."""
     try:
         yield from export
     except CharlesError as error:
-        breaks.append(error)
+        errors.append(error)
 
 
 def _user_agent(entry: dict[str, Any]) -> str:
@@ -181,11 +196,9 @@ def _with_earlier_parts(flow: Flow, stored: Flow) -> Flow:
     request = max(flow.request, stored.request, key=lambda side: len(side.body.data))
     responses = [side for side in (flow.response, stored.response) if side]
     response = max(responses, key=lambda side: len(side.body.data), default=None)
-    frames = [
-        frame
-        for sender in ("client", "server")  # Charles keeps a stream for each, without times.
-        for frame in _joined(_sent_by(sender, stored), _sent_by(sender, flow))
-    ]
+    frames: list[Message] = []
+    for sender in ("client", "server"):  # Charles keeps a stream for each, without times.
+        frames += _join_frames(_sent_by(sender, stored), _sent_by(sender, flow))
     return replace(flow, request=request, response=response, frames=tuple(frames))
 
 
@@ -193,8 +206,8 @@ def _sent_by(sender: str, flow: Flow) -> list[Message]:
     return [frame for frame in flow.frames if frame.sender == sender]
 
 
-def _joined(earlier: list[Message], later: list[Message]) -> list[Message]:
-    """`earlier` ends with the start of `later`, if a sync since the clear has joined them already."""
+def _join_frames(earlier: list[Message], later: list[Message]) -> list[Message]:
+    """Join two lists of frames. They overlap if a sync since the clear has joined them already."""
     for start, frame in enumerate(earlier):
         if later and frame == later[0] and earlier[start:] == later[: len(earlier) - start]:
             return earlier[:start] + later

@@ -13,9 +13,12 @@ from flowtap_store.settings import LayeredSettings
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
+_NAME_OR_IP_ADDRESS = re.compile(r"[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*")
+
 
 def _bare_host(host: str) -> str:
-    if not re.fullmatch(r"[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", bare := host.strip(" []").lower()):
+    bare = host.strip(" []").lower()
+    if not _NAME_OR_IP_ADDRESS.fullmatch(bare):
         raise ValueError("write a name or an address, without a scheme or a port")
     return bare
 
@@ -27,12 +30,15 @@ def _usual_config_path() -> Path:
     if sys.platform != "win32":
         return home / ".charles.config"
     installed = Path(os.environ.get("APPDATA", home)) / "Charles/charles.config"
-    from_store = Path(os.environ.get("LOCALAPPDATA", home)).glob("Packages/XK72.Charles_*/RoamingState/charles.config")
-    return installed if installed.exists() else next(from_store, installed)
+    if installed.exists():
+        return installed
+    local_data = Path(os.environ.get("LOCALAPPDATA", home))
+    from_windows_store = local_data.glob("Packages/XK72.Charles_*/RoamingState/charles.config")
+    return next(from_windows_store, installed)
 
 
 class CharlesSettings(LayeredSettings):
-    """Loaded afresh for each operation, so that a running server follows `flowtap config set`."""
+    """Charles's settings. They are loaded for each operation, so that a running server follows `flowtap config set`."""
 
     model_config = SettingsConfigDict(env_prefix="CHARLES_", env_prefix_target="all", coerce_numbers_to_str=True)
 
@@ -63,5 +69,6 @@ class CharlesSettings(LayeredSettings):
 
     @property
     def address(self) -> str:
-        host = f"[{self.proxy_host}]" if ":" in self.proxy_host else self.proxy_host
-        return f"{host}:{self.proxy_port}"
+        if ":" in self.proxy_host:
+            return f"[{self.proxy_host}]:{self.proxy_port}"
+        return f"{self.proxy_host}:{self.proxy_port}"

@@ -1,7 +1,7 @@
 """When Charles's session is synced, and what answers must say when it could not be.
 
-Syncs and changes to Charles take turns under one lock for all processes. An automatic sync never raises, writes
-nothing unless Charles is there, and pays for a Charles that stalls only once in a while.
+All processes share one lock for syncs and for changes to Charles. An automatic sync never raises, and writes nothing
+unless Charles is running. After Charles has stalled, the next automatic syncs wait only briefly for it.
 """
 
 import math
@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from flowtap.charles.clock import Arrival
 from flowtap.charles.errors import AbsentError, CharlesError, RecordingStoppedError, SilentError
-from flowtap.charles.matchmaker import Matchmaker
+from flowtap.charles.pairing import FlowPairer
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.web import RECORDING_STOPPED, WebInterface
 from flowtap_store.db.store import Store
@@ -27,9 +27,16 @@ from flowtap_store.private_files import make_private_folder
 from flowtap_store.settings import data_folder
 from flowtap_store.units import counted
 
-INTERVAL = 2
-PATIENCE = 3
-"""Seconds that a query bears a silent Charles, or waits for another's sync. It bears a slow one ten times as long."""
+INTERVAL_SECONDS = 2
+QUERY_TIMEOUT_SECONDS = 3
+"""How long a query waits for a silent Charles, or for another process's sync."""
+STALL_BACKOFF_SECONDS = 60
+"""For this long after Charles has stalled, a query waits only `STALLED_TIMEOUT_SECONDS` for it."""
+STALLED_TIMEOUT_SECONDS = 0.3
+PROBE_INTERVAL_SECONDS = 0.2
+PROBE_BACKOFF_FACTOR = 20
+"""A failed probe for Charles is slow on Windows or over a network. The pause after it is this many times as long."""
+
 STALE = "Charles's data may be stale."
 SELF_RECORDING = (
     "Charles records flowtap's requests, so each export would embed all earlier ones. Automatic syncing is off. "
@@ -37,14 +44,12 @@ SELF_RECORDING = (
     "`flowtap charles sync`)."
 )
 
-_LOCK_WAIT = 30
-_GRUDGE, _GRUDGING_PATIENCE = 60, 0.3
-"""For a minute after Charles stalled, it must answer at once."""
-_STORE_WAIT = 0.5
-_LOOK_AGAIN, _THRIFT = 0.2, 20
-"""Looking for Charles in vain is all but free, except on Windows or over a network. It gets 1/20 of the time."""
-_TAP_DELAY = 150
-"""Seconds after a sync in which the tap may still store its view of an exchange."""
+_EXPORT_TIMEOUT_FACTOR = 10
+"""An export that keeps arriving may take this many times the timeout."""
+_LOCK_WAIT_SECONDS = 30
+_STORE_WAIT_SECONDS = 0.5
+_TAP_DELAY_SECONDS = 150
+"""For this long after a sync, the tap may still store its view of an exchange."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,14 +63,14 @@ class SyncReport:
     suspended: bool
     """Charles records control requests, so automatic syncing is off."""
 
-    def after(self, earlier: Self) -> Self:
-        """This sync and the one just before it, as one."""
+    def combined_with(self, earlier: Self) -> Self:
+        """Return one report for this sync and the one just before it."""
         return replace(self, added=earlier.added + self.added, updated=earlier.updated + self.updated)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SyncState:
-    """What all processes know of the Charles at one address. Times are epoch seconds."""
+    """What all processes know of the Charles at one address. The fields are stored by name. Times are epoch seconds."""
 
     tried: float = 0
     synced: float = 0
@@ -81,35 +86,41 @@ class SyncState:
     """The store's change number up to which flows are paired. None when no more twins can arrive."""
 
     @property
-    def due_in(self) -> float:
+    def seconds_until_due(self) -> float:
         if self.suspended:
             return math.inf
         age = time.time() - self.tried  # Negative if the clock was set back.
-        return INTERVAL - age if 0 <= age < INTERVAL else 0
+        if 0 <= age < INTERVAL_SECONDS:
+            return INTERVAL_SECONDS - age
+        return 0
 
 
 class Syncer:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._matchmaker = Matchmaker(store)
-        self._turn = threading.Lock()
-        self._next_look = self._next_try = 0.0
+        self._pairer = FlowPairer(store)
+        self._thread_lock = threading.Lock()
+        self._next_probe = 0.0
+        self._next_retry = 0.0
         self._address: str | None = None
         self._is_absent = False
-        self._trouble: str | None = None
+        self._local_problem: str | None = None
+        """Why this process cannot sync: a setting is wrong, or the store cannot be written to."""
         self._paired_through = 0
 
     def state(self, address: str) -> SyncState:
-        return SyncState(**self._store.memos.read(_memo_of(address)))
+        return SyncState(**self._store.memos.read(_memo_name(address)))
 
-    def note(self, address: str, **changes: Any) -> None:
-        with self._store.memos.edit(_memo_of(address)) as memo:
+    def update_state(self, address: str, **changes: Any) -> None:
+        with self._store.memos.edit(_memo_name(address)) as memo:
             memo.update(asdict(replace(SyncState(**memo), **changes)))
 
     @contextmanager
-    def locked(self, wait: float = _LOCK_WAIT) -> Iterator[None]:
-        database = self._store.database
-        path = Path(f"{database.path}.charles.lock") if database.path else data_folder() / "charles.lock"
+    def locked(self, wait: float = _LOCK_WAIT_SECONDS) -> Iterator[None]:
+        """Hold the lock that all processes share."""
+        path = data_folder() / "charles.lock"
+        if self._store.database.path:
+            path = Path(f"{self._store.database.path}.charles.lock")
         lock = FileLock(path, mode=0o600)
         try:
             make_private_folder(path.parent)
@@ -126,19 +137,22 @@ class Syncer:
     def sync(self, web: WebInterface) -> SyncReport:
         """Sync now, even if automatic syncing is off. The caller holds the lock."""
         was_suspended = self.state(web.settings.address).suspended
-        signed = replace(web, user_agent=f"flowtap/{uuid.uuid4().hex}")
-        report, control_agents = self._sync(signed)
-        if was_suspended and control_agents and signed.user_agent not in control_agents:
+        user_agent = f"flowtap/{uuid.uuid4().hex}"  # It shows whether Charles records this sync's own requests.
+        report, control_agents = self._store_export(replace(web, user_agent=user_agent))
+        if was_suspended and control_agents and user_agent not in control_agents:
             # They may be from before the user excluded the host. If so, the next export shows no more of them.
-            again, _ = self._sync(web)
-            report = again.after(report)
-        self._address, self._is_absent, self._trouble = web.settings.address, False, None
+            second_report, _ = self._store_export(web)
+            report = second_report.combined_with(report)
+        self._address = web.settings.address
+        self._is_absent = False
+        self._local_problem = None
         return report
 
-    def safeguard(self, web: WebInterface, refusal: str) -> SyncReport | None:
-        """Sync before the session goes out of reach. There is no report if flowtap has stopped it.
+    def sync_or_refuse(self, web: WebInterface, refusal: str) -> SyncReport | None:
+        """Sync before an action after which the session cannot be exported.
 
-        The user may have added to such a session unseen, so only a caller with their consent may then empty it.
+        Return None if flowtap has stopped the recording. The user may have recorded more since, so the caller may
+        then empty the session only with their consent.
 
         Raises:
             RefusedError: Some of the session would be lost. The message starts with `refusal`.
@@ -146,7 +160,7 @@ class Syncer:
         try:
             report = self.sync(web)
             if report.added and not report.suspended:
-                report = self.sync(web).after(report)  # What came while that was being stored.
+                report = self.sync(web).combined_with(report)  # More may have arrived during the first sync.
         except FlowtapError as error:
             if isinstance(error, RecordingStoppedError) and self.state(web.settings.address).sealed:
                 return None
@@ -156,157 +170,179 @@ class Syncer:
             raise RefusedError(f"{refusal}, as {lost} in the export could not be read. Save the session in Charles.")
         return report
 
-    def seal(self, address: str) -> None:
-        """The recording was stopped right after a sync."""
+    def mark_stopped(self, address: str) -> None:
+        """Note that flowtap stopped the recording, right after a sync."""
         self.end_session(address)
-        self.note(address, sealed=True, problem=RECORDING_STOPPED)
+        self.update_state(address, sealed=True, problem=RECORDING_STOPPED)
 
-    def unseal(self, address: str) -> None:
-        """The recording was started, in an empty session."""
-        self.note(address, sealed=False, problem=None)
+    def mark_started(self, address: str) -> None:
+        """Note that flowtap started the recording, in an empty session."""
+        self.update_state(address, sealed=False, problem=None)
 
     def end_session(self, address: str) -> None:
-        """Nothing more can be seen of Charles's session. The caller holds the lock."""
-        from flowtap.charles.session import Session
+        """End the stored session, since no more of it can be exported. The caller holds the lock."""
+        from flowtap.charles.session import StoredSession
 
-        Session(self._store, address).end()
-        self.note(address, capture=None, problem=None, sealed=False)
+        StoredSession(self._store, address).end()
+        self.update_state(address, capture=None, problem=None, sealed=False)
 
     def sync_if_due(self) -> None:
-        with self._turn:
-            if time.monotonic() < self._next_try:
+        with self._thread_lock:
+            if time.monotonic() < self._next_retry:
                 return
             try:
-                if time.monotonic() >= self._next_look:
-                    self._look()
+                if time.monotonic() >= self._next_probe:
+                    pause = self._probe_and_sync()
+                    self._next_probe = time.monotonic() + pause
                 if self._address:
-                    self._pair_latecomers(self._address)
-                self._trouble = None
-            except FlowtapError as error:  # A wrong setting, or a store that cannot be written to.
-                self._trouble, self._next_try = str(error), time.monotonic() + INTERVAL
+                    self._pair_late_flows(self._address)
+                self._local_problem = None
+            except FlowtapError as error:
+                self._local_problem = str(error)
+                self._next_retry = time.monotonic() + INTERVAL_SECONDS
 
     def caveats(self) -> list[str]:
         if self._is_absent:
             return []
-        state = self.state(self._address) if self._address else SyncState()
-        reasons = [SELF_RECORDING] if state.suspended else []
-        return [f"{STALE} {reason}" for reason in reasons + self.problems(state)]
+        state = SyncState()
+        if self._address:
+            state = self.state(self._address)
+        reasons = self.problems(state)
+        if state.suspended:
+            reasons.insert(0, SELF_RECORDING)
+        return [f"{STALE} {reason}" for reason in reasons]
 
     def problems(self, state: SyncState) -> list[str]:
-        """Why the last sync failed, or fell short."""
-        found = [failure] if (failure := self._trouble or state.problem) else []
+        """Return the reasons why the last sync failed, or was incomplete."""
+        problems = []
+        failure = self._local_problem or state.problem
+        if failure:
+            problems.append(failure)
         if state.unreadable:
-            found.append(f"{counted(state.unreadable, 'request')} in its export could not be read.")
-        return found
+            problems.append(f"{counted(state.unreadable, 'request')} in its export could not be read.")
+        return problems
 
-    def _look(self) -> None:
+    def _probe_and_sync(self) -> float:
+        """Check whether Charles runs, and sync if that is due. Return the seconds until the next check."""
         web = WebInterface(CharlesSettings.load())
         address = web.settings.address
         state = self.state(address)
         began = time.monotonic()
         self._is_absent = not web.is_listening() or web.is_a_tap(self._store)
-        self._address = None if self._is_absent and state.paired_through is None else address
+        probe_seconds = time.monotonic() - began
+        self._address = address
         if self._is_absent:
-            rest = max(_LOOK_AGAIN, _THRIFT * (time.monotonic() - began))
+            if state.paired_through is None:
+                self._address = None  # There is nothing left to pair either.
             if state.capture or state.sealed:
-                with self._prompt_turn(address):
+                with self._locked_for_query(address):
                     self.end_session(address)
-        else:
-            if not state.due_in:
-                with self._prompt_turn(address):
-                    self._attempt(web)
-            rest = min(self.state(address).due_in, INTERVAL)
-        self._next_look = time.monotonic() + rest
+            return max(PROBE_INTERVAL_SECONDS, PROBE_BACKOFF_FACTOR * probe_seconds)
+        if not state.seconds_until_due:
+            with self._locked_for_query(address):
+                self._try_to_sync(web)
+        return min(self.state(address).seconds_until_due, INTERVAL_SECONDS)
 
     @contextmanager
-    def _prompt_turn(self, address: str) -> Iterator[None]:
-        with self.locked(PATIENCE):
-            # A trial write. Saving would wait half a minute for a locked store, and a read-only one could keep
-            # neither the interval nor the news that Charles records control requests.
-            with self._store.memos.edit(_memo_of(address), _STORE_WAIT):
+    def _locked_for_query(self, address: str) -> Iterator[None]:
+        """Hold the lock, but fail soon if the lock or the store is not available."""
+        with self.locked(QUERY_TIMEOUT_SECONDS):
+            # Try a write first. Saving would wait half a minute for a locked store. A read-only store could keep
+            # neither the time of this sync nor the fact that Charles records control requests.
+            with self._store.memos.edit(_memo_name(address), _STORE_WAIT_SECONDS):
                 pass
             yield
 
-    def _attempt(self, web: WebInterface) -> None:
+    def _try_to_sync(self, web: WebInterface) -> None:
+        """Sync, and save a failure in the state instead of raising it."""
         state = self.state(web.settings.address)
-        if state.due_in:  # Another process synced while this one waited for its turn.
+        if state.seconds_until_due:  # Another process synced while this one waited for the lock.
             return
-        grudging = time.time() - state.stalled < _GRUDGE
-        patience = _GRUDGING_PATIENCE if grudging else PATIENCE
+        stalled_recently = time.time() - state.stalled < STALL_BACKOFF_SECONDS
+        timeout = STALLED_TIMEOUT_SECONDS if stalled_recently else QUERY_TIMEOUT_SECONDS
         try:
-            self._sync(replace(web, patience=patience), within=10 * patience)
+            self._store_export(replace(web, timeout=timeout), within=_EXPORT_TIMEOUT_FACTOR * timeout)
         except CharlesError as error:
-            # Another program on the port is no news to a user who has no Charles.
-            is_other_program = isinstance(error, AbsentError) and not state.synced
-            stalled = time.time() if isinstance(error, SilentError) and not grudging else state.stalled
-            problem = None if is_other_program else str(error)
-            self.note(web.settings.address, tried=time.time(), stalled=stalled, problem=problem)
+            changes: dict[str, Any] = {"tried": time.time(), "problem": str(error)}
+            if isinstance(error, AbsentError) and not state.synced:
+                changes["problem"] = None  # Another program has the port, and this user may have no Charles at all.
+            if isinstance(error, SilentError) and not stalled_recently:
+                changes["stalled"] = time.time()
+            self.update_state(web.settings.address, **changes)
 
-    def _sync(self, web: WebInterface, within: float = math.inf) -> tuple[SyncReport, set[str]]:
+    def _store_export(self, web: WebInterface, within: float = math.inf) -> tuple[SyncReport, set[str]]:
         """Store one export. Also return the user agents of the control requests that are new in it."""
-        from flowtap.charles.session import Session  # Only those who use Charles pay for loading its format.
+        from flowtap.charles.session import StoredSession  # It is slow to import, and most users have no Charles.
 
         address = web.settings.address
-        state, session = self.state(address), Session(self._store, address)
-        tally = session.tally
-        paired = self._store.last_change() if state.paired_through is None else state.paired_through
+        state = self.state(address)
+        session = StoredSession(self._store, address)
+        counts = session.counts
+        paired = state.paired_through
+        if paired is None:
+            paired = self._store.last_change()
         try:
-            session.absorb(web.export(within))
+            session.save_export(web.export(within))
         except CharlesError:
-            if tally.entries or tally.control_agents:
-                suspended = state.suspended or bool(tally.control_agents)
-                self._note_progress(address, paired, tally.added_starts, capture=session.capture, suspended=suspended)
+            if counts.entries or counts.control_agents:
+                suspended = state.suspended or bool(counts.control_agents)
+                self._finish_sync(address, paired, counts.added_starts, capture=session.capture, suspended=suspended)
             raise
         report = SyncReport(
             capture=session.capture,
-            entries=tally.entries,
-            added=tally.added,
-            updated=tally.updated,
-            unreadable=tally.unreadable,
-            suspended=bool(tally.control_agents),
+            entries=counts.entries,
+            added=counts.added,
+            updated=counts.updated,
+            unreadable=counts.unreadable,
+            suspended=bool(counts.control_agents),
         )
-        self._note_progress(
+        self._finish_sync(
             address,
             paired,
-            tally.added_starts,
+            counts.added_starts,
             capture=report.capture,
             suspended=report.suspended,
             unreadable=report.unreadable,
             problem=None,
             stalled=0,
         )
-        return report, tally.control_agents
+        return report, counts.control_agents
 
-    def _note_progress(self, address: str, changed_after: int, added_starts: list[float], **changes: Any) -> None:
-        """Pair what a sync has stored, and tell all processes of it."""
-        now, through = time.time(), self._store.last_change()
+    def _finish_sync(self, address: str, changed_after: int, added_starts: list[float], **changes: Any) -> None:
+        """Pair the flows that a sync has stored, and update the state that all processes share."""
+        now = time.time()
+        last_change = self._store.last_change()
         if added_starts:
-            previous = self.state(address).synced
-            first, last = min(added_starts), max(added_starts)
-            arrival = Arrival(first_start=first, last_start=last, previous_sync=previous, synced=now)
-            self._matchmaker.note_arrival(address, arrival)
-        if through > changed_after:
-            self._matchmaker.save(address, self._matchmaker.find(address, changed_after, now))
-        self._paired_through = through
-        self.note(address, tried=now, synced=now, paired_through=through, sealed=False, **changes)
+            arrival = Arrival(
+                first_start=min(added_starts),
+                last_start=max(added_starts),
+                previous_sync=self.state(address).synced,
+                synced=now,
+            )
+            self._pairer.save_arrival(address, arrival)
+        if last_change > changed_after:
+            self._pairer.save(address, self._pairer.find(address, changed_after, now))
+        self._paired_through = last_change
+        self.update_state(address, tried=now, synced=now, paired_through=last_change, sealed=False, **changes)
 
-    def _pair_latecomers(self, address: str) -> None:
-        """The tap may store its view after the sync that brought Charles's, and both must not be counted."""
-        state, through = self.state(address), self._store.last_change()
+    def _pair_late_flows(self, address: str) -> None:
+        """Pair the flows that the tap stored after the last sync, so that their exchanges do not count twice."""
+        state = self.state(address)
+        last_change = self._store.last_change()
         if state.paired_through is None:
             return
-        after = max(state.paired_through, self._paired_through)
-        if through <= after:
+        changed_after = max(state.paired_through, self._paired_through)
+        if last_change <= changed_after:
             return
-        pairing = self._matchmaker.find(address, after, state.synced)
-        is_over = time.time() > state.synced + _TAP_DELAY
-        if pairing.pairs or is_over:
-            with self._prompt_turn(address):
-                self._matchmaker.save(address, pairing)
-                if is_over and self.state(address).synced == state.synced:
-                    self.note(address, paired_through=None)
-        self._paired_through = through
+        found = self._pairer.find(address, changed_after, state.synced)
+        no_more_can_arrive = time.time() > state.synced + _TAP_DELAY_SECONDS
+        if found.pairs or no_more_can_arrive:
+            with self._locked_for_query(address):
+                self._pairer.save(address, found)
+                if no_more_can_arrive and self.state(address).synced == state.synced:
+                    self.update_state(address, paired_through=None)
+        self._paired_through = last_change
 
 
-def _memo_of(address: str) -> str:
+def _memo_name(address: str) -> str:
     return f"charles sync {address}"

@@ -18,7 +18,7 @@ from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError
 
 type _Steps = dict[str, Callable[[], list[str]]]
-"""By what they undo. Each returns the lines that report it."""
+"""Steps, by the name of what they undo. Each returns the lines that report it."""
 
 _STAYS_STOPPED = (
     "Left undone: Charles's recording stays stopped. Starting it empties the session, with anything that the user has "
@@ -49,7 +49,7 @@ class Undoer:
         steps = self._steps_for(self._journal.net_changes(), settings, confirm=confirm)
         if settings.manage_lifecycle:
             steps["its config"] = partial(self._quit_on_reset, WebInterface(settings), confirm=confirm)
-        return _take(steps)
+        return _run_steps(steps)
 
     def undo_all_on_exit(self, settings: CharlesSettings) -> list[str]:
         """Undo every change as a server with `manage_lifecycle` exits, and quit Charles if nothing is lost by that.
@@ -60,10 +60,10 @@ class Undoer:
         changes = [change for change in self._journal.net_changes() if change.switch != RECORDING]
         steps = self._steps_for(changes, settings, confirm=False)
         steps["its config"] = partial(self._quit_on_exit, WebInterface(settings))
-        return _take(steps)
+        return _run_steps(steps)
 
     def undo_throttling_of(self, owner: str, settings: CharlesSettings) -> list[str]:
-        """Go back to what others had set before. If they have set something since, that stays."""
+        """Undo one owner's throttling. If another owner has changed the throttling since, that change stays."""
         lines = []
         for (address, switch), history in self._journal.histories().items():
             if switch != THROTTLING:
@@ -103,18 +103,20 @@ class Undoer:
 
     def _undo_recording(self, change: Change, web: WebInterface, *, confirm: bool) -> str:
         if web.is_on(RECORDING) == change.was_on:
-            return f"Charles's recording was {'on' if change.was_on else 'stopped'} again already."
+            if change.was_on:
+                return "Charles's recording was on again already."
+            return "Charles's recording was stopped again already."
         if not change.was_on:
-            self._syncer.safeguard(web, "The recording was not stopped")
-            web.turn(RECORDING, on=False)
-            self._syncer.seal(change.address)
+            self._syncer.sync_or_refuse(web, "The recording was not stopped")
+            web.set_switch(RECORDING, on=False)
+            self._syncer.mark_stopped(change.address)
             return "Charles's recording is stopped again, and its session is stored."
         if not self._syncer.state(change.address).sealed:
             return "Charles's recording stays stopped: the user has resumed and stopped it since flowtap did."
         if not confirm:
             raise _NeedsConfirmError(_STAYS_STOPPED)
-        web.turn(RECORDING, on=True)
-        self._syncer.unseal(change.address)
+        web.set_switch(RECORDING, on=True)
+        self._syncer.mark_started(change.address)
         return "Charles is recording again, in a new session. The store has the earlier one up to flowtap's stop."
 
     def _quit_on_reset(self, web: WebInterface, *, confirm: bool) -> list[str]:
@@ -138,8 +140,9 @@ class Undoer:
         return web.is_listening() and not web.is_a_tap(self._store)
 
     def _quit_and_restore_config(self, web: WebInterface) -> list[str]:
-        address, config = web.settings.address, web.settings.config_path
-        synced = self._syncer.safeguard(web, "Charles was not quit")
+        address = web.settings.address
+        config = web.settings.config_path
+        synced = self._syncer.sync_or_refuse(web, "Charles was not quit")
         if not lifecycle.quit_and_wait(web):
             lifecycle.restore(config, keep_backup=True)
             raise CharlesError("Charles was told to quit but still runs, and will overwrite its config. Quit it.")
@@ -158,14 +161,14 @@ class Undoer:
         return []
 
     def _interface_at(self, address: str, settings: CharlesSettings) -> WebInterface:
-        """The settings may name another Charles by now than the one that was changed."""
+        """Return the interface of the Charles that was changed. The settings may name another one by now."""
         parts = urlsplit(f"//{address}")
-        there = settings.model_copy(update={"proxy_host": parts.hostname, "proxy_port": parts.port})
-        return WebInterface.checked(there, self._store)
+        settings_there = settings.model_copy(update={"proxy_host": parts.hostname, "proxy_port": parts.port})
+        return WebInterface.checked(settings_there, self._store)
 
 
-def _take(steps: _Steps) -> list[str]:
-    """Take every step, also after one has failed."""
+def _run_steps(steps: _Steps) -> list[str]:
+    """Run every step, even after one has failed, and return their lines."""
     done: list[str] = []
     failed: dict[str, list[str]] = {}
     for name, step in steps.items():
@@ -180,25 +183,29 @@ def _take(steps: _Steps) -> list[str]:
 
 
 def _undo_throttling(own: Change, earlier: list[Change], web: WebInterface) -> list[str]:
-    """Unlike the user's preset, one that flowtap set earlier is known, and so it can be put back."""
-    preset = reduce(Change.then, earlier).preset if earlier else None
+    """Go back to the preset that flowtap set earlier, if any. The user's own preset is never known."""
+    preset = None
+    if earlier:
+        preset = reduce(Change.then, earlier).preset
     if not (own.was_on and preset):
         return _undo_switch(own, web)
     if web.is_on(THROTTLING) != own.is_on:
         return []
-    web.turn(THROTTLING, on=True, preset=preset)
+    web.set_switch(THROTTLING, on=True, preset=preset)
     return [f"Charles's throttling is back at {preset}."]
 
 
 def _undo_switch(change: Change, web: WebInterface) -> list[str]:
     if not change.lasts:
         return []
-    name = THROTTLING if change.switch == THROTTLING else f"{change.switch.removeprefix('tools/')} tool"
+    name = change.switch.removeprefix("tools/")
+    if change.switch != THROTTLING:
+        name += " tool"
     state = "on" if change.was_on else "off"
     if web.is_on(change.switch) != change.is_on:
         return [f"Charles's {name} is not as flowtap set it, so it is left alone."]
     if change.is_on != change.was_on:
-        web.turn(change.switch, on=change.was_on)
+        web.set_switch(change.switch, on=change.was_on)
     if change.was_on and change.preset:
         return [
             "Charles's throttling is on, as it was, but the user's own preset cannot be restored: Charles never "

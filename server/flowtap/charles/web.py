@@ -31,7 +31,8 @@ from flowtap_store.db.store import Store
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST
 from flowtap_store.units import MB
 
-RECORDING, THROTTLING = "recording", "throttling"
+RECORDING = "recording"
+THROTTLING = "throttling"
 TOOLS = (
     "allow-list",
     "auto-save",
@@ -54,47 +55,56 @@ RECORDING_STOPPED = (
 
 _VERBS = {RECORDING: ("start", "stop"), THROTTLING: ("activate", "deactivate")}
 _TOOL_VERBS = ("enable", "disable")
-_ON = ("recording", "throttling", "enabled")
-_OFF = ("recording stopped", "throttling stopped", "disabled")
+_ON_STATUSES = ("recording", "throttling", "enabled")
+_OFF_STATUSES = ("recording stopped", "throttling stopped", "disabled")
 _STATUS = re.compile(r"Status:(?:\s|<[^<>]*>)*([^<\r\n]*)")
 _OPTION = re.compile(r"""<option(?:[^<>]*value=["']([^"']*)|[^<>]*>([^<]*))""", re.IGNORECASE)
-_LOOPBACK_SECONDS = 0.1  # Windows takes two seconds to refuse a connection.
-_NETWORK_SECONDS = 1
+_LOOPBACK_PROBE_SECONDS = 0.1  # Windows takes two seconds to refuse a connection.
+_NETWORK_PROBE_SECONDS = 1
 _TITLE = b"Charles Web Interface"
 _IF_NOT_CHARLES = "If it is not Charles, set CHARLES_PROXY_HOST and CHARLES_PROXY_PORT."
 
 
 @dataclass(frozen=True)
 class WebInterface:
-    """A switch is `recording`, `throttling` or `tools/NAME`: a page with a status, and a link for on and off."""
+    """A client for the Web Interface.
+
+    A switch is `recording`, `throttling` or `tools/NAME`: a page with a status, and a link for on and off.
+    """
 
     settings: CharlesSettings
-    patience: float | None = None
-    """Seconds of silence to bear, if fewer than the request timeout."""
+    timeout: float | None = None
+    """Seconds to wait for an answer, if that is less than the request timeout in the settings."""
     user_agent: str = "flowtap"
 
     @classmethod
-    def checked(cls, settings: CharlesSettings, store: Store, patience: float | None = None) -> Self:
-        """
+    def checked(cls, settings: CharlesSettings, store: Store, timeout: float | None = None) -> Self:
+        """Create a client, after checking that no tap listens at the address.
+
         Raises:
             AbsentError: A tap has Charles's port. It would record each control request, with its password.
         """
-        web = cls(settings, patience)
+        web = cls(settings, timeout)
         if web.is_a_tap(store):
             raise AbsentError(f"Charles is not running at {settings.address}: the tap listens there.")
         return web
 
     def is_a_tap(self, store: Store) -> bool:
-        own = (capture for capture in store.captures.live() if capture.machine == store.machine)
-        taken = (address for capture in own for address in capture.details.get("listening", []))
-        return self.is_local and any(address.endswith(f":{self.settings.proxy_port}") for address in taken)
+        """Whether one of this machine's taps listens at Charles's address."""
+        if not self.is_local:
+            return False
+        addresses: list[str] = []
+        for capture in store.captures.live():
+            if capture.machine == store.machine:
+                addresses += capture.details.get("listening", [])
+        return any(address.endswith(f":{self.settings.proxy_port}") for address in addresses)
 
     @property
     def is_local(self) -> bool:
         return self.settings.proxy_host in ("localhost", "::1") or self.settings.proxy_host.startswith("127.")
 
     def is_listening(self) -> bool:
-        timeout = _LOOPBACK_SECONDS if self.is_local else _NETWORK_SECONDS
+        timeout = _LOOPBACK_PROBE_SECONDS if self.is_local else _NETWORK_PROBE_SECONDS
         try:
             socket.create_connection((self.settings.proxy_host, self.settings.proxy_port), timeout).close()
         except (OSError, UnicodeError):
@@ -103,17 +113,20 @@ class WebInterface:
 
     def is_on(self, switch: str) -> bool:
         found = _STATUS.search(self._page(f"/{switch}/"))
-        status = found[1].strip().lower() if found else None
-        if status not in (*_ON, *_OFF):
-            raise self._failure(f"/{switch}/", "showed no status")
-        return status in _ON
+        if found:
+            status = found[1].strip().lower()
+            if status in (*_ON_STATUSES, *_OFF_STATUSES):
+                return status in _ON_STATUSES
+        raise self._failure_error(f"/{switch}/", "showed no status")
 
-    def turn(self, switch: str, *, on: bool, preset: str | None = None) -> None:
+    def set_switch(self, switch: str, *, on: bool, preset: str | None = None) -> None:
         """Set a switch, and read it back."""
         on_verb, off_verb = _VERBS.get(switch, _TOOL_VERBS)
         verb = on_verb if on else off_verb
-        query = f"?preset={quote(preset, safe='')}" if preset else ""
-        self._page(f"/{switch}/{verb}{query}")
+        path = f"/{switch}/{verb}"
+        if preset:
+            path += f"?preset={quote(preset, safe='')}"
+        self._page(path)
         if self.is_on(switch) != on:
             raise CharlesError(f"Charles was told to {verb} {switch}, but did not. Use Charles's own menus.")
 
@@ -140,7 +153,9 @@ class WebInterface:
                 self._read_page(response)
                 raise RecordingStoppedError(RECORDING_STOPPED)
             try:
-                yield from (entry for _, entry in array_items(io.BufferedReader(_Hurried(response, within))))
+                yield from (
+                    entry for _, entry in array_items(io.BufferedReader(_ResponseWithDeadline(response, within)))
+                )
             except RecordingError as error:
                 raise CharlesError(f"Charles's export broke off: {error}. Sync again.") from None
 
@@ -159,27 +174,27 @@ class WebInterface:
     @contextmanager
     def _get(self, path: str) -> Iterator[HTTPResponse]:
         settings = self.settings
-        timeout = min(settings.request_timeout, self.patience or settings.request_timeout)
+        timeout = min(settings.request_timeout, self.timeout or settings.request_timeout)
         with closing(HTTPConnection(settings.proxy_host, settings.proxy_port, timeout=timeout)) as connection:
             try:
                 connection.connect()
             except (OSError, UnicodeError):
                 raise not_running(settings) from None
             try:
-                response = self._ask(connection, path, with_login=bool(settings.user))
+                response = self._send(connection, path, with_login=bool(settings.user))
                 if response.status == 401 and settings.has_default_login:  # Charles may allow anonymous access.
                     response.close()
                     connection.close()
-                    response = self._ask(connection, path, with_login=False)
+                    response = self._send(connection, path, with_login=False)
                 with response:
                     self._check_status(response, path)
                     yield response
             except TimeoutError:
-                raise self._silence(path) from None
+                raise self._timeout_error(path) from None
             except (OSError, HTTPException):
-                raise self._failure(path, "dropped the connection") from None
+                raise self._failure_error(path, "dropped the connection") from None
 
-    def _ask(self, connection: HTTPConnection, path: str, *, with_login: bool) -> HTTPResponse:
+    def _send(self, connection: HTTPConnection, path: str, *, with_login: bool) -> HTTPResponse:
         headers = {"User-Agent": self.user_agent}
         if with_login:
             login = b64encode(f"{self.settings.user}:{self.settings.password}".encode()).decode()
@@ -194,7 +209,7 @@ class WebInterface:
                 "(`flowtap config set`) to a login from Proxy > Web Interface Settings."
             )
         if response.status >= 400:
-            raise self._failure(path, f"answered {response.status}")
+            raise self._failure_error(path, f"answered {response.status}")
 
     def _is_login_of_charles(self, response: HTTPResponse) -> bool:
         """Whether a 401 is from Charles. Any other server on its port may ask for a login too."""
@@ -202,7 +217,7 @@ class WebInterface:
             return True
         return "charles" in response.getheader("www-authenticate", "").lower() or _TITLE in response.read(MB)
 
-    def _silence(self, path: str) -> SilentError:
+    def _timeout_error(self, path: str) -> SilentError:
         settings = self.settings
         if _is_status_page(path) and not (settings.is_installed or settings.is_configured):
             return SilentServerError(f"The server at {settings.address} did not answer in time. {_IF_NOT_CHARLES}")
@@ -211,15 +226,15 @@ class WebInterface:
             "in it; for a large session, raise CHARLES_REQUEST_TIMEOUT and sync explicitly."
         )
 
-    def _failure(self, path: str, deed: str) -> CharlesError:
+    def _failure_error(self, path: str, what_happened: str) -> CharlesError:
         address = self.settings.address
         if not _is_status_page(path):
-            return CharlesError(f"Charles at {address} {deed} for {path.partition('?')[0]}. Try again.")
-        return AbsentError(f"The server at {address} {deed} for {path}. {_IF_NOT_CHARLES}")
+            return CharlesError(f"Charles at {address} {what_happened} for {path.partition('?')[0]}. Try again.")
+        return AbsentError(f"The server at {address} {what_happened} for {path}. {_IF_NOT_CHARLES}")
 
 
 def _is_status_page(path: str) -> bool:
-    """A status page is always asked for first. So whatever fails on another path is known to be Charles."""
+    """Whether this is a status page. One is always requested first, so any other path goes to a known Charles."""
     return path.endswith("/")
 
 
@@ -229,7 +244,7 @@ def not_running(settings: CharlesSettings) -> AbsentError:
     )
 
 
-class _Hurried(io.RawIOBase):
+class _ResponseWithDeadline(io.RawIOBase):
     """A response that times out as a whole. A socket's own timeout starts anew with every byte."""
 
     def __init__(self, response: HTTPResponse, seconds: float) -> None:

@@ -10,25 +10,25 @@ from pathlib import Path
 from flowtap_store.atomic_files import write_atomically, write_backup
 from flowtap_store.settings import data_folder
 
-_ORIGIN = "origin"
+_PATH_FILE = "origin"
 """The file, in each folder of copies, that holds the config's path."""
 
 
 def back_up(config: Path, content: bytes) -> Path:
     folder = _folder(config)
-    if not (folder / _ORIGIN).exists():
-        write_atomically(folder / _ORIGIN, os.fsencode(config))
+    if not (folder / _PATH_FILE).exists():
+        write_atomically(folder / _PATH_FILE, os.fsencode(config))
     return write_backup(folder, config.name, content)
 
 
 def backups_of(config: Path) -> list[Path]:
-    """Newest first."""
+    """Return the backups of a config file, newest first."""
     return sorted(_folder(config).glob("[0-9]*-*"), reverse=True)
 
 
 def edited_configs() -> list[Path]:
-    """Every file that was ever edited, in whichever project."""
-    return sorted(Path(os.fsdecode(origin.read_bytes())) for origin in _root().glob(f"*/{_ORIGIN}"))
+    """Return every config file that flowtap has edited, in any project."""
+    return sorted(Path(os.fsdecode(path_file.read_bytes())) for path_file in _root().glob(f"*/{_PATH_FILE}"))
 
 
 def _root() -> Path:

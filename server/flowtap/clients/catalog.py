@@ -9,6 +9,8 @@ import platformdirs
 
 from flowtap_store.errors import choose
 
+_ALIASES = {"gemini": "gemini-cli", "vs-code": "vscode"}
+
 
 @dataclass(frozen=True)
 class Client:
@@ -24,13 +26,16 @@ class Client:
 
     @property
     def user_file(self) -> Path:
-        present = [file for file in self.user_files if file.exists()]
-        possible = [file for file in self.user_files if file.parent.exists()]
-        return (present or possible or self.user_files)[0]
+        existing = [file for file in self.user_files if file.exists()]
+        in_existing_folder = [file for file in self.user_files if file.parent.exists()]
+        return (existing or in_existing_folder or self.user_files)[0]
 
     @property
     def files(self) -> list[Path]:
-        return [self.user_file, *([Path.cwd() / self.project_file] if self.project_file else [])]
+        files = [self.user_file]
+        if self.project_file:
+            files.append(Path.cwd() / self.project_file)
+        return files
 
     @property
     def is_present(self) -> bool:
@@ -40,12 +45,15 @@ class Client:
 
 
 def known_clients() -> list[Client]:
-    home, apps = Path.home(), _apps_folder()
+    home = Path.home()
+    apps = _apps_folder()
     vscode = _folder("VSCODE_APPDATA", apps) / "Code"
     if os.environ.get("VSCODE_PORTABLE"):
         vscode = _folder("VSCODE_PORTABLE", apps) / "user-data"
     # Devin follows XDG_CONFIG_HOME on macOS too, if it is started where that is set.
-    devin_roots = [apps] if sys.platform == "win32" else [_xdg_config_folder(), home / ".config"]
+    devin_roots = [_xdg_config_folder(), home / ".config"]
+    if sys.platform == "win32":
+        devin_roots = [apps]
     copilot = _folder("COPILOT_HOME", home / ".copilot")
 
     # The Windows Store (MSIX) build keeps a private copy of %APPDATA%, and prefers the file there.
@@ -66,7 +74,7 @@ def known_clients() -> list[Client]:
 
 
 def _apps_folder() -> Path:
-    """Where Electron apps keep their settings. Unlike platformdirs, they ignore XDG_CONFIG_HOME on macOS."""
+    """Return where Electron apps keep their settings. Unlike platformdirs, they ignore XDG_CONFIG_HOME on macOS."""
     if sys.platform == "win32":
         return platformdirs.user_config_path(roaming=True)
     if sys.platform == "darwin":
@@ -85,20 +93,19 @@ def _folder(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
-_OTHER_SPELLINGS = {"gemini": "gemini-cli", "vs-code": "vscode"}
-
-
 def client_named(name: str) -> Client:
-    """
+    """Find a client by its name, in any letter case.
+
     Raises:
         UsageError: There is no such client.
     """
-    by_name, spelled = {client.name: client for client in known_clients()}, "-".join(name.lower().split())
-    return by_name[choose("client", _OTHER_SPELLINGS.get(spelled, spelled), by_name)]
+    by_name = {client.name: client for client in known_clients()}
+    normalized = "-".join(name.lower().split())
+    return by_name[choose("client", _ALIASES.get(normalized, normalized), by_name)]
 
 
 def client_reading(path: Path) -> Client | None:
-    """The client that keeps its servers in a file like this one, in any project."""
+    """Return the client that keeps its servers in a file like this one, in any project."""
     for client in known_clients():
         if path in client.user_files or (client.project_file and path.match(client.project_file)):
             return client

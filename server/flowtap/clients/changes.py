@@ -14,7 +14,7 @@ from flowtap_store.errors import RefusedError
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ServerOutcome:
     server: str
     place: str
     changed: bool
@@ -23,12 +23,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Report:
-    outcomes: list[Outcome]
+    outcomes: list[ServerOutcome]
     problems: list[str] = field(default_factory=list)
     """Why other files were left alone."""
 
 
-def edited(file: ConfigFile, keys: Keys, entry: dict[str, Any], edit: Callable[[str], str]) -> ConfigFile:
+def checked_edit(file: ConfigFile, keys: Keys, entry: dict[str, Any], edit: Callable[[str], str]) -> ConfigFile:
     """Apply an edit that should leave `entry` at `keys`, and check that it did that and nothing else.
 
     Raises:

@@ -35,20 +35,25 @@ class ConfigFile:
 
     @property
     def syntax(self) -> Syntax:
-        return TomlSyntax() if self.is_toml else JsonSyntax()
+        if self.is_toml:
+            return TomlSyntax()
+        return JsonSyntax()
 
     @cached_property
     def text(self) -> str:
-        """Without a BOM, and with plain line feeds if every line ends in CRLF."""
+        """The text without a BOM, and with plain line feeds if every line ends in CRLF."""
         try:
             text = (self.content or b"").decode("utf-8-sig")
         except UnicodeDecodeError:
             raise RefusedError(f"{self.path} is not UTF-8, so it was left alone. Save it as UTF-8.") from None
-        return text.replace(self._newline, "\n") if text.strip() or self.is_toml else "{}\n"
+        if not text.strip() and not self.is_toml:
+            return "{}\n"
+        return text.replace(self._newline, "\n")
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """
+        """The parsed file.
+
         Raises:
             RefusedError: The file does not parse.
         """
@@ -65,10 +70,12 @@ class ConfigFile:
     @cached_property
     def _newline(self) -> str:
         content = self.content or b""
-        return "\r\n" if 0 < content.count(b"\r\n") == content.count(b"\n") else "\n"
+        if b"\r\n" in content and content.count(b"\r\n") == content.count(b"\n"):
+            return "\r\n"
+        return "\n"
 
     def with_text(self, text: str) -> Self:
-        """Never with a BOM: Claude Desktop drops every server of a file that has one."""
+        """Return a copy with this text. It never has a BOM: Claude Desktop ignores the servers of a file with one."""
         return type(self)(self.path, text.replace("\n", self._newline).encode("utf-8"))
 
     def replace_with(self, edited: "ConfigFile") -> Path | None:
@@ -79,14 +86,16 @@ class ConfigFile:
         """
         if self.content is not None and not os.access(self.path, os.W_OK):
             raise RefusedError(f"{self.path} is read-only, so it was left alone. Make it writable, and try again.")
+        backup = None
         try:
-            backup = None if self.content is None else back_up(self.path, self.content)
-            self._swap(edited.content or b"")
+            if self.content is not None:
+                backup = back_up(self.path, self.content)
+            self._write_if_unchanged(edited.content or b"")
         except OSError as error:
             raise RefusedError(f"{self.path} was left alone: {error}. Check the permissions and free space.") from None
         return backup
 
-    def _swap(self, content: bytes) -> None:
+    def _write_if_unchanged(self, content: bytes) -> None:
         with atomic_file(self.path, access=Access.KEPT_OR_PRIVATE) as draft:
             draft.write(content)
             if self.load(self.path) != self:

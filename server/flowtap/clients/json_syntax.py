@@ -18,9 +18,12 @@ _SPACE = re.compile(r"\s*")
 _NEXT_KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
 _INDENT = re.compile(r"[ \t]*")
 _REST_OF_LINE = re.compile(r"(?:[ \t]*+(?://.*|/\*(?:(?!\*/).)*\*/))*+[ \t]*(?=\r?\n)", re.ASCII)
+_DEFAULT_INDENT = "  "
 
 
 class _Splice(NamedTuple):
+    """Replaces the characters from `start` to `end` with `text`."""
+
     start: int
     end: int
     text: str = ""
@@ -29,7 +32,7 @@ class _Splice(NamedTuple):
 class JsonSyntax:
     def read(self, text: str) -> Any:
         try:
-            return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+            return json.loads(text, object_pairs_hook=_table_without_repeated_keys, parse_constant=_reject_constant)
         except ValueError:
             return _Tree(text).root.value
 
@@ -41,44 +44,41 @@ class JsonSyntax:
 
     def wrap(self, text: str, entry: Keys, launcher: list[str]) -> str:
         tree = _Tree(text, entry)
-        command, args = tree.at((*entry, "command")), _member(tree.at(entry), "args")
+        command = tree.at((*entry, "command"))
+        args = _member(tree.at(entry), "args")
         words = [*map(_dumps, launcher[1:]), text[command.start : command.end]]
         if args is None:
             gap = tree.gap_before(_key_start(tree.at(entry), "command"))
-            place, added = command.end, f',{gap}"args": [{", ".join(words)}]'
+            place = command.end
+            added = f',{gap}"args": [{", ".join(words)}]'
         elif args.children:
             place = args.children[0].start
             added = "".join(f"{word},{tree.gap_before(place)}" for word in words)
         else:
-            place, added = args.start + 1, ", ".join(words)
+            place = args.start + 1
+            added = ", ".join(words)
         return tree.spliced(_Splice(command.start, command.end, _dumps(launcher[0])), _Splice(place, place, added))
 
     def unwrap(self, text: str, entry: Keys, count: int, *, keep_empty_args: bool) -> str:
         tree = _Tree(text, entry)
-        server, command, args = tree.at(entry), tree.at((*entry, "command")), tree.at((*entry, "args"))
+        command = tree.at((*entry, "command"))
+        args = tree.at((*entry, "args"))
         original = args.children[count - 1]
-        restoring = _Splice(command.start, command.end, text[original.start : original.end])
+        splices = [_Splice(command.start, command.end, text[original.start : original.end])]
         if len(args.children) == count and not keep_empty_args:
-            index = server.children.index(args)
-            start = server.keys[index].start
-            comma = tree.comma_after(server.children[index - 1] if index else args)
-            assert comma is not None, "the entry has a command too"
-            key_to_end = _Splice(len(text[:start].rstrip()) if text[comma + 1 : start].isspace() else start, args.end)
-            return tree.spliced(restoring, _Splice(comma, comma + 1), key_to_end)
-        removals = []
-        for word in args.children[:count]:
-            removals.append(_Splice(word.start, word.end))
-            if (comma := tree.comma_after(word)) is not None:
-                removals.append(_Splice(comma, _end_of(_SPACE, text, comma + 1)))
-        return tree.spliced(restoring, *removals)
+            splices += tree.remove_member(tree.at(entry), args)
+        else:
+            for word in args.children[:count]:
+                splices += tree.remove_item(word)
+        return tree.spliced(*splices)
 
 
 class _Tree:
-    """Where the values of a text are. Given `keys`, the objects and arrays that lie off their way may seem empty."""
+    """The positions of the values in a text. With `keys`, containers that are not on that path may seem empty."""
 
     def __init__(self, text: str, keys: Keys = ()) -> None:
         self._text = text
-        source = _spliced(text, _blanks_beside(text, keys))
+        source = _spliced(text, _blank_other_members(text, keys))
         tokens = (
             token for token in tokenize(source=source) if token.kind not in (TokenKind.COMMENT, TokenKind.WHITESPACE)
         )
@@ -102,34 +102,63 @@ class _Tree:
             node = child
         return node
 
-    def comma_after(self, node: Node) -> int | None:
-        return self._commas.get(node.end)
-
     def gap_before(self, position: int) -> str:
-        """What sets a neighbour apart in the same way: a new line with this indentation, or a space."""
-        indent = self._indent(position)
-        return f"\n{indent}" if self._text.endswith(f"\n{indent}", 0, position) else " "
+        """Return the space to put before a sibling: a line break with the same indentation, or one space."""
+        line_break = "\n" + self._indent(position)
+        if self._text.endswith(line_break, 0, position):
+            return line_break
+        return " "
 
-    def appending(self, table: Node, key: str, value: Any) -> list[_Splice]:
-        """Add a last member, laid out like the others."""
-        first_indent = self._indent(self.root.keys[0].start) if self.root.keys else ""
-        member = f"{_dumps(key)}: {json.dumps(value, ensure_ascii=False, indent=first_indent or '  ')}"
+    def add_member(self, table: Node, key: str, value: Any) -> list[_Splice]:
+        """Return the splices that add a last member, laid out like the others."""
+        indent_step = _DEFAULT_INDENT
+        if self.root.keys:
+            indent_step = self._indent(self.root.keys[0].start) or _DEFAULT_INDENT
+        lines = f"\n{_dumps(key)}: {json.dumps(value, ensure_ascii=False, indent=indent_step)}"
         if not table.children:
-            outer, place = self._indent(table.start), table.start + 1
-            closing = "" if "\n" in self._text[place : table.end] else f"\n{outer}"
-            return [_Splice(place, place, f"\n{member}".replace("\n", f"\n{outer}{first_indent or '  '}") + closing)]
-        last, gap = table.children[-1], self.gap_before(table.keys[-1].start)
-        member = f" {_dumps(key)}: {_dumps(value)}" if gap == " " else f"\n{member}".replace("\n", gap)
-        comma = self.comma_after(last)
+            line_break = "\n" + self._indent(table.start)
+            member = lines.replace("\n", line_break + indent_step)
+            place = table.start + 1
+            if "\n" not in self._text[place : table.end]:
+                member += line_break  # The closing brace gets a line of its own.
+            return [_Splice(place, place, member)]
+
+        last = table.children[-1]
+        comma = self._comma_after(last)
         place = last.end if comma is None else comma + 1
-        if gap != " ":
+        gap = self.gap_before(table.keys[-1].start)
+        if gap == " ":
+            member = f" {_dumps(key)}: {_dumps(value)}"
+        else:
+            member = lines.replace("\n", gap)
             place = _end_of(_REST_OF_LINE, self._text, place)  # A comment stays beside the member that it is about.
         if comma is None:
             return [_Splice(last.end, last.end, ","), _Splice(place, place, member)]
         return [_Splice(place, place, f"{member},")]
 
+    def remove_member(self, table: Node, value: Node) -> list[_Splice]:
+        """Return the splices that remove a member and one comma from a table that has other members."""
+        index = table.children.index(value)
+        comma = self._comma_after(table.children[max(0, index - 1)])
+        assert comma is not None, "the table has another member"
+        start = table.keys[index].start
+        if self._text[comma + 1 : start].isspace():
+            start = comma + 1
+        return [_Splice(comma, comma + 1), _Splice(start, value.end)]
+
+    def remove_item(self, item: Node) -> list[_Splice]:
+        """Return the splices that remove an item of an array, with the comma and the space after it."""
+        splices = [_Splice(item.start, item.end)]
+        comma = self._comma_after(item)
+        if comma is not None:
+            splices.append(_Splice(comma, _end_of(_SPACE, self._text, comma + 1)))
+        return splices
+
     def spliced(self, *splices: _Splice) -> str:
         return _spliced(self._text, splices)
+
+    def _comma_after(self, node: Node) -> int | None:
+        return self._commas.get(node.end)
 
     def _indent(self, position: int) -> str:
         line = self._text.rfind("\n", 0, position) + 1
@@ -137,48 +166,60 @@ class _Tree:
 
 
 def _spliced(text: str, splices: Iterable[_Splice]) -> str:
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for splice in sorted(splices, key=lambda splice: splice.start):
         pieces += [text[position : splice.start], splice.text]
         position = splice.end
     return "".join([*pieces, text[position:]])
 
 
-def _blanks_beside(text: str, keys: Keys, start: int = 0) -> Iterator[_Splice]:
-    """Spaces for the insides of what lies off the way of `keys`, as far as the object at `start` is plain JSON."""
-    decoder, end = json.JSONDecoder(), start
+def _blank_other_members(text: str, keys: Keys, start: int = 0) -> Iterator[_Splice]:
+    """Yield splices that blank out the containers that are not on the path of `keys`, to speed up parsing.
+
+    It stops where the object at `start` is no longer plain JSON.
+    """
+    if not keys:
+        return
+    decoder = json.JSONDecoder()
+    end = start
     with suppress(json.JSONDecodeError):
-        while keys and (key := _NEXT_KEY.match(text, end)):
+        while key := _NEXT_KEY.match(text, end):
             value, end = decoder.raw_decode(text, key.end())
             if json.loads(key[1]) == keys[0]:
-                yield from _blanks_beside(text, keys[1:], key.end())
+                yield from _blank_other_members(text, keys[1:], key.end())
             elif isinstance(value, dict | list):
                 yield _Splice(key.end() + 1, end - 1, " " * (end - key.end() - 2))
 
 
-def _without_repeats(members: list[tuple[str, Any]]) -> dict[str, Any]:
+def _table_without_repeated_keys(members: list[tuple[str, Any]]) -> dict[str, Any]:
     table = dict(members)
     if len(table) < len(members):
         raise ValueError("a key is repeated")
     return table
 
 
-def _refuse(constant: str) -> NoReturn:
+def _reject_constant(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
 def _put(text: str, keys: Keys, value: Any) -> str:
+    """Set the value at `keys`, and add the tables that lead to it."""
     tree = _Tree(text, keys)
     node = tree.root
     for depth, key in enumerate(keys, 1):
-        if (child := _member(node, key)) is None:
-            return tree.spliced(*tree.appending(node, key, nested(keys[depth:], value)))
+        child = _member(node, key)
+        if child is None:
+            return tree.spliced(*tree.add_member(node, key, nested(keys[depth:], value)))
         node = child
     return tree.spliced(_Splice(node.start, node.end, _dumps(value)))
 
 
 def _member(table: Node, key: str) -> Node | None:
-    return next((child for name, child in zip(table.keys, table.children, strict=True) if name.value == key), None)
+    for name, child in zip(table.keys, table.children, strict=True):
+        if name.value == key:
+            return child
+    return None
 
 
 def _key_start(table: Node, key: str) -> int:
@@ -187,7 +228,9 @@ def _key_start(table: Node, key: str) -> int:
 
 def _end_of(pattern: re.Pattern[str], text: str, position: int) -> int:
     match = pattern.match(text, position)
-    return match.end() if match else position
+    if match is None:
+        return position
+    return match.end()
 
 
 def _dumps(value: Any) -> str:

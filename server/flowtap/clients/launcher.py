@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Self
 
-from sqlalchemy import make_url
-
 from flowtap_store.db.database import Database
+from flowtap_store.db.public_url import remove_passwords
 from flowtap_store.settings import settings
 
 _AS_MODULE = ["-P", "-m", "flowtap"]
 _OPTIONS_WITH_VALUE = ("--db", "--name")
-_PASSWORD_PARAMETERS = ("password", "sslpassword")
 
 
 @dataclass(frozen=True)
@@ -27,33 +25,35 @@ class Launcher:
     @classmethod
     def for_store(cls, db: str | None) -> Self:
         script = shutil.which("flowtap", path=sysconfig.get_path("scripts"))
-        program = [script] if script else [sys.executable, *_AS_MODULE]
+        program = [sys.executable, *_AS_MODULE]
+        if script:
+            program = [script]
         location = db or settings().db
-        if path := Database(location).path:
+        path = Database(location).path
+        if path:
             return cls(program, str(path), lacks_password=False)
-        url = make_url(location)
-        public = url._replace(password=None).difference_update_query(_PASSWORD_PARAMETERS)
-        return cls(program, public.render_as_string(), lacks_password=public != url)
+        url, had_password = remove_passwords(location)
+        return cls(program, url, lacks_password=had_password)
 
     def create_store(self) -> None:
-        """Create a file other than the usual store, since the server takes one that is missing for a typo."""
+        """Create the store's file, unless it is the default one. The server would refuse a missing file as a typo."""
         database = Database(self.store)
         if database.path and self.store != settings().db:
             database.open()
             database.close()
 
-    def serving(self) -> list[str]:
+    def server_command(self) -> list[str]:
         return [*self.program, "serve", "--db", self.store]
 
-    def recording(self, name: str) -> list[str]:
-        """The server's own command line goes after this."""
+    def recorder_command(self, name: str) -> list[str]:
+        """Return the words to put in front of a server's own command line."""
         return [*self.program, "run", "--db", self.store, "--name", name, "--"]
 
 
 def recorder_length(words: list[str]) -> int:
-    """How many words of a command line are a `flowtap run … --` in front of a server. 0 if there is none.
+    """Count the words of a `flowtap run … --` in front of a server's command line. 0 if there is none.
 
-    Users write such lines by hand too, in other spellings than `Launcher`'s.
+    Users write such lines by hand too, in other forms than `Launcher` does.
     """
     start = _program_length(words)
     if not start:
@@ -71,7 +71,7 @@ def recorder_length(words: list[str]) -> int:
 
 
 def _program_length(words: list[str]) -> int:
-    """How many words it takes to start flowtap. 0 if they start something else."""
+    """Count the words that start flowtap. 0 if they start something else."""
     program = PureWindowsPath(words[0]).stem.lower()
     if program == "flowtap":
         return 1

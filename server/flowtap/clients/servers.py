@@ -30,43 +30,54 @@ class Server:
 
     @property
     def project(self) -> str | None:
-        return self.keys[1] if self.keys[0] == _PROJECTS else None
+        if self.keys[0] == _PROJECTS:
+            return self.keys[1]
+        return None
 
     @property
     def place(self) -> str:
-        return f"{self.file.path} (project {self.project})" if self.project else str(self.file.path)
+        if self.project:
+            return f"{self.file.path} (project {self.project})"
+        return str(self.file.path)
 
     @property
     def words(self) -> list[str] | None:
         """Its command line, if it has a well-formed one."""
-        command, args = self.entry.get("command"), self.entry.get("args", [])
-        return [command, *args] if command and isinstance(command, str) and isinstance(args, list) else None
+        command = self.entry.get("command")
+        args = self.entry.get("args", [])
+        if command and isinstance(command, str) and isinstance(args, list):
+            return [command, *args]
+        return None
 
     @property
     def recorder(self) -> list[str]:
         """The words that `attach` has put in front of its command line."""
-        return self.words[: recorder_length(self.words)] if self.words else []
+        if not self.words:
+            return []
+        return self.words[: recorder_length(self.words)]
 
 
 @dataclass(frozen=True)
-class Survey:
+class FoundServers:
     servers: list[Server]
     problems: list[str]
     """One for each file that could not be read."""
 
 
-def survey(paths: Iterable[Path]) -> Survey:
+def find_servers(paths: Iterable[Path]) -> FoundServers:
     servers: list[Server] = []
-    problems, seen = [], set()
+    problems = []
+    seen = set()
     for path in paths:
         try:
             file = ConfigFile.load(path)
-            if (real := path.resolve()) not in seen:  # Clients may share one file through links.
-                seen.add(real)
+            real_path = path.resolve()
+            if real_path not in seen:  # Clients may share one file through links.
+                seen.add(real_path)
                 servers += servers_in(file)
         except RefusedError as error:
             problems.append(str(error))
-    return Survey(servers, problems)
+    return FoundServers(servers, problems)
 
 
 def servers_in(file: ConfigFile) -> Iterator[Server]:
@@ -79,17 +90,19 @@ def servers_in(file: ConfigFile) -> Iterator[Server]:
                 yield Server(file, (*section, name), entry)
 
 
-def in_effect(namesakes: list[Server]) -> list[Server]:
-    """Of each file's entries, the current project's beats the user's, which beats those of other projects."""
+def in_effect(same_name: list[Server]) -> list[Server]:
+    """Choose the entries that apply in each file: the current project's, else the user's, else other projects'."""
     chosen = []
-    for file, group in groupby(namesakes, lambda server: server.file):
-        servers, current = list(group), _current_project(file)
-        local = [server for server in servers if server.project and Path(server.project) == current]
-        users = [server for server in servers if not server.project]
-        chosen += local or users or servers
+    for file, group in groupby(same_name, lambda server: server.file):
+        servers = list(group)
+        current = _current_project(file)
+        of_project = [server for server in servers if server.project and Path(server.project) == current]
+        of_user = [server for server in servers if not server.project]
+        chosen += of_project or of_user or servers
     return chosen
 
 
 def _current_project(file: ConfigFile) -> Path | None:
-    here, projects = Path.cwd(), {Path(project) for project in table_at(file.values, (_PROJECTS,))}
+    here = Path.cwd()
+    projects = {Path(project) for project in table_at(file.values, (_PROJECTS,))}
     return next((folder for folder in (here, *here.parents) if folder in projects), None)

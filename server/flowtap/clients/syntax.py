@@ -3,12 +3,13 @@
 from typing import Any, Protocol
 
 type Keys = tuple[str, ...]
-"""The way from the top of a file to one of its values."""
+"""The keys that lead from the top of a file to one of its values."""
 
 
 class Syntax(Protocol):
     def read(self, text: str) -> Any:
-        """
+        """Parse the text.
+
         Raises:
             ValueError: The text is malformed, or repeats a key. The message says where.
         """
@@ -26,12 +27,18 @@ class Syntax(Protocol):
         """Take away the first `count` words: the exact inverse of `wrap`."""
 
 
-def table_at(values: Any, keys: Keys) -> dict[str, Any]:
-    """Empty if the keys lead nowhere, or to something else."""
+def table_at(values: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    """Return the table that the keys lead to, or an empty one if they lead to no table."""
     for key in keys:
-        values = values.get(key) if isinstance(values, dict) else None
-    return values if isinstance(values, dict) else {}
+        child = values.get(key)
+        if not isinstance(child, dict):
+            return {}
+        values = child
+    return values
 
 
 def nested(keys: Keys, value: Any) -> Any:
-    return {keys[0]: nested(keys[1:], value)} if keys else value
+    """Wrap a value in one table for each key: `{"a": {"b": value}}`."""
+    for key in reversed(keys):
+        value = {key: value}
+    return value

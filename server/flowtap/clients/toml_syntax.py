@@ -22,8 +22,9 @@ class TomlSyntax:
         return tomllib.loads(text)
 
     def add(self, text: str, entry: Keys, values: Any) -> str:
-        separator = "" if not text else "\n" if text.endswith("\n") else "\n\n"
-        return text + separator + tomlkit.dumps(nested(entry, values))
+        if text:
+            text = text.removesuffix("\n") + "\n\n"
+        return text + tomlkit.dumps(nested(entry, values))
 
     def set_command(self, text: str, entry: Keys, words: list[str]) -> str:
         return _edit(text, entry, lambda server: server.update(command=words[0], args=words[1:]))
@@ -33,13 +34,18 @@ class TomlSyntax:
     def wrap(self, text: str, entry: Keys, launcher: list[str]) -> str:
         def change(server: Any) -> None:
             words = [*(tomlkit.string(word).as_string() for word in launcher[1:]), server["command"].as_string()]
-            inside = server["args"].as_string()[1:] if "args" in server else "]"
+            after_bracket = "]"
+            if "args" in server:
+                after_bracket = server["args"].as_string().removeprefix("[")
             if server.get("args"):
-                gap = inside.removesuffix(inside.lstrip())
-                array = "[" + gap + f",{gap or ' '}".join([*words, inside.lstrip()])
+                old_items = after_bracket.lstrip()
+                gap = after_bracket.removesuffix(old_items)  # The new items are laid out like the first old one.
+                separator = "," + (gap or " ")
+                array = "[" + gap + separator.join([*words, old_items])
             else:
-                array = f"[{', '.join(words)}{inside}"
-            server["command"], server["args"] = launcher[0], tomlkit.array(array)
+                array = "[" + ", ".join(words) + after_bracket
+            server["command"] = launcher[0]
+            server["args"] = tomlkit.array(array)
 
         return _edit(text, entry, change)
 
@@ -48,10 +54,12 @@ class TomlSyntax:
             args = server["args"]
             words = [word.as_string() for word in args[:count]]
             server["command"] = tomlkit.value(words[-1])
-            ours = re.compile(r"(\[\s*)" + r"\s*,\s*".join(map(re.escape, words)) + r"(?:\s*,\s*)?")
+            array = args.as_string()
+            words_pattern = r"\s*,\s*".join(map(re.escape, words))
+            found = re.match(rf"(\[\s*){words_pattern}(?:\s*,\s*)?", array)
             if len(args) == count and not keep_empty_args:
                 del server["args"]
-            elif found := ours.match(array := args.as_string()):
+            elif found:
                 server["args"] = tomlkit.array(found[1] + array[found.end() :])
             else:  # The user has put comments between them.
                 del args[:count]
@@ -60,19 +68,22 @@ class TomlSyntax:
 
 
 def _edit(text: str, entry: Keys, change: Callable[[Any], None]) -> str:
-    ending = "" if text.endswith("\n") else "\n"  # tomlkit may add one, and it has to go again.
+    """Apply `change` to the entry's table, and leave all other sections as they are."""
+    added_newline = ""
+    if not text.endswith("\n"):
+        added_newline = "\n"  # tomlkit may add one, so it is added here and removed at the end.
     pieces = []
-    for section, values in _sections(text + ending):
+    for section, values in _sections(text + added_newline):
         if "command" in table_at(values, entry):
             document: Any = tomlkit.parse(section)
             change(reduce(getitem, entry, document))
             section = document.as_string()
         pieces.append(section)
-    return "".join(pieces).removesuffix(ending)
+    return "".join(pieces).removesuffix(added_newline)
 
 
 def _sections(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The text from each table header to the next, with its values."""
+    """Yield the text from each table header to the next, with its values."""
     section = ""
     for piece in _BEFORE_HEADER.split(text):
         section += piece

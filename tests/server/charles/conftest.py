@@ -14,9 +14,9 @@ def charles(tmp_path, monkeypatch):
 @pytest.fixture
 def always_due(monkeypatch):
     """Every query syncs, so that no test waits out the interval."""
-    monkeypatch.setattr(syncing, "INTERVAL", 0)
-    monkeypatch.setattr(syncing, "_LOOK_AGAIN", 0)
-    monkeypatch.setattr(syncing, "_THRIFT", 0)
+    monkeypatch.setattr(syncing, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(syncing, "PROBE_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(syncing, "PROBE_BACKOFF_FACTOR", 0)
 
 
 @pytest.fixture

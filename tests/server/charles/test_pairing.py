@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from flowtap.analysis.charles_diff import twin_differences
 from flowtap.charles import syncing
 from flowtap.charles.pairing import find_pairs
-from flowtap.charles.sightings import Sighting
+from flowtap.charles.pairing_key import PairingKey
 from flowtap_store.model.flow import Source
 from tests.support.charles import entry, finish
 from tests.support.flows import make_flow
@@ -17,10 +17,11 @@ URL = "https://api.shop.test/cart"
 
 def pairs(tap, charles):
     """Each side is a list of `make_flow` arguments. Pairs are positions in the two lists."""
-    sides = [
-        [Sighting.of(make_flow(**{"url": URL, "started": 100, "id": base + n} | flow)) for n, flow in enumerate(side)]
-        for base, side in ((0, tap), (1000, charles))
-    ]
+    sides = []
+    for first_id, source, side in ((0, Source.TAP, tap), (1000, Source.CHARLES, charles)):
+        defaults = {"url": URL, "started": 100, "source": source}
+        flows = [make_flow(**defaults | flow, id=first_id + position) for position, flow in enumerate(side)]
+        sides.append([PairingKey.from_flow(flow) for flow in flows])
     return sorted((ours, theirs - 1000) for ours, theirs in find_pairs(*sides))
 
 
@@ -62,6 +63,12 @@ def test_different_exchanges_are_not(tap, charles):
     assert pairs([tap], [charles]) == []
 
 
+def test_only_charles_s_own_notes_say_that_it_changed_an_exchange():
+    key = PairingKey.from_flow(make_flow(URL, notes=("Delayed by mock 1 for */rewrite/blocked",)))
+
+    assert (key.rewritten, key.answered_locally) == (False, False)
+
+
 def test_clocks_that_disagree_do_not_mix_up_users():
     ann, bob = ({"headers": {"Authorization": name}} for name in ("ann", "bob"))
 
@@ -91,7 +98,7 @@ def test_concurrent_requests_pair_by_content_in_any_order(order):
 
 
 def test_the_tap_s_view_may_be_stored_after_the_sync(charles, api, other, save, monkeypatch):
-    monkeypatch.setattr(syncing, "INTERVAL", 3600)
+    monkeypatch.setattr(syncing, "INTERVAL_SECONDS", 3600)
     charles.add(entry(URL, started=(now := time.time())))
     assert api.count() == 1
 

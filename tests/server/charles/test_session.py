@@ -4,7 +4,8 @@ import time
 import pytest
 
 from flowtap.charles.errors import CharlesError
-from flowtap.charles.session import VANISHED
+from flowtap.charles.session import SESSION_ENDED
+from flowtap_store.model.error_kind import ErrorKind
 from tests.support.charles import entry, finish
 
 pytestmark = pytest.mark.usefixtures("always_due")
@@ -61,7 +62,7 @@ def test_a_session_cleared_in_charles_loses_nothing_and_the_next_is_a_new_captur
     second = api.charles.sync().capture
 
     assert (paths(api, f"capture:{first}"), paths(api, f"capture:{second}")) == (["/old", "/open"], ["/new"])
-    assert [flow.error for flow in api.flows("path:/open")] == [VANISHED]
+    assert [flow.error for flow in api.flows("path:/open")] == [SESSION_ENDED]
 
 
 def test_entries_that_are_trimmed_inserted_or_brought_back_keep_their_capture(charles, api):
@@ -123,7 +124,7 @@ def test_flows_in_flight_end_when_charles_does(charles, api):
     assert api.count("is:pending") == 1
     charles.close()
 
-    assert [flow.error for flow in api.flows()] == [VANISHED]
+    assert [(flow.error, flow.error_kind) for flow in api.flows()] == [(SESSION_ENDED, ErrorKind.INTERRUPTED)]
     assert api.caveats() == []
 
 

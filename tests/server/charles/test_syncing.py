@@ -75,7 +75,7 @@ def test_only_the_default_login_gives_way_to_anonymous_access(api, pages, monkey
 
 
 def test_all_processes_share_one_interval(charles, api, other, monkeypatch):
-    monkeypatch.setattr(syncing, "INTERVAL", 3600)
+    monkeypatch.setattr(syncing, "INTERVAL_SECONDS", 3600)
     charles.add(entry())
 
     assert [traffic.count() for traffic in (api, other, api)] == [1, 1, 1]
@@ -83,8 +83,8 @@ def test_all_processes_share_one_interval(charles, api, other, monkeypatch):
 
 
 def test_a_query_waits_for_the_sync_that_another_has_begun(charles, api, other, monkeypatch):
-    monkeypatch.setattr(syncing, "INTERVAL", 3600)
-    monkeypatch.setattr(syncing, "PATIENCE", 60)
+    monkeypatch.setattr(syncing, "INTERVAL_SECONDS", 3600)
+    monkeypatch.setattr(syncing, "QUERY_TIMEOUT_SECONDS", 60)
     charles.add(*(entry() for _ in range(100)))
 
     with ThreadPoolExecutor() as pool:
@@ -101,13 +101,13 @@ def test_wait_sees_an_entry_that_comes_later(charles, api, always_due):
 
 @pytest.mark.parametrize("fault", ["hang", "stall"])
 def test_a_silent_charles_is_stated_and_soon_given_up_on(charles, api, other, always_due, monkeypatch, fault):
-    monkeypatch.setattr(syncing, "PATIENCE", 0.1)
+    monkeypatch.setattr(syncing, "QUERY_TIMEOUT_SECONDS", 0.1)
     charles.add(entry())
     charles.fault = fault
     api.count()
     assert "did not answer in time" in api.caveats()[0]
 
-    monkeypatch.setattr(syncing, "PATIENCE", 3600)
+    monkeypatch.setattr(syncing, "QUERY_TIMEOUT_SECONDS", 3600)
     monkeypatch.setenv("CHARLES_REQUEST_TIMEOUT", "3600")
     other.count()
     assert "did not answer in time" in other.caveats()[0]
@@ -126,7 +126,7 @@ def test_an_explicit_sync_waits_for_the_request_timeout(charles, api, monkeypatc
 
 
 def test_a_locked_store_still_answers(charles, api, other, always_due, monkeypatch):
-    monkeypatch.setattr(syncing, "_STORE_WAIT", 0.01)
+    monkeypatch.setattr(syncing, "_STORE_WAIT_SECONDS", 0.01)
     charles.add(entry())
     api.count()
     charles.add(entry())
@@ -174,7 +174,7 @@ def test_an_empty_answer_says_that_charles_cannot_be_read(charles, api, agent, a
 
 
 def test_a_recording_that_flowtap_stopped_is_stated_at_once(charles, api, monkeypatch):
-    monkeypatch.setattr(syncing, "INTERVAL", 3600)
+    monkeypatch.setattr(syncing, "INTERVAL_SECONDS", 3600)
     api.charles.stop_recording()
 
     assert api.count() == 0
@@ -197,7 +197,7 @@ def test_a_401_without_a_name_is_charles_s_for_a_user_who_has_it(api, pages, mon
 
 
 def test_a_silent_program_on_the_default_port_is_no_reason_to_nag(api, monkeypatch):
-    monkeypatch.setattr(syncing, "PATIENCE", 0.05)
+    monkeypatch.setattr(syncing, "QUERY_TIMEOUT_SECONDS", 0.05)
     monkeypatch.setattr(CharlesSettings, "is_configured", False)  # As if the test's port were the default.
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("CHARLES_PROXY_PORT", str(silent.getsockname()[1]))
