@@ -1,16 +1,123 @@
-"""The plugin, in projects of its users. Each run starts a tap, so a run holds many tests."""
+"""The plugin, in a user's project.
 
+Each pytest run starts a tap, which takes seconds. So the project has a folder for each scenario, a few runs cover all
+the folders, and each test here checks one folder's results.
+"""
+
+import itertools
+import json
+import re
+import secrets
 import shutil
+import uuid
 from pathlib import Path
 
-from flowtap.formats.exporting import export_flows
+import pytest
+
 from flowtap.formats.reading import read_flows
+from tests.server.testing import project_sources as sources
+from tests.server.testing.project import PASSWORD, TOKEN, Project
 from tests.support.flows import make_flow
-from tests.support.projects import PASSWORD, TOKEN
+from tests.support.origin import serve_origin
 
 pytest_plugins = ["pytester"]
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "pytest"
+
+
+def endless_lines(handler):
+    handler.begin(200, [("Transfer-Encoding", "chunked")])
+    handler.chunk(b"first\n")
+
+
+@pytest.fixture(scope="module")
+def origin(tmp_path_factory):
+    ids = itertools.count(1)
+    with serve_origin(tmp_path_factory.mktemp("origin")) as origin:
+        origin.routes |= {
+            "/login": lambda handler: handler.reply({"access_token": TOKEN}),
+            "/whoami": lambda handler: handler.reply({"name": handler.headers["X-Name"]}),
+            "/silent": lambda handler: setattr(handler, "close_connection", True),
+            "/lines": endless_lines,
+            "/pay": lambda handler: handler.reply({"done": True}),
+            "/upload": lambda handler: handler.reply({"done": True}),
+            "/quote": lambda handler: handler.reply({"quote": str(uuid.uuid4())}),
+            "/items": lambda handler: handler.reply({"nextPageToken": TOKEN}),
+            "/feed": lambda handler: handler.reply({"next": "cursor-02"}),
+            # The shop never gives the same token or id twice.
+            "/signin": lambda handler: handler.reply({"access_token": f"tok-{secrets.token_hex(12)}"}),
+            "/new": lambda handler: handler.reply({"id": next(ids)}),
+            "/logout": lambda handler: handler.reply({}),
+        }
+        yield origin
+        origin.release.set()
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, origin, closed_port):
+    project = Project(tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("home"), origin, closed_port)
+    for name in ("observing", "playing", "recording", "writes", "children", "mixed"):
+        project.write(f"{name}/test_{name}.py", getattr(sources, name.upper()))
+    # Two copies of the shop: one is recorded in one run, the other in several.
+    shop = {
+        "conftest.py": sources.SHOP_CONFTEST,
+        "test_carts.py": sources.SHOP_CARTS,
+        "test_teams.py": sources.SHOP_TEAMS,
+    }
+    for name, source in (shop | {"__init__.py": ""}).items():
+        project.write(f"together/{name}", source)
+        project.write(f"apart/{name}", re.sub(r"\bapi\b", "other_api", source))  # A session fixture of its own.
+    shutil.copytree(EXAMPLE, project.folder / "example")
+
+    http, https = origin.http, origin.https
+    shop_flows = [
+        make_flow(f"{https}/job", reply="queued", started=1),
+        make_flow(f"{https}/job", reply="done", started=2),
+        make_flow(f"{https}/items?page=1&api_key={TOKEN}"),
+        make_flow(f"{https}/checkout", "POST", body={"country": "GB", "ts": 1}),
+    ]
+    project.write_har("playing/shop.har", shop_flows)
+    good = make_flow(f"{http}/status/500", status=200, notes=("Recorded by test_recording.py::test_failing",))
+    project.write_har("recording/good.har", [good])
+    project.write_har("recording/browser.har", [make_flow(f"{http}/{name}", "POST") for name in ("order", "analytics")])
+    shutil.copy(project.folder / "recording/browser.har", project.folder / "recording/original.har")
+    browser_flows = [
+        make_flow(f"{http}/signup", "POST", reply="ada"),
+        make_flow(f"{http}/analytics", "POST"),
+        make_flow(f"{http}/account", "DELETE"),
+    ]
+    project.write_har("mixed/browser.har", browser_flows)
+    project.write_har("mixed/empty.har", [])
+    return project
+
+
+@pytest.fixture(scope="module")
+def recorded_with_xdist(project):
+    return project.run("--flowtap-record", "-n", "2", "apart")
+
+
+@pytest.fixture(scope="module")
+def recorded(project, recorded_with_xdist):
+    again = ["apart/test_carts.py::test_adding[milk]", "apart/test_teams.py::TestTeam::test_one"]
+    folders = ["children", "observing", "recording", "writes", "together"]
+    return project.run("--flowtap-record", *folders, *again, FLOWTAP_SECRETS="raw")
+
+
+@pytest.fixture(scope="module")
+def played(project, recorded):
+    folders = ["mixed", "playing", "recording", "writes", "apart", "together"]
+    return project.run(*folders, FLOWTAP_SECRETS="raw", REVERSED="together")
+
+
+@pytest.fixture(scope="module")
+def broken(project, recorded):
+    return project.run("children", "writes", "together", BROKEN="1")
+
+
+def assert_failures(failed, expected):
+    """Exactly the expected tests failed, and each report has its text."""
+    assert failed.keys() == expected.keys()
+    assert {name: failed[name] for name, text in expected.items() if text not in failed[name]} == {}
 
 
 def test_unused_it_loads_and_changes_nothing(pytester, home):
@@ -33,185 +140,14 @@ def test_unused_it_loads_and_changes_nothing(pytester, home):
     assert not list(home.iterdir())
 
 
-def test_observing(project, pytester, home):
-    project.write("""
-BEFORE, PROXIES = dict(os.environ), set()
-
-@pytest.fixture(scope="module")
-def kept():
-    connections = {}
-    yield connections
-    for connection in connections.values():
-        connection.close()
-
-@pytest.fixture
-def app():
-    with httpx2.Client() as client:
-        yield client
-
-def test_urlopen_caches_its_opener():
-    urllib.request.urlopen(f"{HTTP}/unseen").close()
-
-@pytest.mark.parametrize("number", range(3))
-def test_sees_exactly_its_own_flows(app, traffic, number):
-    app.post(f"{HTTPS}/echo", json={"n": number, "password": PASSWORD})
-    urllib.request.urlopen(f"{HTTPS}/bytes/9").close()
-    posted, fetched = traffic.flows()
-    assert posted["request.body"] == {"n": number, "password": PASSWORD}
-    assert (fetched.status, traffic.summarize().total.count, traffic.count("-method:POST")) == (200, 2, 1)
-    PROXIES.add(traffic.proxy_url)
-    assert PROXIES == {os.environ["https_proxy"]}
-
-def test_a_subprocess(traffic):
-    subprocess.run([sys.executable, "-c", f"import urllib.request as r; r.urlopen('{HTTPS}/child').read()"], check=True)
-    assert traffic.count("path:child status:200") == 1
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-@pytest.mark.anyio
-async def test_async(traffic):
-    async with httpx2.AsyncClient() as client:
-        await asyncio.gather(*(client.get(f"{HTTP}/{number}") for number in range(5)))
-    assert traffic.count("status:200") == 5
-
-def test_leaves_things_behind(traffic, kept):
-    traffic.mock("*/thing", status=418, body={"mocked": True})
-    kept["client"] = httpx2.Client()
-    assert kept["client"].get(f"{HTTPS}/thing").json() == {"mocked": True}
-    proxy = urllib.parse.urlsplit(traffic.proxy_url)
-    kept["idle"] = http.client.HTTPConnection(proxy.hostname, proxy.port)
-    kept["idle"].set_tunnel(HTTP.removeprefix("http://"))
-    kept["idle"].connect()
-    kept["stream"] = kept["client"].send(kept["client"].build_request("GET", f"{HTTP}/events"), stream=True)
-
-def test_inherits_none_of_them(traffic, kept):
-    kept["idle"].close()
-    kept["stream"].close()
-    assert kept["client"].get(f"{HTTPS}/thing").status_code == 200
-    assert [flow.url for flow in traffic.flows()] == [f"{HTTPS}/thing"]
-
-@pytest.fixture
-def no_proxies(monkeypatch):
-    for name in ("HTTP_PROXY", "http_proxy"):
-        monkeypatch.delenv(name)
-
-def test_shares_nothing_with_the_tap(traffic, no_proxies, caplog, monkeypatch):
-    caplog.set_level(logging.DEBUG)
-    monkeypatch.setattr(time, "time", lambda: 1e9)
-    urllib.request.urlopen(f"{HTTP}/frozen").close()
-    monkeypatch.setattr(socket, "socket", None)
-    assert traffic.count("path:frozen") == 1
-    assert not caplog.records
-
-@pytest.mark.recording("empty.har")
-def test_caches_a_client(kept):
-    kept["cached"] = httpx2.Client()
-
-def test_a_cached_client_is_online_again(kept):
-    assert kept["cached"].get(f"{HTTP}/later").status_code == 200
-
-def test_the_environment_is_restored():
-    assert "connect" not in vars(socket.socket)
-    assert os.environ | {"PYTEST_CURRENT_TEST": ""} == BEFORE | {"PYTEST_CURRENT_TEST": ""}
-    assert not urllib.request.getproxies_environment()
-""")
-    with (project.folder / "empty.har").open("wb") as file:
-        export_flows([], "har", file)
-    assert project.run() == {}
-    assert not list(home.iterdir())
-    assert not list(pytester.path.rglob("*mitmproxy*"))
+def test_observing(project, recorded):
+    assert recorded.failures["observing"] == {}
+    assert not list(project.home.iterdir())
+    assert not list(project.folder.rglob("*mitmproxy*"))
 
 
-def test_playing_back(project, origin, configure):
-    configure(secrets="raw")
-    project.write("""
-pytestmark = pytest.mark.recording("shop.har")
-EARLY, EARLY_ASYNC = httpx2.Client(), httpx2.AsyncClient()
-EARLY.get(f"{HTTP}/before")
-
-@pytest.fixture(scope="module")
-def connected():
-    yield EARLY
-    EARLY.close()
-
-def test_an_early_client(connected):
-    with pytest.raises(httpx2.ConnectError):
-        connected.get(f"{HTTPS}/job")
-
-def test_an_early_connection(connected):
-    connected.get(f"{HTTP}/job")
-
-def test_an_early_async_client():
-    with pytest.raises(httpx2.ConnectError):
-        asyncio.run(EARLY_ASYNC.get(f"{HTTPS}/job"))
-
-def test_other_services_are_left_alone():
-    with socket.create_server(("127.0.0.1", 0)) as database, socket.create_connection(database.getsockname()) as link:
-        link.sendall(b"SELECT 1")
-
-def test_skipped():
-    if httpx2.get(f"{HTTPS}/health").is_error:
-        pytest.skip("The shop is down.")
-
-@pytest.fixture
-def healthy():
-    if httpx2.get(f"{HTTPS}/health").is_error:
-        pytest.skip("The shop is down.")
-
-def test_skipped_by_a_fixture(healthy):
-    pass
-
-@pytest.mark.parametrize("again", range(2))
-def test_the_marker_alone(again):
-    assert [httpx2.get(f"{HTTPS}/job").text for _ in range(3)] == ["queued", "done", "done"]
-
-def test_a_mock_comes_first(traffic):
-    traffic.mock("*/job", status=503, times=1)
-    assert [httpx2.get(f"{HTTPS}/job").text for _ in range(2)] == ["", "queued"]
-
-def test_swallowed():
-    httpx2.get(f"{HTTPS}/items?page=2&api_key={TOKEN}")
-
-def test_raised():
-    httpx2.get(f"{HTTPS}/items?page=3").raise_for_status()
-
-@pytest.mark.recording("shop.har", match_body=True, ignore="request.body.ts")
-def test_another_body():
-    httpx2.post(f"{HTTPS}/checkout", json={"country": "UK", "ts": 2})
-
-@pytest.fixture
-def logs_out():
-    yield
-    httpx2.post(f"{HTTPS}/logout")
-
-def test_teardown(logs_out):
-    pass
-
-@pytest.mark.recording("nowhere.har")
-def test_missing():
-    httpx2.get(f"{HTTPS}/job")
-
-@pytest.mark.recording("shop.har", ignored=["ts"])
-def test_mistyped():
-    pass
-
-def test_fails_by_itself(traffic):
-    traffic.mock("*/me*", status=200)
-    httpx2.get(f"{HTTPS}/me?token={TOKEN}")
-    assert not traffic.flows()
-""")
-    flows = [
-        make_flow(f"{origin.https}/job", reply="queued", started=1),
-        make_flow(f"{origin.https}/job", reply="done", started=2),
-        make_flow(f"{origin.https}/items?page=1&api_key={TOKEN}"),
-        make_flow(f"{origin.https}/checkout", "POST", body={"country": "GB", "ts": 1}),
-    ]
-    with (project.folder / "shop.har").open("wb") as file:
-        export_flows(flows, "har", file)
-
-    failed = project.run()
+def test_playing_back(played, origin):
+    failed = played.failures["playing"]
     stopped = "went past the tap, and was stopped"
     expected = {
         "test_an_early_client": f"A request to {origin.https.removeprefix('https://')} {stopped}",
@@ -227,80 +163,93 @@ def test_fails_by_itself(traffic):
         "test_mistyped": "Write the marker like",
         "test_fails_by_itself": "/me?token=<secret:",
     }
-    assert failed.keys() == expected.keys()
+    assert_failures(failed, expected)
     phases = {"test_teardown": "teardown", "test_skipped_by_a_fixture": "setup"}
-    for name, text in expected.items():
-        assert text in failed[name]
-        assert TOKEN not in failed[name]
-        assert failed[name].startswith(phases.get(name, "call"))
-    assert [received.target for received in origin.received] == ["/before"]
+    for name, report in failed.items():
+        assert TOKEN not in report
+        assert report.startswith(phases.get(name, "call"))
 
 
-def test_recording_and_playing_back(project, origin, configure):
-    configure(secrets="raw")
-    origin.routes["/login"] = lambda handler: handler.reply({"access_token": TOKEN})
-    origin.routes["/whoami"] = lambda handler: handler.reply({"name": handler.headers["X-Name"]})
-    origin.routes["/silent"] = lambda handler: setattr(handler, "close_connection", True)
+def test_only_code_without_the_marker_reaches_the_origin(played, broken):
+    assert sorted(played.targets) == ["/before", "/later", "/live", "/live-teardown"]
+    assert broken.targets == []
 
-    def endless_lines(handler):
-        handler.begin(200, [("Transfer-Encoding", "chunked")])
-        handler.chunk(b"first\n")
 
-    origin.routes["/lines"] = endless_lines
-    project.write("""
-pytestmark = pytest.mark.recording("recordings/shop.har")
-
-def test_login(traffic):
-    traffic.mock("*/gzip", status=503, times=1)
-    traffic.mock("*/login", delay=0.001)
-    token = httpx2.post(f"{HTTPS}/login", json={"password": PASSWORD}).json()["access_token"]
-    assert httpx2.get(f"{HTTPS}/share/{token}", params={"password": PASSWORD}).status_code == 200
-    assert httpx2.get(f"{HTTP}/gzip").status_code == 503
-    assert httpx2.get(f"{HTTP}/gzip").json() == {"note": "支付成功"}
-
-@pytest.mark.recording("good.har")
-def test_failing():
-    assert httpx2.get(f"{HTTP}/status/500").is_success
-
-@pytest.mark.recording("browser.har")
-def test_a_browser_s_export():
-    httpx2.post(f"{HTTP}/order")
-
-def test_odd_origins():
-    with httpx2.stream("GET", f"{HTTP}/lines") as response:
-        assert next(response.iter_lines()) == "first"
-    assert httpx2.get(f"{HTTP}/silent").status_code == 502
-    with pytest.raises(httpx2.TransportError):
-        httpx2.get(f"{HTTP}/hold", timeout=httpx2.Timeout(60, read=1))
-
-@pytest.mark.parametrize("name", ["ada", "mary"])
-def test_sharing_a_file(name):
-    assert httpx2.get(f"{HTTP}/whoami", headers={"X-Name": name}).json() == {"name": name}
-""")
-    file, good = project.folder / "recordings" / "shop.har", project.folder / "good.har"
-    with good.open("wb") as out:
-        notes = ("Recorded by test_app.py::test_failing",)
-        export_flows([make_flow(f"{origin.http}/status/500", status=200, notes=notes)], "har", out)
-    browser = project.folder / "browser.har"
-    with browser.open("wb") as out:
-        export_flows([make_flow(f"{origin.http}/{name}", "POST") for name in ("order", "analytics")], "har", out)
-    exported = browser.read_bytes()
-
-    failed = project.run("--flowtap-record")
-    assert failed.keys() == {"test_failing", "test_a_browser_s_export"}
-    assert "holds 2 flows that --flowtap-record did not record" in failed["test_a_browser_s_export"]
-    assert browser.read_bytes() == exported
-    assert "/order" not in [received.target for received in origin.received]
-    assert [flow.status for flow in read_flows(good)] == [200]
+def test_recording_and_playing_back(project, recorded, played):
+    file = project.folder / "recording/recordings/shop.har"
     assert [flow.status for flow in read_flows(file)] == [200, 200, 200, 200, 502, None, 200, 200]
     assert not [secret for secret in (TOKEN, PASSWORD) if secret in file.read_text(encoding="utf-8")]
-
-    origin.reset()
-    assert project.run() == {}
-    assert origin.received == []
+    assert recorded.failures["recording"].keys() == {"test_failing", "test_a_browser_s_export"}
+    assert played.failures["recording"] == {}
 
 
-def test_the_example_passes_under_xdist(pytester):
-    """flowtap 0.1.0 wrote its recording."""
-    shutil.copytree(EXAMPLE, pytester.path / "example")
-    pytester.runpytest_subprocess("-n", "2").assert_outcomes(passed=2)
+def test_recording_keeps_a_browser_s_export_and_the_file_of_a_failing_test(project, recorded):
+    folder = project.folder / "recording"
+    refusal = recorded.failures["recording"]["test_a_browser_s_export"]
+    assert "holds 2 flows that --flowtap-record did not record" in refusal
+    assert (folder / "browser.har").read_bytes() == (folder / "original.har").read_bytes()
+    assert "/order" not in recorded.targets
+    assert [flow.status for flow in read_flows(folder / "good.har")] == [200]
+
+
+def test_writes_must_be_as_recorded(recorded, played, broken, origin):
+    assert recorded.failures["writes"] == played.failures["writes"] == {}
+    never_sent = f"POST {origin.https}/pay is in the recording, but was never sent"
+    expected = {
+        "test_another_payment": "request.body.amount: recorded 5, sent 999900\n"
+        '  request.body.to: recorded "ada", sent "mallory"\nThe recording is',
+        "test_sent_three_times": "/pay was sent more often than recorded (1 time)",
+        "test_never_sent[1]": f"call: {never_sent}",
+        "test_never_sent_beside_a_teardown": f"teardown: {never_sent}",
+        "test_fails_midway": "assert not True",
+        "test_a_supplied_value": "request.body.quote: recorded",
+        "test_a_page_token": 'request.query.pageToken: recorded "<secret:',
+        "test_a_short_token_under_another_name": "request.query.pageToken",
+        "test_an_upload": "request.body.f.content: recorded [9 B, SHA-256 ",
+    }
+    assert_failures(broken.failures["writes"], expected)
+    assert "never sent" not in broken.failures["writes"]["test_fails_midway"]
+
+
+def test_children_are_recorded_and_played_back(project, recorded, broken, origin):
+    assert recorded.failures["children"] == {}
+    sent = sorted(origin.https + target for target in recorded.targets if target.startswith("/from/"))
+    assert sorted(flow.url for flow in read_flows(project.folder / "children/children.har")) == sent
+    assert f"{origin.https}/from/grandchild" in sent
+
+    expected = {"test_a_child_that_ignores_the_variables": "went past the tap, and was stopped"}
+    assert_failures(broken.failures["children"], expected)
+
+
+def test_wider_fixtures_are_recorded_once_and_played_in_any_order(project, recorded, played):
+    assert recorded.failures["together"] == played.failures["together"] == {}
+    shops = [json.loads(request.body)["shop"] for request in recorded.received if request.target == "/signin"]
+    assert shops.count("together") == 1
+    for name in ("carts.har", "teams.mitm"):
+        assert b"tok-" not in (project.folder / "together" / name).read_bytes()
+
+
+def test_the_writes_of_wider_fixtures_must_be_as_recorded(broken, origin):
+    in_setup = "In the setup of the fixture test_teams.py::TestTeam::member"
+    expected = {
+        "test_adding[tea]": "request.body.token",
+        "TestTeam.test_one": in_setup,
+        "TestTeam.test_two": in_setup,
+        "test_a_teardown_alone": f"test_teams.py::notice:\nPOST {origin.https}/notice is in the recording, but",
+    }
+    assert_failures(broken.failures["together"], expected)
+
+
+def test_recorded_apart_and_played_together(recorded_with_xdist, recorded, played):
+    assert recorded_with_xdist.failures["apart"] == recorded.failures["apart"] == played.failures["apart"] == {}
+
+
+def test_with_a_browser_s_export_and_tests_without_the_marker(played):
+    assert_failures(played.failures["mixed"], {"test_repeats_the_fixture_s_write": "more often than recorded"})
+
+
+def test_some_tests_and_the_example_play_under_xdist(project, recorded):
+    """flowtap 0.1.0 wrote the example's recording."""
+    run = project.run("-n", "1", "example", "together", "-k", "checkout or milk or test_two")
+    assert run.failures == {"example": {}, "together": {}}
+    assert run.targets == []
