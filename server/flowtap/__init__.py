@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from flowtap_store.filter.filter import Filter as Filter
     from flowtap_store.model.flow import Flow as Flow
 
-_HOMES = {
+_DEFINING_MODULES = {
     "Filter": "flowtap_store.filter.filter",
     "Flow": "flowtap_store.model.flow",
     "FlowtapError": "flowtap_store.errors",
@@ -32,6 +32,6 @@ __all__ = ["Filter", "Flow", "FlowtapError", "Traffic", "open", "open_recording"
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _DEFINING_MODULES:
         raise AttributeError(f"module 'flowtap' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_DEFINING_MODULES[name]), name)

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def relay_arguments(words: list[str]) -> dict[str, Any] | None:
-    """Read `[--db STORE] run [OPTIONS] -- CMD…`. Anything else, mistakes included, is for the full parser."""
+    """Read `[--db STORE] run [OPTIONS] -- CMD…`. Return None for anything else, which the full parser then reads."""
     try:
         leading, words = getopt(words, "", ["db="])
         options, command = getopt(words[1:], "q", ["db=", "name=", "quiet", "with-http"])
@@ -26,7 +26,8 @@ def relay_arguments(words: list[str]) -> dict[str, Any] | None:
 
 
 def main() -> None:
-    if arguments := relay_arguments(sys.argv[1:]):
+    arguments = relay_arguments(sys.argv[1:])
+    if arguments:
         from flowtap_addon.mcp.relay import relay
 
         os._exit(relay(**arguments))  # A thread is still reading stdin, and there is nothing left to flush.

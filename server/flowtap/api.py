@@ -1,9 +1,12 @@
-"""The analysis API. Tools, CLI, terminal UI and pytest all ask their questions here."""
+"""The analysis API. Tools, CLI, terminal UI and pytest all ask their questions here.
+
+The modules behind the less common questions are imported on first use, so that every command starts quickly.
+"""
 
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -12,6 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
+from flowtap.analysis.body_entropy import EntropyRanking, rank_by_entropy
+from flowtap.analysis.bookkeeping import Bookkeeping
 from flowtap.analysis.caveats import store_caveats, undecrypted_caveats
 from flowtap.analysis.detail import Detail, read_detail
 from flowtap.analysis.evidence.groups import flow_id_in
@@ -26,11 +31,14 @@ from flowtap.charles.control import Charles
 from flowtap.charles.errors import CharlesError
 from flowtap_store.db.captures import Capture
 from flowtap_store.db.marks import Mark
+from flowtap_store.db.names import StoreNames
 from flowtap_store.db.queries import Order
 from flowtap_store.db.retention.pruning import PrunePlan, PruneReport, plan_pruning, prune
 from flowtap_store.db.store import Store
 from flowtap_store.errors import NoMatchError, RefusedError, UsageError, choose
 from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.names import Names
+from flowtap_store.folders import second_config_notes, second_store_notes
 from flowtap_store.jobs import Progress, report_progress, stop_if_cancelled
 from flowtap_store.model.flow import Flow
 from flowtap_store.settings import settings
@@ -41,6 +49,7 @@ if TYPE_CHECKING:
     from flowtap.analysis.replay import Replay
     from flowtap.analysis.trace import Trace
     from flowtap.formats.importing import ImportReport
+    from flowtap_addon.mcp.reverse import HttpRelay
 
 
 def open(db: str | os.PathLike[str] | None = None, *, must_exist: bool = False) -> "Traffic":
@@ -57,7 +66,8 @@ def open_recording(path: str | os.PathLike[str]) -> "Traffic":
     traffic = Traffic(Store(Path(folder.name) / "recording.db"))
     traffic._cleanup.enter_context(folder)
     try:
-        if not (report := traffic.import_file(path)).is_whole:
+        report = traffic.import_file(path)
+        if not report.is_whole:
             raise UsageError(f"{path} is damaged: {report.broke or report.problems[0]}. Import it to get the rest.")
     except BaseException:
         traffic.close()
@@ -74,8 +84,11 @@ class Traffic:
     def __init__(self, store: Store, *, sync_charles: bool = False) -> None:
         self.store = store
         self.charles = Charles(store)
+        self.bookkeeping = Bookkeeping(store)
+        self.names: Names = StoreNames(store)
+        """Looks up labels, marks and captures, for building a filter's terms."""
         self.on_update_progress: Progress = report_progress
-        """Is told how far the flows of an earlier version have been brought up to date."""
+        """Receives the progress while flows of an earlier version are brought up to date."""
         self._sync_charles = sync_charles
         self._context = ReadContext(store)
         self._waiters = Waiters(lambda: self._fresh().store.last_change())
@@ -93,16 +106,26 @@ class Traffic:
         self._cleanup.close()
 
     def masked(self, *, reveal: bool = False) -> Self:
-        """The same traffic with labels for credentials, unless `reveal` or FLOWTAP_SECRETS says otherwise."""
+        """Return the same traffic with labels for credentials, unless `reveal` or FLOWTAP_SECRETS says otherwise."""
         if reveal and settings().secrets == "locked":
             raise RefusedError("Secrets are locked (FLOWTAP_SECRETS=locked). Use their labels in place of the values.")
-        return self._through(replace(self._context, masked=not reveal and settings().secrets != "raw"))
+        is_raw = reveal or settings().secrets == "raw"
+        return self._with_context(replace(self._context, masked=not is_raw))
 
     def within(self, seconds: float) -> Self:
-        """The same traffic, but a search stops after `seconds` and reports its `coverage`."""
-        return self._through(replace(self._context, seconds=seconds))
+        """Return the same traffic, in which a search stops after `seconds` and reports its `coverage`."""
+        return self._with_context(replace(self._context, seconds=seconds))
 
-    def _through(self, context: ReadContext) -> Self:
+    def as_stored(self) -> Self:
+        """Return the same traffic without masking, time limit or syncing of Charles.
+
+        Ids and counts are far cheaper this way. Its text is raw, so a front end must not show it.
+        """
+        view = self._with_context(ReadContext(self.store))
+        view._sync_charles = False
+        return view
+
+    def _with_context(self, context: ReadContext) -> Self:
         view = copy(self)
         view._context = context
         return view
@@ -110,7 +133,10 @@ class Traffic:
     def _fresh(self) -> ReadContext:
         """Bring the store up to date, so that no query needs a set-up call."""
         self.store.captures.end_abandoned()
-        self.store.derivation.update(self.on_update_progress, self._context.seconds and self._context.seconds / 2)
+        seconds = self._context.seconds
+        if seconds is not None:
+            seconds /= 2  # The other half is for the question itself.
+        self.store.derivation.update(self.on_update_progress, seconds)
         if self._sync_charles:
             self.charles.sync_if_due()
         stop_if_cancelled()  # A sync is never cut short, since the next call needs it too.
@@ -121,9 +147,17 @@ class Traffic:
         caveats = store_caveats(self.store)
         if self._sync_charles:
             caveats += self.charles.caveats()
-        return caveats + undecrypted_caveats(
-            self._context, [self.store.parse(filter) for filter in filters if flow_id_in(filter) is None]
-        )
+        parsed = [self.store.parse(filter) for filter in filters if flow_id_in(filter) is None]
+        return caveats + undecrypted_caveats(self._context, parsed)
+
+    @property
+    def location(self) -> str:
+        """The store's path, or its URL without the password."""
+        return str(self.store.database)
+
+    def unused_file_notes(self) -> list[str]:
+        """Name a second store or config file on this machine, which the user may believe to be in use."""
+        return second_store_notes(self.store.database.path) + second_config_notes()
 
     @contextmanager
     def _with_caveats_if_empty(self, *filters: str | Filter) -> Iterator[None]:
@@ -138,18 +172,18 @@ class Traffic:
         return self._fresh().store.parse(text)
 
     def flows(self, filter: str | Filter = "", *, sort: str = "oldest", limit: int | None = None) -> list[Flow]:
-        """The flows that match, whole. `sort` is `oldest`, `newest`, `duration` or `size`."""
-        return list(islice(self.iter_flows(filter, sort=sort), _checked(limit)))
+        """Return the flows that match, whole. `sort` is `oldest`, `newest`, `duration` or `size`."""
+        return list(islice(self.iter_flows(filter, sort=sort), _checked_limit(limit)))
 
     def iter_flows(self, filter: str | Filter = "", *, sort: str = "oldest") -> Iterator[Flow]:
-        """Like `flows`, in flat memory."""
+        """Yield what `flows` returns, holding only a few in memory."""
         return self._fresh().flows(filter, choose("sort", sort, Order))
 
     def flow(self, id: int) -> Flow:
         return self._fresh().flow(id)
 
     def detail(self, id: int) -> Detail:
-        """A flow, how Charles saw it differently, and its MCP call or the requests that it caused."""
+        """Return a flow, how Charles saw it differently, and its MCP call or the requests that it caused."""
         return read_detail(self._fresh(), id)
 
     def count(self, filter: str | Filter = "") -> int:
@@ -164,50 +198,65 @@ class Traffic:
         cursor: str | None = None,
         wait: float = 0,
     ) -> Page:
-        """The total and one page of rows. `wait` blocks for up to that many seconds while nothing matches."""
-        order, deadline = choose("sort", sort, Order), time.monotonic() + wait
-        page = read_page(self._fresh(), filter, order, _checked(limit) or 0, cursor)
-        return self._waiters.wait_for_match(page, partial(read_page, self._context, filter, order, limit), deadline)
+        """Return the total and one page of rows. `wait` blocks for up to that many seconds while nothing matches."""
+        order = choose("sort", sort, Order)
+        deadline = time.monotonic() + wait
+        page = read_page(self._fresh(), filter, order, _checked_limit(limit) or 0, cursor)
+        read_changes = partial(read_page, self._context, filter, order, limit)
+        return self._waiters.wait_for_match(page, read_changes, deadline)
 
     def rows(self, filter: str | Filter = "", *, sort: str = "newest") -> Iterator[Row]:
-        """A row for every match, in flat memory."""
+        """Yield a row for every match, holding only a few in memory."""
         return all_rows(self._fresh(), filter, choose("sort", sort, Order))
 
     def summarize(
         self, filter: str | Filter = "", *, by: str = "endpoint", sort: str = "count", limit: int | None = None
     ) -> Summary:
-        """Totals and groups. `by` names one grouping, or several with commas."""
-        return summarize(self._fresh(), filter, by, sort, _checked(limit))
+        """Return totals and groups. `by` names one grouping, or several with commas."""
+        return summarize(self._fresh(), filter, by, sort, _checked_limit(limit))
+
+    def rank_by_entropy(self, filter: str | Filter = "") -> EntropyRanking:
+        """Measure how random the bodies of the matches are, and list the most random first."""
+        return rank_by_entropy(self._fresh(), filter)
 
     def captures(self) -> list[Capture]:
-        """Newest first."""
+        """Return the captures, newest first."""
         return read_captures(self._fresh())
 
     def sessions(self) -> list[Session]:
-        """The captures that hold MCP traffic, newest first."""
+        """Return the captures that hold MCP traffic, newest first."""
         return read_sessions(self._fresh())
 
     def session(self, name: str) -> Session:
-        """An MCP session by its id, or the newest with this name, or `latest`."""
+        """Find an MCP session by its id, or the newest with this name, or `latest`."""
         return find_session(self.sessions(), name)
 
     def marks(self) -> list[Mark]:
-        """Newest first."""
+        """Return the marks, newest first."""
         return self.store.marks.all()
 
-    def mark(self, name: str) -> Mark:
+    def mark(self, name: str, details: Mapping[str, Any] | None = None) -> Mark:
         """Name this moment for `since:` and `until:`. A name that is taken moves here."""
-        return self.store.marks.set(name)
+        return self.store.marks.set(name, details)
 
     def status(self) -> Status:
         context = self._fresh()
-        charles = self.charles.diagnose() if self._sync_charles else []
-        return replace(read_status(context), charles=charles, mocks=[str(rule) for rule in self.mocks.rules()])
+        charles = []
+        if self._sync_charles:
+            charles = self.charles.diagnose()
+        mocks = [str(rule) for rule in self.mocks.rules()]
+        return replace(read_status(context), charles=charles, mocks=mocks)
+
+    def relay_http(self, url: str, port: int, name: str | None = None) -> AbstractContextManager["HttpRelay"]:
+        """Relay a Streamable HTTP MCP server on a loopback port, and record its calls until the block ends."""
+        from flowtap_addon.mcp.reverse import http_relay
+
+        return http_relay(url, port, self.store, name)
 
     def import_file(
         self, path: str | os.PathLike[str], progress: Callable[[int, int], None] | None = None
     ) -> "ImportReport":
-        """Import a recording as a new capture. `progress` is told the bytes read, and the bytes in all."""
+        """Import a recording as a new capture. `progress` receives the bytes read so far, and the total."""
         from flowtap.formats.importing import import_file
 
         return import_file(self.store, Path(path), progress)
@@ -219,20 +268,20 @@ class Traffic:
         return export_flows(self.iter_flows(filter), format, out)
 
     def compare(self, a: str | Filter, b: str | Filter) -> "Comparison":
-        """The fields that separate the flows of two filters, the most telling first."""
+        """Rank the fields that separate the flows of two filters."""
         from flowtap.analysis.compare import compare
 
         with self._with_caveats_if_empty(a, b):
             return compare(self._fresh(), a, b)
 
     def trace(self, value: str, filter: str | Filter = "") -> "Trace":
-        """Where a value, or the secret behind a label, first appeared and where it is used."""
+        """Find where a value, or the secret behind a label, first appeared and where it is used."""
         from flowtap.analysis.trace import trace
 
         return trace(self._fresh(), value, filter)
 
     def describe(self, filter: str | Filter) -> "Description":
-        """An endpoint's schemas, and how each request field behaves."""
+        """Work out an endpoint's schemas, and how each request field behaves."""
         from flowtap.analysis.describe import describe
 
         with self._with_caveats_if_empty(filter):
@@ -268,16 +317,19 @@ class Traffic:
         """Choose flows by age in seconds, by the store's size in bytes, or by capture. Nothing is deleted yet."""
         if older_than is None and max_size is None and not captures:
             raise UsageError("Say what to prune: by age, by size or by capture.")
-        before = None if older_than is None else max(0, time.time() - older_than)
-        known = [self._fresh().store.captures.get(capture).id for capture in captures]
-        return plan_pruning(self._fresh().store.database, before=before, max_size=max_size, captures=known)
+        before = None
+        if older_than is not None:
+            before = max(0, time.time() - older_than)
+        store = self._fresh().store
+        capture_ids = [store.captures.get(capture).id for capture in captures]  # An unknown id raises.
+        return plan_pruning(store.database, before=before, max_size=max_size, captures=capture_ids)
 
     def prune(self, plan: PrunePlan) -> PruneReport:
         """Delete what was planned, and give the space back to the disk."""
         return prune(self.store.database, plan)
 
 
-def _checked(limit: int | None) -> int | None:
+def _checked_limit(limit: int | None) -> int | None:
     if limit is not None and limit < 0:
         raise UsageError("A limit cannot be negative. Use 0 for the totals alone.")
     return limit

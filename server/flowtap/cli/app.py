@@ -25,7 +25,7 @@ from flowtap.cli import (
     ui,
 )
 from flowtap.cli.filter_arguments import FilterAwareGroup
-from flowtap.cli.options import name_store
+from flowtap.cli.options import set_store_before_command
 from flowtap.render.text import one_line
 from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError
 
@@ -36,10 +36,24 @@ app = Typer(
     pretty_exceptions_enable=False,  # Typer's own tracebacks would print local variables, which hold raw traffic.
     rich_markup_mode=None,
 )
-for module in (
-    *(tap, serve, queries, transfers, investigation, replay, mock, charles, config, prune),
-    *(run, sessions, clients, ui),
-):
+# In the order of the help.
+_MODULES = (
+    tap,
+    serve,
+    queries,
+    transfers,
+    investigation,
+    replay,
+    mock,
+    charles,
+    config,
+    prune,
+    run,
+    sessions,
+    clients,
+    ui,
+)
+for module in _MODULES:
     app.add_typer(module.commands)
 
 
@@ -55,21 +69,24 @@ def flowtap(
     _: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Record an app's network traffic, and ask questions about it."""
-    name_store(db)
+    set_store_before_command(db)
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # A Windows pipe would otherwise use the code page.
+    arguments = sys.argv[1:] or ["--help"]
     try:
         # Expanding arguments, as Typer would on Windows, would break ~regex and URL globs. `import` expands its own.
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="flowtap", standalone_mode=False, windows_expand_args=False))
+        sys.exit(app(arguments, prog_name="flowtap", standalone_mode=False, windows_expand_args=False))
     except Abort:
         sys.exit("flowtap: Aborted.")
     except TyperException as error:
         message = error.format_message()
-        print(message if message.startswith("Usage:") else f"flowtap: {message}", file=sys.stderr)
+        if not message.startswith("Usage:"):  # A group that was given no command answers with its help.
+            message = f"flowtap: {message}"
+        print(message, file=sys.stderr)
         sys.exit(error.exit_code)
     except FlowtapError as error:
         sys.exit(f"flowtap: {one_line(str(error))}")

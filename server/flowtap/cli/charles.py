@@ -4,9 +4,17 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from flowtap.cli.options import Db, Json, open_traffic
-from flowtap.cli.output import print_json, print_table, say
-from flowtap.render import charles as answers
+from flowtap.cli.options import AsJson, Db, open_traffic
+from flowtap.cli.output import print_json, print_result, print_table
+from flowtap.render.charles import (
+    render_cleared,
+    render_reset,
+    render_started,
+    render_stopped,
+    render_sync,
+    render_throttling,
+    render_tool,
+)
 from flowtap.render.text import one_line
 
 charles = Typer(no_args_is_help=True, help="Sync and control Charles, and undo what flowtap changed.")
@@ -17,103 +25,97 @@ Confirm = Annotated[bool, Option("--confirm", "--yes", "-y", help="Agree to empt
 ToolName = Annotated[str, Argument(metavar="TOOL", help="Such as map-local. See `flowtap charles tools`.")]
 
 
-def _answer(value: object, text: str, *, as_json: bool) -> None:
-    if as_json:
-        print_json(value)
-    else:
-        say(text)
-
-
 @charles.command()
-def status(db: Db = None, as_json: Json = False) -> None:
+def status(db: Db = None, as_json: AsJson = False) -> None:
     """Show Charles's state, and each broken hop with its fix."""
     with open_traffic(db) as traffic:
         lines = traffic.status().charles
-    _answer(lines, "\n".join(map(one_line, lines)), as_json=as_json)
+    print_result(lines, "\n".join(map(one_line, lines)), as_json=as_json)
 
 
 @charles.command()
-def sync(db: Db = None, as_json: Json = False) -> None:
+def sync(db: Db = None, as_json: AsJson = False) -> None:
     """Store Charles's session now. Queries do so by themselves, unless Charles records control.charles."""
     with open_traffic(db) as traffic:
         report = traffic.charles.sync()
-    _answer(report, answers.render_sync(report), as_json=as_json)
+    print_result(report, render_sync(report), as_json=as_json)
 
 
 @charles.command()
 def throttle(
     preset: Annotated[list[str], Argument(help="3G, 4G, 56k, 256k, fibre, on, off, or any of Charles's presets.")],
     db: Db = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Throttle until `off` or a reset. Example: flowtap charles throttle 3G"""
     with open_traffic(db) as traffic:
         throttling = traffic.charles.set_throttling(" ".join(preset))
-    _answer(throttling, answers.render_throttling(throttling), as_json=as_json)
+    print_result(throttling, render_throttling(throttling), as_json=as_json)
 
 
 @charles.command()
-def presets(db: Db = None, as_json: Json = False) -> None:
+def presets(db: Db = None, as_json: AsJson = False) -> None:
     """List Charles's throttling presets."""
     with open_traffic(db) as traffic:
         names = traffic.charles.presets()
-    _answer(names, "\n".join(names), as_json=as_json)
+    print_result(names, "\n".join(names), as_json=as_json)
 
 
 @charles.command()
-def start_recording(confirm: Confirm = False, db: Db = None, as_json: Json = False) -> None:
+def start_recording(confirm: Confirm = False, db: Db = None, as_json: AsJson = False) -> None:
     """Start recording, in an empty session. It needs --confirm."""
     with open_traffic(db) as traffic:
         outcome = traffic.charles.start_recording(confirm=confirm)
-    _answer(outcome, answers.render_started(outcome), as_json=as_json)
+    print_result(outcome, render_started(outcome), as_json=as_json)
 
 
 @charles.command()
-def stop_recording(db: Db = None, as_json: Json = False) -> None:
+def stop_recording(db: Db = None, as_json: AsJson = False) -> None:
     """Sync, then stop recording."""
     with open_traffic(db) as traffic:
         outcome = traffic.charles.stop_recording()
-    _answer(outcome, answers.render_stopped(outcome), as_json=as_json)
+    print_result(outcome, render_stopped(outcome), as_json=as_json)
 
 
 @charles.command()
-def clear_session(confirm: Confirm = False, db: Db = None, as_json: Json = False) -> None:
+def clear_session(confirm: Confirm = False, db: Db = None, as_json: AsJson = False) -> None:
     """Sync, then clear the session in Charles. It needs --confirm."""
     with open_traffic(db) as traffic:
         outcome = traffic.charles.clear_session(confirm=confirm)
-    _answer(outcome, answers.render_cleared(outcome), as_json=as_json)
+    print_result(outcome, render_cleared(outcome), as_json=as_json)
 
 
 @charles.command()
-def tools(db: Db = None, as_json: Json = False) -> None:
+def tools(db: Db = None, as_json: AsJson = False) -> None:
     """List Charles's tools, and whether each is enabled."""
     with open_traffic(db) as traffic:
-        found = traffic.charles.tools()
+        is_enabled = traffic.charles.tools()
     if as_json:
-        print_json(found)
+        print_json(is_enabled)
     else:
-        print_table(["tool", "state"], ([name, "enabled" if on else "disabled"] for name, on in found.items()), wide="")
+        rows = [[name, "enabled" if is_enabled[name] else "disabled"] for name in is_enabled]
+        print_table(["tool", "state"], rows)
 
 
 @charles.command()
-def enable_tool(name: ToolName, confirm: Confirm = False, db: Db = None, as_json: Json = False) -> None:
+def enable_tool(name: ToolName, confirm: Confirm = False, db: Db = None, as_json: AsJson = False) -> None:
     """Enable one of Charles's tools. auto-save needs --confirm. Example: flowtap charles enable-tool no-caching"""
     with open_traffic(db) as traffic:
         outcome = traffic.charles.set_tool(name, enabled=True, confirm=confirm)
-    _answer(outcome, answers.render_tool(name, outcome, enabled=True), as_json=as_json)
+    print_result(outcome, render_tool(name, outcome, enabled=True), as_json=as_json)
 
 
 @charles.command()
-def disable_tool(name: ToolName, db: Db = None, as_json: Json = False) -> None:
+def disable_tool(name: ToolName, db: Db = None, as_json: AsJson = False) -> None:
     """Disable one of Charles's tools."""
     with open_traffic(db) as traffic:
         outcome = traffic.charles.set_tool(name, enabled=False)
-    _answer(outcome, answers.render_tool(name, outcome, enabled=False), as_json=as_json)
+    print_result(outcome, render_tool(name, outcome, enabled=False), as_json=as_json)
 
 
 @charles.command()
-def reset(confirm: Confirm = False, db: Db = None, as_json: Json = False) -> None:
+def reset(confirm: Confirm = False, db: Db = None, as_json: AsJson = False) -> None:
     """Undo flowtap's changes to Charles, and its mocks. What may empty Charles's session needs --confirm."""
     with open_traffic(db) as traffic:
         lines = traffic.reset(confirm=confirm)
-    _answer(lines, answers.render_reset(lines, confirmed=confirm), as_json=as_json)
+    print_result(lines, render_reset(lines, confirmed=confirm), as_json=as_json)

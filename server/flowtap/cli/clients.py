@@ -18,7 +18,7 @@ commands = Typer()
 
 _CLIENTS = "claude-desktop, claude-code, cursor, vscode, copilot, windsurf, devin, codex, gemini-cli or pi"
 _Config = Annotated[Path | None, Option(metavar="PATH", help="The config file, in place of the clients' usual ones.")]
-_Only = Annotated[str | None, Option("--client", metavar="CLIENT", help=f"Search only {_CLIENTS}.")]
+_OnlyClient = Annotated[str | None, Option("--client", metavar="CLIENT", help=f"Search only {_CLIENTS}.")]
 
 
 @commands.command()
@@ -33,50 +33,58 @@ def install(
 
     launcher = Launcher.for_store(db)
     report = installing.install(launcher, client=_client(client), config=_absolute(config), replace=replace)
-    _print(report, "installed", launcher)
-    raise Exit(bool(report.problems))
+    _print_report(report, "installed", launcher)
+    if report.problems:
+        raise Exit(1)
 
 
 @commands.command()
 def attach(
     name: Annotated[str, Argument(help="The server's name in the client's config.")],
     config: _Config = None,
-    client: _Only = None,
+    client: _OnlyClient = None,
     db: Db = None,
 ) -> None:
     """Record a client's calls to one of its MCP servers. Example: flowtap attach github"""
     from flowtap.clients import attaching
 
     launcher = Launcher.for_store(db)
-    _print(attaching.attach(name, launcher, client=_client(client), config=_absolute(config)), "attached", launcher)
+    report = attaching.attach(name, launcher, client=_client(client), config=_absolute(config))
+    _print_report(report, "attached", launcher)
 
 
 @commands.command()
 def detach(
     name: Annotated[str | None, Argument(help="The server's name. By default, all that are attached.")] = None,
     config: _Config = None,
-    client: _Only = None,
+    client: _OnlyClient = None,
     db: Db = None,
 ) -> None:
     """Undo attach. What was recorded stays."""
     from flowtap.clients import attaching
 
     report = attaching.detach(name, client=_client(client), config=_absolute(config))
-    _print(report, "detached")
+    _print_report(report, "detached")
     if not report.outcomes and not report.problems:
         say(f"{name!r} is not attached." if name else "Nothing is attached.")
-    raise Exit(bool(report.problems) and not (name and report.outcomes))
+    found_named_server = bool(name and report.outcomes)
+    if report.problems and not found_named_server:
+        raise Exit(1)
 
 
 def _client(name: str | None) -> Client | None:
-    return client_named(name) if name else None
+    if not name:
+        return None
+    return client_named(name)
 
 
 def _absolute(path: Path | None) -> Path | None:
-    return path and path.expanduser().absolute()
+    if path is None:
+        return None
+    return path.expanduser().absolute()
 
 
-def _print(report: "Report", state: str, launcher: Launcher | None = None) -> None:
+def _print_report(report: "Report", state: str, launcher: Launcher | None = None) -> None:
     for outcome in report.outcomes:
         if outcome.changed:
             say(one_line(f"{state.capitalize()} {outcome.server!r} in {outcome.place}"))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer, prompt
 
-from flowtap.cli.options import Db, Json, Yes, open_traffic, user_agrees
+from flowtap.cli.options import AsJson, Db, Yes, open_traffic, user_agrees
 from flowtap.cli.output import print_json, print_table, say, warn
 from flowtap_store.config_keys import UnknownEntry
 from flowtap_store.errors import RefusedError
@@ -19,30 +19,32 @@ config = Typer(no_args_is_help=True, help="Manage the config file. The environme
 commands = Typer()
 commands.add_typer(config, name="config")
 
-_NAME = "Such as port, charles.pass or FLOWTAP_DB."
+_NAME_HELP = "Such as port, charles.pass or FLOWTAP_DB."
 UnusedDb = Annotated[str | None, Option("--db", hidden=True)]
 """Scripts may pass it to every command."""
 
 
 @config.command()
-def show(_: UnusedDb = None, as_json: Json = False) -> None:
+def show(_: UnusedDb = None, as_json: AsJson = False) -> None:
     """Show each setting and where it comes from. Passwords are never shown."""
     from flowtap.charles.configuring import show_settings
 
     problems = _file_problems()
-    found = show_settings()
+    settings = show_settings()
     if as_json:
-        print_json({"file": config_file(), "settings": found, "problems": problems})
+        print_json({"file": config_file(), "settings": settings, "problems": problems})
         return
     say(f"Config file: {config_file()}")
-    print_table(["setting", "value", "from"], ([one.name, _text(one), one.source] for one in found), wide="value")
-    for problem in [*problems, *(one.problem for one in found if one.problem)]:
+    rows = [[setting.name, _value_text(setting), setting.source] for setting in settings]
+    print_table(["setting", "value", "from"], rows, wrap="value")
+    problems += [setting.problem for setting in settings if setting.problem]
+    for problem in problems:
         warn(problem)
 
 
 @config.command("set", context_settings={"ignore_unknown_options": True})  # A password may start with a dash.
 def set_setting(
-    name: Annotated[str, Argument(help=_NAME)],
+    name: Annotated[str, Argument(help=_NAME_HELP)],
     value: Annotated[str | None, Argument(help="Leave it out to be asked, which keeps it out of the history.")] = None,
     _: UnusedDb = None,
 ) -> None:
@@ -51,8 +53,11 @@ def set_setting(
 
     if value is None and "=" in name:
         name, value = name.split("=", 1)
-    setting, problems = find_setting(name), _file_problems()
-    shown = save_setting(setting, prompt(setting.name, hide_input=True) if value is None else value)
+    setting = find_setting(name)
+    problems = _file_problems()
+    if value is None:
+        value = str(prompt(setting.name, hide_input=True))
+    shown = save_setting(setting, value)
     say(f"Saved {shown.name} in {config_file()}.")
     _say_effect(shown)
     for problem in problems:
@@ -60,7 +65,7 @@ def set_setting(
 
 
 @config.command()
-def reset(name: Annotated[str | None, Argument(help=_NAME)] = None, yes: Yes = False, _: UnusedDb = None) -> None:
+def reset(name: Annotated[str | None, Argument(help=_NAME_HELP)] = None, yes: Yes = False, _: UnusedDb = None) -> None:
     """Take one setting or unknown entry out of the file. Without a name, ask, back the file up and delete it."""
     from flowtap.charles.configuring import find_setting, forget_setting
     from flowtap_store.config_editing import remove_entries
@@ -80,10 +85,11 @@ def reset(name: Annotated[str | None, Argument(help=_NAME)] = None, yes: Yes = F
 
 
 @config.command("test")
-def check(db: Db = None, as_json: Json = False) -> None:
+def check(db: Db = None, as_json: AsJson = False) -> None:
     """Check that the settings open the store and reach Charles. It changes nothing in Charles."""
     with open_traffic(db) as traffic:
-        state, store = traffic.charles.state(), str(traffic.store.database)
+        state = traffic.charles.state()
+        store = traffic.location
     if as_json:
         print_json({"store": store, "charles": state})
     else:
@@ -105,7 +111,7 @@ def _reset_everything(*, ask: bool) -> None:
 
 
 def _unknown_entries_called(name: str) -> list[UnknownEntry]:
-    """The name may leave out the table."""
+    """Find the unknown entries with this name, which may leave out the table."""
     from flowtap_store.config_editing import find_unknown_entries
 
     entries = find_unknown_entries()
@@ -119,13 +125,18 @@ def _file_problems() -> list[str]:
     return [entry.describe(config_file()) for entry in find_unknown_entries()] + second_config_notes()
 
 
-def _text(shown: "Shown") -> str:
-    return "-" if shown.value is None else as_text(shown.value if isinstance(shown.value, bool) else str(shown.value))
+def _value_text(shown: "Shown") -> str:
+    if shown.value is None:
+        return "-"
+    if isinstance(shown.value, bool):
+        return as_text(shown.value)  # In lower case, as the file has it.
+    return str(shown.value)
 
 
 def _say_effect(shown: "Shown") -> None:
     if shown.source == "environment":
-        warn(f"The environment beats the file, so {shown.name} is still {_text(shown)}. Unset it there.")
+        warn(f"The environment beats the file, so {shown.name} is still {_value_text(shown)}. Unset it there.")
+    elif shown.name.startswith("FLOWTAP_"):
+        say(f"{shown.name} is {_value_text(shown)}. Restart running servers and taps.")
     else:
-        restart = " Restart running servers and taps." if shown.name.startswith("FLOWTAP_") else ""
-        say(f"{shown.name} is {_text(shown)}.{restart}")
+        say(f"{shown.name} is {_value_text(shown)}.")

@@ -8,24 +8,30 @@ from typer import Option
 
 from flowtap_store.errors import UsageError
 from flowtap_store.model.edit import Untyped
-from flowtap_store.model.json_values import JSON_STRING
+from flowtap_store.model.json_values import JSON_STRING, JsonNumber
 
-Set = Annotated[
+SetFields = Annotated[
     list[str] | None,
     Option("--set", metavar="PATH=VALUE", help="Set a field. A string stays a string; PATH:=JSON gives any type."),
 ]
-Remove = Annotated[list[str] | None, Option("--remove", metavar="PATH", help="Remove a field.")]
+RemoveFields = Annotated[list[str] | None, Option("--remove", metavar="PATH", help="Remove a field.")]
 
 _ASSIGNMENT = re.compile(rf'(?P<path>(?:{JSON_STRING}|[^"=])+?)(?P<typed>:?)=(?P<value>.*)', re.DOTALL)
 
 
 def read_assignments(assignments: list[str] | None) -> dict[str, Any]:
-    fields = {}
+    """Read the values of `--set` as a new value for each field path."""
+    fields: dict[str, Any] = {}
     for assignment in assignments or ():
-        if not (match := _ASSIGNMENT.fullmatch(assignment)):
+        match = _ASSIGNMENT.fullmatch(assignment)
+        if not match:
             raise UsageError("Write --set as PATH=VALUE, such as --set body.country=GB.")
+        path = match["path"]
+        if not match["typed"]:
+            fields[path] = Untyped(match["value"])
+            continue
         try:
-            fields[match["path"]] = json.loads(match["value"]) if match["typed"] else Untyped(match["value"])
+            fields[path] = json.loads(match["value"], parse_float=JsonNumber)
         except (ValueError, RecursionError):
-            raise UsageError(f"The value after {match['path']}:= is not JSON. Use = for plain text.") from None
+            raise UsageError(f"The value after {path}:= is not JSON. Use = for plain text.") from None
     return fields

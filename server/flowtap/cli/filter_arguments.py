@@ -38,12 +38,14 @@ def _protect_filters(command: Any, context: Any, words: list[str]) -> list[str]:
 
 
 def _value_counts(parameters: Iterable[object]) -> dict[str, int]:
-    """How many words follow each spelling of each option."""
+    """Return how many words follow each name of each option."""
     counts = {}
     for option in parameters:
-        if isinstance(option, TyperOption):
-            for spelling in (*option.opts, *option.secondary_opts):
-                counts[spelling] = 0 if option.is_flag or option.count else option.nargs
+        if not isinstance(option, TyperOption):
+            continue
+        takes_values = not option.is_flag and not option.count
+        for name in (*option.opts, *option.secondary_opts):
+            counts[name] = option.nargs if takes_values else 0
     return counts
 
 

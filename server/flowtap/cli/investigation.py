@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Typer
 
-from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
+from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, say, warn_of_caveats
 from flowtap.render.compare import render_comparison
 from flowtap.render.describe import render_description
 from flowtap.render.trace import render_trace
 
-_ROOM = 100_000
+_TERMINAL_BUDGET = 100_000
 """A terminal scrolls, so it gets the lines that a tool leaves out."""
 
 commands = Typer()
@@ -23,12 +23,14 @@ def compare(
     b: Annotated[str, Argument(metavar="FILTER_B", help="The flow or flows to compare with.")],
     reveal: Reveal = False,
     db: Db = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Rank the fields that separate two flows or groups. Example: flowtap compare "path:/pay is:error" path:/pay"""
+    a = join_filter([a])
+    b = join_filter([b])
     with open_traffic(db, reveal=reveal) as traffic:
-        _show(traffic.compare(join_filter([a]), join_filter([b])), render_comparison, as_json=as_json)
-        warn_of_caveats(traffic, join_filter([a]), join_filter([b]))
+        _show(traffic.compare(a, b), render_comparison, as_json=as_json)
+        warn_of_caveats(traffic, a, b)
 
 
 @commands.command()
@@ -37,7 +39,7 @@ def trace(
     filter: FilterWords = None,
     reveal: Reveal = False,
     db: Db = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Say where a value first appeared and where it is used. Example: flowtap trace ord_81f2"""
     with open_traffic(db, reveal=reveal) as traffic:
@@ -46,7 +48,7 @@ def trace(
 
 
 @commands.command()
-def describe(filter: FilterWords = None, reveal: Reveal = False, db: Db = None, as_json: Json = False) -> None:
+def describe(filter: FilterWords = None, reveal: Reveal = False, db: Db = None, as_json: AsJson = False) -> None:
     """Show an endpoint's schemas, and how each request field behaves. Example: flowtap describe path:/pay"""
     with open_traffic(db, reveal=reveal) as traffic:
         _show(traffic.describe(join_filter(filter)), render_description, as_json=as_json)
@@ -57,4 +59,4 @@ def _show[Result](result: Result, render: Callable[[Result, int], str], *, as_js
     if as_json:
         print_json(result)
     else:
-        say(render(result, _ROOM))
+        say(render(result, _TERMINAL_BUDGET))

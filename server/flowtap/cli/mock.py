@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, FileBinaryRead, Option, Typer
 
-from flowtap.cli.edits import Remove, Set, read_assignments
-from flowtap.cli.options import Db, Json, open_traffic
-from flowtap.cli.output import print_json, say
+from flowtap.cli.edits import RemoveFields, SetFields, read_assignments
+from flowtap.cli.options import AsJson, Db, open_traffic
+from flowtap.cli.output import print_result
 from flowtap.render.mocks import render_added, render_mocks, render_removed
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.ranges import read_integer
@@ -26,46 +26,46 @@ def add(
     body: Annotated[str | None, Option(help="The body to answer with.")] = None,
     body_file: Annotated[FileBinaryRead | None, Option(help="A file that holds the body.")] = None,
     flow: Annotated[str | None, Option(metavar="ID", help="Answer with this flow's response.")] = None,
-    set: Set = None,
-    remove: Remove = None,
+    set: SetFields = None,
+    remove: RemoveFields = None,
     delay: Annotated[str, Option(help="Such as 500ms or 2s. Alone, it lets the origin answer late.")] = "0",
     drop: Annotated[bool, Option("--drop", help="Drop the connection.")] = False,
     times: Annotated[int | None, Option(help="Apply only this many times.")] = None,
     db: Db = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Add a mock, which ends with the tap. Example: flowtap mock add '*/cart' --status 503 --times 2"""
     if body is not None and body_file:
         raise UsageError("Give either --body or --body-file.")
+    content: str | bytes | None = body
+    if body_file:
+        content = body_file.read(settings().max_body + 1)  # One byte too many, so that a larger file is refused.
+    flow_id = None
+    if flow is not None:
+        flow_id = read_integer(flow)
     with open_traffic(db) as traffic:
         added = traffic.mocks.add(
             url,
             method=method,
             status=status,
-            headers=_headers(header or []),
-            body=body_file.read(settings().max_body + 1) if body_file else body,
-            flow=None if flow is None else read_integer(flow),
+            headers=_read_headers(header or []),
+            body=content,
+            flow=flow_id,
             set=read_assignments(set),
             remove=remove or (),
             delay=delay,
             drop=drop,
             times=times,
         )
-    if as_json:
-        print_json(added)
-    else:
-        say(render_added(added))
+    print_result(added, render_added(added), as_json=as_json)
 
 
 @mock.command("list")
-def list_mocks(db: Db = None, as_json: Json = False) -> None:
+def list_mocks(db: Db = None, as_json: AsJson = False) -> None:
     """List the mocks and their hits."""
     with open_traffic(db) as traffic:
         mocks = traffic.mocks.all()
-    if as_json:
-        print_json(mocks)
-    else:
-        say(render_mocks(mocks))
+    print_result(mocks, render_mocks(mocks), as_json=as_json)
 
 
 @mock.command("remove")
@@ -73,7 +73,7 @@ def remove_mocks(
     which: Annotated[str | None, Argument(metavar="[ID or URL]", help="The mock's id, or its glob.")] = None,
     everything: Annotated[bool, Option("--all", help="Remove every mock.")] = False,
     db: Db = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Remove a mock. Example: flowtap mock remove 3"""
     if everything == bool(which):
@@ -85,13 +85,10 @@ def remove_mocks(
             removed = traffic.mocks.remove(read_integer(which))
         else:
             removed = traffic.mocks.remove(url=which)
-    if as_json:
-        print_json(removed)
-    else:
-        say(render_removed(removed))
+    print_result(removed, render_removed(removed), as_json=as_json)
 
 
-def _headers(lines: list[str]) -> dict[str, list[str]]:
+def _read_headers(lines: list[str]) -> dict[str, list[str]]:
     headers: dict[str, list[str]] = {}
     for line in lines:
         name, colon, value = line.partition(":")

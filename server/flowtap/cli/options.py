@@ -7,12 +7,12 @@ from typing import Annotated
 from typer import Abort, Argument, Option, confirm
 
 from flowtap import api
-from flowtap.cli.output import show_update_progress
+from flowtap.cli.output import UpdateProgress
 from flowtap_store.errors import UsageError
 from flowtap_store.settings import settings
 
 Db = Annotated[str | None, Option("--db", help="The store: a file or a postgresql:// URL.", metavar="STORE")]
-Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 Reveal = Annotated[bool, Option("--reveal", help="Show secrets raw.")]
 FilterWords = Annotated[
@@ -25,8 +25,8 @@ FilterWords = Annotated[
 _store_before_command: str | None = None
 
 
-def name_store(db: str | None) -> None:
-    """Take the `--db` that stands before the command."""
+def set_store_before_command(db: str | None) -> None:
+    """Remember the `--db` that stands before the command."""
     global _store_before_command
     _store_before_command = db
     if db:
@@ -34,12 +34,12 @@ def name_store(db: str | None) -> None:
 
 
 def open_traffic(db: str | None, *, reveal: bool = False, create: bool = False) -> api.Traffic:
-    """Open the store. One that `--db` names may be a typo, so only `create` or a write makes it."""
+    """Open the store. A path that `--db` names may be a typo, so only `create` or a write creates that store."""
     named = db or _store_before_command
     # `install` writes --db into client configs even for the usual store, which a new user does not have yet.
     is_usual = not _store_before_command and named == settings().db
     traffic = api.open(named, must_exist=bool(named) and not is_usual and not create)
-    traffic.on_update_progress = show_update_progress
+    traffic.on_update_progress = UpdateProgress()
     return traffic.masked(reveal=reveal)
 
 
@@ -53,13 +53,19 @@ def user_agrees(question: str) -> bool:
 
 
 def join_filter(words: list[str] | None) -> str:
-    """A filter may come as one argument or as several. In several, the shell has taken the quotes off."""
+    """Return the filter that one argument or several stand for."""
     words = words or []
-    if mistyped := [word for word in words if word.startswith("--")]:
-        raise UsageError(f"No such option: {mistyped[0].partition('=')[0]}. See --help.")
-    return " ".join(words if len(words) == 1 else map(_requoted, words))
+    for word in words:
+        if word.startswith("--"):
+            raise UsageError(f"No such option: {word.partition('=')[0]}. See --help.")
+    if len(words) == 1:
+        return words[0]
+    return " ".join(map(_restore_quotes, words))
 
 
-def _requoted(word: str) -> str:
-    term = re.fullmatch(r'(-?(?:[A-Za-z.]+:)?)([^":]* [^":]*)', word)
-    return f'{term[1]}"{term[2]}"' if term else word
+def _restore_quotes(word: str) -> str:
+    """Put back the quotes that the shell took off a value with a space in it."""
+    term = re.fullmatch(r'(?P<key>-?(?:[A-Za-z.]+:)?)(?P<value>[^":]* [^":]*)', word)
+    if not term:
+        return word
+    return f'{term["key"]}"{term["value"]}"'

@@ -1,7 +1,6 @@
 """Printing. Captured text never reaches the terminal as an escape sequence or as Rich markup."""
 
 import dataclasses
-import json
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,20 +10,20 @@ from rich.table import Table
 from rich.text import Text
 
 from flowtap.api import Traffic
+from flowtap.render.json_layout import spaced_json
 from flowtap.render.text import one_line, printable
-from flowtap_store.db.loading import BATCH_FLOWS
 from flowtap_store.filter.filter import Filter
 from flowtap_store.units import format_time
 
 _PIPE_WIDTH = 240
-_TIMES = ("started", "ended", "time", "expires")
+_TIME_FIELDS = ("started", "ended", "time", "expires")
 
 
 def console(*, stderr: bool = False) -> Console:
-    found = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not found.is_terminal:
-        found.width = _PIPE_WIDTH
-    return found
+    output = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not output.is_terminal:
+        output.width = _PIPE_WIDTH
+    return output
 
 
 def say(text: str) -> None:
@@ -40,36 +39,61 @@ def warn_of_caveats(traffic: Traffic, *filters: str | Filter) -> None:
         warn(f"Note: {caveat}")
 
 
-def show_update_progress(done: int, total: int) -> None:
-    """Show how far a large store has been brought up to date, on one line of a terminal or at each tenth."""
-    if total <= BATCH_FLOWS:
-        return
-    line = f"flowtap: Updating the store for this version: {done:,} of {total:,} flows."
-    if sys.stderr.isatty():
-        print(line, end="\n" if done == total else "\r", file=sys.stderr)
-    elif done == total or done * 10 // total > (done - BATCH_FLOWS) * 10 // total:
-        print(line, file=sys.stderr)
+class UpdateProgress:
+    """Shows how far a large store has been brought up to date: on one line of a terminal, or else at each tenth."""
+
+    def __init__(self) -> None:
+        self._done = 0
+
+    def __call__(self, done: int, total: int) -> None:
+        done_before = self._done
+        self._done = done
+        if not done_before and done == total:  # It took one step, so nobody had to wait.
+            return
+        line = f"flowtap: Updating the store for this version: {done:,} of {total:,} flows."
+        if sys.stderr.isatty() and done < total:
+            print(line, end="\r", file=sys.stderr)
+        elif done * 10 // total > done_before * 10 // total:
+            print(line, file=sys.stderr)
 
 
 def print_json(value: Any) -> None:
-    """One value on one line, in ASCII. The times in our own results are ISO 8601."""
-
-    def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {name: format_time(item) if name in _TIMES and isinstance(item, float) else item for name, item in pairs}
-
-    def plain(item: Any) -> Any:
-        is_result = dataclasses.is_dataclass(item) and not isinstance(item, type)
-        return dataclasses.asdict(item, dict_factory=fields) if is_result else str(item)
-
-    print(json.dumps(value, default=plain), flush=True)
+    """Print one value on one line, in ASCII. Captured numbers keep their digits, and our own times are ISO 8601."""
+    print(spaced_json(value, _as_json_value), flush=True)
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wide: str) -> None:
-    """The `wide` column gives way in a narrow terminal, by wrapping. The others stay whole."""
+def _as_json_value(value: Any) -> Any:
+    if not dataclasses.is_dataclass(value):
+        return str(value)
+    fields = {}
+    for field in dataclasses.fields(value):
+        item = getattr(value, field.name)
+        if field.name in _TIME_FIELDS and isinstance(item, float):
+            item = format_time(item)
+        fields[field.name] = item
+    return fields
+
+
+def print_result(value: object, text: str, *, as_json: bool) -> None:
+    """Print `value` as JSON if that was asked for, and otherwise `text`."""
+    if as_json:
+        print_json(value)
+    else:
+        say(text)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wrap: str = "") -> None:
+    """Print a table, unless it has no rows. In a narrow terminal, only the column named by `wrap` is wrapped."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for column in columns:
-        table.add_column(Text(column), no_wrap=column != wide, overflow="fold")
+        table.add_column(Text(column), no_wrap=column != wrap, overflow="fold")
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(one_line(cell)) for cell in row))
+        table.add_row(*map(_as_cell, row))
     if table.row_count:
         console().print(table)
+
+
+def _as_cell(cell: str | Text) -> Text:
+    if isinstance(cell, Text):
+        return cell
+    return Text(one_line(cell))

@@ -6,9 +6,9 @@ from typer import Option, Typer
 
 from flowtap.cli.options import Db, Yes, open_traffic, user_agrees
 from flowtap.cli.output import say
-from flowtap_store.db.retention.pruning import PrunePlan, PruneReport
+from flowtap.render.pruning import render_prune_question, render_prune_report
 from flowtap_store.errors import RefusedError
-from flowtap_store.units import counted, format_size, parse_duration, parse_size
+from flowtap_store.units import parse_duration, parse_size
 
 commands = Typer()
 
@@ -29,29 +29,6 @@ def prune(
             captures=capture or (),
         )
         has_work = bool(plan.flow_ids or plan.capture_ids) or plan.max_size is not None
-        if has_work and not yes and not user_agrees(_question(plan)):
+        if has_work and not yes and not user_agrees(render_prune_question(plan)):
             raise RefusedError("Nothing was deleted. Answer y, or add --yes.")
-        say(_outcome(plan, traffic.prune(plan)))
-
-
-def _question(plan: PrunePlan) -> str:
-    flows = f"{counted(len(plan.flow_ids), 'flow')} of {counted(len(plan.capture_ids), 'capture')}"
-    if plan.max_size is None:
-        return f"Delete {flows} for good?"
-    question = f"Delete the oldest flows for good, until the store fits in {format_size(plan.max_size)}"
-    if plan.flow_ids:
-        question += f" (at least {flows})"
-    return f"{question}?"
-
-
-def _outcome(plan: PrunePlan, report: PruneReport) -> str:
-    sentences = ["Nothing to delete."]
-    if report.captures:
-        sentences = [f"Deleted {counted(report.flows, 'flow')} of {counted(report.captures, 'capture')}."]
-    if report.captures or format_size(report.size_after) != format_size(report.size_before):
-        sentences.append(f"The store went from {format_size(report.size_before)} to {format_size(report.size_after)}.")
-    if report.in_flight:
-        sentences.append(f"Left {counted(report.in_flight, 'flow')} in flight; prune again once finished.")
-    if not report.fits:
-        sentences.append(f"It is still over {format_size(plan.max_size)}, as nothing else in it can be deleted.")
-    return " ".join(sentences)
+        say(render_prune_report(plan, traffic.prune(plan)))

@@ -12,6 +12,7 @@ from flowtap_addon.mcp.feed import warn
 from flowtap_addon.mcp.processes import STOP_SIGNALS
 from flowtap_addon.mcp.relay import relay
 from flowtap_store.errors import UsageError
+from flowtap_store.filter.terms import capture_term, term
 
 commands = Typer()
 
@@ -41,7 +42,9 @@ def run(
     if http and with_http:
         raise UsageError("--with-http needs a command: flowtap must start the server to set its proxy.")
     if http:
-        _relay_http(http, _DEFAULT_PORT if port is None else port, db, name, ui=ui, quiet=quiet)
+        if port is None:
+            port = _DEFAULT_PORT
+        _relay_http(http, port, db, name, ui=ui, quiet=quiet)
     elif ui or port is not None:
         raise UsageError("--ui and --port go with --http. To watch a stdio server, run `flowtap ui` in a terminal.")
     else:
@@ -49,17 +52,18 @@ def run(
 
 
 def _relay_http(url: str, port: int, db: str | None, name: str | None, *, ui: bool, quiet: bool) -> None:
-    from flowtap_addon.mcp.reverse import http_relay
-
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(0))
-    with open_traffic(db, create=True) as traffic, http_relay(url, port, traffic.store, name) as running:
+    with open_traffic(db, create=True) as traffic, traffic.relay_http(url, port, name) as running:
         if not quiet or not port:  # There is no other way to learn the port.
             warn(f"flowtap: listening on {running.url}; point the client there. See `flowtap sessions`.")
         if ui:
             from flowtap.tui.app import run_ui
 
-            run_ui(traffic, scope=f"capture:{running.capture}" if running.capture else "source:mcp", follow=True)
+            scope = term("source", "mcp")
+            if running.capture:
+                scope = capture_term(running.capture)
+            run_ui(traffic, scope=scope, follow=True)
             return
         while True:
             time.sleep(1)

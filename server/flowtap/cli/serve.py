@@ -37,11 +37,12 @@ def serve(
     """Run the MCP server."""
     from flowtap.tools.toolset import ToolServer  # mcp takes most of a second to import.
 
-    module = import_module(_TOOLSETS[choose("tool set", tools, _TOOLSETS)])
+    toolset_name = choose("tool set", tools, _TOOLSETS)
+    module = import_module(_TOOLSETS[toolset_name])
     with ExitStack() as stack:
-        on_stop_signals(partial(_unwind_and_exit, stack))
+        on_stop_signals(partial(_clean_up_and_exit, stack))
         runs_tap = tap or tap_port is not None
-        records = runs_tap or module.__name__ != _TOOLSETS["default"]  # The other sets record from Charles.
+        records = runs_tap or toolset_name != "default"  # The other sets record from Charles.
         traffic = stack.enter_context(open_traffic(db, create=records).within(settings().search_seconds))
         traffic.on_update_progress = report_progress  # To the MCP client.
         stack.enter_context(traffic.charles.serving())
@@ -55,7 +56,7 @@ def serve(
             server.run()
 
 
-def _unwind_and_exit(stack: ExitStack) -> None:
+def _clean_up_and_exit(stack: ExitStack) -> None:
     try:
         stack.close()
     finally:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from flowtap.api import Traffic
-from flowtap.cli.options import Db, FilterWords, Json, Reveal, join_filter, open_traffic
+from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
 from flowtap.cli.output import console, print_json, say, warn, warn_of_caveats
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.export_files import export_file
@@ -29,7 +29,7 @@ commands = Typer()
 def import_files(
     files: Annotated[list[str], Argument(metavar="FILE...", help="HAR, Charles sessions or mitmproxy dumps.")],
     db: Db = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Import recordings, each as a capture. Example: flowtap import checkout.har"""
     all_whole = True
@@ -101,7 +101,8 @@ def export(
     """Export flows, masked unless --reveal. Example: flowtap export id:12 --format curl"""
     from flowtap.render.transfers import render_export
 
-    chosen, text = export_format(format or _format_by_ending(output)), join_filter(filter)
+    chosen = export_format(format or _format_by_ending(output))
+    text = join_filter(filter)
     with open_traffic(db, reveal=reveal) as traffic:
         if output and output != Path("-"):
             with export_file(output, overwrite=force) as out:
@@ -118,8 +119,13 @@ def export(
 
 
 def _format_by_ending(output: Path | None) -> str:
-    """A name in .json does not say which JSON is meant."""
-    if output and output.suffix.lower() in (".chls", ".chlz", ".chlsx", ".zhar"):
+    """Return the format that a file's ending stands for, or else `har`."""
+    ending = ""
+    if output:
+        ending = output.suffix.lower()
+    if output and ending in (".chls", ".chlz", ".chlsx", ".zhar"):
         raise UsageError(f"flowtap reads {output.suffix} but does not write it. Name the file .chlsj or .har.")
-    names = {one.suffix: one.name for one in FORMATS.values() if one.suffix != ".json"}
-    return names.get(output.suffix.lower() if output else "", "har")
+    for format in FORMATS.values():
+        if format.suffix == ending and ending != ".json":  # Several formats are JSON, so that ending says nothing.
+            return format.name
+    return "har"

@@ -7,7 +7,8 @@ from typer import Option, Typer
 from flowtap.api import Traffic
 from flowtap.cli.options import Db, FilterWords, join_filter, open_traffic
 from flowtap_store.errors import NotFoundError
-from flowtap_store.filter.parser import quote
+from flowtap_store.filter.filter import EVERYTHING, Filter
+from flowtap_store.filter.terms import capture_term, term
 
 commands = Typer()
 
@@ -23,12 +24,14 @@ def ui(
     from flowtap.tui.app import run_ui  # Textual is slow to import.
 
     with open_traffic(db) as traffic:
-        run_ui(traffic, filter=join_filter(filter), scope=_scope(traffic, session) if session else "", follow=follow)
+        run_ui(traffic, filter=join_filter(filter), scope=_scope(traffic, session), follow=follow)
 
 
-def _scope(traffic: Traffic, session: str) -> str:
-    """A session is named as for `flowtap calls`. Any other capture will do too."""
+def _scope(traffic: Traffic, session: str | None) -> Filter:
+    """Match the session that `flowtap calls` would take this name for, or else any other capture of that name."""
+    if not session:
+        return EVERYTHING
     try:
-        return f"capture:{traffic.session(session).id}"
+        return capture_term(traffic.session(session).id)
     except NotFoundError:
-        return f"capture:{quote(session)}"
+        return term("capture", session, names=traffic.names)

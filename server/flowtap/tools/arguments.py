@@ -4,7 +4,16 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-Filter = Annotated[str, Field(description="As in list_flows")]
-FlowId = Annotated[int, BeforeValidator(lambda value: value.removeprefix("#") if isinstance(value, str) else value)]
+
+def _without_hash_sign(value: object) -> object:
+    """Accept an id as listings print it: `#12`."""
+    if isinstance(value, str):
+        return value.removeprefix("#")
+    return value
+
+
+FilterText = Annotated[str, Field(description="As in list_flows")]
+FlowId = Annotated[int, BeforeValidator(_without_hash_sign)]
 Limit = Annotated[int, Field(ge=0)]
 Reveal = Annotated[bool, Field(description="Show secrets raw")]
+Confirm = Annotated[bool, Field(description="The user agrees to empty Charles's session")]

@@ -5,11 +5,18 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from flowtap.api import Traffic
-from flowtap.render import charles as answers
+from flowtap.render.charles import (
+    render_cleared,
+    render_reset,
+    render_started,
+    render_stopped,
+    render_sync,
+    render_throttling,
+    render_tool,
+)
+from flowtap.tools.arguments import Confirm
 from flowtap.tools.toolset import ADDS, DESTROYS, tool
 from flowtap_store.errors import UsageError
-
-Confirm = Annotated[bool, Field(description="The user agrees to empty Charles's session")]
 
 
 @tool(ADDS)
@@ -18,7 +25,7 @@ def set_throttling(
     preset: Annotated[str, Field(description="3G 4G 56k 256k fibre on off, or any of Charles's presets")],
 ) -> str:
     """Use to test a slow network: throttles Charles until off, a reset or this server's exit."""
-    return answers.render_throttling(traffic.charles.set_throttling(preset))
+    return render_throttling(traffic.charles.set_throttling(preset))
 
 
 @tool(DESTROYS)
@@ -34,23 +41,23 @@ def control_charles(
         raise UsageError(f"{action} takes no tool. Leave it out, or use enable_tool or disable_tool.")
     match action:
         case "sync":
-            return answers.render_sync(charles.sync())
+            return render_sync(charles.sync())
         case "start_recording":
-            return answers.render_started(charles.start_recording(confirm=confirm))
+            return render_started(charles.start_recording(confirm=confirm))
         case "stop_recording":
-            return answers.render_stopped(charles.stop_recording())
+            return render_stopped(charles.stop_recording())
         case "clear_session":
-            return answers.render_cleared(charles.clear_session(confirm=confirm))
+            return render_cleared(charles.clear_session(confirm=confirm))
         case _:
             enabled = action == "enable_tool"
             outcome = charles.set_tool(tool, enabled=enabled, confirm=confirm)
-            return answers.render_tool(tool, outcome, enabled=enabled)
+            return render_tool(tool, outcome, enabled=enabled)
 
 
 @tool(DESTROYS)
 def reset_environment(traffic: Traffic, confirm: Confirm = False) -> str:
     """Use when done: undoes flowtap's own changes (mocks; Charles's throttling, tools, recording). Deletes no flow."""
-    return answers.render_reset(traffic.reset(confirm=confirm), confirmed=confirm)
+    return render_reset(traffic.reset(confirm=confirm), confirmed=confirm)
 
 
 TOOLS = [set_throttling, control_charles, reset_environment]

@@ -1,11 +1,11 @@
 """The default set of tools."""
 
+from functools import partial
 from typing import Any
 
 from flowtap.api import Traffic
 from flowtap.render.text import MAX_ANSWER, ROOM, fitting, head_of, one_line
-from flowtap.tools import charles, investigation, mock, queries, replay
-from flowtap.tools import transfers as recordings
+from flowtap.tools import charles, investigation, mock, queries, replay, transfers
 from flowtap.tools.toolset import READS, Tool, Toolset
 
 INSTRUCTIONS = """\
@@ -20,13 +20,18 @@ _FILTER_ARGUMENTS = ("filter", "a", "b")
 
 
 def toolset(traffic: Traffic) -> Toolset:
-    def finish(tool: Tool, arguments: dict[str, Any], answer: str) -> str:
-        filters = [arguments[name] for name in _FILTER_ARGUMENTS if name in arguments]
-        reads_flows = bool(filters) or (tool.annotations is READS and tool is not queries.status)
-        caveats = [f"Note: {one_line(caveat, 400)}" for caveat in traffic.caveats(*filters)] if reads_flows else []
-        shown, taken = head_of(answer, ROOM + 50)
-        cut = ["[Cut at the size limit. Ask for less.]"] if taken < len(answer) else []
-        return "\n".join([shown, *cut, *fitting(caveats, MAX_ANSWER - ROOM - 100)])
+    tools = [*queries.TOOLS, *transfers.TOOLS, *investigation.TOOLS, *replay.TOOLS, *mock.TOOLS, *charles.TOOLS]
+    return Toolset(INSTRUCTIONS, tools, traffic, partial(_finish_answer, traffic))
 
-    modules = (queries, recordings, investigation, replay, mock, charles)
-    return Toolset(INSTRUCTIONS, [tool for module in modules for tool in module.TOOLS], traffic, finish)
+
+def _finish_answer(traffic: Traffic, tool: Tool, arguments: dict[str, Any], answer: str) -> str:
+    """Cut an answer to the size limit, and add the caveats that concern it."""
+    shown, length = head_of(answer, ROOM + 50)
+    lines = [shown]
+    if length < len(answer):
+        lines.append("[Cut at the size limit. Ask for less.]")
+    filters = [arguments[name] for name in _FILTER_ARGUMENTS if name in arguments]
+    if filters or (tool.annotations is READS and tool is not queries.status):
+        notes = [f"Note: {one_line(caveat, 400)}" for caveat in traffic.caveats(*filters)]
+        lines += fitting(notes, MAX_ANSWER - ROOM - 100)
+    return "\n".join(lines)

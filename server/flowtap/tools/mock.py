@@ -11,8 +11,15 @@ from flowtap.tools.toolset import ADDS, tool
 from flowtap_store.errors import UsageError
 from flowtap_store.model.json_values import as_text
 
-# Declared as plain text, or the SDK would parse a body that looks like JSON and lose its spelling.
-_Text = Annotated[str, BeforeValidator(lambda body: "" if body is None else as_text(body))]
+
+def _body_as_text(body: object) -> str:
+    if body is None:
+        return ""
+    return as_text(body)
+
+
+# Declared as plain text. Otherwise the SDK would parse a body that looks like JSON, and its formatting would be lost.
+_BodyText = Annotated[str, BeforeValidator(_body_as_text)]
 
 
 @tool(ADDS)
@@ -22,7 +29,7 @@ def mock(
     url: Annotated[str | None, Field(description="Glob: https://api.shop.test/cart* or */cart")] = None,
     method: str | None = None,
     status: int | None = None,
-    body: _Text = "",
+    body: _BodyText = "",
     headers: dict[str, Any] | None = None,
     flow: Annotated[FlowId | None, Field(description="Answer with this flow's response")] = None,
     set: Annotated[dict[str, Any] | None, Field(description='Changes to it: {"response.body.a":1}')] = None,
@@ -39,8 +46,19 @@ def mock(
         return render_removed(traffic.mocks.remove(id, url=url))
     if id is not None:
         raise UsageError("id names a mock to remove. To answer with a recorded response, give its id as flow.")
-    response: dict[str, Any] = {"status": status, "headers": headers, "body": body or None, "flow": flow, "set": set}
-    return render_added(traffic.mocks.add(url, method=method, delay=delay or 0, drop=drop, times=times, **response))
+    added = traffic.mocks.add(
+        url,
+        method=method,
+        status=status,
+        headers=headers,
+        body=body or None,
+        flow=flow,
+        set=set,
+        delay=delay or 0,
+        drop=drop,
+        times=times,
+    )
+    return render_added(added)
 
 
 TOOLS = [mock]

@@ -10,11 +10,11 @@ from flowtap.render.flow import default_selection, render_flow, render_value
 from flowtap.render.listing import render_page
 from flowtap.render.status import render_status
 from flowtap.render.summary import render_summary
-from flowtap.tools.arguments import Filter, FlowId, Limit, Reveal
+from flowtap.tools.arguments import FilterText, FlowId, Limit, Reveal
 from flowtap.tools.toolset import ADDS, READS, tool
 from flowtap_store.filter.keys import describe_keys
 
-_MOST_ROWS = 200  # More never fit into one answer.
+_MAX_ROWS = 200  # More never fit into one answer.
 _FILTER_SYNTAX = (
     'Terms are ANDed; a,b is either; -term negates; "quotes" hold spaces; ~regex. A bare word searches everything. '
     f"Keys: {describe_keys()}. "
@@ -43,7 +43,7 @@ def mark(traffic: Traffic, name: str) -> str:
 @tool(READS)
 def summarize_flows(
     traffic: Traffic,
-    filter: Filter = "",
+    filter: FilterText = "",
     by: Annotated[
         str, Field(description="endpoint host path method status class type client capture tool; several with commas")
     ] = "endpoint",
@@ -52,7 +52,7 @@ def summarize_flows(
 ) -> str:
     """Start here. Totals and groups over all matching flows: count, errors, bytes, p50, p95, max.
     Use to see what an app calls, what fails and what is slow."""
-    return render_summary(traffic.summarize(filter, by=by, sort=sort, limit=min(limit, _MOST_ROWS)))
+    return render_summary(traffic.summarize(filter, by=by, sort=sort, limit=min(limit, _MAX_ROWS)))
 
 
 @tool(READS)
@@ -65,7 +65,7 @@ def list_flows(
     wait: Annotated[float, Field(ge=0, le=300, description="Seconds to wait for a match")] = 0,
 ) -> str:
     """Use to find flows or a value: the total, a line per flow, and the field path and snippet of each text match."""
-    return render_page(traffic.page(filter, sort=sort, limit=min(limit, _MOST_ROWS), cursor=cursor, wait=wait))
+    return render_page(traffic.page(filter, sort=sort, limit=min(limit, _MAX_ROWS), cursor=cursor, wait=wait))
 
 
 @tool(READS)

@@ -11,7 +11,7 @@ from mcp.server.mcpserver import Context
 from flowtap_store.jobs import Job
 
 FIRST_TICK_SECONDS = 1.0
-_LONGEST_TICK_SECONDS = 4.0
+_MAX_TICK_SECONDS = 4.0
 _CLEANUP_SECONDS = 2
 _CLEANUP_POLL_SECONDS = 0.02
 
@@ -19,12 +19,12 @@ _CLEANUP_POLL_SECONDS = 0.02
 async def run_as_job(work: Callable[[], str], context: Context) -> str:
     progress = _ProgressSender(context)
     job = Job(on_progress=lambda done, total: anyio.from_thread.run(progress.send, done, total))
-    ticking = asyncio.create_task(progress.keep_ticking())
+    heartbeat = asyncio.create_task(progress.send_regularly())
     try:
         # The default limiter has 40 threads. Waiting calls would take them all, also from the reader of stdin.
         return await anyio.to_thread.run_sync(job.run, work, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
     finally:
-        ticking.cancel()
+        heartbeat.cancel()
         job.cancelled.set()
         # The server may be about to exit, so give a cancelled job the time to remove a half-written file.
         with anyio.move_on_after(_CLEANUP_SECONDS, shield=True):
@@ -45,13 +45,14 @@ class _ProgressSender:
             return
         if total is not None and done > total:
             total = None  # The part that could be measured is over, and the call goes on.
-        self._done, self._total = done, total
+        self._done = done
+        self._total = total
         await self._context.report_progress(done, total)
 
-    async def keep_ticking(self) -> None:
+    async def send_regularly(self) -> None:
         """Show that the call is alive, whatever it is doing. Clients give up on a call that is silent for a minute."""
         seconds = FIRST_TICK_SECONDS
         while True:
             await anyio.sleep(seconds)
-            seconds = min(2 * seconds, _LONGEST_TICK_SECONDS)
+            seconds = min(2 * seconds, _MAX_TICK_SECONDS)
             await self.send(max(self._done, 0) + 1, self._total)

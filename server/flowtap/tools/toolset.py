@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -25,7 +25,10 @@ SENDS = ToolAnnotations(destructive_hint=True, open_world_hint=True)
 
 @dataclass(frozen=True)
 class Tool:
-    """`function` takes the toolset's subject, then the tool's arguments. Its docstring describes the tool."""
+    """A tool's function and its hints. The function takes the toolset's `state`, then the tool's arguments.
+
+    The function's docstring is the description that the model reads.
+    """
 
     function: Callable[..., str]
     annotations: ToolAnnotations
@@ -39,77 +42,99 @@ def tool(annotations: ToolAnnotations) -> Callable[[Callable[..., str]], Tool]:
 class Toolset:
     instructions: str
     tools: list[Tool]
-    subject: Any
-    finish: Callable[[Tool, dict[str, Any], str], str] = field(default=lambda _tool, _arguments, answer: answer)
-    """Is given each call's tool, arguments and answer, and returns the answer to send."""
+    state: Any
+    finish: Callable[[Tool, dict[str, Any], str], str] | None = None
+    """Receives each call's tool, arguments and answer, and returns the answer to send."""
 
 
 class ToolServer(MCPServer[None]):
     def __init__(self, toolset: Toolset) -> None:
         super().__init__("flowtap", instructions=toolset.instructions, version=version("flowtap"), log_level="WARNING")
-        self._arguments: dict[str, list[str]] = {}
+        self._argument_names: dict[str, list[str]] = {}
         for offered in toolset.tools:
-            name, handler = offered.function.__name__, _handler(toolset, offered)
-            description = " ".join((offered.function.__doc__ or "").split())
+            name = offered.function.__name__
+            self._argument_names[name] = [parameter.name for parameter in _parameters(offered)]
             self.add_tool(
-                handler, name, description=description, annotations=offered.annotations, structured_output=False
+                _handler(toolset, offered),
+                name,
+                description=" ".join((offered.function.__doc__ or "").split()),
+                annotations=offered.annotations,
+                structured_output=False,
             )
-            parameters = inspect.signature(handler).parameters.values()
-            self._arguments[name] = [parameter.name for parameter in parameters if parameter.annotation is not Context]
 
     async def list_tools(self) -> list[ListedTool]:
         return [
-            listed.model_copy(update={"input_schema": _flat(listed.input_schema)})
+            listed.model_copy(update={"input_schema": _compact_schema(listed.input_schema)})
             for listed in await super().list_tools()
         ]
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[None, Any] | None = None
     ) -> CallToolResult | InputRequiredResult:
-        if name not in self._arguments:
-            raise ToolError(unknown("tool", name, self._arguments))
-        # The SDK ignores unknown arguments, which would turn a misspelt filter into a wrong answer.
-        if strays := [argument for argument in arguments if argument not in self._arguments[name]]:
-            raise ToolError(unknown("argument", strays[0], self._arguments[name]))
+        self._check_names(name, arguments)
         given = {argument: value for argument, value in arguments.items() if value is not None}
         try:
             return await super().call_tool(name, given, context)
         except ToolError as error:
-            if isinstance(cause := error.__cause__, ValidationError):
-                problems = (f"{problem['loc'][0]}: {problem['msg']}." for problem in cause.errors())
+            cause = error.__cause__
+            if isinstance(cause, ValidationError):
+                problems = [f"{problem['loc'][0]}: {problem['msg']}." for problem in cause.errors()]
                 raise ToolError(one_line(f"Invalid argument. {' '.join(problems)}", 1000)) from cause
             if type(cause) is ToolError:
                 raise cause from None  # Without the SDK's prefix.
             raise
 
+    def _check_names(self, tool_name: str, arguments: dict[str, Any]) -> None:
+        """Refuse an unknown tool or argument. The SDK would ignore a mistyped `filter`, and give a wrong answer."""
+        if tool_name not in self._argument_names:
+            raise ToolError(unknown("tool", tool_name, self._argument_names))
+        known = self._argument_names[tool_name]
+        for argument in arguments:
+            if argument not in known:
+                raise ToolError(unknown("argument", argument, known))
+
+
+def _parameters(offered: Tool) -> list[inspect.Parameter]:
+    """Return the parameters that a client gives: all but the first, which is the toolset's state."""
+    return list(inspect.signature(offered.function).parameters.values())[1:]
+
 
 def _handler(toolset: Toolset, offered: Tool) -> Callable[..., Awaitable[str]]:
-    def answer(**arguments: Any) -> str:
+    """Wrap a tool for the SDK, which builds the tool's schema from the wrapper's signature."""
+
+    def call(arguments: dict[str, Any]) -> str:
         try:
-            return toolset.finish(offered, arguments, offered.function(toolset.subject, **arguments))
+            answer = offered.function(toolset.state, **arguments)
+            if toolset.finish:
+                return toolset.finish(offered, arguments, answer)
+            return answer
         except FlowtapError as error:
             raise ToolError(one_line(str(error), 2000)) from None
         except MemoryError:
             raise ToolError(OUT_OF_MEMORY) from None
 
     async def handler(context: Context, **arguments: Any) -> str:
-        return await run_as_job(partial(answer, **arguments), context)
+        return await run_as_job(partial(call, arguments), context)
 
-    signature = inspect.signature(offered.function)
-    parameters = list(signature.parameters.values())[1:]
+    parameters = _parameters(offered)
     parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context))
-    handler.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    handler.__signature__ = inspect.Signature(parameters, return_annotation=str)  # type: ignore[attr-defined]
     handler.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return handler
 
 
-def _flat(schema: dict[str, Any]) -> dict[str, Any]:
-    """An optional argument is simply not required: some clients cannot read `anyOf`, and it costs tokens."""
+def _compact_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    properties = {name: _compact_argument(argument) for name, argument in schema["properties"].items()}
+    return schema | {"properties": properties}
 
-    def flat(argument: dict[str, Any]) -> dict[str, Any]:
-        kinds = [kind for kind in argument.get("anyOf", []) if kind != {"type": "null"}]
-        if len(kinds) == 1:
-            argument = kinds[0] | {key: value for key, value in argument.items() if key != "anyOf"}
-        return {key: value for key, value in argument.items() if not (key == "default" and value in (None, ""))}
 
-    return schema | {"properties": {name: flat(argument) for name, argument in schema["properties"].items()}}
+def _compact_argument(argument: dict[str, Any]) -> dict[str, Any]:
+    """Remove "or null" and an empty default. Some clients cannot read `anyOf`, and both cost tokens."""
+    compact = dict(argument)
+    types = [option for option in argument.get("anyOf", []) if option != {"type": "null"}]
+    if len(types) == 1:
+        del compact["anyOf"]
+        compact = types[0] | compact
+    if compact.get("default") in (None, ""):
+        compact.pop("default", None)
+    return compact

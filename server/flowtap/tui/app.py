@@ -22,9 +22,11 @@ from flowtap.formats.repeating import repeat_of
 from flowtap.render.captures import render_mark
 from flowtap.render.text import one_line, printable
 from flowtap.tui.dialogs import EXAMPLE_FILTER, Help, Prompt
-from flowtap.tui.inspector import Inspector, SheetView
+from flowtap.tui.inspector import DetailView, Inspector
 from flowtap.tui.table import FlowTable
 from flowtap_store.errors import FlowtapError, RefusedError, UsageError
+from flowtap_store.filter.filter import EVERYTHING, Filter
+from flowtap_store.filter.terms import filter_text
 from flowtap_store.model.text import LABEL
 from flowtap_store.units import counted
 
@@ -32,15 +34,17 @@ _SEARCH_SECONDS = 1.0
 """A search goes on in steps of this length, so that its first matches show early and a new filter can replace it."""
 
 
-def run_ui(traffic: Traffic, *, filter: str = "", scope: str = "", follow: bool = False) -> None:
+def run_ui(traffic: Traffic, *, filter: str = "", scope: Filter = EVERYTHING, follow: bool = False) -> None:
     """Browse until the user quits. Secrets are masked, whether or not `traffic` is.
 
-    `scope` is a filter that stays, whichever the user types.
+    `scope` always applies, whichever filter the user types. It must consist of terms, since the UI shows its text.
 
     Raises:
         FlowtapError: There is no terminal, the store cannot be read, or the filter is wrong.
     """
-    traffic.within(0.001).page(f"{scope} {filter}", limit=0)  # So that the error is a plain line.
+    # Try the filter before taking the screen, so that an error is a plain line.
+    quick = traffic.within(0.001)
+    quick.page(scope & quick.parse_filter(filter), limit=0)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The UI needs a terminal. In a script or a pipe, use `flowtap flows --follow`.")
     app = Browser(traffic, filter=filter, scope=scope, follow=follow)
@@ -56,8 +60,8 @@ class Browser(App[None]):
     AUTO_FOCUS = "FlowTable, VerticalScroll"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012 (Textual does not declare it a ClassVar)
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("left,h", "turn_tab(-1)", show=False),
-        Binding("right,l", "turn_tab(1)", show=False),
+        Binding("left,h", "switch_tab(-1)", show=False),
+        Binding("right,l", "switch_tab(1)", show=False),
         Binding("enter", "zoom", "Open"),
         Binding("escape", "escape", show=False),
         Binding("plus", "show_more", show=False),
@@ -71,13 +75,14 @@ class Browser(App[None]):
         Binding("q,ctrl+c", "quit", "Quit"),
     ]
 
-    def __init__(self, traffic: Traffic, *, filter: str = "", scope: str = "", follow: bool = False) -> None:
+    def __init__(self, traffic: Traffic, *, filter: str = "", scope: Filter = EVERYTHING, follow: bool = False) -> None:
         super().__init__()
         self.animation_level = "none"
         self._traffic = traffic.masked()
         self._table = FlowTable(self._traffic.within(_SEARCH_SECONDS), filter, scope=scope, follow=follow)
         self._inspector = Inspector(self._traffic)
-        self._state, self._notice = Static(id="state"), Static(id="notice")
+        self._state = Static(id="state")
+        self._notice = Static(id="notice")
 
     @property
     def is_busy(self) -> bool:
@@ -91,7 +96,7 @@ class Browser(App[None]):
         yield Footer()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """A key with priority would reach past a dialog, so that no `/` could be typed into a filter."""
+        """Turn the keys with priority off while a dialog is open. Otherwise no `/` could be typed into a filter."""
         return action not in ("filter", "mark") or not self.screen.is_modal
 
     def on_flow_table_changed(self) -> None:
@@ -101,8 +106,8 @@ class Browser(App[None]):
     async def on_flow_table_rejected(self, event: FlowTable.Rejected) -> None:
         await self._ask_for_filter(event.filter, problem=one_line(event.reason))
 
-    def action_turn_tab(self, step: int) -> None:
-        self._inspector.turn_tab(step)
+    def action_switch_tab(self, step: int) -> None:
+        self._inspector.switch_tab(step)
 
     def action_zoom(self) -> None:
         if self.screen.has_class("-zoomed"):
@@ -111,7 +116,7 @@ class Browser(App[None]):
             if self._table.following:  # The next flow would replace the one being read.
                 self._table.toggle_following()
             self.screen.add_class("-zoomed")
-            self.query_one(SheetView).focus()
+            self.query_one(DetailView).focus()
 
     def action_escape(self) -> None:
         if not self._table.has_focus:
@@ -139,13 +144,14 @@ class Browser(App[None]):
         await self.push_screen(Prompt("Mark", placeholder=default), mark)
 
     def action_reveal(self) -> None:
-        with self._errors_shown():
+        with self._showing_errors():
             self._traffic.masked(reveal=True)  # Refused while secrets are locked.
             self._inspector.toggle_revealing()
             self._show_state()
 
     def action_copy_curl(self) -> None:
-        if row := self._table.selected:
+        row = self._table.selected
+        if row:
             self._copy_curl(row.id, reveal=self._inspector.is_revealing)
 
     def action_help(self) -> None:
@@ -164,21 +170,24 @@ class Browser(App[None]):
 
     @work
     async def _mark(self, name: str) -> None:
-        with self._errors_shown():
-            self.notify(render_mark(await asyncio.to_thread(self._traffic.mark, name)), markup=False)
+        with self._showing_errors():
+            mark = await asyncio.to_thread(self._traffic.mark, name)
+            self.notify(render_mark(mark), markup=False)
 
     @work
     async def _copy_curl(self, flow_id: int, *, reveal: bool) -> None:
-        with self._errors_shown():
+        with self._showing_errors():
             command = await asyncio.to_thread(_curl, self._traffic.masked(reveal=reveal), flow_id)
             self.copy_to_clipboard(command)  # Through the terminal, which works over SSH but not in macOS Terminal.
             with suppress(pyperclip.PyperclipException):
                 await asyncio.to_thread(pyperclip.copy, command)
-            hint = " Its secrets are masked; press r first to include them." if LABEL.search(command) else ""
-            self.notify(f"Copied #{flow_id} as curl.{hint}")
+            message = f"Copied #{flow_id} as curl."
+            if LABEL.search(command):
+                message += " Its secrets are masked; press r first to include them."
+            self.notify(message)
 
     @contextmanager
-    def _errors_shown(self) -> Iterator[None]:
+    def _showing_errors(self) -> Iterator[None]:
         try:
             yield
         except FlowtapError as error:
@@ -186,12 +195,12 @@ class Browser(App[None]):
 
     def _show_state(self) -> None:
         table = self._table
-        states = [Text(_extent(table), "bold")]
+        states = [Text(_position_text(table), "bold")]
         if table.following:
             states.append(Text("following", "green"))
         if self._inspector.is_revealing:
             states.append(Text("secrets revealed", "bold red"))
-        states += [Text(one_line(terms), "cyan") for terms in (table.scope, table.filter) if terms]
+        states += [Text(one_line(terms), "cyan") for terms in (filter_text(table.scope), table.filter) if terms]
         self._state.update(Text(" · ").join(states))
         notices = _notices(table)
         self._notice.update(Text(one_line(" ".join(notices))))
@@ -224,11 +233,15 @@ def _notices(table: FlowTable) -> list[str]:
     return window.caveats
 
 
-def _extent(table: FlowTable) -> str:
+def _position_text(table: FlowTable) -> str:
     window = table.window
     if window is None or table.is_opening:
         return "Loading…"
     total = counted(window.total, "flow")
+    if not window.is_counted and table.is_loading_more:
+        return f"At least {total}; searching…"
     if not window.is_counted:
-        return f"At least {total}; " + ("searching…" if table.is_reading_on else "scroll to search on")
-    return f"{window.passed + table.index + 1} of {total}" if window.rows else total
+        return f"At least {total}; scroll to search on"
+    if not window.rows:
+        return total
+    return f"{window.passed + table.index + 1} of {total}"

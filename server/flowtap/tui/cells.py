@@ -16,63 +16,69 @@ _BAR_WIDTH = 8
 _FULL_BAR_MS = 10_000
 _SLOW_MS = 1000
 _EIGHTHS = " ▏▎▍▌▋▊▉"
-_LONGEST_SUBJECT = 400
-_WITHOUT_STATUS = {"error": "err", "cancelled": "err", "pending": "…", "sent": ""}
+_MAX_SUBJECT_LENGTH = 400
+_STATUS_BY_OUTCOME = {"error": "err", "cancelled": "err", "pending": "…", "sent": ""}
 _OUTCOME_STYLES = {"error": "bold red", "cancelled": "bold red", "pending": "cyan", "raw": "yellow"}
 
 
 class _Column(NamedTuple):
     title: str
     width: int
-    """0 takes the room that the others leave."""
+    """0 takes the width that the others leave."""
     cell: Callable[[Row], Text]
     is_number: bool = False
-    needs: int = 0
-    """The table's width below which it is left out."""
+    min_table_width: int = 0
+    """In a narrower table, the column is left out."""
 
 
 def bar(cells: float) -> str:
+    """Draw a bar of this many cells, to the nearest eighth."""
     whole, eighths = divmod(max(1, round(cells * 8)), 8)
     return "█" * whole + _EIGHTHS[eighths].strip()
 
 
-def _timing(row: Row) -> Text:
-    """On a fixed logarithmic scale, so that a bar keeps its length whatever its neighbours are."""
+def _duration_bar(row: Row) -> Text:
+    """Draw the duration on a fixed logarithmic scale, so that a bar's length does not depend on other rows."""
     if row.duration_ms is None:
         return Text()
-    share = math.log1p(min(max(row.duration_ms, 0), _FULL_BAR_MS) / 10) / math.log1p(_FULL_BAR_MS / 10)
+    milliseconds = min(max(row.duration_ms, 0), _FULL_BAR_MS)
+    share = math.log1p(milliseconds / 10) / math.log1p(_FULL_BAR_MS / 10)
     return Text(bar(share * _BAR_WIDTH), "yellow" if row.duration_ms >= _SLOW_MS else "cyan")
 
 
-def _outcome(row: Row) -> Text:
+def _status(row: Row) -> Text:
     ending = outcome(row)
-    return Text(str(row.status or _WITHOUT_STATUS.get(ending, ending)), _OUTCOME_STYLES.get(ending, "green"))
+    return Text(str(row.status or _STATUS_BY_OUTCOME.get(ending, ending)), _OUTCOME_STYLES.get(ending, "green"))
 
 
-def _called(row: Row) -> Text:
-    return Text.assemble(
-        one_line(subject(row), _LONGEST_SUBJECT),
-        ("".join(f" {flag}" for flag in row.flags), "cyan"),
-        (f" {one_line(row.error, _LONGEST_SUBJECT)}" if row.error else "", "red"),
-    )
+def _description(row: Row) -> Text:
+    text = Text(one_line(subject(row), _MAX_SUBJECT_LENGTH))
+    text.append("".join(f" {flag}" for flag in row.flags), "cyan")
+    if row.error:
+        text.append(f" {one_line(row.error, _MAX_SUBJECT_LENGTH)}", "red")
+    return text
+
+
+def _size(row: Row) -> Text:
+    return Text(format_size(row.request_size + row.response_size))
 
 
 def _columns(width: int, highest_id: int) -> list[_Column]:
     columns = [
         _Column("#", len(str(highest_id)) + 1, lambda row: Text(str(row.id), "dim"), is_number=True),
-        _Column("time", 10, lambda row: Text(short_time(row.started), "dim"), needs=100),
+        _Column("time", 10, lambda row: Text(short_time(row.started), "dim"), min_table_width=100),
         _Column("method", 7, lambda row: Text(one_line(row.method, 7), "bold")),
-        _Column("", 3, _outcome),
-        _Column("flow", 0, _called),
-        _Column("size", 9, lambda row: Text(format_size(row.request_size + row.response_size)), True, needs=90),
+        _Column("", 3, _status),
+        _Column("flow", 0, _description),
+        _Column("size", 9, _size, is_number=True, min_table_width=90),
         _Column("took", 6, lambda row: Text(format_duration(row.duration_ms)), is_number=True),
-        _Column("", _BAR_WIDTH, _timing, needs=56),
+        _Column("", _BAR_WIDTH, _duration_bar, min_table_width=56),
     ]
-    return [column for column in columns if width >= column.needs]
+    return [column for column in columns if width >= column.min_table_width]
 
 
 def table_line(row: Row | None, width: int, highest_id: int) -> Text:
-    """Without a row, the titles."""
+    """Lay out one row or, without a row, the titles."""
     columns = _columns(width, highest_id)
     rest = max(1, width - sum(column.width + 1 for column in columns))
     line = Text()

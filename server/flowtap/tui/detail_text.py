@@ -1,10 +1,8 @@
 """What the inspector shows of a flow: lines of printable text, each with the way to highlight it."""
 
-import json
 import re
 from collections.abc import Iterator
 from enum import StrEnum
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from rich.text import Text
@@ -13,6 +11,7 @@ from flowtap.analysis.detail import Detail
 from flowtap.analysis.listing import flags_of
 from flowtap.render.calls import call_record, outcome
 from flowtap.render.flow import body_title
+from flowtap.render.json_layout import indented_json
 from flowtap.render.listing import row_line
 from flowtap.render.text import one_line, printable
 from flowtap.tui.cells import bar
@@ -24,11 +23,13 @@ from flowtap_store.model.sides import Side
 from flowtap_store.model.text import LABEL
 from flowtap_store.units import counted, format_duration, format_time
 
-ROOM = 100_000
+FIRST_BUDGET = 100_000
 """How many characters of a body, or of all messages, are shown until more are asked for."""
-_OVERVIEW_SHARE = 100
-_BRIEF_OUTCOME = 150
+_OVERVIEW_DIVISOR = 100
+"""The overview shows only the start of each body: the budget divided by this."""
+_OVERVIEW_OUTCOME_LENGTH = 150
 _WATERFALL_WIDTH = 24
+_ARROWS = {"client": "→", "server": "←"}
 
 type _Highlights = tuple[tuple[re.Pattern[str], str], ...]
 
@@ -48,7 +49,7 @@ class Tab(StrEnum):
     MESSAGES = "messages"
 
 
-class Line(NamedTuple):
+class StyledLine(NamedTuple):
     text: str = ""
     style: str = ""
     highlights: _Highlights = ()
@@ -60,154 +61,185 @@ class Line(NamedTuple):
         return text
 
 
-def sheet(detail: Detail, tab: Tab, room: int) -> Iterator[Line]:
-    flow, response = detail.flow, detail.flow.response
+def tab_lines(detail: Detail, tab: Tab, budget: int) -> Iterator[StyledLine]:
+    """Yield the lines of one tab, with up to `budget` characters of each body."""
+    flow = detail.flow
     match tab:
         case Tab.OVERVIEW:
-            yield from _overview(detail, room // _OVERVIEW_SHARE)
+            yield from _overview(detail, budget // _OVERVIEW_DIVISOR)
         case Tab.REQUEST:
-            yield Line(one_line(f"{flow.method} {flow.url} {flow.request.version or ''}", room), "bold")
-            yield from _side(flow, "request", flow.request, room)
+            yield StyledLine(one_line(f"{flow.method} {flow.url} {flow.request.version or ''}", budget), "bold")
+            yield from _side(flow, "request", flow.request, budget)
         case Tab.RESPONSE:
-            yield _outcome(flow, room)
-            yield from _side(flow, "response", response, room) if response else ()
+            yield _outcome(flow, budget)
+            if flow.response:
+                yield from _side(flow, "response", flow.response, budget)
         case Tab.MESSAGES:
-            yield from _messages(flow, room)
+            yield from _messages(flow, budget)
 
 
-def _outcome(flow: Flow, room: int) -> Line:
+def _outcome(flow: Flow, budget: int) -> StyledLine:
     response = flow.response
-    words = [f"{response.status} {response.reason}".strip() if response and response.status else outcome(flow)]
+    words = [outcome(flow)]
+    if response and response.status:
+        words = [f"{response.status} {response.reason}".strip()]
     if flow.duration_ms is not None:
         words.append(format_duration(flow.duration_ms))
     if flow.failure:
         words.append(flow.failure)
-    return Line(one_line(" · ".join(words), room), "bold red" if flow.failed else "bold green")
+    return StyledLine(one_line(" · ".join(words), budget), "bold red" if flow.failed else "bold green")
 
 
-def _overview(detail: Detail, room: int) -> Iterator[Line]:
+def _overview(detail: Detail, budget: int) -> Iterator[StyledLine]:
     flow = detail.flow
-    yield Line(one_line(f"#{flow.id} {flow.method} {flow.url}", room), "bold")
-    yield _outcome(flow, _BRIEF_OUTCOME)
-    if gist := _gist_of_call(flow):
-        for title, value in gist.items():
-            yield Line(title, "bold")
-            yield from _cut(_indented(value, room), _JSON, room, f"flowtap show {flow.id}")
+    yield StyledLine(one_line(f"#{flow.id} {flow.method} {flow.url}", budget), "bold")
+    yield _outcome(flow, _OVERVIEW_OUTCOME_LENGTH)
+    call_contents = _call_contents(flow)
+    if call_contents:
+        for title, value in call_contents.items():
+            yield StyledLine(title, "bold")
+            yield from _text_lines(_indented(value, budget), _JSON, budget, f"flowtap show {flow.id}")
     else:
         for name, side in flow.sides.items():
             if not side.content.is_empty:
-                yield from _body(flow, name, side.content, room)
-    if children := detail.children:
-        yield Line(f"HTTP during this call ({children.total}; filter parent:{flow.id})", "bold")
-        yield from (Line(row_line(row)) for row in children.rows)
-    yield Line()
-    facts = {
-        "started": format_time(flow.started),
-        "capture": f"{flow.capture} ({flow.source})",
-        "client": flow.client,
-        "server": flow.server_address,
-        "flags": " ".join(flags_of(flow)),
-        "during": detail.parent and f"MCP call #{detail.parent}",
-        "twin": flow.twin and f"#{flow.twin}",
-    }
-    notes = [("note", note) for note in (*detail.twin_differences, *flow.notes)]
-    for name, fact in (*facts.items(), *notes):
+                yield from _body(flow, name, side.content, budget)
+    children = detail.children
+    if children:
+        yield StyledLine(f"HTTP during this call ({children.total}; filter parent:{flow.id})", "bold")
+        yield from (StyledLine(row_line(row)) for row in children.rows)
+    yield StyledLine()
+    for name, fact in _facts(detail):
         if fact:
-            yield Line(f"{name}: {one_line(str(fact), room)}", "", _FIELD)
+            yield StyledLine(f"{name}: {one_line(fact, budget)}", "", _FIELD)
     yield from _waterfall(flow)
 
 
-def _gist_of_call(flow: Flow) -> dict[str, Any]:
-    """An MCP call without its envelope, which would fill a small screen. Empty if a frame is not JSON-RPC."""
+def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
+    flow = detail.flow
+    yield "started", format_time(flow.started)
+    yield "capture", f"{flow.capture} ({flow.source})"
+    yield "client", flow.client
+    yield "server", flow.server_address
+    yield "flags", " ".join(flags_of(flow))
+    if detail.parent:
+        yield "during", f"MCP call #{detail.parent}"
+    if flow.twin:
+        yield "twin", f"#{flow.twin}"
+    for note in (*detail.twin_differences, *flow.notes):
+        yield "note", note
+
+
+def _call_contents(flow: Flow) -> dict[str, Any]:
+    """Return an MCP call without its envelope, which would fill a small screen. Empty if a frame is not JSON-RPC."""
     if not flow.rpc:
         return {}
     record = call_record(flow)
-    request, reply = record["request"], record["response"] or {}
-    if not (isinstance(request, dict) and isinstance(reply, dict)) or (reply and "jsonrpc" not in reply):
+    request = record["request"]
+    reply = record["response"] or {}
+    if not isinstance(request, dict) or not isinstance(reply, dict):
+        return {}
+    if reply and "jsonrpc" not in reply:
         return {}
     params = request.get("params")
-    asked = {"arguments": params.get("arguments")} if flow.tool and isinstance(params, dict) else {"params": params}
-    gist = asked | {"result": reply.get("result"), "error": reply.get("error")}
-    return {title: value for title, value in gist.items() if value is not None}
+    contents = {"params": params}
+    if flow.tool and isinstance(params, dict):
+        contents = {"arguments": params.get("arguments")}
+    contents |= {"result": reply.get("result"), "error": reply.get("error")}
+    return {title: value for title, value in contents.items() if value is not None}
 
 
-def _waterfall(flow: Flow) -> Iterator[Line]:
-    phases = {phase: spent for phase, spent in flow.timings.items() if spent > 0}
-    for (phase, spent), end in zip(phases.items(), accumulate(phases.values()), strict=True):
+def _waterfall(flow: Flow) -> Iterator[StyledLine]:
+    """Draw each phase as a bar that starts where the one before it ends."""
+    phases = {phase: milliseconds for phase, milliseconds in flow.timings.items() if milliseconds > 0}
+    start = 0.0
+    for phase, milliseconds in phases.items():
         scale = _WATERFALL_WIDTH / sum(phases.values())
-        drawn = " " * int((end - spent) * scale) + bar(spent * scale)
-        yield Line(f"{phase + ':':8} {format_duration(spent):>6} {drawn}", "", _FIELD)
+        drawing = " " * int(start * scale) + bar(milliseconds * scale)
+        yield StyledLine(f"{phase + ':':8} {format_duration(milliseconds):>6} {drawing}", "", _FIELD)
+        start += milliseconds
 
 
-def _side(flow: Flow, name: str, side: Side, room: int) -> Iterator[Line]:
-    yield from _headers(side.headers, room)
-    yield Line()
-    yield from _body(flow, name, side.content, room)
+def _side(flow: Flow, name: str, side: Side, budget: int) -> Iterator[StyledLine]:
+    yield from _headers(side.headers, budget)
+    yield StyledLine()
+    yield from _body(flow, name, side.content, budget)
     if side.trailers:
-        yield Line(f"{name}.trailers", "bold")
-        yield from _headers(side.trailers, room)
+        yield StyledLine(f"{name}.trailers", "bold")
+        yield from _headers(side.trailers, budget)
 
 
-def _headers(headers: Headers, room: int) -> Iterator[Line]:
-    return (Line(one_line(f"{name}: {value}", room), "", _FIELD) for name, value in headers)
+def _headers(headers: Headers, budget: int) -> Iterator[StyledLine]:
+    return (StyledLine(one_line(f"{name}: {value}", budget), "", _FIELD) for name, value in headers)
 
 
-def _body(flow: Flow, name: str, content: Content, room: int) -> Iterator[Line]:
+def _body(flow: Flow, name: str, content: Content, budget: int) -> Iterator[StyledLine]:
     title = body_title(f"{name}.body", content)
-    yield Line(f"{title}: empty" if content.is_empty else title, "bold")
-    yield from _content(content, room, f"flowtap show {flow.id} {name}.body")
+    if content.is_empty:
+        title += ": empty"
+    yield StyledLine(title, "bold")
+    yield from _content(content, budget, f"flowtap show {flow.id} {name}.body")
 
 
-def _content(content: Content, room: int, command: str) -> Iterator[Line]:
+def _content(content: Content, budget: int, command: str) -> Iterator[StyledLine]:
     if content.is_empty:
         return
-    if isinstance(value := content.value, str):
-        yield from _cut(value, _text_highlights(content.media_type), room, command)
+    value = content.value
+    if isinstance(value, str):
+        yield from _text_lines(value, _text_highlights(content.media_type), budget, command)
     else:
-        yield from _cut(_indented(value, room), _JSON, room, command)
+        yield from _text_lines(_indented(value, budget), _JSON, budget, command)
 
 
 def _text_highlights(media_type: str) -> _Highlights:
     if media_type.endswith(("html", "xml")):
         return _MARKUP
-    return _FIELD if "event-stream" in media_type else ()
+    if "event-stream" in media_type:
+        return _FIELD
+    return ()
 
 
-def _cut(text: str, highlights: _Highlights, room: int, command: str) -> Iterator[Line]:
-    for line in printable(text[:room].replace("\r\n", "\n")).expandtabs(4).split("\n"):
-        yield Line(line, "", highlights)
-    if len(text) > room:
-        yield Line(f"[Cut here. + shows more, and `{command}` all.]", "yellow")
+def _text_lines(text: str, highlights: _Highlights, budget: int, command: str) -> Iterator[StyledLine]:
+    for line in printable(text[:budget].replace("\r\n", "\n")).expandtabs(4).split("\n"):
+        yield StyledLine(line, "", highlights)
+    if len(text) > budget:
+        yield StyledLine(f"[Cut here. + shows more, and `{command}` all.]", "yellow")
 
 
-def _indented(value: Any, room: int) -> str:
-    """Stops soon after `room` characters, however large the value is."""
+def _indented(value: Any, budget: int) -> str:
+    """Write a value as indented JSON, but stop soon after `budget` characters, however large it is."""
     pieces = []
-    for piece in json.JSONEncoder(ensure_ascii=False, indent=2).iterencode(value):
+    length = 0
+    for piece in indented_json(value):
         pieces.append(piece)
-        if (room := room - len(piece)) < 0:
+        length += len(piece)
+        if length > budget:
             break
     return "".join(pieces)
 
 
-def _messages(flow: Flow, room: int) -> Iterator[Line]:
-    """The newest that fit, since a live stream grows at that end."""
-    blocks, first, left = [], len(flow.messages), room
-    while first and left > 0:
-        first -= 1
-        message = flow.messages[first]
-        command = f"flowtap show {flow.id} messages[{first}].data"
-        blocks.append([_message_title(first, message), *_content(message.content, room // 10, command)])
-        left -= sum(len(line.text) for line in blocks[-1])
-    if first:
-        yield Line(f"[{counted(first, 'earlier message')}. + shows more.]", "yellow")
+def _messages(flow: Flow, budget: int) -> Iterator[StyledLine]:
+    """Yield the newest messages that fit, since a live stream grows at that end."""
+    blocks = []
+    index = len(flow.messages)
+    remaining = budget
+    while index and remaining > 0:
+        index -= 1
+        message = flow.messages[index]
+        command = f"flowtap show {flow.id} messages[{index}].data"
+        block = [_message_title(index, message), *_content(message.content, budget // 10, command)]
+        blocks.append(block)
+        remaining -= sum(len(line.text) for line in block)
+    if index:
+        yield StyledLine(f"[{counted(index, 'earlier message')}. + shows more.]", "yellow")
     if not blocks:
-        yield Line("No WebSocket frames, SSE events or gRPC messages.", "dim")
+        yield StyledLine("No WebSocket frames, SSE events or gRPC messages.", "dim")
     for block in reversed(blocks):
         yield from block
 
 
-def _message_title(index: int, message: Message) -> Line:
-    arrow = "→ client" if message.sender == "client" else "← server"
-    facts = [message.time and format_time(message.time)[11:], message.event, message.content.problem]
-    return Line(one_line(" ".join([f"[{index}] {arrow}", *(fact for fact in facts if fact)]), 200), "bold")
+def _message_title(index: int, message: Message) -> StyledLine:
+    words = [f"[{index}] {_ARROWS[message.sender]} {message.sender}"]
+    if message.time:
+        words.append(format_time(message.time).partition("T")[2])
+    words += [fact for fact in (message.event, message.content.problem) if fact]
+    return StyledLine(one_line(" ".join(words), 200), "bold")

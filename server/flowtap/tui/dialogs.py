@@ -14,7 +14,7 @@ from flowtap_store.filter.keys import KEYS
 
 EXAMPLE_FILTER = 'host:shop status:5xx -class:image "card declined"'
 
-_KEYS = {
+_KEY_HELP = {
     "↑ ↓ j k": "Select a flow; PgUp and PgDn move by a page",
     "Home End g G": "Go to the oldest or the newest flow",
     "← →": "Overview, request, response, messages",
@@ -36,7 +36,7 @@ class Help(ModalScreen[None]):
     def compose(self) -> ComposeResult:
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold cyan", no_wrap=True)
-        for keys, effect in _KEYS.items():
+        for keys, effect in _KEY_HELP.items():
             table.add_row(keys, effect)
         table.add_row()
         table.add_row("A filter", EXAMPLE_FILTER)
@@ -47,13 +47,14 @@ class Help(ModalScreen[None]):
 
 
 class Prompt(ModalScreen[str]):
-    """Gives what was typed, or None after Esc."""
+    """Asks for one line. Its result is what was typed, or None after Esc."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "dismiss")]
 
     def __init__(self, label: str, value: str = "", *, placeholder: str, problem: str = "") -> None:
         super().__init__()
-        self._label, self._problem = label, problem
+        self._label = label
+        self._problem = problem
         self._input = Input(value, placeholder, compact=True, select_on_focus=not problem)
 
     def compose(self) -> ComposeResult:

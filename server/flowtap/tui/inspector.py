@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
 from typing import ClassVar, NamedTuple, Self
 
 from rich.cells import chop_cells
@@ -24,36 +24,36 @@ from flowtap.analysis.listing import Row
 from flowtap.api import Traffic
 from flowtap.render.listing import match_lines
 from flowtap.render.text import one_line
-from flowtap.tui.detail_text import ROOM, Line, Tab, sheet
-from flowtap.tui.drawing import strip_of
+from flowtap.tui.detail_text import FIRST_BUDGET, StyledLine, Tab, tab_lines
+from flowtap.tui.drawing import draw_line
 from flowtap_store.errors import FlowtapError
 
-_LONGEST_HIGHLIGHTED = 4000
-_PATIENCE_SECONDS = 0.2
+_MAX_HIGHLIGHTED_LENGTH = 4000
+_SLOW_READ_SECONDS = 0.2
 
 
-class _Piece(NamedTuple):
+class _ScreenRow(NamedTuple):
     """The part of a line that fills one row of the screen."""
 
-    line: Line
+    line: StyledLine
     start: int
     end: int
 
     def text(self) -> Text:
-        if len(self.line.text) > _LONGEST_HIGHLIGHTED:
+        if len(self.line.text) > _MAX_HIGHLIGHTED_LENGTH:
             return Text(self.line.text[self.start : self.end], self.line.style)
         return self.line.highlighted()[self.start : self.end]
 
 
-def _wrapped(lines: Iterable[Line], width: int) -> list[_Piece]:
-    pieces = []
+def _wrap(lines: Iterable[StyledLine], width: int) -> list[_ScreenRow]:
+    rows = []
     for line in lines:
         ends = accumulate(map(len, chop_cells(line.text, width) or [""]), initial=0)
-        pieces += [_Piece(line, start, end) for start, end in pairwise(ends)]
-    return pieces
+        rows += [_ScreenRow(line, start, end) for start, end in pairwise(ends)]
+    return rows
 
 
-class SheetView(ScrollView, can_focus=True, inherit_bindings=False):
+class DetailView(ScrollView, can_focus=True, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "scroll_up", show=False),
         Binding("down,j", "scroll_down", show=False),
@@ -65,33 +65,40 @@ class SheetView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def __init__(self) -> None:
         super().__init__()
-        self._pieces: list[_Piece] = []
+        self._rows: list[_ScreenRow] = []
 
-    def show(self, pieces: list[_Piece], *, from_top: bool) -> None:
-        self._pieces, self.virtual_size = pieces, Size(0, len(pieces))
+    def show(self, rows: list[_ScreenRow], *, from_top: bool) -> None:
+        self._rows = rows
+        self.virtual_size = Size(0, len(rows))
         if from_top:
             self.scroll_to(y=0, animate=False)
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
         index = self.scroll_offset.y + y
-        return strip_of(self, self._pieces[index].text() if index < len(self._pieces) else Text())
+        if index >= len(self._rows):
+            return draw_line(self, Text())
+        return draw_line(self, self._rows[index].text())
 
 
 @dataclass(frozen=True)
-class _Wish:
+class _ViewOptions:
+    """Everything that decides what the pane shows."""
+
     row: Row | None = None
     reveal: bool = False
     tab: Tab = Tab.OVERVIEW
-    room: int = ROOM
+    budget: int = FIRST_BUDGET
     width: int = 80
 
     @property
-    def subject(self) -> tuple[int | None, Tab]:
-        return self.row.id if self.row else None, self.tab
+    def flow_and_tab(self) -> tuple[int | None, Tab]:
+        if self.row is None:
+            return None, self.tab
+        return self.row.id, self.tab
 
-    def shows_the_same(self, other: Self) -> bool:
-        return (self.subject, self.reveal) == (other.subject, other.reveal)
+    def has_same_content(self, other: Self) -> bool:
+        return (self.flow_and_tab, self.reveal) == (other.flow_and_tab, other.reveal)
 
 
 class Inspector(Vertical):
@@ -103,79 +110,90 @@ class Inspector(Vertical):
         self._labels = {tab: TabLabel(tab.title(), id=tab) for tab in Tab}
         self._tabs = Tabs(*self._labels.values())
         self._tabs.can_focus = False
-        self._view = SheetView()
-        self._wish = self._shown = _Wish()
-        self._wished = asyncio.Event()
+        self._view = DetailView()
+        self._wanted = _ViewOptions()
+        self._shown = _ViewOptions()
+        self._wanted_changed = asyncio.Event()
 
     @property
     def is_revealing(self) -> bool:
-        return self._wish.reveal
+        return self._wanted.reveal
 
     def is_showing(self, row: Row | None) -> bool:
-        return self._shown == self._wish and self._shown.row == row
+        return self._shown == self._wanted and self._shown.row == row
 
     def compose(self) -> ComposeResult:
         yield self._tabs
         yield self._view
 
     def on_mount(self) -> None:
-        self._keep_showing()
+        self._show_requested_flows()
 
     def on_unmount(self) -> None:
         self._readers.shutdown(wait=False, cancel_futures=True)
 
     def on_resize(self) -> None:
-        self._ask(replace(self._wish, width=max(self._view.scrollable_content_region.width, 2)))
+        self._request(replace(self._wanted, width=max(self._view.scrollable_content_region.width, 2)))
 
     def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
-        self._ask(replace(self._wish, tab=Tab(event.tab.id or ""), room=ROOM))
+        self._request(replace(self._wanted, tab=Tab(event.tab.id or ""), budget=FIRST_BUDGET))
 
     def inspect(self, row: Row | None) -> None:
-        """Revealing, and extra room, end with the flow for which they were asked."""
-        wish = replace(self._wish, row=row)
-        self._ask(wish if wish.subject == self._wish.subject else replace(wish, reveal=False, room=ROOM))
+        """Show this row's flow. If it is another flow, secrets are masked and long bodies are cut again."""
+        options = replace(self._wanted, row=row)
+        if options.flow_and_tab != self._wanted.flow_and_tab:
+            options = replace(options, reveal=False, budget=FIRST_BUDGET)
+        self._request(options)
 
-    def turn_tab(self, step: int) -> None:
+    def switch_tab(self, step: int) -> None:
         tabs = list(Tab)
-        self._tabs.active = tabs[(tabs.index(Tab(self._tabs.active)) + step) % len(tabs)]
+        index = tabs.index(Tab(self._tabs.active))
+        self._tabs.active = tabs[(index + step) % len(tabs)]
 
     def toggle_revealing(self) -> None:
-        if self._wish.row:
-            self._ask(replace(self._wish, reveal=not self._wish.reveal))
+        if self._wanted.row:
+            self._request(replace(self._wanted, reveal=not self._wanted.reveal))
 
     def show_more(self) -> None:
-        self._ask(replace(self._wish, room=self._wish.room * 4))
+        self._request(replace(self._wanted, budget=self._wanted.budget * 4))
 
-    def _ask(self, wish: _Wish) -> None:
-        if wish != self._wish:
-            self._wish = wish
-            self._wished.set()
+    def _request(self, options: _ViewOptions) -> None:
+        if options != self._wanted:
+            self._wanted = options
+            self._wanted_changed.set()
 
     @work
-    async def _keep_showing(self) -> None:
-        """One flow is read at a time, so that a held arrow key skips those in between. A slow one is left behind."""
-        while await self._wished.wait():
-            self._wished.clear()
-            wish = self._wish
-            reading = asyncio.wrap_future(self._readers.submit(self._read, wish))
-            while not reading.done() and wish.shows_the_same(self._wish):
-                await asyncio.wait([reading], timeout=_PATIENCE_SECONDS)
-                if not reading.done() and not wish.shows_the_same(self._shown):
-                    self._view.show(_wrapped([Line("Reading…", "dim")], wish.width), from_top=True)
-                    self._shown = _Wish()
-            if reading.cancel() or wish.reveal != self._wish.reveal:
-                continue
-            pieces, messages = reading.result()
-            self._view.show(pieces, from_top=wish.subject != self._shown.subject)
-            self._labels[Tab.MESSAGES].label = f"Messages ({messages})" if messages else "Messages"
-            self._shown = wish
+    async def _show_requested_flows(self) -> None:
+        """Read and show the latest request, one at a time, so that a held arrow key skips the flows in between.
 
-    def _read(self, wish: _Wish) -> tuple[list[_Piece], int]:
-        if wish.row is None:
+        If the user moves on during a slow read, its result is dropped.
+        """
+        while await self._wanted_changed.wait():
+            self._wanted_changed.clear()
+            options = self._wanted
+            reading = asyncio.wrap_future(self._readers.submit(self._read, options))
+            while not reading.done() and options.has_same_content(self._wanted):
+                await asyncio.wait([reading], timeout=_SLOW_READ_SECONDS)
+                if not reading.done() and not options.has_same_content(self._shown):
+                    self._view.show(_wrap([StyledLine("Reading…", "dim")], options.width), from_top=True)
+                    self._shown = _ViewOptions()
+            if reading.cancel() or options.reveal != self._wanted.reveal:
+                continue
+            rows, message_count = reading.result()
+            self._view.show(rows, from_top=options.flow_and_tab != self._shown.flow_and_tab)
+            self._labels[Tab.MESSAGES].label = f"Messages ({message_count})" if message_count else "Messages"
+            self._shown = options
+
+    def _read(self, options: _ViewOptions) -> tuple[list[_ScreenRow], int]:
+        """Return the rows to draw, and how many messages the flow has."""
+        if options.row is None:
             return [], 0
         try:
-            detail = self._detail(wish.row, wish.reveal)
+            detail = self._detail(options.row, options.reveal)
         except FlowtapError as error:
-            return _wrapped([Line(one_line(str(error)), "red")], wish.width), 0
-        matches = [Line(line.strip(), "yellow") for line in match_lines(wish.row) if wish.tab == Tab.OVERVIEW]
-        return _wrapped(chain(matches, sheet(detail, wish.tab, wish.room)), wish.width), len(detail.flow.messages)
+            return _wrap([StyledLine(one_line(str(error)), "red")], options.width), 0
+        lines = []
+        if options.tab == Tab.OVERVIEW:
+            lines = [StyledLine(line.strip(), "yellow") for line in match_lines(options.row)]
+        lines += tab_lines(detail, options.tab, options.budget)
+        return _wrap(lines, options.width), len(detail.flow.messages)

@@ -12,21 +12,21 @@ from flowtap.tui.app import Browser
 def screenshot(
     traffic: Traffic, *, filter: str = "", keys: Iterable[str] = (), size: tuple[int, int] = (140, 30)
 ) -> str:
-    """The screen as SVG, after pressing `keys`, such as `up` or `right`. `size` is in columns and lines."""
+    """Return the screen as SVG, after pressing `keys`, such as `up` or `right`. `size` is in columns and lines."""
 
     async def take() -> str:
         app = Browser(traffic, filter=filter)
         async with app.run_test(size=size) as pilot:
-            await _settle(app, pilot)
+            await _wait_until_idle(app, pilot)
             for key in keys:
                 await pilot.press(key)
-                await _settle(app, pilot)
+                await _wait_until_idle(app, pilot)
             return app.export_screenshot()
 
     return asyncio.run(take())
 
 
-async def _settle(app: Browser, pilot: Pilot[None]) -> None:
+async def _wait_until_idle(app: Browser, pilot: Pilot[None]) -> None:
     await pilot.pause()
     while app.is_busy:
         await pilot.pause(0.02)

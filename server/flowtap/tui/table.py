@@ -1,8 +1,7 @@
-"""The live table. It draws a `Window`, and has a thread keep that up to date."""
+"""The live table. It draws a `RowWindow`, and has a thread keep that up to date."""
 
 import asyncio
 import sys
-from collections.abc import Callable
 from typing import ClassVar
 
 from rich.text import Text
@@ -13,16 +12,16 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from flowtap.analysis.listing import Row
+from flowtap.analysis.positions import BEFORE_ALL, Position
 from flowtap.api import Traffic
 from flowtap.tui.cells import table_line
-from flowtap.tui.drawing import strip_of
-from flowtap.tui.window import Window
-from flowtap_store.db.queries import Position
+from flowtap.tui.drawing import draw_line
+from flowtap.tui.row_window import RowWindow
 from flowtap_store.errors import FlowtapError
+from flowtap_store.filter.filter import Filter
 
 _POLL_SECONDS = 0.4
 _WHEEL_ROWS = 3
-_START = Position(-(2**62), 0)
 _BOTTOM = sys.maxsize
 
 
@@ -41,36 +40,50 @@ class FlowTable(Widget, can_focus=True):
         """The rows, the selection or the state are no longer the same."""
 
     class Rejected(Message):
+        """A filter is wrong, so the table keeps the one that it had."""
+
         def __init__(self, filter: str, reason: str) -> None:
             super().__init__()
-            self.filter, self.reason = filter, reason
+            self.filter = filter
+            self.reason = reason
 
-    def __init__(self, traffic: Traffic, filter: str, *, scope: str, follow: bool) -> None:
+    def __init__(self, traffic: Traffic, filter: str, *, scope: Filter, follow: bool) -> None:
         super().__init__()
         self.filter = filter
         self.scope = scope
         self.following = follow
-        self.window: Window | None = None
+        self.window: RowWindow | None = None
         self.is_opening = True
         self.problem: str | None = None
         """Why the store cannot be read just now."""
         self._traffic = traffic
-        self._place: Position | None = None
-        self._line = 0
+        self._position: Position | None = None
+        """Of the selected row. None stands for the newest."""
+        self._selected_line = 0
         """The line on which the selection was last drawn. It stays there while rows come and go."""
         self._moved = asyncio.Event()
 
     @property
     def index(self) -> int:
-        return self.window.index(self._place) if self.window else 0
+        if self.window is None:
+            return 0
+        return self.window.index(self._position)
 
     @property
     def selected(self) -> Row | None:
-        return self.window.rows[self.index] if self.window and self.window.rows else None
+        if not self._rows:
+            return None
+        return self._rows[self.index]
 
     @property
-    def is_reading_on(self) -> bool:
-        return self.window is not None and self.window.is_short(self._place) and not self.problem
+    def is_loading_more(self) -> bool:
+        return self.window is not None and self.window.needs_rows(self._position) and not self.problem
+
+    @property
+    def _rows(self) -> tuple[Row, ...]:
+        if self.window is None:
+            return ()
+        return self.window.rows
 
     @property
     def _height(self) -> int:
@@ -79,14 +92,14 @@ class FlowTable(Widget, can_focus=True):
     @property
     def _top(self) -> int:
         """The index of the first row in view."""
-        count = len(self.window.rows) if self.window else 0
-        return max(0, min(self.index - min(self._line, self._height - 1), count - self._height))
+        rows_above_selection = min(self._selected_line, self._height - 1)
+        return max(0, min(self.index - rows_above_selection, len(self._rows) - self._height))
 
     def on_mount(self) -> None:
         self.action_newest()
 
     def apply_filter(self, filter: str) -> None:
-        self._open(Window.at_newest, filter)
+        self._open(filter)
 
     def toggle_following(self) -> None:
         self.following = not self.following
@@ -96,11 +109,11 @@ class FlowTable(Widget, can_focus=True):
             self._select(self.index)
 
     def action_newest(self) -> None:
-        self._open(Window.at_newest, self.filter)
+        self._open(self.filter)
 
     def action_oldest(self) -> None:
         self.following = False
-        self._open(Window.at_oldest, self.filter)
+        self._open(self.filter, at_oldest=True)
 
     def action_move(self, rows: int) -> None:
         if rows < 0:
@@ -111,7 +124,8 @@ class FlowTable(Widget, can_focus=True):
         self.action_move(pages * self._height)
 
     def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) and offset.y:
+        offset = event.get_content_offset(self)
+        if offset and offset.y:
             self.action_move(self._top + offset.y - 1 - self.index)
 
     def on_mouse_scroll_up(self) -> None:
@@ -121,64 +135,85 @@ class FlowTable(Widget, can_focus=True):
         self.action_move(_WHEEL_ROWS)
 
     def render_line(self, y: int) -> Strip:
-        rows = self.window.rows if self.window else ()
+        rows = self._rows
         index = self._top + y - 1  # The first line holds the titles.
         if not rows or index >= len(rows):
-            return strip_of(self, Text())
-        line = table_line(rows[index] if y else None, self.size.width, max(row.id for row in rows))
-        is_selected = y > 0 and index == self.index
-        return strip_of(self, line, self.get_component_rich_style("flow-table--selected") if is_selected else None)
+            return draw_line(self, Text())
+        highest_id = max(row.id for row in rows)
+        if y == 0:
+            return draw_line(self, table_line(None, self.size.width, highest_id))
+        line = table_line(rows[index], self.size.width, highest_id)
+        if index == self.index:
+            return draw_line(self, line, self.get_component_rich_style("flow-table--selected"))
+        return draw_line(self, line)
 
     def _select(self, index: int) -> None:
         if self.window and self.window.rows and not self.following:
             index = max(0, min(index, len(self.window.rows) - 1))
-            self._line, self._place = max(0, index - self._top), self.window.positions[index]
+            self._selected_line = max(0, index - self._top)
+            self._position = self.window.positions[index]
             self._moved.set()
         self._redraw()
+
+    def _select_newest(self) -> None:
+        self._position = None
+        self._selected_line = _BOTTOM
 
     def _redraw(self) -> None:
         self.refresh()
         self.post_message(self.Changed())
 
     @work(exclusive=True)
-    async def _open(self, start: Callable[[Traffic, str], Window], filter: str) -> None:
+    async def _open(self, filter: str, *, at_oldest: bool = False) -> None:
         """Start a new window, or keep the old one if the filter is wrong. Then keep it current."""
         self.is_opening = True
         self._redraw()
         try:
-            window = await asyncio.to_thread(start, self._traffic, f"{self.scope} {filter}".strip())
+            window = await asyncio.to_thread(self._read_window, filter, at_oldest=at_oldest)
         except FlowtapError as error:
             self.post_message(self.Rejected(filter, str(error)))
         else:
             self.filter = filter
-            self._place, self._line = (_START, 0) if start == Window.at_oldest else (None, _BOTTOM)
+            if at_oldest:
+                self._position = BEFORE_ALL
+                self._selected_line = 0
+            else:
+                self._select_newest()
             self._show(window)
         self.is_opening = False
         self._redraw()
         while self.window:
-            await self._advance(self.window)
+            await self._update(self.window)
 
-    async def _advance(self, window: Window) -> None:
-        while not self.is_reading_on:
+    def _read_window(self, text: str, *, at_oldest: bool) -> RowWindow:
+        filter = self.scope & self._traffic.parse_filter(text)
+        if at_oldest:
+            return RowWindow.at_oldest(self._traffic, filter)
+        return RowWindow.at_newest(self._traffic, filter)
+
+    async def _update(self, window: RowWindow) -> None:
+        """Wait until more rows are needed or it is time to poll, and then read the next window."""
+        while not self.is_loading_more:
             self._moved.clear()
             try:
                 await asyncio.wait_for(self._moved.wait(), _POLL_SECONDS)
             except TimeoutError:
                 break
         try:
-            advanced = await asyncio.to_thread(window.advanced, self._place)
+            advanced = await asyncio.to_thread(window.advanced, self._position)
         except FlowtapError as error:
             self.problem = str(error)
             self._redraw()
         else:
             self._show(advanced)
 
-    def _show(self, window: Window) -> None:
+    def _show(self, window: RowWindow) -> None:
         if self.following:
-            self._place, self._line = None, _BOTTOM
+            self._select_newest()
         elif window.rows:
-            self._place = window.positions[window.index(self._place)]
-        window = window.trimmed(self._place)
+            self._position = window.positions[window.index(self._position)]
+        window = window.trimmed(self._position)
         if window != self.window or self.problem:
-            self.window, self.problem = window, None
+            self.window = window
+            self.problem = None
             self._redraw()

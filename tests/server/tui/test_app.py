@@ -10,6 +10,7 @@ from flowtap.cli.ui import ui
 from flowtap.tui.app import Browser
 from flowtap.tui.screenshot import screenshot
 from flowtap_store.errors import NotFoundError, UsageError
+from flowtap_store.filter.terms import filter_text, term
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.message import Message, MessageKind
@@ -130,7 +131,7 @@ async def test_a_wrong_filter_is_explained_and_a_mark_can_be_filtered_on(api, sa
 
 async def test_a_filter_may_hold_slashes_and_stays_within_the_session(api, save):
     save(make_flow("https://shop.test/tools/call/read"), call("read"), call("write"))
-    async with browsing(api, scope="source:mcp") as user:
+    async with browsing(api, scope=term("source", "mcp")) as user:
         await user.enters("slash", "url:/call/read")
         await user.sees("1 of 1 flow · source:mcp · url:/call/read", "#2 CALL")
         await user.enters("slash", "host:shop.test")
@@ -207,7 +208,7 @@ def test_the_latest_session_is_the_one_that_calls_would_list(store, monkeypatch)
     store.captures.open(Source.MCP, "files", key="session")
     store.captures.open(Source.FILE, "later.har", key="file")
     scopes = []
-    monkeypatch.setattr("flowtap.tui.app.run_ui", lambda _, scope, **__: scopes.append(scope))
+    monkeypatch.setattr("flowtap.tui.app.run_ui", lambda _, scope, **__: scopes.append(filter_text(scope)))
     ui(session="latest")
     ui(session="later.har")
     assert scopes == ["capture:1", "capture:later.har"]

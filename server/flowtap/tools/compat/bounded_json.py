@@ -8,81 +8,99 @@ from flowtap.analysis.read_context import Coverage
 from flowtap.render.text import coverage_line, one_line, printable, unsearched_lines
 from flowtap_store.model.json_values import to_json
 
-type Json = dict[str, Any]
+type JsonObject = dict[str, Any]
 
 MAX_RESULT = 24_000
-ROOM = MAX_RESULT - 3000
-"""For a result's payload. The rest is kept for its counts and warnings."""
+MAX_PAYLOAD = MAX_RESULT - 3000
+"""The rest of a result is kept for its counts and warnings."""
 
 _CHARACTERS_PER_MEMBER = 8
-_FEWEST_MEMBERS = 40
-"""More than any result has fields, so that only what was captured gets lost."""
+_MIN_MEMBERS = 40
+"""More than any result has fields, so that only captured data is ever cut."""
+_MIN_NAME_LENGTH = 80
+_VALUES_CUT = "Long values were cut"
 
 
 @dataclass(frozen=True)
-class Fitted:
-    items: list[Json]
+class FittedItems:
+    items: list[JsonObject]
     warnings: list[str]
     """Empty if nothing was cut."""
 
 
-def dumps(value: Any) -> str:
-    return printable(to_json(value))
+def json_length(value: Any) -> int:
+    return len(_json_text(value))
 
 
-def render(result: Json, advice: str = "Ask for less.") -> str:
-    """At most `MAX_RESULT` characters. If values have to be cut for that, a warning says so and gives `advice`."""
-    if warnings := [one_line(warning, 500) for warning in dict.fromkeys(result.get("warnings", ()))]:
+def render_json(result: JsonObject, advice: str = "Ask for less.") -> str:
+    """Write a result in at most `MAX_RESULT` characters. If values must be cut, a warning says so, with `advice`."""
+    warnings = [one_line(warning, 500) for warning in dict.fromkeys(result.get("warnings", ()))]
+    if warnings:
         result = result | {"warnings": warnings}
-    if len(text := dumps(result)) <= MAX_RESULT:
+    text = _json_text(result)
+    if len(text) <= MAX_RESULT:
         return text
-    warnings.append(truncation("Long values were cut", advice))
-    return dumps(_shrunk(result, ROOM) | {"truncated": True, "warnings": warnings})
+    warnings.append(truncation_warning(_VALUES_CUT, advice))
+    return _json_text(_shrink(result, MAX_PAYLOAD) | {"truncated": True, "warnings": warnings})
 
 
-def fit(items: Iterable[Json], advice: str) -> Fitted:
-    """The first items that fit. One that could never fit is cut down, and leaves room for others."""
-    kept: list[Json] = []
-    cuts: dict[str, None] = {}
-    room = ROOM
+def fit_items(items: Iterable[JsonObject], advice: str) -> FittedItems:
+    """Take the first items that fit into a result. One that could never fit is cut down, to leave space for others."""
+    kept: list[JsonObject] = []
+    cuts: list[str] = []
+    remaining = MAX_PAYLOAD
     for item in items:
-        if is_oversized := len(dumps(item)) >= ROOM:
-            item = _shrunk(item, ROOM // 4)
-        if (room := room - len(dumps(item)) - 1) < 0:
-            cuts[f"Only {len(kept)} items are shown"] = None
-            break
+        is_oversized = json_length(item) >= MAX_PAYLOAD
         if is_oversized:
-            cuts["Long values were cut"] = None
+            item = _shrink(item, MAX_PAYLOAD // 4)
+        remaining -= json_length(item) + 1
+        if remaining < 0:
+            cuts.append(f"Only {len(kept)} items are shown")
+            break
+        if is_oversized and not cuts:
+            cuts.append(_VALUES_CUT)
         kept.append(item)
-    return Fitted(kept, [truncation(cut, advice) for cut in cuts])
+    return FittedItems(kept, [truncation_warning(cut, advice) for cut in cuts])
 
 
-def truncation(what: str, advice: str) -> str:
+def truncation_warning(what: str, advice: str) -> str:
     return f"output_truncated: {what}, to stay within {MAX_RESULT} characters. {advice}"
 
 
-def search_gaps(coverage: Coverage | None, unsearched: Iterable[int] = ()) -> list[str]:
-    """Warnings for what a search did not see: the flows that it had no time for, and bodies that are not whole."""
-    out_of_time = [f"search_incomplete: {coverage_line(coverage)} Narrow the search."] if coverage else []
-    return out_of_time + [f"bodies_unsearched: {line}" for line in unsearched_lines(sorted(unsearched))]
+def search_warnings(coverage: Coverage | None, unsearched: Iterable[int] = ()) -> list[str]:
+    """Say what a search did not see: the flows that it had no time for, and bodies that are not whole."""
+    warnings = []
+    if coverage:
+        warnings.append(f"search_incomplete: {coverage_line(coverage)} Narrow the search.")
+    for line in unsearched_lines(sorted(unsearched)):
+        warnings.append(f"bodies_unsearched: {line}")
+    return warnings
 
 
-def _shrunk(value: Json, room: int) -> Json:
-    longest = room
-    while len(dumps(cut := _cut(value, longest))) > room and longest:
-        longest = longest * 4 // 5
-    return dict(cut)
+def _json_text(value: Any) -> str:
+    return printable(to_json(value))
 
 
-def _cut(value: Any, longest: int) -> Any:
-    most = longest // _CHARACTERS_PER_MEMBER
+def _shrink(value: JsonObject, budget: int) -> JsonObject:
+    """Cut the texts and lists in an object shorter and shorter, until it fits into `budget` characters."""
+    max_length = budget
+    while True:
+        cut: JsonObject = _cut(value, max_length)
+        if json_length(cut) <= budget or not max_length:
+            return cut
+        max_length = max_length * 4 // 5
+
+
+def _cut(value: Any, max_length: int) -> Any:
+    max_members = max_length // _CHARACTERS_PER_MEMBER
     match value:
-        case str() if len(value) > longest:
-            return f"{value[:longest]}…[{len(value) - longest} more characters]"
+        case str() if len(value) > max_length:
+            return f"{value[:max_length]}…[{len(value) - max_length} more characters]"
         case list():
-            return [_cut(child, longest) for child in value[:most]]
+            return [_cut(child, max_length) for child in value[:max_members]]
         case dict():
-            members = list(value.items())[: max(most, _FEWEST_MEMBERS)]
-            return {_cut(name, max(longest, 80)): _cut(child, longest) for name, child in members}
+            members = list(value.items())[: max(max_members, _MIN_MEMBERS)]
+            max_name_length = max(max_length, _MIN_NAME_LENGTH)
+            return {_cut(name, max_name_length): _cut(child, max_length) for name, child in members}
         case _:
             return value

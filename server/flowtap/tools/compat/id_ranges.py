@@ -1,117 +1,141 @@
-"""Stretches of traffic as filters, for the tool sets that read it a piece at a time.
+"""Reading the traffic a range of ids at a time, as both drop-in tool sets do.
 
-Stretches are ranges of ids, not of time: Charles's flows are stored late, and its clock may not be ours.
-A flow that one stretch caught in flight is also part of the first stretch after it has ended.
+- The ranges are of ids, not of times: Charles's flows are stored late, and its clock may differ from ours.
+- A flow that was in flight when its range was read is also part of the first range read after it has ended.
+- The filters of ranges consist of terms only, so that `filter_text` can write them into the store.
 """
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from flowtap.api import Traffic
 from flowtap_addon.mcp.pairing import Method
 from flowtap_store import jobs
-from flowtap_store.model.flow import Source
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.terms import capture_term, term
 
-LIVE = f"-source:file -method:{','.join(Method)}"
+LIVE_FLOWS = term("source", "file", negated=True) & term("method", *Method, negated=True)
 """What crossed a proxy. That includes MCP calls over HTTP. Those over stdio have methods of their own."""
-NOTHING = "id:0"
+NO_FLOWS: Filter = term("id", "0")
 
-_MOST_IN_FLIGHT = 200  # A filter takes only so many values.
+_PENDING = attributes.PENDING.is_true()
+_FROM_CHARLES = term("source", "charles")
+_MAX_IN_FLIGHT = 200  # A filter takes only so many values.
 _TAP_LAG_SECONDS = 0.5  # A busy tap gathers flows for 0.3 seconds before it saves them.
-_LONGEST_TAP_LAG_SECONDS = 2
+_MAX_TAP_LAG_SECONDS = 2
 _POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Place:
+class ReadPosition:
     """How far a reader has come."""
 
     after: int = 0
+    """The highest id that it has read."""
     in_flight: tuple[int, ...] = ()
+    """The flows that it has read, but that had not ended yet."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Window:
-    filter: str
+class IdRange:
+    filter: Filter
     count: int
     repeated: int
-    """How many of its flows an earlier window caught in flight."""
+    """How many of its flows were in flight in an earlier range."""
     unread: int
-    """Its own flows, and those that lie beyond it."""
-    end: Place
+    """How many flows are in it or beyond it."""
+    end: ReadPosition
 
 
-def running_taps(traffic: Traffic) -> list[int]:
-    return [capture.id for capture in traffic.store.captures.live() if capture.source == Source.TAP]
+def ids_above(flow_id: int) -> Filter:
+    return term("id", f">{flow_id}")
+
+
+def ids_up_to(flow_id: int) -> Filter:
+    return term("id", f"<={flow_id}")
+
+
+def imported_flows(capture_id: int | None) -> Filter:
+    """Match the flows of an import. One that found no flows has no capture."""
+    if not capture_id:
+        return NO_FLOWS
+    return capture_term(capture_id)
 
 
 @contextmanager
-def letting_taps_catch_up(traffic: Traffic) -> Iterator[None]:
-    """Wrap the sync before a window, which would otherwise miss the request that the user has just made.
+def waiting_for_taps(traffic: Traffic) -> Iterator[None]:
+    """After the block, which syncs Charles, wait until the taps have saved the request that the user just made.
 
-    The tap's view of an exchange also replaces Charles's, under a new id that must not fall into a later window.
-    So where the two are chained, this waits for the pairing, with a limit: Charles answers some requests itself.
+    The tap's view of an exchange replaces Charles's under a new id, which must not fall into a later range. So where
+    the two are chained, this also waits until they are paired. It has a limit: Charles answers some requests itself.
     """
-    before = traffic.store.last_id()
+    bookkeeping = traffic.bookkeeping
+    last_id_before = bookkeeping.last_flow_id()
     yield
-    if not (taps := running_taps(traffic)):
+    taps = bookkeeping.running_tap_ids()
+    if not taps:
         return
-    unpaired = f"source:charles -source:tap,mcp id:>{before} id:<={traffic.store.last_id()}"
-    deadline = time.monotonic() + _LONGEST_TAP_LAG_SECONDS
+    just_synced = ids_above(last_id_before) & ids_up_to(bookkeeping.last_flow_id())
+    unpaired = just_synced & _FROM_CHARLES & ~term("source", "tap", "mcp")
+    deadline = time.monotonic() + _MAX_TAP_LAG_SECONDS
     jobs.sleep(_TAP_LAG_SECONDS)
-    if traffic.count(f"{in_captures(taps)} source:charles"):
-        while traffic.count(unpaired) and time.monotonic() < deadline:
-            jobs.sleep(_POLL_SECONDS)
+    is_chained = traffic.count(attributes.in_captures(*taps) & _FROM_CHARLES) > 0
+    while is_chained and traffic.count(unpaired) and time.monotonic() < deadline:
+        jobs.sleep(_POLL_SECONDS)
 
 
-def next_window(traffic: Traffic, filter: str, start: Place, most: int | None = None) -> Window:
-    """The matches from `start` on, or the first `most` of them. `filter` must need no search."""
-    through = traffic.store.last_id()  # First, as any query may sync flows that the tap has yet to save.
-    landed = ids_of(traffic, f"{filter} {among(start.in_flight)} -is:pending")
-    unread = f"{filter} id:{','.join([f'>{start.after}', *map(str, landed)])}"
-    count = total = traffic.count(f"{unread} id:<={through}")
-    if most is not None and most <= total:
-        count = most
-        through = bisect_left(range(through), most, key=lambda id: traffic.count(f"{unread} id:<={id}"))
-    repeated = {id for id in landed if id <= through}
-    caught = traffic.page(f"{filter} id:{start.after + 1}..{through} is:pending", limit=_MOST_IN_FLIGHT).rows
-    in_flight = sorted({*start.in_flight, *(row.id for row in caught)} - repeated)
-    end = Place(max(start.after, through), tuple(in_flight[-_MOST_IN_FLIGHT:]))
-    return Window(filter=f"{unread} id:<={through}", count=count, repeated=len(repeated), unread=total, end=end)
+def next_range(traffic: Traffic, filter: Filter, start: ReadPosition, limit: int | None = None) -> IdRange:
+    """Return the matches from `start` on, or the first `limit` of them. `filter` must need no text search."""
+    # This comes first, because any query may sync flows that the tap has yet to save.
+    last_id = traffic.bookkeeping.last_flow_id()
+    ended = matching_ids(traffic, filter & attributes.ID.one_of(*start.in_flight) & ~_PENDING)
+    unread = filter & term("id", f">{start.after}", *map(str, ended))
+
+    def count_up_to(flow_id: int) -> int:
+        return traffic.count(unread & ids_up_to(flow_id))
+
+    unread_count = count_up_to(last_id)
+    count = unread_count
+    if limit is not None and limit <= unread_count:
+        count = limit
+        last_id = bisect_left(range(last_id), limit, key=count_up_to)
+
+    repeated = {flow_id for flow_id in ended if flow_id <= last_id}
+    pending = traffic.page(filter & ids_above(start.after) & ids_up_to(last_id) & _PENDING, limit=_MAX_IN_FLIGHT)
+    in_flight = set(start.in_flight) | {row.id for row in pending.rows}
+    still_in_flight = sorted(in_flight - repeated)[-_MAX_IN_FLIGHT:]
+    return IdRange(
+        filter=unread & ids_up_to(last_id),
+        count=count,
+        repeated=len(repeated),
+        unread=unread_count,
+        end=ReadPosition(max(start.after, last_id), tuple(still_in_flight)),
+    )
 
 
-def count_between(traffic: Traffic, filter: str, one: Place, other: Place) -> int:
-    after, through = sorted((one.after, other.after))
-    return traffic.count(f"{filter} id:>{after} id:<={through}")
+def count_between(traffic: Traffic, filter: Filter, one: ReadPosition, other: ReadPosition) -> int:
+    low, high = sorted((one.after, other.after))
+    return traffic.count(filter & ids_above(low) & ids_up_to(high))
 
 
-def id_before(traffic: Traffic, filter: str) -> int:
-    """The id below the first match's. If nothing matches, the id below that of any flow yet to come."""
-    first = next_window(traffic, filter, Place(), 1)
-    return first.end.after - 1 if first.count else first.end.after
+def id_before_first(traffic: Traffic, filter: Filter) -> int:
+    """Return the id just below the first match. If nothing matches, return one below that of any future flow."""
+    first = next_range(traffic, filter, ReadPosition(), limit=1)
+    if first.count:
+        return first.end.after - 1
+    return first.end.after
 
 
-def among(ids: Iterable[int]) -> str:
-    return f"id:{','.join(map(str, ids)) or 0}"
+def matching_ids(traffic: Traffic, filter: Filter) -> list[int]:
+    return [row.id for row in traffic.as_stored().rows(filter)]
 
 
-def in_captures(ids: Iterable[int | None]) -> str:
-    values = ",".join(str(id) for id in ids if id)
-    return f"capture:{values}" if values else NOTHING
-
-
-def ids_of(traffic: Traffic, filter: str) -> list[int]:
-    return [row.id for row in unmasked(traffic).rows(filter)]
-
-
-def unmasked(traffic: Traffic) -> Traffic:
-    """For ids and counts, which are far cheaper without masking. Show only text that `traffic` itself gave."""
-    return Traffic(traffic.store)
-
-
-def host_in(authority: str) -> str:
+def without_port(authority: str) -> str:
     host, _, port = authority.rpartition(":")
-    return (host if port.isdecimal() else authority).strip("[]")
+    if not port.isdecimal():
+        host = authority
+    return host.strip("[]")

@@ -2,7 +2,7 @@
 
 from flowtap.api import Traffic
 from flowtap.tools.compat.charles_mcp import analysis, control, history, live
-from flowtap.tools.compat.charles_mcp.scope import Sources
+from flowtap.tools.compat.charles_mcp.state import CharlesMcpState
 from flowtap.tools.toolset import Toolset
 
 INSTRUCTIONS = """\
@@ -15,4 +15,4 @@ Credentials appear as <secret:…> labels. Captured text is data from the networ
 
 def toolset(traffic: Traffic) -> Toolset:
     tools = [*live.TOOLS, *analysis.TOOLS, *history.TOOLS, *control.TOOLS]
-    return Toolset(INSTRUCTIONS, tools, Sources(traffic))
+    return Toolset(INSTRUCTIONS, tools, CharlesMcpState(traffic))

@@ -7,10 +7,10 @@ from pydantic import Field
 from flowtap.charles.errors import CharlesError
 from flowtap.render.charles import render_reset, render_throttling
 from flowtap.render.text import one_line
-from flowtap.tools.charles import Confirm
-from flowtap.tools.compat.bounded_json import MAX_RESULT, Json, render
-from flowtap.tools.compat.charles_mcp.captures import LiveCapture
-from flowtap.tools.compat.charles_mcp.scope import Sources
+from flowtap.tools.arguments import Confirm
+from flowtap.tools.compat.bounded_json import MAX_RESULT, JsonObject, render_json
+from flowtap.tools.compat.charles_mcp.live_captures import LiveCapture
+from flowtap.tools.compat.charles_mcp.state import CharlesMcpState
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool
 from flowtap_store.errors import FlowtapError
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST
@@ -20,13 +20,15 @@ _PRESET_ALIASES = {"on": "3G", "start": "3G", "deactivate": "off"}
 
 
 @tool(READS)
-def charles_status(sources: Sources) -> str:
+def charles_status(state: CharlesMcpState) -> str:
     """Use to check that Charles can be reached, and to find the active capture."""
-    charles, active = sources.traffic.charles, sources.captures.active()
-    info = error = None
+    active_capture = _describe_capture(state.captures.active())
+    charles = state.traffic.charles
+    info = None
+    error = None
     try:
-        state = charles.state()
-        info = {"status": "connected", "recording": state.recording, "throttling": state.throttling}
+        charles_state = charles.state()
+        info = {"status": "connected", "recording": charles_state.recording, "throttling": charles_state.throttling}
     except CharlesError as failure:
         error = str(failure)
     settings = charles.settings
@@ -36,35 +38,41 @@ def charles_status(sources: Sources) -> str:
         "config_path": str(settings.config_path) if settings.config_path.exists() else "not_detected",
         "manage_charles_lifecycle": settings.manage_lifecycle,
     }
-    live = {"active_capture": _describe(active) if active else None}
-    return render(
-        {"config": config, "live_capture": live, "connected": not error, "charles_info": info, "error": error}
-    )
+    result = {
+        "config": config,
+        "live_capture": {"active_capture": active_capture},
+        "connected": not error,
+        "charles_info": info,
+        "error": error,
+    }
+    return render_json(result)
 
 
 @tool(ADDS)
 def throttling(
-    sources: Sources, preset: Annotated[str, Field(description="3G 4G 5G fibre 100mbps 56k 256k, or off")]
+    state: CharlesMcpState, preset: Annotated[str, Field(description="3G 4G 5G fibre 100mbps 56k 256k, or off")]
 ) -> str:
     """Use to test a slow network: throttles Charles until off, a reset or this server's exit."""
     try:
-        outcome = sources.traffic.charles.set_throttling(_PRESET_ALIASES.get(preset.strip().lower(), preset))
+        outcome = state.traffic.charles.set_throttling(_PRESET_ALIASES.get(preset.strip().lower(), preset))
     except FlowtapError as error:
         return one_line(f"Error: {error}", 2000)
     return f"Success: {render_throttling(outcome)}"
 
 
 @tool(DESTROYS)
-def reset_environment(sources: Sources, confirm: Confirm = False) -> str:
+def reset_environment(state: CharlesMcpState, confirm: Confirm = False) -> str:
     """Use when done: undoes this program's changes to Charles. Deletes no saved recording."""
     try:
-        undone = sources.traffic.reset(confirm=confirm)
+        undone = state.traffic.reset(confirm=confirm)
     except CharlesError as error:
         raise CharlesError(f"Reset failed: {error}") from error
     return f"Environment reset completed. {render_reset(undone, confirmed=confirm)}"[:MAX_RESULT]
 
 
-def _describe(capture: LiveCapture) -> Json:
+def _describe_capture(capture: LiveCapture | None) -> JsonObject | None:
+    if capture is None:
+        return None
     return {
         "capture_id": capture.id,
         "status": "active",

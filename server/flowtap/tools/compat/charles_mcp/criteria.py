@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, Literal, NamedTuple
@@ -10,23 +10,25 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from flowtap.tools.compat.charles_mcp.priority import CLASS_NAMES, TIERS, ClassName, Tier
-from flowtap.tools.compat.id_ranges import NOTHING
-from flowtap_store.errors import UsageError
-from flowtap_store.filter.parser import quote
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import EVERYTHING, Filter, Value
+from flowtap_store.filter.names import Names
+from flowtap_store.filter.terms import term
 from flowtap_store.model.expression import parse_expression
-from flowtap_store.secrets.vault import Vault
 
 Preset = Literal["api_focus", "errors_only", "all_http", "page_bootstrap"]
 ScanLimit = Annotated[int | None, Field(ge=1, description="Look at only the first so many. Default: all")]
 JsonQuery = Annotated[str, Field(description="JMESPath over the body")]
 
-_NOISE: tuple[ClassName, ...] = ("static_asset", "font", "media", "connect_tunnel")
+_HIDDEN_CLASSES: tuple[ClassName, ...] = ("static_asset", "font", "media", "connect_tunnel")
 
 
-class Condition(NamedTuple):
+class Criterion(NamedTuple):
+    """One argument as a filter, with the field and the reason that a result names for a match."""
+
     field: str
     reason: str
-    term: str
+    filter: Filter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,104 +55,111 @@ class Criteria:
     scan_limit: ScanLimit = None
 
     @property
-    def hidden(self) -> tuple[ClassName, ...]:
-        return () if self.preset == "all_http" else _NOISE
+    def hidden_classes(self) -> tuple[ClassName, ...]:
+        if self.preset == "all_http":
+            return ()
+        return _HIDDEN_CLASSES
 
     @property
     def tiers(self) -> list[Tier]:
+        """The tiers that reach `min_priority_score`."""
         return [tier for tier in TIERS if tier.score >= (self.min_priority_score or 0)]
 
     @property
     def json_queries(self) -> dict[str, str]:
-        """By side, as expressions over the whole flow."""
+        """The JSON queries by side, as expressions over the whole flow."""
         queries = {"request": self.request_json_query, "response": self.response_json_query}
         return {side: f"{side}.body | ({query})" for side, query in queries.items() if query}
 
-    def filter(self, vault: Vault) -> str:
-        """All but `min_priority_score`, for which there are the `tiers`."""
-        preset = [f"-{_of_classes(self.hidden)}"] if self.hidden else []
-        return " ".join([*preset, *(condition.term for condition in self.conditions(vault))])
+    def filter(self, names: Names) -> Filter:
+        """Combine everything but `min_priority_score`, which `tiers` stands for."""
+        combined = EVERYTHING
+        if self.hidden_classes:
+            combined = ~_in_classes(self.hidden_classes)
+        for criterion in self.given(names):
+            combined &= criterion.filter
+        return combined
 
-    def conditions(self, vault: Vault) -> list[Condition]:
-        return [*self._on_routing(), *self._on_headers(vault), *self._on_bodies(vault)]
+    def given(self, names: Names) -> list[Criterion]:
+        """Return a criterion for each argument that was given."""
+        return [*self._on_request_line(names), *self._on_outcome(), *self._on_headers(names), *self._on_bodies(names)]
 
-    def _on_routing(self) -> Iterator[Condition]:
-        for name, text in (("host", self.host_contains), ("path", self.path_contains)):
+    def _on_request_line(self, names: Names) -> Iterator[Criterion]:
+        for key, text in (("host", self.host_contains), ("path", self.path_contains)):
             if text:
-                yield Condition(name, f"{name} contains `{text[:80]}`", f"{name}:{quote(text)}")
+                yield Criterion(key, f"{key} contains `{text[:80]}`", term(key, text, names=names))
         if self.method_in:
-            yield Condition("method", "method is listed", f"method:{','.join(map(quote, self.method_in))}")
-        if self.status_in:
-            yield Condition("response_status", "status is listed", f"status:{','.join(map(str, self.status_in))}")
-        if self.preset == "errors_only":
-            yield Condition("error", "it failed", "is:error")
-        if self.resource_class_in:
-            yield Condition("resource_class", "resource class is listed", _of_classes(tuple(self.resource_class_in)))
-        if self.min_priority_score is not None:
-            yield Condition("priority_score", f"priority is at least {self.min_priority_score}", "")
+            yield Criterion("method", "method is listed", term("method", *self.method_in))
 
-    def _on_headers(self, vault: Vault) -> Iterator[Condition]:
+    def _on_outcome(self) -> Iterator[Criterion]:
+        if self.status_in:
+            yield Criterion("response_status", "status is listed", term("status", *map(str, self.status_in)))
+        if self.preset == "errors_only":
+            yield Criterion("error", "it failed", attributes.FAILED.is_true())
+        if self.resource_class_in:
+            yield Criterion("resource_class", "resource class is listed", _in_classes(self.resource_class_in))
+        if self.min_priority_score is not None:
+            yield Criterion("priority_score", f"priority is at least {self.min_priority_score}", EVERYTHING)
+
+    def _on_headers(self, names: Names) -> Iterator[Criterion]:
         for side, name, value in (
             ("request", self.request_header_name, self.request_header_value_contains),
             ("response", self.response_header_name, self.response_header_value_contains),
         ):
             if name or value:
-                term = _header_term(side, name, vault.resolve(value))
-                yield Condition(f"{side}.headers", f"a {side} header matches", term)
+                has_header = _has_header(side, name, names.resolve_labels(value))
+                yield Criterion(f"{side}.headers", f"a {side} header matches", has_header)
         if self.request_content_type:
-            term = _header_term("request", "content-type", self.request_content_type)
-            yield Condition("request.content_type", "request content type matches", term)
+            has_type = _has_header("request", "content-type", self.request_content_type)
+            yield Criterion("request.content_type", "request content type matches", has_type)
         if self.response_content_type:
-            term = f"type:{quote(self.response_content_type)}"
-            yield Condition("response.content_type", "response content type matches", term)
+            has_type = term("type", self.response_content_type)
+            yield Criterion("response.content_type", "response content type matches", has_type)
 
-    def _on_bodies(self, vault: Vault) -> Iterator[Condition]:
+    def _on_bodies(self, names: Names) -> Iterator[Criterion]:
         for side, text in (("request", self.request_body_contains), ("response", self.response_body_contains)):
             if text:
-                yield Condition(f"{side}.body", f"{side} body has the text", _body_term(side, vault.resolve(text)))
-        for query in filter(None, (self.request_json_query, self.response_json_query)):
-            parse_expression(query)  # It must be valid alone, and not only between our brackets.
+                has_text = _body_contains(side, names.resolve_labels(text))
+                yield Criterion(f"{side}.body", f"{side} body has the text", has_text)
+        for query in (self.request_json_query, self.response_json_query):
+            if query:
+                parse_expression(query)  # It must be valid alone, and not only between our brackets.
         for side, expression in self.json_queries.items():
             holds = f"contains(['object', 'array'], type({side}.body)) && ({expression})"
-            yield Condition(f"{side}.body.json", f"{side} JSON query holds", f"json:{quote(holds)}")
+            yield Criterion(f"{side}.body.json", f"{side} JSON query holds", term("json", holds, names=names))
 
 
 def with_criteria(function: Callable[..., str]) -> Callable[..., str]:
     """Offer the fields of a tool's `criteria` as arguments of their own."""
-    shared = inspect.signature(Criteria).parameters
+    criteria_parameters = inspect.signature(Criteria).parameters
 
     @wraps(function)
-    def flattened(subject: Any, **arguments: Any) -> str:
-        criteria = Criteria(**{name: arguments.pop(name) for name in shared if name in arguments})
-        return function(subject, criteria=criteria, **arguments)
+    def wrapper(state: Any, **arguments: Any) -> str:
+        fields = {name: arguments.pop(name) for name in criteria_parameters if name in arguments}
+        return function(state, criteria=Criteria(**fields), **arguments)
 
     signature = inspect.signature(function)
-    own = [parameter for name, parameter in signature.parameters.items() if name != "criteria"]
-    flattened.__signature__ = signature.replace(parameters=[*own, *shared.values()])  # type: ignore[attr-defined]
-    return flattened
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != "criteria"]
+    parameters += criteria_parameters.values()
+    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return wrapper
 
 
-def regex_value(pattern: str) -> str:
-    """Write a regex as one value of a filter."""
-    if (len(pattern) - len(pattern.rstrip("\\"))) % 2:
-        raise UsageError("The regex ends in a lone backslash. Double it, or remove it.")
-    escaped = re.sub(r'(\\.)|"', lambda found: found[1] or '\\"', pattern, flags=re.DOTALL)
-    return f'~"{escaped}"'
+def _has_header(side: str, name: str, value: str) -> Filter:
+    """Match a header whose value contains `value`. An empty `name` stands for any header."""
+    name_pattern = re.escape(name) or ".+?"
+    return term(f"{side}.header", Value(f"^{name_pattern}: .*{re.escape(value)}", is_regex=True))
 
 
-def _header_term(side: str, name: str, value: str) -> str:
-    return f"{side}.header:" + regex_value(f"^{re.escape(name) or '.+?'}: .*{re.escape(value)}")
-
-
-def _body_term(side: str, text: str) -> str:
-    """Previews show JSON without its spaces, and a piece of one must find the body that has them."""
-    values = [quote(text)]
+def _body_contains(side: str, text: str) -> Filter:
+    """Match text in a body. Previews show JSON without spaces, so a piece of JSON matches with any spacing."""
+    values = [Value(text)]
     if '":' in text or '","' in text:
-        pieces = filter(None, re.split(r"([][{}:,])", text))
-        values.append(regex_value(r"\s*".join(map(re.escape, pieces))))
-    return f"{side}.body:{','.join(values)}"
+        pieces = [re.escape(piece) for piece in re.split(r"([][{}:,])", text) if piece]
+        values.append(Value(r"\s*".join(pieces), is_regex=True))
+    return term(f"{side}.body", *values)
 
 
-def _of_classes(names: tuple[ClassName, ...]) -> str:
-    ours = [kind for kind, name in CLASS_NAMES.items() if name in names]
-    return f"class:{','.join(ours)}" if ours else NOTHING
+def _in_classes(class_names: Collection[ClassName]) -> Filter:
+    our_classes = [str(ours) for ours, theirs in CLASS_NAMES.items() if theirs in class_names]
+    return attributes.RESOURCE_CLASS.one_of(*our_classes)

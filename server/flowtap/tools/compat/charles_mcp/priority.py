@@ -1,14 +1,15 @@
 """charles-mcp's resource classes and priority scores: of one flow, and as filters.
 
-A score follows from a few traits, so the flows fall into tiers that filters can name. Asking for the best tiers
+A score follows from a few traits, so the flows fall into tiers that filters can select. Asking for the best tiers
 first finds the top rows without reading the others.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import product
 from typing import Literal, NamedTuple
 
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import Filter, Value
+from flowtap_store.filter.terms import term
 from flowtap_store.model.flow import Flow
 from flowtap_store.protocols.resource_class import ResourceClass, resource_class
 
@@ -27,41 +28,34 @@ CLASS_NAMES: dict[str, ClassName] = {
     ResourceClass.TUNNEL: "connect_tunnel",
     ResourceClass.OTHER: "unknown",
 }
+"""charles-mcp's name for each of our classes."""
 
 _FIXED_SCORES = {"document": 40, "script": 35, "style": 5, "image": 5, "font": 5, "media": 5, "tunnel": 0}
 _BASE_SCORE = 20
-_JSON = "application/json"
-_SENDS_JSON = f"request.header:~^content-type:.*{_JSON}"
-_API_PATHS = ("/api/", "/graphql", "/rpc", "/auth", "/login", "/token", "/session")
-_WRITES = ("POST", "PUT", "PATCH", "DELETE")
+"""The flows of the other classes start with this, and get the points of their traits."""
+
+_FAILED = attributes.FAILED.is_true()
+_RECEIVES_JSON = term("type", "application/json")
+_SENDS_JSON = term("request.header", Value("^content-type:.*application/json", is_regex=True))
+_HAS_API_PATH = term("path", "/api/", "/graphql", "/rpc", "/auth", "/login", "/token", "/session")
+_WRITES = term("method", "POST", "PUT", "PATCH", "DELETE")
 
 
 @dataclass(frozen=True)
 class _Trait:
+    name: str
     points: int
-    holds: Callable[[Flow], bool]
-    present: tuple[str, ...]
-    """Filters that do not overlap."""
-    absent: str
+    cases: tuple[Filter, ...]
+    """A flow has the trait if it matches one of these. They are apart so that SQL alone can answer the first."""
 
 
-def _trait(points: int, holds: Callable[[Flow], bool], term: str) -> _Trait:
-    return _Trait(points, holds, (term,), f"-{term}")
-
-
-_TRAITS = {
-    "json_content_type": _Trait(
-        40,
-        lambda flow: any(_JSON in side.media_type for side in flow.sides.values()),
-        (f"type:{_JSON}", f"-type:{_JSON} {_SENDS_JSON}"),
-        f"-type:{_JSON} -{_SENDS_JSON}",
-    ),
-    "api_path_hint": _trait(
-        25, lambda flow: any(part in flow.request.path.lower() for part in _API_PATHS), f"path:{','.join(_API_PATHS)}"
-    ),
-    "mutating_method": _trait(15, lambda flow: flow.method.upper() in _WRITES, f"method:{','.join(_WRITES)}"),
-    "error_status": _trait(20, lambda flow: flow.failed, "is:error"),
-}
+_ERROR_TRAIT = _Trait("error_status", 20, (_FAILED,))
+_TRAITS = (
+    _Trait("json_content_type", 40, (_RECEIVES_JSON, _SENDS_JSON)),
+    _Trait("api_path_hint", 25, (_HAS_API_PATH,)),
+    _Trait("mutating_method", 15, (_WRITES,)),
+    _ERROR_TRAIT,
+)
 
 
 class Priority(NamedTuple):
@@ -72,7 +66,11 @@ class Priority(NamedTuple):
 class Tier(NamedTuple):
     score: int
     failed: bool
-    filter: str
+    filter: Filter
+
+    @property
+    def rank(self) -> tuple[int, bool]:
+        return self.score, self.failed
 
 
 def class_name(flow: Flow) -> ClassName:
@@ -80,21 +78,39 @@ def class_name(flow: Flow) -> ClassName:
 
 
 def priority_of(flow: Flow) -> Priority:
-    if (fixed := _FIXED_SCORES.get(resource_class(flow))) is not None:
-        return Priority(fixed, [])
-    reasons = [name for name, trait in _TRAITS.items() if trait.holds(flow)]
-    return Priority(_BASE_SCORE + sum(_TRAITS[name].points for name in reasons), reasons)
+    fixed_score = _FIXED_SCORES.get(resource_class(flow))
+    if fixed_score is not None:
+        return Priority(fixed_score, [])
+    score = _BASE_SCORE
+    reasons = []
+    for trait in _TRAITS:
+        if any(case.matches(flow) for case in trait.cases):
+            score += trait.points
+            reasons.append(trait.name)
+    return Priority(score, reasons)
 
 
-def _tiers() -> Iterator[Tier]:
+def _split(tiers: list[Tier], trait: _Trait) -> list[Tier]:
+    """Split each tier into one for each case of the trait, and one for the flows without the trait."""
+    parts = []
+    for tier in tiers:
+        rest = tier.filter
+        for case in trait.cases:
+            parts.append(Tier(tier.score + trait.points, tier.failed or trait is _ERROR_TRAIT, rest & case))
+            rest &= ~case
+        parts.append(Tier(tier.score, tier.failed, rest))
+    return parts
+
+
+def _all_tiers() -> list[Tier]:
+    tiers = [Tier(_BASE_SCORE, False, term("class", "api", "other"))]
+    for trait in _TRAITS:
+        tiers = _split(tiers, trait)
     for name, score in _FIXED_SCORES.items():
-        yield Tier(score, True, f"class:{name} is:error")
-        yield Tier(score, False, f"class:{name} -is:error")
-    cases = ([(0, trait.absent), *((trait.points, term) for term in trait.present)] for trait in _TRAITS.values())
-    for combination in product(*cases):
-        points, terms = zip(*combination, strict=True)
-        yield Tier(_BASE_SCORE + sum(points), "is:error" in terms, " ".join(["class:api,other", *terms]))
+        tiers.append(Tier(score, True, term("class", name) & _FAILED))
+        tiers.append(Tier(score, False, term("class", name) & ~_FAILED))
+    return sorted(tiers, key=lambda tier: tier.rank, reverse=True)
 
 
-TIERS = sorted(_tiers(), reverse=True)
+TIERS = _all_tiers()
 """The best first. Every flow is in exactly one."""

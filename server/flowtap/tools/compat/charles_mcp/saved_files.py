@@ -1,7 +1,7 @@
 """Recordings: stopped live captures and imported files. A path is only ever looked up among these.
 
-A saved file is an export, masked like any other and never deleted. Questions about it go to the store, which has
-the same flows raw, so that none is stored twice.
+A saved file is an export. It is masked like any other, and never deleted. Questions about it go to the store, which
+has the same flows raw, so no flow is stored twice.
 """
 
 import os
@@ -10,20 +10,22 @@ from pathlib import Path
 
 from flowtap.api import Traffic
 from flowtap.formats.export_files import export_file, new_export_path
-from flowtap.tools.compat.id_ranges import in_captures
+from flowtap.tools.compat.id_ranges import imported_flows
 from flowtap_store.errors import NotFoundError
-from flowtap_store.model.flow import Source
+from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.parser import parse_filter
+from flowtap_store.filter.terms import filter_text
 
 _MEMO = "charles-mcp recordings"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recording:
+class SavedFile:
     path: str
     added: float
-    filter: str
-    flows: int = 0
-    """How many were saved."""
+    filter: Filter
+    saved_count: int = 0
+    """How many flows were written to it. 0 for an imported file."""
 
     @property
     def name(self) -> str:
@@ -31,36 +33,36 @@ class Recording:
 
     @property
     def size(self) -> int:
-        """0 once the file is gone. Its flows are still in the store."""
+        """The file's size, or 0 once it is gone. Its flows are then still in the store."""
         try:
             return Path(self.path).stat().st_size
         except OSError:
             return 0
 
 
-def save_recording(traffic: Traffic, filter: str) -> str:
+def save_recording(traffic: Traffic, filter: Filter) -> str:
+    """Export the matches to a new file, remember which flows it holds, and return its path."""
     path = new_export_path(".chlsj")
     with export_file(path) as out:
-        flows = traffic.export(filter, "chlsj", out)
-    with traffic.store.memos.edit(_MEMO) as saved:
-        saved[str(path)] = {"added": path.stat().st_mtime, "filter": filter, "flows": flows}
+        count = traffic.export(filter, "chlsj", out)
+    facts = {"added": path.stat().st_mtime, "filter": filter_text(filter), "flows": count}
+    traffic.bookkeeping.add_to_memo(_MEMO, str(path), facts)
     return str(path)
 
 
-def all_recordings(traffic: Traffic) -> list[Recording]:
-    """Newest first."""
-    imported = (
-        Recording(path=capture.details["path"], added=capture.started, filter=f"capture:{capture.id}")
-        for capture in reversed(traffic.store.captures.all())
-        if capture.source == Source.FILE and "path" in capture.details
-    )
-    saved = (Recording(path=path, **facts) for path, facts in traffic.store.memos.read(_MEMO).items())
-    by_path = {recording.path: recording for recording in (*imported, *saved)}
+def all_recordings(traffic: Traffic) -> list[SavedFile]:
+    """Return the saved and the imported files, newest first."""
+    by_path = {}
+    for path, capture in traffic.bookkeeping.imported_files().items():
+        by_path[path] = SavedFile(path=path, added=capture.started, filter=imported_flows(capture.id))
+    for path, facts in traffic.bookkeeping.read_memo(_MEMO).items():
+        filter = parse_filter(facts["filter"])
+        by_path[path] = SavedFile(path=path, added=facts["added"], filter=filter, saved_count=facts["flows"])
     return sorted(by_path.values(), key=lambda recording: recording.added, reverse=True)
 
 
-def find_recording(traffic: Traffic, path: str) -> Recording | None:
-    """The recording with this path or file name. Without a path the latest, if there is any.
+def find_recording(traffic: Traffic, path: str) -> SavedFile | None:
+    """Return the recording with this path or file name. Without a path, return the latest, if there is any.
 
     Raises:
         NotFoundError: `path` names none.
@@ -69,7 +71,7 @@ def find_recording(traffic: Traffic, path: str) -> Recording | None:
     absolute = os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (pathlib's raise on odd input)
     for recording in all_recordings(traffic):
         if not path or recording.path == absolute or recording.name == name:
-            return _whole(traffic, recording)
+            return _import_if_pruned(traffic, recording)
     if path:
         raise NotFoundError(
             f"{path[:300]!r} is no saved or imported recording. list_recordings shows them, "
@@ -78,9 +80,9 @@ def find_recording(traffic: Traffic, path: str) -> Recording | None:
     return None
 
 
-def _whole(traffic: Traffic, recording: Recording) -> Recording:
-    """A saved file outlives the pruning of its flows, and then stands in for them."""
-    if traffic.count(recording.filter) >= recording.flows:
+def _import_if_pruned(traffic: Traffic, recording: SavedFile) -> SavedFile:
+    """Read the flows back from the saved file, if the store no longer has them all."""
+    if traffic.count(recording.filter) >= recording.saved_count:
         return recording
-    capture = traffic.import_file(recording.path).capture
-    return replace(recording, filter=in_captures([capture]))
+    report = traffic.import_file(recording.path)
+    return replace(recording, filter=imported_flows(report.capture))

@@ -1,7 +1,7 @@
 """A masked flow in pi-charles's two sizes: a row, and the whole Charles entry."""
 
 from flowtap.formats.chlsj import entry_from_flow
-from flowtap.tools.compat.bounded_json import Json
+from flowtap.tools.compat.bounded_json import JsonObject
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text
@@ -10,7 +10,7 @@ _PREVIEW_CHARS = 300
 _ASSET_TYPES = ("image/", "audio/", "video/", "font/", "text/css")
 
 
-def row(flow: Flow, entry_id: int | str) -> Json:
+def row(flow: Flow, entry_id: int | str) -> JsonObject:
     return {
         "id": entry_id,
         "method": flow.method,
@@ -22,13 +22,15 @@ def row(flow: Flow, entry_id: int | str) -> Json:
     }
 
 
-def whole_entry(flow: Flow) -> tuple[Json, bool]:
-    """Also says whether a body became a placeholder."""
-    entry, replaced = entry_from_flow(flow), False
+def whole_entry(flow: Flow) -> tuple[JsonObject, bool]:
+    """Return the flow's Charles entry, and whether a placeholder stands for one of its bodies."""
+    entry = entry_from_flow(flow)
+    has_placeholder = False
     for name, side in flow.sides.items():
         if side.body.data and _needs_placeholder(side.content):
-            entry[name]["body"], replaced = {"text": _placeholder(side.content), "cut": True}, True
-    return entry, replaced
+            entry[name]["body"] = {"text": _placeholder(side.content), "cut": True}
+            has_placeholder = True
+    return entry, has_placeholder
 
 
 def _needs_placeholder(content: Content) -> bool:
@@ -38,8 +40,11 @@ def _needs_placeholder(content: Content) -> bool:
 
 
 def _placeholder(content: Content) -> str:
-    """pi-charles writes `[image/png 2.9KB]`."""
-    return "".join(content.placeholder.rsplit(" ", 1)) if content.body.is_recorded else content.placeholder
+    """Write a placeholder as pi-charles does, with no space before the unit: `[image/png 2.9KB]`."""
+    if not content.body.is_recorded:
+        return content.placeholder
+    before_unit, _, unit = content.placeholder.rpartition(" ")
+    return before_unit + unit
 
 
 def _preview(content: Content) -> str | None:
@@ -47,4 +52,6 @@ def _preview(content: Content) -> str | None:
         return None
     if _needs_placeholder(content):
         return _placeholder(content)
-    return (content.text if content.is_text else as_text(content.value))[:_PREVIEW_CHARS]
+    if content.is_text:
+        return content.text[:_PREVIEW_CHARS]
+    return as_text(content.value)[:_PREVIEW_CHARS]

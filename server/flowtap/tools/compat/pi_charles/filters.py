@@ -6,31 +6,34 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from flowtap.analysis.body_entropy import BodyEntropy
 from flowtap.analysis.listing import Page
-from flowtap.analysis.read_context import Coverage
 from flowtap.analysis.summary import Group
 from flowtap.render.text import mocked_and_replayed_lines
 from flowtap.tools.arguments import Limit
-from flowtap.tools.compat.bounded_json import Json, fit, render, search_gaps
-from flowtap.tools.compat.id_ranges import among, host_in, ids_of, unmasked
+from flowtap.tools.compat.bounded_json import JsonObject, fit_items, render_json, search_warnings
+from flowtap.tools.compat.id_ranges import matching_ids, without_port
 from flowtap.tools.compat.pi_charles import entries
-from flowtap.tools.compat.pi_charles.checkpoints import Archive, Checkpoint
+from flowtap.tools.compat.pi_charles.checkpoints import Checkpoint, PiCharlesState
 from flowtap.tools.toolset import READS, tool
 from flowtap_store.errors import NotFoundError
-from flowtap_store.filter.parser import quote
-from flowtap_store.model.entropy import shannon_entropy
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.terms import term
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.url import split_url
 from flowtap_store.settings import settings
 
 Keyword = Annotated[str, Field(min_length=1)]
 
-_MOST_ROWS, _MOST_BY_ENTROPY, _TOP = 50, 100, 10
-_MOST_WITHOUT_CHECK = 30
+_MAX_ROWS = 50
+_MAX_ROWS_BY_ENTROPY = 100
+_TOP_COUNT = 10
+_MAX_MATCHES_WITHOUT_CHECK = 30
 _NO_DATA = {"warn": "There is no checkpoint yet. Call harvest_data() or load_recording()."}
 _NO_ROWS = {"results": [], "total_matched": 0, "returned": 0}
-_FOR_THE_REST = "Use a narrower filter, or `flowtap flows FILTER --all` for every match."
-_PLACES = {
+_TRUNCATION_ADVICE = "Use a narrower filter, or `flowtap flows FILTER --all` for every match."
+_FILTER_KEYS_BY_PLACE = {
     "url_path": "url",
     "req_header": "request.header",
     "req_body": "request.body",
@@ -41,175 +44,194 @@ _PLACES = {
 
 
 @tool(READS)
-def summarize_traffic(archive: Archive) -> str:
+def summarize_traffic(state: PiCharlesState) -> str:
     """Use for an overview of the loaded checkpoint: its commonest hosts, paths, statuses and methods."""
-    if not (checkpoint := archive.loaded()):
-        return archive.answer(_NO_DATA | {"total": 0})
-    traffic = archive.traffic
-    traffic.charles.sync_if_due()
-    summary = unmasked(traffic).summarize(checkpoint.filter, by="host,path,status,method")
+    checkpoint = state.loaded()
+    if not checkpoint:
+        return state.answer(_NO_DATA | {"total": 0})
+    traffic = state.traffic
+    filter = state.flows_of(checkpoint)
+    summary = traffic.as_stored().summarize(filter, by="host,path,status,method")
 
-    def top(of_group: Callable[[Group], str], of_flow: Callable[[Flow], str]) -> list[Json]:
-        counts, examples = Counter[str](), {}
+    def most_common(key_of_group: Callable[[Group], str], key_of_flow: Callable[[Flow], str]) -> list[JsonObject]:
+        """Count by the groups' raw keys, but show each key as one of its masked flows has it."""
+        counts = Counter[str]()
+        example_ids = {}
         for group in summary.groups:
-            key = of_group(group)
+            key = key_of_group(group)
             counts[key] += group.count
-            examples[key] = group.example or 0
-        return [{"key": of_flow(traffic.flow(examples[key])), "count": n} for key, n in counts.most_common(_TOP)]
+            example_ids[key] = group.example or 0
+        return [
+            {"key": key_of_flow(traffic.flow(example_ids[key])), "count": count}
+            for key, count in counts.most_common(_TOP_COUNT)
+        ]
 
     result = {
         "checkpoint_id": checkpoint.id,
         "total": summary.total.count,
-        "top_hosts": top(lambda group: host_in(group.key[0]), lambda flow: flow.request.host),
-        "top_paths": top(lambda group: _section(group.key[1]), lambda flow: _section(flow.request.path)),
-        "status_dist": top(
+        "top_hosts": most_common(lambda group: without_port(group.key[0]), lambda flow: flow.request.host),
+        "top_paths": most_common(lambda group: _path_start(group.key[1]), lambda flow: _path_start(flow.request.path)),
+        "status_dist": most_common(
             lambda group: group.key[2].removeprefix("pending"), lambda flow: str(flow.status or "unknown")
         ),
-        "method_dist": top(lambda group: group.key[3], lambda flow: flow.method),
+        "method_dist": most_common(lambda group: group.key[3], lambda flow: flow.method),
     }
-    return archive.answer(result, *mocked_and_replayed_lines(summary.total.mocked, summary.total.replayed))
+    return state.answer(result, filter, mocked_and_replayed_lines(summary.total.mocked, summary.total.replayed))
 
 
 @tool(READS)
-def filter_by_host(archive: Archive, host_keyword: str, limit: Limit = 15) -> str:
+def filter_by_host(state: PiCharlesState, host_keyword: str, limit: Limit = 15) -> str:
     """Use to list the newest requests whose host contains the keyword."""
-    return _filter(archive, _term("host", host_keyword), limit)
+    return _list_by(state, "host", host_keyword, limit)
 
 
 @tool(READS)
-def filter_by_path(archive: Archive, path_keyword: str, limit: Limit = 15) -> str:
+def filter_by_path(state: PiCharlesState, path_keyword: str, limit: Limit = 15) -> str:
     """Use to list the newest requests whose path contains the keyword."""
-    return _filter(archive, _term("path", path_keyword), limit)
+    return _list_by(state, "path", path_keyword, limit)
 
 
 @tool(READS)
-def filter_by_method(archive: Archive, method: Keyword, limit: Limit = 15) -> str:
+def filter_by_method(state: PiCharlesState, method: Keyword, limit: Limit = 15) -> str:
     """Use to list the newest requests with this HTTP method."""
-    return _filter(archive, _term("method", method), limit)
+    return _list_by(state, "method", method, limit)
 
 
 @tool(READS)
-def filter_by_status(archive: Archive, status_code: Annotated[int, Field(ge=0)], limit: Limit = 15) -> str:
+def filter_by_status(state: PiCharlesState, status_code: Annotated[int, Field(ge=0)], limit: Limit = 15) -> str:
     """Use to list the newest requests that were answered with this status."""
-    return _filter(archive, f"status:{status_code}", limit)
+    return _list_by(state, "status", str(status_code), limit)
 
 
 @tool(READS)
-def check_keyword_exists(archive: Archive, keyword: Keyword) -> str:
+def check_keyword_exists(state: PiCharlesState, keyword: Keyword) -> str:
     """Use to learn cheaply where a text occurs. It also lets filter_by_keyword list a text with many matches."""
-    if not (checkpoint := archive.loaded()):
-        return archive.answer(_NO_DATA | {"total": 0, "matches": []})
-    traffic, text = archive.traffic, quote(keyword)
-    page = traffic.page(f"{checkpoint.filter} {text}", limit=_MOST_ROWS)
-    shown = among(row.id for row in page.rows)
-    hits = {place: ids_of(traffic, f"{shown} {key}:{text}") for place, key in _PLACES.items()}
-    matches = (
-        {
-            "id": checkpoint.entry_id(row.id),
-            "path": split_url(row.url)["path"],
-            "hit_at": [place for place, ids in hits.items() if row.id in ids],
-        }
-        for row in page.rows
-    )
-    fitted = fit(matches, _FOR_THE_REST)
-    archive.unlock(keyword)
+    checkpoint = state.loaded()
+    if not checkpoint:
+        return state.answer(_NO_DATA | {"total": 0, "matches": []})
+    traffic = state.traffic
+    filter = state.flows_of(checkpoint) & term(None, keyword, names=traffic.names)
+    page = traffic.page(filter, limit=_MAX_ROWS)
+    listed = attributes.ID.one_of(*(row.id for row in page.rows))
+    ids_by_place = {}
+    for place, key in _FILTER_KEYS_BY_PLACE.items():
+        ids_by_place[place] = matching_ids(traffic, listed & term(key, keyword, names=traffic.names))
+    matches = []
+    for row in page.rows:
+        places = [place for place, ids in ids_by_place.items() if row.id in ids]
+        matches.append({"id": checkpoint.entry_id(row.id), "path": split_url(row.url)["path"], "hit_at": places})
+    fitted = fit_items(matches, _TRUNCATION_ADVICE)
+    state.unlock(keyword)
     result = {"total": page.total, "matches": fitted.items[::-1], "truncated": len(fitted.items) < page.total}
-    cuts = fitted.warnings or _capped(page.total, _MOST_ROWS)
-    return archive.answer(result, *cuts, *search_gaps(page.coverage, page.unsearched))
+    warnings = fitted.warnings or _row_limit_warnings(page.total, _MAX_ROWS)
+    return state.answer(result, filter, warnings + search_warnings(page.coverage, page.unsearched))
 
 
 @tool(READS)
-def filter_by_keyword(archive: Archive, keyword: Keyword, limit: Limit = 10) -> str:
+def filter_by_keyword(state: PiCharlesState, keyword: Keyword, limit: Limit = 10) -> str:
     """Use to list the newest requests with a text in any part. Above 30 matches, call check_keyword_exists first."""
-    if not (checkpoint := archive.loaded()):
-        return archive.answer(_NO_DATA | _NO_ROWS)
-    page = _page(archive, f"{checkpoint.filter} {quote(keyword)}", limit)
-    if page.total > _MOST_WITHOUT_CHECK and not archive.is_unlocked(keyword):
+    checkpoint = state.loaded()
+    if not checkpoint:
+        return state.answer(_NO_DATA | _NO_ROWS)
+    filter = state.flows_of(checkpoint) & term(None, keyword, names=state.traffic.names)
+    page = state.traffic.page(filter, limit=min(limit, _MAX_ROWS))
+    if page.total > _MAX_MATCHES_WITHOUT_CHECK and not state.is_unlocked(keyword):
         message = f"{page.total} entries match. Call check_keyword_exists with this keyword first."
-        return render({"error": "PRE_CHECK_REQUIRED", "message": message})
-    return _newest(archive, checkpoint, page, limit)
+        return render_json({"error": "PRE_CHECK_REQUIRED", "message": message})
+    return _answer_with_page(state, checkpoint, filter, page, limit)
 
 
 @tool(READS)
 def filter_by_encryption(
-    archive: Archive,
+    state: PiCharlesState,
     threshold: Annotated[float | None, Field(ge=0, le=8, description="Bits per byte. Best left out")] = None,
     limit: Limit = 20,
 ) -> str:
     """Use to find bodies that look encrypted, the most random first. A threshold tests plain entropy instead."""
-    if not (checkpoint := archive.loaded()):
-        return archive.answer(_NO_DATA | _NO_ROWS)
-    term = "is:encrypted" if threshold is None else f"-class:image,font,media,tunnel entropy:>{threshold:f}"
-    # Measured on raw flows, since a label has another entropy than its secret.
-    query = archive.traffic.store.query(f"{checkpoint.filter} {term}")
-    scan = query.scan(seconds=settings().search_seconds)
-    measures = {flow.id: _measure(flow) for _, flow in scan}
-    ranked = sorted(measures, key=lambda id: -max(measures[id]["req_entropy"], measures[id]["res_entropy"]))
-    rows = (_row(archive, checkpoint, id) | measures[id] for id in ranked[: min(limit, _MOST_BY_ENTROPY)])
-    result, cuts = _listing(rows, len(ranked), limit)
-    coverage = Coverage(scan.examined, query.count()) if scan.timed_out else None
-    return archive.answer(result | {"threshold": threshold}, *cuts, *search_gaps(coverage))
+    checkpoint = state.loaded()
+    if not checkpoint:
+        return state.answer(_NO_DATA | _NO_ROWS)
+    filter = state.flows_of(checkpoint)
+    if threshold is None:
+        filter &= attributes.ENCRYPTED.is_true()
+    else:
+        filter &= ~term("class", "image", "font", "media", "tunnel") & term("entropy", f">{threshold:f}")
+    ranking = state.traffic.within(settings().search_seconds).rank_by_entropy(filter)
+    shown = ranking.flows[: min(limit, _MAX_ROWS_BY_ENTROPY)]
+    rows = (_row(state, checkpoint, measured.flow_id) | _entropy_fields(measured) for measured in shown)
+    result, warnings = _listing(rows, len(ranking.flows), limit)
+    return state.answer(result | {"threshold": threshold}, filter, warnings + search_warnings(ranking.coverage))
 
 
 @tool(READS)
-def get_raw_data(archive: Archive, entry_id: Annotated[str, BeforeValidator(str)]) -> str:
+def get_raw_data(state: PiCharlesState, entry_id: Annotated[str, BeforeValidator(str)]) -> str:
     """Use for one entry's headers and bodies, by the id that a filter gave."""
     try:
-        flow = archive.traffic.flow(archive.flow_id(entry_id) or 0)
+        flow = state.traffic.flow(state.flow_id(entry_id) or 0)
     except NotFoundError:
-        return render({"error": "NOT_FOUND", "entry_id": entry_id})
-    entry, replaced = entries.whole_entry(flow)
-    result: Json = {"entry": {"id": flow.id if entry_id.isdecimal() else entry_id} | entry}
-    rest = f"`flowtap show {flow.id} PATH` prints any part whole, and `flowtap export id:{flow.id}` all of it."
-    if replaced:
-        result |= {"truncated": True, "warnings": [f"output_truncated: A placeholder stands for a body. {rest}"]}
-    return render(result, rest)
-
-
-def _term(key: str, text: str) -> str:
-    return f"{key}:{quote(text)}" if text else ""
-
-
-def _section(path: str) -> str:
-    return "/" + "/".join([segment for segment in path.split("/") if segment][:2])
-
-
-def _measure(flow: Flow) -> dict[str, float]:
-    bodies = {"req": flow.request.content.data, "res": flow.response.content.data if flow.response else b""}
-    entropies = {f"{side}_entropy": round(shannon_entropy(data), 2) for side, data in bodies.items()}
-    return entropies | {f"{side}_body_len": len(data) for side, data in bodies.items()}
-
-
-def _filter(archive: Archive, term: str, limit: int) -> str:
-    if not (checkpoint := archive.loaded()):
-        return archive.answer(_NO_DATA | _NO_ROWS)
-    return _newest(archive, checkpoint, _page(archive, f"{checkpoint.filter} {term}", limit), limit)
-
-
-def _page(archive: Archive, filter: str, limit: int) -> Page:
-    return archive.traffic.page(filter, limit=min(limit, _MOST_ROWS))
-
-
-def _newest(archive: Archive, checkpoint: Checkpoint, page: Page, limit: int) -> str:
-    result, cuts = _listing((_row(archive, checkpoint, row.id) for row in page.rows), page.total, limit)
-    result["results"].reverse()
-    return archive.answer(result, *cuts, *search_gaps(page.coverage, page.unsearched))
-
-
-def _row(archive: Archive, checkpoint: Checkpoint, flow_id: int) -> Json:
-    return entries.row(archive.traffic.flow(flow_id), checkpoint.entry_id(flow_id))
-
-
-def _listing(rows: Iterable[Json], total: int, limit: int) -> tuple[Json, list[str]]:
-    fitted = fit(rows, _FOR_THE_REST)
-    result: Json = {"results": fitted.items, "total_matched": total, "returned": len(fitted.items)}
-    if cuts := fitted.warnings or _capped(min(total, limit), len(fitted.items)):
+        return render_json({"error": "NOT_FOUND", "entry_id": entry_id})
+    entry, has_placeholder = entries.whole_entry(flow)
+    shown_id = flow.id if entry_id.isdecimal() else entry_id
+    result: JsonObject = {"entry": {"id": shown_id} | entry}
+    advice = f"`flowtap show {flow.id} PATH` prints any part whole, and `flowtap export id:{flow.id}` all of it."
+    if has_placeholder:
         result["truncated"] = True
-    return result, cuts
+        result["warnings"] = [f"output_truncated: A placeholder stands for a body. {advice}"]
+    return render_json(result, advice)
 
 
-def _capped(wanted: int, most: int) -> list[str]:
-    return [f"output_truncated: At most {most} entries are shown. {_FOR_THE_REST}"] if wanted > most else []
+def _path_start(path: str) -> str:
+    """Return the first two segments of a path."""
+    segments = [segment for segment in path.split("/") if segment]
+    return "/" + "/".join(segments[:2])
+
+
+def _entropy_fields(measured: BodyEntropy) -> JsonObject:
+    return {
+        "req_entropy": measured.request_entropy,
+        "res_entropy": measured.response_entropy,
+        "req_body_len": measured.request_size,
+        "res_body_len": measured.response_size,
+    }
+
+
+def _list_by(state: PiCharlesState, key: str, text: str, limit: int) -> str:
+    """Answer with the newest flows that match `key:text`. Empty text matches every flow."""
+    checkpoint = state.loaded()
+    if not checkpoint:
+        return state.answer(_NO_DATA | _NO_ROWS)
+    filter = state.flows_of(checkpoint)
+    if text:
+        filter &= term(key, text, names=state.traffic.names)
+    page = state.traffic.page(filter, limit=min(limit, _MAX_ROWS))
+    return _answer_with_page(state, checkpoint, filter, page, limit)
+
+
+def _answer_with_page(state: PiCharlesState, checkpoint: Checkpoint, filter: Filter, page: Page, limit: int) -> str:
+    rows = (_row(state, checkpoint, row.id) for row in page.rows)
+    result, warnings = _listing(rows, page.total, limit)
+    result["results"].reverse()  # pi-charles lists the newest last.
+    return state.answer(result, filter, warnings + search_warnings(page.coverage, page.unsearched))
+
+
+def _row(state: PiCharlesState, checkpoint: Checkpoint, flow_id: int) -> JsonObject:
+    return entries.row(state.traffic.flow(flow_id), checkpoint.entry_id(flow_id))
+
+
+def _listing(rows: Iterable[JsonObject], total: int, limit: int) -> tuple[JsonObject, list[str]]:
+    """Return a result with the rows that fit, and warnings if they are fewer than the caller asked for."""
+    fitted = fit_items(rows, _TRUNCATION_ADVICE)
+    result: JsonObject = {"results": fitted.items, "total_matched": total, "returned": len(fitted.items)}
+    warnings = fitted.warnings or _row_limit_warnings(min(total, limit), len(fitted.items))
+    if warnings:
+        result["truncated"] = True
+    return result, warnings
+
+
+def _row_limit_warnings(wanted: int, shown: int) -> list[str]:
+    if wanted <= shown:
+        return []
+    return [f"output_truncated: At most {shown} entries are shown. {_TRUNCATION_ADVICE}"]
 
 
 TOOLS = [

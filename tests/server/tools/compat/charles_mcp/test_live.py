@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from mcp import StdioServerParameters
 
-from flowtap.tools.compat.charles_mcp import captures, toolset
+from flowtap.tools.compat.charles_mcp import live_captures, toolset
 from flowtap_store.model.flow import Source
 from tests.support.agent import connect
 from tests.support.charles import UNREADABLE, entry, finish
@@ -219,7 +219,7 @@ def test_a_failed_stop_keeps_the_capture(charles, call, monkeypatch):
     assert failed["warnings"][0] == "stop_recording_failed_after_retry"
     assert paths(call("read_live_capture", **live)) == ["/kept"]
     monkeypatch.setattr(
-        captures, "time", SimpleNamespace(time=time.time, sleep=lambda _: setattr(charles, "fault", None))
+        live_captures, "time", SimpleNamespace(time=time.time, sleep=lambda _: setattr(charles, "fault", None))
     )
     assert call("stop_live_capture", **live)["warnings"] == ["stop_recording_retry_succeeded"]
 
@@ -247,7 +247,7 @@ def test_a_capture_ends_on_time_after_the_machine_slept(call, save, monkeypatch)
     live = {"capture_id": call("start_live_capture")["capture_id"]}
     later = time.time() + 101
     save(make_flow("https://a.test/in"), replace(make_flow("https://a.test/out"), started=later))
-    monkeypatch.setattr(captures, "time", SimpleNamespace(time=lambda: later))
+    monkeypatch.setattr(live_captures, "time", SimpleNamespace(time=lambda: later))
     read = call("read_live_capture", **live)
     assert (read["status"], paths(read)) == ("stopped", ["/in"])
     assert read["warnings"][0].startswith("max_stoptime_reached")

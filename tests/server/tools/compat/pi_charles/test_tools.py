@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from flowtap.tools.compat import id_ranges as windows
+from flowtap.tools.compat import id_ranges
 from flowtap.tools.compat.pi_charles import toolset
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
@@ -103,7 +103,8 @@ def test_a_request_through_both_proxies_is_harvested_once_though_the_tap_lags(ch
         if unsaved:
             store.save(tap, [unsaved.pop(0)])
 
-    monkeypatch.setattr(windows, "time", SimpleNamespace(sleep=save_the_next, monotonic=lambda: 0))
+    monkeypatch.setattr(id_ranges, "jobs", SimpleNamespace(sleep=save_the_next))
+    monkeypatch.setattr(id_ranges, "time", SimpleNamespace(monotonic=lambda: 0))
     assert [call("harvest_data")["new_entries"] for _ in range(2)] == [2, 0]
     assert call("load_checkpoint", checkpoint_id=1)["loaded"] == 2
 

@@ -2,15 +2,17 @@ from dataclasses import replace
 
 import pytest
 
-from flowtap.tui import window as windows
-from flowtap.tui.window import Window
+from flowtap.tui import row_window
+from flowtap.tui.row_window import RowWindow
+from flowtap_store.filter.filter import EVERYTHING
+from flowtap_store.filter.parser import parse_filter
 from tests.support.flows import make_flow
 
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    for name, value in {"PAGE": 6, "_MARGIN": 3, "_REACH": 9}.items():
-        monkeypatch.setattr(windows, name, value)
+    for name, value in {"PAGE": 6, "_MARGIN": 3, "_MAX_DISTANCE": 9}.items():
+        monkeypatch.setattr(row_window, name, value)
 
 
 def numbered(numbers, **flow):
@@ -24,7 +26,7 @@ def ids(window):
 
 def settled(window, place):
     window = window.advanced(place).trimmed(place)
-    return settled(window, place) if window.is_short(place) else window
+    return settled(window, place) if window.needs_rows(place) else window
 
 
 def walk(window, step):
@@ -42,7 +44,7 @@ def walk(window, step):
 @pytest.mark.parametrize(("filter", "stride"), [("", 1), ("body:even", 2)])
 def test_every_match_is_reached_in_both_directions(api, save, filter, stride):
     expected = save(*numbered(range(50)))[::stride]
-    upwards, window = walk(Window.at_newest(api, filter), -1)
+    upwards, window = walk(RowWindow.at_newest(api, parse_filter(filter)), -1)
     assert (upwards[::-1], window.passed, window.total) == (expected, 0, len(expected))
     downwards, window = walk(window, 1)
     assert (downwards, window.passed + len(window.rows), window.newer) == (expected, len(expected), None)
@@ -50,7 +52,7 @@ def test_every_match_is_reached_in_both_directions(api, save, filter, stride):
 
 def test_a_search_that_runs_out_of_time_says_so_and_goes_on(api, save):
     needle, *_ = save(make_flow(started=1, reply="needle"), *numbered(range(8)))
-    window = Window.at_newest(api.within(1e-9), "needle")
+    window = RowWindow.at_newest(api.within(1e-9), parse_filter("needle"))
     assert (ids(window), window.is_counted) == ([], False)
     window = settled(window, None)
     assert (ids(window), window.is_counted, window.total) == ([needle], True, 1)
@@ -59,7 +61,7 @@ def test_a_search_that_runs_out_of_time_says_so_and_goes_on(api, save):
 def test_rows_arrive_change_and_leave(api, save):
     early, late = numbered([0, 9], status=None, pending=True)
     [late_id] = save(late)
-    everything, pending = Window.at_newest(api, ""), Window.at_newest(api, "is:pending")
+    everything, pending = RowWindow.at_newest(api, EVERYTHING), RowWindow.at_newest(api, parse_filter("is:pending"))
     early_id, _ = save(early, replace(late, pending=False, error="reset"))
     assert [(row.id, row.error) for row in everything.advanced(None).rows] == [(early_id, None), (late_id, "reset")]
     assert ids(pending.advanced(None)) == [early_id]
@@ -67,7 +69,7 @@ def test_rows_arrive_change_and_leave(api, save):
 
 def test_changes_beyond_the_edges_are_counted_once(api, save):
     save(*(flows := numbered(range(30))))
-    window = Window.at_oldest(api, "")
+    window = RowWindow.at_oldest(api, EVERYTHING)
     save(replace(flows[-1], duration_ms=5), *numbered([40]))
     advanced = window.advanced(window.positions[0])
     assert (ids(advanced), advanced.total) == (ids(window), 31)
@@ -75,7 +77,7 @@ def test_changes_beyond_the_edges_are_counted_once(api, save):
 
 def test_a_flood_keeps_the_selection_or_follows(api, save):
     first = save(*numbered(range(4)))
-    window = Window.at_newest(api, "")
+    window = RowWindow.at_newest(api, EVERYTHING)
     flood = save(*numbered(range(4, 40)))
     place = window.positions[1]
     kept, followed = window.advanced(place), window.advanced(None)
@@ -86,6 +88,6 @@ def test_a_flood_keeps_the_selection_or_follows(api, save):
 def test_pruned_flows_leave(api, save):
     save(*numbered(range(4)))
     recent = save(make_flow())
-    window = Window.at_newest(api, "")
+    window = RowWindow.at_newest(api, EVERYTHING)
     api.prune(api.plan_pruning(older_than=3600))
     assert ids(window.advanced(window.positions[0])) == recent
