@@ -13,7 +13,7 @@ from flowtap.render.calls import call_record, outcome
 from flowtap.render.flow import body_title
 from flowtap.render.json_layout import indented_json
 from flowtap.render.listing import row_line
-from flowtap.render.text import one_line, printable
+from flowtap.render.text import Budget, one_line, printable
 from flowtap.tui.cells import bar
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
@@ -23,10 +23,10 @@ from flowtap_store.model.sides import Side
 from flowtap_store.model.text import LABEL
 from flowtap_store.units import counted, format_duration, format_time
 
-FIRST_BUDGET = 100_000
+FIRST_MAX_LENGTH = 100_000
 """How many characters of a body, or of all messages, are shown until more are asked for."""
 _OVERVIEW_DIVISOR = 100
-"""The overview shows only the start of each body: the budget divided by this."""
+"""The overview shows only the start of each body: the usual length divided by this."""
 _OVERVIEW_OUTCOME_LENGTH = 150
 _WATERFALL_WIDTH = 24
 _ARROWS = {"client": "→", "server": "←"}
@@ -61,24 +61,24 @@ class StyledLine(NamedTuple):
         return text
 
 
-def tab_lines(detail: Detail, tab: Tab, budget: int) -> Iterator[StyledLine]:
-    """Yield the lines of one tab, with up to `budget` characters of each body."""
+def tab_lines(detail: Detail, tab: Tab, max_length: int) -> Iterator[StyledLine]:
+    """Yield the lines of one tab, with up to `max_length` characters of each body."""
     flow = detail.flow
     match tab:
         case Tab.OVERVIEW:
-            yield from _overview(detail, budget // _OVERVIEW_DIVISOR)
+            yield from _overview(detail, max_length // _OVERVIEW_DIVISOR)
         case Tab.REQUEST:
-            yield StyledLine(one_line(f"{flow.method} {flow.url} {flow.request.version or ''}", budget), "bold")
-            yield from _side(flow, "request", flow.request, budget)
+            yield StyledLine(one_line(f"{flow.method} {flow.url} {flow.request.version or ''}", max_length), "bold")
+            yield from _side(flow, "request", flow.request, max_length)
         case Tab.RESPONSE:
-            yield _outcome(flow, budget)
+            yield _outcome(flow, max_length)
             if flow.response:
-                yield from _side(flow, "response", flow.response, budget)
+                yield from _side(flow, "response", flow.response, max_length)
         case Tab.MESSAGES:
-            yield from _messages(flow, budget)
+            yield from _messages(flow, max_length)
 
 
-def _outcome(flow: Flow, budget: int) -> StyledLine:
+def _outcome(flow: Flow, max_length: int) -> StyledLine:
     response = flow.response
     words = [outcome(flow)]
     if response and response.status:
@@ -87,22 +87,22 @@ def _outcome(flow: Flow, budget: int) -> StyledLine:
         words.append(format_duration(flow.duration_ms))
     if flow.failure:
         words.append(flow.failure)
-    return StyledLine(one_line(" · ".join(words), budget), "bold red" if flow.failed else "bold green")
+    return StyledLine(one_line(" · ".join(words), max_length), "bold red" if flow.failed else "bold green")
 
 
-def _overview(detail: Detail, budget: int) -> Iterator[StyledLine]:
+def _overview(detail: Detail, max_length: int) -> Iterator[StyledLine]:
     flow = detail.flow
-    yield StyledLine(one_line(f"#{flow.id} {flow.method} {flow.url}", budget), "bold")
+    yield StyledLine(one_line(f"#{flow.id} {flow.method} {flow.url}", max_length), "bold")
     yield _outcome(flow, _OVERVIEW_OUTCOME_LENGTH)
     call_contents = _call_contents(flow)
     if call_contents:
         for title, value in call_contents.items():
             yield StyledLine(title, "bold")
-            yield from _text_lines(_indented(value, budget), _JSON, budget, f"flowtap show {flow.id}")
+            yield from _text_lines(_indented(value, max_length), _JSON, max_length, f"flowtap show {flow.id}")
     else:
         for name, side in flow.sides.items():
             if not side.content.is_empty:
-                yield from _body(flow, name, side.content, budget)
+                yield from _body(flow, name, side.content, max_length)
     children = detail.children
     if children:
         yield StyledLine(f"HTTP during this call ({children.total}; filter parent:{flow.id})", "bold")
@@ -110,7 +110,7 @@ def _overview(detail: Detail, budget: int) -> Iterator[StyledLine]:
     yield StyledLine()
     for name, fact in _facts(detail):
         if fact:
-            yield StyledLine(f"{name}: {one_line(fact, budget)}", "", _FIELD)
+            yield StyledLine(f"{name}: {one_line(fact, max_length)}", "", _FIELD)
     yield from _waterfall(flow)
 
 
@@ -159,35 +159,35 @@ def _waterfall(flow: Flow) -> Iterator[StyledLine]:
         start += milliseconds
 
 
-def _side(flow: Flow, name: str, side: Side, budget: int) -> Iterator[StyledLine]:
-    yield from _headers(side.headers, budget)
+def _side(flow: Flow, name: str, side: Side, max_length: int) -> Iterator[StyledLine]:
+    yield from _headers(side.headers, max_length)
     yield StyledLine()
-    yield from _body(flow, name, side.content, budget)
+    yield from _body(flow, name, side.content, max_length)
     if side.trailers:
         yield StyledLine(f"{name}.trailers", "bold")
-        yield from _headers(side.trailers, budget)
+        yield from _headers(side.trailers, max_length)
 
 
-def _headers(headers: Headers, budget: int) -> Iterator[StyledLine]:
-    return (StyledLine(one_line(f"{name}: {value}", budget), "", _FIELD) for name, value in headers)
+def _headers(headers: Headers, max_length: int) -> Iterator[StyledLine]:
+    return (StyledLine(one_line(f"{name}: {value}", max_length), "", _FIELD) for name, value in headers)
 
 
-def _body(flow: Flow, name: str, content: Content, budget: int) -> Iterator[StyledLine]:
+def _body(flow: Flow, name: str, content: Content, max_length: int) -> Iterator[StyledLine]:
     title = body_title(f"{name}.body", content)
     if content.is_empty:
         title += ": empty"
     yield StyledLine(title, "bold")
-    yield from _content(content, budget, f"flowtap show {flow.id} {name}.body")
+    yield from _content(content, max_length, f"flowtap show {flow.id} {name}.body")
 
 
-def _content(content: Content, budget: int, command: str) -> Iterator[StyledLine]:
+def _content(content: Content, max_length: int, command: str) -> Iterator[StyledLine]:
     if content.is_empty:
         return
     value = content.value
     if isinstance(value, str):
-        yield from _text_lines(value, _text_highlights(content.media_type), budget, command)
+        yield from _text_lines(value, _text_highlights(content.media_type), max_length, command)
     else:
-        yield from _text_lines(_indented(value, budget), _JSON, budget, command)
+        yield from _text_lines(_indented(value, max_length), _JSON, max_length, command)
 
 
 def _text_highlights(media_type: str) -> _Highlights:
@@ -198,37 +198,37 @@ def _text_highlights(media_type: str) -> _Highlights:
     return ()
 
 
-def _text_lines(text: str, highlights: _Highlights, budget: int, command: str) -> Iterator[StyledLine]:
-    for line in printable(text[:budget].replace("\r\n", "\n")).expandtabs(4).split("\n"):
+def _text_lines(text: str, highlights: _Highlights, max_length: int, command: str) -> Iterator[StyledLine]:
+    for line in printable(text[:max_length].replace("\r\n", "\n")).expandtabs(4).split("\n"):
         yield StyledLine(line, "", highlights)
-    if len(text) > budget:
+    if len(text) > max_length:
         yield StyledLine(f"[Cut here. + shows more, and `{command}` all.]", "yellow")
 
 
-def _indented(value: Any, budget: int) -> str:
-    """Write a value as indented JSON, but stop soon after `budget` characters, however large it is."""
+def _indented(value: Any, max_length: int) -> str:
+    """Write a value as indented JSON, but stop soon after `max_length` characters, however large it is."""
     pieces = []
     length = 0
     for piece in indented_json(value):
         pieces.append(piece)
         length += len(piece)
-        if length > budget:
+        if length > max_length:
             break
     return "".join(pieces)
 
 
-def _messages(flow: Flow, budget: int) -> Iterator[StyledLine]:
+def _messages(flow: Flow, max_length: int) -> Iterator[StyledLine]:
     """Yield the newest messages that fit, since a live stream grows at that end."""
     blocks = []
     index = len(flow.messages)
-    remaining = budget
-    while index and remaining > 0:
+    budget = Budget(max_length)
+    while index and budget.left > 0:
         index -= 1
         message = flow.messages[index]
         command = f"flowtap show {flow.id} messages[{index}].data"
-        block = [_message_title(index, message), *_content(message.content, budget // 10, command)]
+        block = [_message_title(index, message), *_content(message.content, max_length // 10, command)]
         blocks.append(block)
-        remaining -= sum(len(line.text) for line in block)
+        budget.spend(*(line.text for line in block))
     if index:
         yield StyledLine(f"[{counted(index, 'earlier message')}. + shows more.]", "yellow")
     if not blocks:

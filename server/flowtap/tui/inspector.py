@@ -24,7 +24,7 @@ from flowtap.analysis.listing import Row
 from flowtap.api import Traffic
 from flowtap.render.listing import match_lines
 from flowtap.render.text import one_line
-from flowtap.tui.detail_text import FIRST_BUDGET, StyledLine, Tab, tab_lines
+from flowtap.tui.detail_text import FIRST_MAX_LENGTH, StyledLine, Tab, tab_lines
 from flowtap.tui.drawing import draw_line
 from flowtap_store.errors import FlowtapError
 
@@ -88,7 +88,7 @@ class _ViewOptions:
     row: Row | None = None
     reveal: bool = False
     tab: Tab = Tab.OVERVIEW
-    budget: int = FIRST_BUDGET
+    max_length: int = FIRST_MAX_LENGTH
     width: int = 80
 
     @property
@@ -136,13 +136,13 @@ class Inspector(Vertical):
         self._request(replace(self._wanted, width=max(self._view.scrollable_content_region.width, 2)))
 
     def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
-        self._request(replace(self._wanted, tab=Tab(event.tab.id or ""), budget=FIRST_BUDGET))
+        self._request(replace(self._wanted, tab=Tab(event.tab.id or ""), max_length=FIRST_MAX_LENGTH))
 
     def inspect(self, row: Row | None) -> None:
         """Show this row's flow. If it is another flow, secrets are masked and long bodies are cut again."""
         options = replace(self._wanted, row=row)
         if options.flow_and_tab != self._wanted.flow_and_tab:
-            options = replace(options, reveal=False, budget=FIRST_BUDGET)
+            options = replace(options, reveal=False, max_length=FIRST_MAX_LENGTH)
         self._request(options)
 
     def switch_tab(self, step: int) -> None:
@@ -155,7 +155,7 @@ class Inspector(Vertical):
             self._request(replace(self._wanted, reveal=not self._wanted.reveal))
 
     def show_more(self) -> None:
-        self._request(replace(self._wanted, budget=self._wanted.budget * 4))
+        self._request(replace(self._wanted, max_length=self._wanted.max_length * 4))
 
     def _request(self, options: _ViewOptions) -> None:
         if options != self._wanted:
@@ -195,5 +195,5 @@ class Inspector(Vertical):
         lines = []
         if options.tab == Tab.OVERVIEW:
             lines = [StyledLine(line.strip(), "yellow") for line in match_lines(options.row)]
-        lines += tab_lines(detail, options.tab, options.budget)
+        lines += tab_lines(detail, options.tab, options.max_length)
         return _wrap(lines, options.width), len(detail.flow.messages)

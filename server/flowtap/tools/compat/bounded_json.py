@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowtap.analysis.read_context import Coverage
-from flowtap.render.text import coverage_line, one_line, printable, unsearched_lines
+from flowtap.render.text import Budget, coverage_line, one_line, printable, unsearched_lines
 from flowtap_store.model.json_values import to_json
 
 type JsonObject = dict[str, Any]
@@ -48,13 +48,12 @@ def fit_items(items: Iterable[JsonObject], advice: str) -> FittedItems:
     """Take the first items that fit into a result. One that could never fit is cut down, to leave space for others."""
     kept: list[JsonObject] = []
     cuts: list[str] = []
-    remaining = MAX_PAYLOAD
+    budget = Budget(MAX_PAYLOAD)
     for item in items:
         is_oversized = json_length(item) >= MAX_PAYLOAD
         if is_oversized:
             item = _shrink(item, MAX_PAYLOAD // 4)
-        remaining -= json_length(item) + 1
-        if remaining < 0:
+        if not budget.take([_json_text(item)]):
             cuts.append(f"Only {len(kept)} items are shown")
             break
         if is_oversized and not cuts:
@@ -81,12 +80,12 @@ def _json_text(value: Any) -> str:
     return printable(to_json(value))
 
 
-def _shrink(value: JsonObject, budget: int) -> JsonObject:
-    """Cut the texts and lists in an object shorter and shorter, until it fits into `budget` characters."""
-    max_length = budget
+def _shrink(value: JsonObject, characters: int) -> JsonObject:
+    """Cut the texts and lists in an object shorter and shorter, until it fits into so many characters."""
+    max_length = characters
     while True:
         cut: JsonObject = _cut(value, max_length)
-        if json_length(cut) <= budget or not max_length:
+        if json_length(cut) <= characters or not max_length:
             return cut
         max_length = max_length * 4 // 5
 
