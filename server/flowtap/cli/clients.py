@@ -34,8 +34,7 @@ def install(
     launcher = Launcher.for_store(db)
     report = installing.install(launcher, client=_client(client), config=_absolute(config), replace=replace)
     _print_report(report, "installed", launcher)
-    if report.problems:
-        raise Exit(1)
+    raise Exit(1 if report.problems else 0)
 
 
 @commands.command()
