@@ -63,7 +63,7 @@ FILTERS = {
 
 def filled(location):
     traffic = flowtap.open(location)
-    traffic.store.save(traffic.store.captures.open(Source.FILE, "nul\0 İ", details={"odd": "\0\udcff"}), FLOWS)
+    traffic.store.save(traffic.store.captures.open(Source.FILE, "nul\0 İ", details={"path": "\0\udcff"}), FLOWS)
     return traffic
 
 
@@ -80,7 +80,7 @@ def engines(request, postgres, tmp_path_factory):
 def test_flows_come_back_exactly(engines):
     for traffic in engines:
         assert [replace(flow, id=0, capture=0) for flow in traffic.flows()] == FLOWS
-        assert [(one.name, one.details) for one in traffic.captures()] == [("nul\ufffd İ", {"odd": "\0\udcff"})]
+        assert [(one.name, one.details) for one in traffic.captures()] == [("nul\ufffd İ", {"path": "\ufffd\ufffd"})]
 
 
 def test_filters_match_the_same_flows(engines):

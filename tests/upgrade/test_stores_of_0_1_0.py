@@ -130,3 +130,19 @@ def test_a_tap_writes_to_it_and_takes_the_waiting_mock(expected, waiting_mock, s
     assert (mocked.status, sent.status) == (503, 200)
     assert sent["request.body.greeting"] == old["labels"][str(login["id"])]["response.body"]
     assert read_store()["flows"][: len(old["flows"])] == old["flows"]
+
+
+def test_every_kind_of_mock_becomes_a_rule(expected):
+    memo = json.loads(read_memos()["mocks"])
+    base = memo["rules"][0] | {"created": time.time(), "response": None}
+    memo["rules"] = [
+        base | {"id": 6, "url": '~a,b "c" \\*', "method": "~ODD", "drop": True},
+        base | {"id": 7, "url": "*/slow", "method": None, "delay": 1.5, "times": 3},
+    ]
+    run_sql("UPDATE memo SET value = ? WHERE name = 'mocks'", json.dumps(memo | {"last_id": 9}))
+    with flowtap.open() as traffic:
+        assert [(mock.id, mock.method, mock.url, mock.effect, mock.times) for mock in traffic.mocks.all()] == [
+            (6, "~ODD", '~a,b "c" \\*', "dropped connection", base["times"]),
+            (7, None, "*/slow", "the origin's own answer after 1500ms", 3),
+        ]
+        assert traffic.mocks.add("*/new", status=204).id == 10

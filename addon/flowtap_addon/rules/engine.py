@@ -1,4 +1,4 @@
-"""Answering requests by the store's mock rules.
+"""The addon that applies the store's rules to live traffic.
 
 - The event loop never waits for the store. A thread loads the rules, and the writer takes the hits.
 - Hits are counted here, in memory, so `times` holds whatever state the store is in.
@@ -10,7 +10,9 @@ import logging
 import re
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 from mitmproxy import connection, ctx, http, master, tls
 from mitmproxy.net.tls import starts_like_tls_record
@@ -18,13 +20,17 @@ from mitmproxy.proxy import layers
 from mitmproxy.proxy.layer import NextLayer
 from mitmproxy.proxy.layers.http import HTTPMode
 
-from flowtap_addon.rules.respond import to_mitmproxy
-from flowtap_addon.rules.responder import claim, mark_only_delayed
-from flowtap_store.db.rules import HITS, Rule, RuleBook
+from flowtap_addon.convert import convert_flow
+from flowtap_addon.rules import respond
+from flowtap_addon.rules.responder import claim
+from flowtap_store.db.rules import Rule, RuleBook
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.errors import StoreError
 from flowtap_store.filter.url_glob import UrlGlob
+from flowtap_store.model.actions import Action, Drop, Forward, Respond
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.url import join_url
 
 logger = logging.getLogger(__name__)
 
@@ -32,112 +38,140 @@ _POLL_SECONDS = 0.25
 _REQUEST_LINE = re.compile(rb"[A-Z]{3,} ")
 
 
-def _note(rule: Rule) -> str:
-    if rule.drop:
-        return f"Dropped by mock {rule.id}."
-    return f"Answered by mock {rule.id}." if rule.response else f"Delayed by mock {rule.id}."
+@dataclass(frozen=True)
+class _Handler:
+    verb: str
+    """How the note on the flow begins."""
+    apply: Callable[[Any, http.HTTPFlow], None]
+    """Called with the action, once the whole request has arrived and the delay is over."""
 
 
-@dataclass
-class _Loaded:
-    rule: Rule
-    glob: UrlGlob
-    hits: int = 0
+_HANDLERS: dict[type[Action], _Handler] = {
+    Respond: _Handler("Answered", respond.answer),
+    Drop: _Handler("Dropped", respond.drop),
+    Forward: _Handler("Delayed", respond.forward),
+}
 
-    @property
-    def is_used_up(self) -> bool:
-        return self.hits == self.rule.times
 
-    def matches(self, request: http.Request) -> bool:
-        return self.rule.method in (None, request.method) and any(
-            self.glob.matches_url(request.scheme, host, request.port, request.path)
-            for host in {request.host, request.pretty_host}
-        )
+class _LoadedRule:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.hits = 0
+        self.globs = [
+            condition
+            for condition, is_negated in rule.filter.conditions()
+            if isinstance(condition, UrlGlob) and not is_negated
+        ]
+
+    def covers(self, host: str, port: int) -> bool:
+        """Whether some request to this host may match."""
+        return not self.globs or any(glob.covers(host, port) for glob in self.globs)
 
 
 class Mocks:
     """A mitmproxy addon that runs before the recorder."""
 
     def __init__(self) -> None:
-        self._loaded: list[_Loaded] = []  # Newest first. Replaced whole, so that the event loop needs no lock.
+        self._loaded: list[_LoadedRule] = []  # Newest first. Replaced whole, so that the event loop needs no lock.
+        self._loaded_ids: set[int] = set()
         self._chosen: dict[str, Rule] = {}  # By flow, from `requestheaders` to `request`.
-        self._decrypted: set[str] = set()  # Clients whose tunnels a rule wants, though the options ignore them.
+        self._decrypted_clients: set[str] = set()  # A rule wants their tunnels, though the options ignore them.
+        self._client_tls_first: _ClientTlsFirst | None = None
         self._writer: Writer | None = None
         self._book: RuleBook | None = None
-        self._revision: str | None = None
         self._loading = threading.Lock()
         self._reporting = threading.Lock()
 
     def start(self, store: Store, writer: Writer) -> None:
-        self._book, self._writer = RuleBook(store), writer
-        ctx.master.addons.add(_ClientTlsFirst(self))
-        threading.Thread(target=self._poll, args=(writer, ctx.master), name="flowtap-mocks", daemon=True).start()
+        self._book = RuleBook(store)
+        self._writer = writer
+        threading.Thread(target=self._poll, args=(writer, ctx.master), name="flowtap-rules", daemon=True).start()
 
     def refresh(self) -> None:
         """Load the rules now, if they have changed. It reads the store, so never call it on the event loop."""
-        if not (self._book and self._writer and (own := self._writer.capture_id)):
+        if not (self._book and self._writer and self._writer.capture_id):
             return
         with self._loading:
-            if (revision := self._book.revision()) != self._revision:
-                self._load([rule for rule, taps in self._book.standing() if any(tap.id == own for tap in taps)])
-                self._revision = revision
+            stored_ids = self._book.stored_ids()
+            if stored_ids != self._loaded_ids:
+                self._load(self._book.in_force(), self._writer.capture_id)
+                self._loaded_ids = stored_ids
 
     def covers(self, host: str, port: int) -> bool:
         """Whether a rule may answer for this host, which must then not be tunnelled."""
-        return any(loaded.glob.covers(host, port) for loaded in self._usable())
+        return any(loaded.covers(host, port) for loaded in self._usable())
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
-        """mitmproxy dials the origin only for a CONNECT that has no answer yet, and the origin may be down."""
-        host, port = flow.request.host, flow.request.port
-        globs = [loaded.glob for loaded in self._usable() if loaded.glob.covers(host, port)]
-        if globs and not flow.response:
+        """Accept a CONNECT that a rule covers. Otherwise mitmproxy would dial the origin, which may be down."""
+        host = flow.request.host
+        port = flow.request.port
+        if self.covers(host, port) and not flow.response:
             flow.response = http.Response.make(200)
             flow.response.headers.clear()
-        if (ctx.options.ignore_hosts or ctx.options.allow_hosts) and any(glob.names_hosts for glob in globs):
-            self._decrypted.add(flow.client_conn.id)
+        if (ctx.options.ignore_hosts or ctx.options.allow_hosts) and self._names_host(host, port):
+            self._decrypted_clients.add(flow.client_conn.id)
 
     def next_layer(self, next_layer: NextLayer) -> None:
-        context, data = next_layer.context, next_layer.data_client()
-        if context.client.id not in self._decrypted or next_layer.layer:
+        if self._loaded and not self._client_tls_first:  # Not sooner, since every addon makes every hook slower.
+            self._client_tls_first = _ClientTlsFirst(self.covers)
+            ctx.master.addons.add(self._client_tls_first)
+        context = next_layer.context
+        if context.client.id not in self._decrypted_clients or next_layer.layer:
             return
+        data = next_layer.data_client()
         if starts_like_tls_record(data):
-            next_layer.layer = server_tls = layers.ServerTLSLayer(context)
+            server_tls = layers.ServerTLSLayer(context)
             server_tls.child_layer = layers.ClientTLSLayer(context)
+            next_layer.layer = server_tls
         elif context.client.alpn == b"h2" or _REQUEST_LINE.match(data):
             next_layer.layer = layers.HttpLayer(context, HTTPMode.transparent)
 
     def client_disconnected(self, client: connection.Client) -> None:
-        self._decrypted.discard(client.id)
+        self._decrypted_clients.discard(client.id)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if not flow.live or flow.error or flow.response:
             return
-        if loaded := next((loaded for loaded in self._usable() if loaded.matches(flow.request)), None):
-            loaded.hits += 1
-            self._chosen[flow.id] = loaded.rule
-            claim(flow)
-            if ctx.options.stream_large_bodies:  # It would send a held upload on after all. The tap streams without it.
-                ctx.options.stream_large_bodies = None
-            self._report()
+        loaded = self._first_match(flow)
+        if not loaded:
+            return
+        loaded.hits += 1
+        self._chosen[flow.id] = loaded.rule
+        claim(flow)
+        if ctx.options.stream_large_bodies:  # It would send a held upload on after all. The tap streams without it.
+            ctx.options.stream_large_bodies = None
+        self._report_hits()
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        if not (rule := self._chosen.pop(flow.id, None)):
+        rule = self._chosen.pop(flow.id, None)
+        if not rule:
             return
-        flow.comment = _note(rule)
-        if not (rule.drop or rule.response):
-            mark_only_delayed(flow)
-        if rule.delay:
-            await asyncio.sleep(rule.delay)
-        if rule.drop and flow.killable:
-            flow.kill()
-        elif rule.response:
-            flow.response = to_mitmproxy(rule.response, flow.request)
+        handler = _HANDLERS[type(rule.action)]
+        flow.comment = f"{handler.verb} by mock {rule.id}."
+        if rule.action.delay:
+            await asyncio.sleep(rule.action.delay)
+        handler.apply(rule.action, flow)
 
     def error(self, flow: http.HTTPFlow) -> None:
         self._chosen.pop(flow.id, None)
 
-    def _usable(self) -> list[_Loaded]:
-        return [loaded for loaded in self._loaded if not loaded.is_used_up]
+    def _usable(self) -> list[_LoadedRule]:
+        return [loaded for loaded in self._loaded if loaded.hits != loaded.rule.times]
+
+    def _names_host(self, host: str, port: int) -> bool:
+        """Whether a rule is about this host in particular, rather than about any host."""
+        globs = [glob for loaded in self._usable() for glob in loaded.globs]
+        return any(glob.names_hosts and glob.covers(host, port) for glob in globs)
+
+    def _first_match(self, flow: http.HTTPFlow) -> _LoadedRule | None:
+        usable = self._usable()
+        if not usable:
+            return None
+        candidates = _flows_to_match(flow)
+        for loaded in usable:
+            if any(map(loaded.rule.filter.matches, candidates)):
+                return loaded
+        return None
 
     def _poll(self, writer: Writer, proxy: master.Master) -> None:
         writer.flush(timeout=1)  # It opens the capture, by which rules name this tap.
@@ -148,25 +182,35 @@ class Mocks:
                 logger.debug("flowtap: %s", error)
             time.sleep(_POLL_SECONDS)
 
-    def _load(self, rules: list[Rule]) -> None:
+    def _load(self, rules: list[Rule], capture_id: int) -> None:
+        own_rules = [rule for rule in rules if any(tap.id == capture_id for tap in rule.taps)]
         known = {loaded.rule.id: loaded for loaded in self._loaded}
-        self._loaded = [known.get(rule.id) or _Loaded(rule, UrlGlob(rule.url)) for rule in reversed(rules)]
-        self._report()
+        self._loaded = [known.get(rule.id) or _LoadedRule(rule) for rule in reversed(own_rules)]
+        self._report_hits()
 
-    def _report(self) -> None:
+    def _report_hits(self) -> None:
         assert self._writer, "rules are loaded only after the start"
         with self._reporting:  # Two threads report, and the older count must not come last.
-            self._writer.describe(**{HITS: {str(loaded.rule.id): loaded.hits for loaded in self._loaded}})
+            self._writer.describe(mock_hits={str(loaded.rule.id): loaded.hits for loaded in self._loaded})
         self._writer.flush(timeout=0)
+
+
+def _flows_to_match(flow: http.HTTPFlow) -> list[Flow]:
+    """Return the request as a filter sees it: once for the host that was dialled, and once for its Host header."""
+    converted = convert_flow(flow, Source.TAP)
+    request = flow.request
+    hosts = {request.host, request.pretty_host}
+    urls = [join_url(request.scheme, host, request.port) + request.path for host in hosts]
+    return [replace(converted, request=replace(converted.request, url=url)) for url in urls]
 
 
 class _ClientTlsFirst:
     """Shakes hands with the client without the origin. It ends the chain, since TlsConfig overrules a script."""
 
-    def __init__(self, mocks: Mocks) -> None:
-        self._mocks = mocks
+    def __init__(self, is_covered: Callable[[str, int], bool]) -> None:
+        self._is_covered = is_covered
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:
         server = data.context.server
-        if server.address and not server.connected and self._mocks.covers(*server.address[:2]):
+        if server.address and not server.connected and self._is_covered(*server.address[:2]):
             data.establish_server_tls_first = False

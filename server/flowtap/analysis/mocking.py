@@ -8,13 +8,15 @@ from typing import Any
 
 from flowtap.analysis.mock_responses import overridden, recorded_response
 from flowtap.analysis.read_context import ReadContext
-from flowtap_store.db.captures import Capture
-from flowtap_store.db.rules import HITS, Rule, RuleBook
+from flowtap_store.db.rules import Rule, RuleBook
 from flowtap_store.errors import NotFoundError, UsageError
+from flowtap_store.filter.parser import quote
 from flowtap_store.filter.url_glob import UrlGlob
+from flowtap_store.model.actions import Action, Drop, Forward, Respond
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.headers import TOKEN
 from flowtap_store.model.sides import Response
+from flowtap_store.model.text import storable
 from flowtap_store.units import counted, format_duration, format_size, parse_duration
 
 MAX_DELAY_SECONDS = 300
@@ -42,13 +44,16 @@ class Mock:
     state: MockState
 
     def __str__(self) -> str:
-        hits = counted(self.hits, "hit") + (f" of {self.times}" if self.times else "")
-        state = "" if self.state == MockState.ACTIVE else f", {self.state}"
-        return f"mock {self.id} ({hits}{state}): {self.method or 'any'} {self.url} → {self.effect}"
+        usage = counted(self.hits, "hit")
+        if self.times:
+            usage += f" of {self.times}"
+        if self.state != MockState.ACTIVE:
+            usage += f", {self.state}"
+        return f"mock {self.id} ({usage}): {self.method or 'any'} {self.url} → {self.effect}"
 
 
 class Mocks:
-    """`notify` is called after each change, by a caller that can tell its tap sooner than the tap would look."""
+    """Adds, lists and removes mocks. `notify` is called after each change, to tell a tap sooner than it would look."""
 
     def __init__(self, context: ReadContext, *, notify: Callable[[], None] = lambda: None) -> None:
         self._context = context
@@ -75,103 +80,120 @@ class Mocks:
         `body` is bytes, text, or a value to send as JSON. `flow` answers with that flow's response, changed by `set`
         and `remove`; without a `url` it also says what to match. A `delay` alone lets the origin answer, late.
         """
-        seconds = parse_duration(delay, default_unit="s") if isinstance(delay, str) else delay
+        if isinstance(delay, str):
+            delay = parse_duration(delay, default_unit="s")
         answers = status is not None or body is not None or flow is not None or bool(headers)
-        _check_effect(answers=answers, seconds=seconds, drop=drop, times=times)
-        response: Response | None = Response(status=200) if answers else None
+        _check_effect(answers=answers, seconds=delay, drop=drop, times=times)
+        response = Response(status=200)
         if flow is not None:
             recorded = self._context.store.get(flow)
             self._context.catch_up()
             response = recorded_response(self._context, recorded, set or {}, remove)
             if not url:
-                url, method = self._endpoint(recorded), method or recorded.method
+                url = self._masked_url(recorded)
+                method = method or recorded.method
         elif set or remove:
             raise UsageError("set and remove change a recorded response. Name its flow too, or give a body instead.")
-        url = (url or "").strip()
-        UrlGlob(url)  # Refused here, if the tap could not use it.
+        filter = _filter_text(url or "", method or "")
         self._context.store.database.open(for_writing=True)
-        response = response and overridden(response, status, headers or {}, body)
-        rule = self._book.add(
-            Rule(url=url, method=_method(method), response=response, delay=seconds, drop=drop, times=times, flow=flow)
-        )
-        self._await_taps(lambda tap: tap.id not in rule.taps or str(rule.id) in tap.details.get(HITS, {}))
-        return self._one(rule.id)
+        action: Action = Forward(delay=delay)
+        if answers:
+            action = Respond(delay=delay, response=overridden(response, status, headers or {}, body), source_flow=flow)
+        elif drop:
+            action = Drop(delay=delay)
+        rule_id = self._book.add(filter, action, times)
+        self._await_taps(lambda: self._get(rule_id).state != MockState.UNCONFIRMED)
+        return self._get(rule_id)
 
     def rules(self) -> list[Mock]:
-        """The rules that can still change traffic, oldest first. `str(rule)` is one masked line."""
+        """Return the rules that can still change traffic, oldest first. `str(rule)` is one masked line."""
         return [mock for mock in self.all() if mock.state != MockState.USED_UP]
 
     def all(self) -> list[Mock]:
         """Like `rules`, with those that are used up."""
-        if standing := self._book.standing():
+        rules = self._book.in_force()
+        if rules:
             self._context.catch_up()
-        return [self._seen(rule, taps) for rule, taps in standing]
+        return [self._as_mock(rule) for rule in rules]
 
     def remove(self, id: int | None = None, *, url: str | None = None) -> list[Mock]:
         """Remove the rule with this id, or those with this glob, and wait until the taps have dropped them."""
         if id is not None:
-            return self._remove([self._one(id)])
+            return self._remove([self._get(id)])
         if not url:
             raise UsageError("Say which mock to remove, by its id or its url. reset_environment removes them all.")
-        mocks = [self._seen(rule, taps) for rule, taps in self._book.standing() if rule.url == url.strip()]
+        mocks = [self._as_mock(rule) for rule in self._book.in_force() if _value_of(rule, "glob") == url.strip()]
         if not mocks:
             raise NotFoundError("No mock has that url. List the mocks to see their ids.")
         return self._remove(mocks)
 
     def clear(self) -> list[Mock]:
         """Remove every rule."""
-        mocks = self.all()
-        return self._remove(mocks) if mocks else []
+        return self._remove(self.all())
 
     def reset(self) -> list[str]:
         """Like `clear`, with one line for each thing done."""
         return [f"Removed {mock}" for mock in self.clear()]
 
-    def _one(self, id: int) -> Mock:
-        if found := [mock for mock in self.all() if mock.id == id]:
-            return found[0]
+    def _get(self, id: int) -> Mock:
+        for mock in self.all():
+            if mock.id == id:
+                return mock
         raise NotFoundError(f"There is no mock {id}; a mock ends with its tap. List the mocks to see their ids.")
 
     def _remove(self, mocks: list[Mock]) -> list[Mock]:
-        self._book.remove({mock.id for mock in mocks})
-        self._await_taps(lambda tap: not any(str(mock.id) in tap.details.get(HITS, {}) for mock in mocks))
+        if mocks:
+            self._book.remove({mock.id for mock in mocks})
+            self._await_taps(lambda: not any(self._is_loaded_by_a_tap(mock.id) for mock in mocks))
         return mocks
 
-    def _await_taps(self, has_caught_up: Callable[[Capture], bool]) -> None:
+    def _is_loaded_by_a_tap(self, rule_id: int) -> bool:
+        store = self._context.store
+        return any(tap.machine == store.machine and tap.hits_of(rule_id) is not None for tap in store.captures.live())
+
+    def _await_taps(self, have_caught_up: Callable[[], bool]) -> None:
         self._notify()
-        store, deadline = self._context.store, time.monotonic() + _CONFIRMATION_SECONDS
-        while time.monotonic() < deadline:
-            if all(has_caught_up(tap) for tap in store.captures.live() if tap.machine == store.machine):
-                return
+        deadline = time.monotonic() + _CONFIRMATION_SECONDS
+        while not have_caught_up() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
 
-    def _endpoint(self, flow: Flow) -> str:
+    def _masked_url(self, flow: Flow) -> str:
+        """Return the flow's URL without its query. In a glob, a label matches any value."""
         request = self._context.mask(flow).flow().request
         return request.origin + (request.path or "/")
 
-    def _seen(self, rule: Rule, taps: list[Capture]) -> Mock:
-        hits = [tap.details.get(HITS, {}).get(str(rule.id)) for tap in taps]
-        if not taps:
-            state = MockState.WAITING
-        elif None in hits:
-            state = MockState.UNCONFIRMED
-        else:
-            state = MockState.USED_UP if rule.times and min(hits) >= rule.times else MockState.ACTIVE
+    def _as_mock(self, rule: Rule) -> Mock:
         return Mock(
             id=rule.id,
-            url=self._context.mask().url(rule.url),
-            method=rule.method,
-            effect=_effect(rule),
+            url=self._context.mask().url(_value_of(rule, "glob") or "*"),
+            method=_value_of(rule, "method"),
+            effect=_describe_action(rule.action),
             times=rule.times,
-            hits=sum(filter(None, hits)),
-            state=state,
+            hits=sum(tap.hits_of(rule.id) or 0 for tap in rule.taps),
+            state=_state_of(rule),
         )
+
+
+def _value_of(rule: Rule, key: str) -> str | None:
+    """Return the value that a rule's filter gives for a key."""
+    return next((term.values[0].text for term in rule.filter.terms() if term.key == key), None)
+
+
+def _state_of(rule: Rule) -> MockState:
+    hits = {tap.hits_of(rule.id) for tap in rule.taps}
+    if not rule.taps:
+        return MockState.WAITING
+    if None in hits:
+        return MockState.UNCONFIRMED
+    if hits == {rule.times}:
+        return MockState.USED_UP
+    return MockState.ACTIVE
 
 
 def _check_effect(*, answers: bool, seconds: float, drop: bool, times: int | None) -> None:
     if not 0 <= seconds <= MAX_DELAY_SECONDS:
         raise UsageError(f"The delay is in seconds, from 0 to {MAX_DELAY_SECONDS}. Write half a second as 0.5.")
-    if times is not None and times < 1:
+    if times is not None and not 1 <= times < 2**63:
         raise UsageError("times is at least 1. Leave it out for a mock that applies every time.")
     if drop and answers:
         raise UsageError("A dropped connection has no response. Give either drop, or status, headers, body and flow.")
@@ -179,18 +201,26 @@ def _check_effect(*, answers: bool, seconds: float, drop: bool, times: int | Non
         raise UsageError("Say what the mock does: give a status, a body, a flow, a delay or drop.")
 
 
-def _method(written: str | None) -> str | None:
-    method = (written or "").strip().upper()
+def _filter_text(url: str, method: str) -> str:
+    """Write a mock's URL glob and method as the filter that the store keeps."""
+    glob = UrlGlob(storable(url.strip()))
+    text = f"glob:{quote(glob.text)}"
+    method = method.strip().upper()
     if method in ("", "*", "ANY"):
-        return None
+        return text
     if not TOKEN.fullmatch(method) or "|" in method or method == "CONNECT":
         raise UsageError("Give one method, such as GET or POST, or leave it out to match any.")
-    return method
+    return f"{text} method:{quote(method)}"
 
 
-def _effect(rule: Rule) -> str:
-    effect = "dropped connection" if rule.drop else "the origin's own answer"
-    if response := rule.response:
-        effect = f"{response.status}, {format_size(len(response.body.data))}"
-        effect += f" from #{rule.flow}" if rule.flow else ""
-    return effect + (f" after {format_duration(rule.delay * 1000)}" if rule.delay else "")
+def _describe_action(action: Action) -> str:
+    text = "the origin's own answer"
+    if isinstance(action, Drop):
+        text = "dropped connection"
+    if isinstance(action, Respond):
+        text = f"{action.response.status}, {format_size(len(action.response.body.data))}"
+        if action.source_flow:
+            text += f" from #{action.source_flow}"
+    if action.delay:
+        text += f" after {format_duration(action.delay * 1000)}"
+    return text

@@ -3,12 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sqlalchemy import select
-
 from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.status import read_captures
 from flowtap_addon.mcp.pairing import Method
-from flowtap_store.db.tables import BUCKET
 from flowtap_store.errors import NotFoundError
 from flowtap_store.model.flow import Source
 
@@ -37,13 +34,14 @@ class Session:
 
 
 def read_sessions(context: ReadContext) -> list[Session]:
-    """Newest first. A run of the ordinary tap is one too, if MCP calls crossed it."""
-    calls, errors = Counter[int](), Counter[int]()
-    counts = select(*BUCKET.c["capture_id", "rpc", "method", "failed", "flows"])
-    with context.store.database.read() as connection:
-        for capture_id, rpc, method, failed, flows in connection.execute(counts.where(BUCKET.c.source == Source.MCP)):
-            calls[capture_id] += flows if rpc and not rpc.startswith("notifications/") else 0
-            errors[capture_id] += flows if failed and (rpc or method == Method.REPLY) else 0
+    """Return the sessions, newest first. A run of the ordinary tap is one too, if MCP calls crossed it."""
+    calls = Counter[int]()
+    errors = Counter[int]()
+    for bucket, count in context.store.bucket_counts(Source.MCP).items():
+        is_call = bucket.rpc and not bucket.rpc.startswith("notifications/")
+        calls[bucket.capture_id] += count if is_call else 0
+        if bucket.failed and (bucket.rpc or bucket.method == Method.REPLY):
+            errors[bucket.capture_id] += count
     return [
         Session(
             id=capture.id,
@@ -68,13 +66,17 @@ def read_sessions(context: ReadContext) -> list[Session]:
 
 
 def find_session(sessions: list[Session], name: str) -> Session:
-    """
+    """Return the newest session that `name` stands for.
+
     Raises:
         NotFoundError: `name` is neither an id, nor a session's name, nor `latest`.
     """
     wanted = name.strip().lower()
     by_id = [session for session in sessions if str(session.id) == wanted.removeprefix("#")]
     by_name = [session for session in sessions if session.name.lower() == wanted]
-    if found := by_id or by_name or (sessions if wanted == "latest" else []):
+    found = by_id or by_name
+    if not found and wanted == "latest":
+        found = sessions
+    if found:
         return found[0]
     raise NotFoundError(f"There is no MCP session {name[:80]!r}. Run `flowtap sessions` to see their ids.")

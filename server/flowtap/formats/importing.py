@@ -11,6 +11,7 @@ from pathlib import Path
 
 from flowtap.formats.entries import Ignored, RecordingError, Skipped
 from flowtap.formats.reading import Recording, open_file, read_recording
+from flowtap_store.db.captures import CaptureDetails
 from flowtap_store.db.store import Store
 from flowtap_store.jobs import Progress, report_progress, stop_if_cancelled
 from flowtap_store.model.flow import Flow, Source
@@ -75,7 +76,7 @@ def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> int:
     with report.path.open("rb") as file:
         key = f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}"
     stop_if_cancelled()
-    details = {"path": str(report.path), "format": report.format, "incomplete": True}
+    details: CaptureDetails = {"path": str(report.path), "format": report.format, "incomplete": True}
     report.capture = store.captures.open(Source.FILE, report.path.name, key=key, details=details)
     store.captures.describe(report.capture, path=str(report.path))  # The same bytes may have come from elsewhere.
     before = store.captures.get(report.capture)

@@ -7,15 +7,16 @@ import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, Unpack, cast
 
 import psutil
-from sqlalchemy import Connection, Row, case, func, insert, select, update
+from sqlalchemy import Connection, case, func, update
+from sqlmodel import col, select
 
 from flowtap_store.db.database import Database
 from flowtap_store.db.drop_notes import DropNote, DropNotes
 from flowtap_store.db.saving import secret_columns, take_numbers
-from flowtap_store.db.tables import BUCKET, CAPTURE, META, SECRET
+from flowtap_store.db.tables import BUCKET, META, SECRET, CaptureRow, row_session
 from flowtap_store.db.updates import interrupt_pending
 from flowtap_store.errors import NotFoundError, StoreError
 from flowtap_store.model.flow import Source
@@ -25,7 +26,40 @@ from flowtap_store.units import to_micros, to_seconds
 
 HEARTBEAT_SECONDS = 5
 _MISSED_HEARTBEATS = 12
-_BRIEF_WAIT = 0.5
+_BRIEF_WAIT_SECONDS = 0.5
+_IS_UNENDED = col(CaptureRow.ended).is_(None) & col(CaptureRow.pid).is_not(None)
+
+
+class LastingDetails(TypedDict, total=False):
+    """What stays true of a capture. Each key is a column of its row."""
+
+    # An imported file.
+    path: str
+    format: str
+    incomplete: bool
+    flows: int | None
+    """How many flows the file held. An import that has not finished lacks it."""
+    # An MCP session.
+    command: str
+    """One argument a line."""
+    url: str
+    server: str
+    client: str
+    protocol: str
+    exit_code: int
+
+
+class CaptureDetails(LastingDetails, total=False):
+    """Also the state of a running tap, which it reports as a whole with each heartbeat."""
+
+    listening: list[str]
+    upstream: str | None
+    tunnelled: dict[str, float]
+    """Until when each host passes undecrypted."""
+    rejecting: list[str]
+    refused_clients: list[str]
+    mock_hits: dict[str, int]
+    """The hits of each rule that the tap has loaded, by the rule's id."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,13 +80,16 @@ class Capture:
     """Flows that passed but were not recorded."""
     dropped_parts: int
     """Messages and bodies that passed but were not recorded."""
-    details: Mapping[str, Any]
-    """Whatever its recorder wants known, such as where it listens."""
+    details: CaptureDetails
 
     @property
     def is_tap_run(self) -> bool:
         """Whether a tap recorded it. Replays have the same source, but no process of their own."""
         return self.source == Source.TAP and self.pid is not None
+
+    def hits_of(self, rule_id: int) -> int | None:
+        """Return how often this tap has applied a rule, or None if it does not have the rule."""
+        return self.details.get("mock_hits", {}).get(str(rule_id))
 
 
 class Captures:
@@ -67,7 +104,7 @@ class Captures:
         name: str,
         *,
         key: str | None = None,
-        details: Mapping[str, Any] | None = None,
+        details: CaptureDetails | None = None,
         live: bool = False,
         started: float | None = None,
         wait: float = 30,
@@ -77,40 +114,44 @@ class Captures:
         A `live` capture belongs to this process: if that dies, its pending flows become interrupted.
         """
         key = storable(key or uuid.uuid4().hex)
-        with self._database.write(wait) as connection:
-            known: int | None = connection.execute(select(CAPTURE.c.id).where(CAPTURE.c.key == key)).scalar()
-            if known:
-                return known
-            [capture_id], now = take_numbers(connection, "last_capture", 1), to_micros(time.time())
-            row = insert(CAPTURE).values(id=capture_id, key=key, source=source.value, name=storable(name))
-            row = row.values(started=to_micros(started) if started else now)
-            row = row.values(dropped=0, dropped_parts=0, details=dict(details or {}))
-            row = row.values(machine=self._machine, hostname=socket.gethostname())
-            connection.execute(row.values(pid=os.getpid(), heartbeat=now) if live else row)
-            self._learn_secrets(connection, capture_id, details or {})
+        details = details or {}
+        with self._database.write(wait) as connection, row_session(connection) as session:
+            known_id = session.exec(select(CaptureRow.id).where(CaptureRow.key == key)).first()
+            if known_id:
+                return known_id
+            [capture_id] = take_numbers(connection, "last_capture", 1)
+            row = CaptureRow(
+                id=capture_id,
+                key=key,
+                source=source.value,
+                name=storable(name),
+                started=to_micros(started or time.time()),
+                machine=self._machine,
+                hostname=socket.gethostname(),
+                dropped=0,
+                dropped_parts=0,
+                **_detail_columns(details),
+            )
+            if live:
+                row.pid = os.getpid()
+                row.heartbeat = to_micros(time.time())
+            session.add(row)
+            self._store_secrets(connection, capture_id, details)
             return capture_id
 
-    def _learn_secrets(self, connection: Connection, capture_id: int, details: Mapping[str, Any]) -> None:
-        """A server may repeat what its command line gave it."""
-        if secrets := text_secrets("\n".join(value for value in details.values() if isinstance(value, str))):
-            key = bytes.fromhex(connection.execute(select(META.c.label_key)).scalar_one())
-            learnt = {"capture_id": capture_id, "change": take_numbers(connection, "last_change", 1)[0]}
-            rows = [secret_columns(key, secret) | learnt for secret in secrets]
-            connection.execute(self._database.insert(SECRET).on_conflict_do_nothing(), rows)
-
-    def describe(self, capture_id: int, **details: Any) -> None:
+    def describe(self, capture_id: int, **details: Unpack[LastingDetails]) -> None:
         """Add to a capture's details."""
         with self._database.write() as connection:
-            known = connection.execute(select(CAPTURE.c.details).where(CAPTURE.c.id == capture_id)).scalar()
-            _update(connection, capture_id, details=(known or {}) | details)
+            _update(connection, capture_id, **_lasting_columns(details))
 
-    def beat(self, connection: Connection, capture_id: int, **columns: Any) -> int:
+    def beat(self, connection: Connection, capture_id: int, details: CaptureDetails, **columns: int) -> int:
         """Report that a live capture's recorder still runs. Return what `last_beat` gives once that is committed."""
-        _update(connection, capture_id, heartbeat=(now := to_micros(time.time())), ended=None, **columns)
+        now = to_micros(time.time())
+        _update(connection, capture_id, heartbeat=now, ended=None, **_detail_columns(details), **columns)
         return now
 
     def last_beat(self, connection: Connection, capture_id: int) -> int | None:
-        return connection.execute(select(CAPTURE.c.heartbeat).where(CAPTURE.c.id == capture_id)).scalar()
+        return connection.execute(select(CaptureRow.heartbeat).where(CaptureRow.id == capture_id)).scalar()
 
     def end(self, capture_id: int) -> None:
         with self._database.write() as connection:
@@ -119,99 +160,139 @@ class Captures:
     def end_live(self, connection: Connection, capture_id: int) -> None:
         """End a live capture at its last heartbeat. What is still pending will never be completed."""
         interrupt_pending(self._database, connection, capture_id)
-        _update(connection, capture_id, ended=CAPTURE.c.heartbeat)
+        _update(connection, capture_id, ended=CaptureRow.heartbeat)
 
     def end_abandoned(self) -> None:
-        """End the captures whose recorders died, and take in the counts of drops that any had to leave outside.
+        """End the captures whose recorders died, and store the drop counts that recorders had to leave in files.
 
         A store that we cannot write to is left to someone who can.
         """
         with self._database.read() as connection:
-            abandoned = self._abandoned(connection)
+            abandoned = self._abandoned_ids(connection)
         with suppress(StoreError):
             for note in self.drop_notes.all():
-                capture_id = self.open(note.source, note.source.value, key=note.capture_key, wait=_BRIEF_WAIT)
-                with self._database.write(_BRIEF_WAIT) as connection:
-                    _update(connection, capture_id, dropped=note.dropped, dropped_parts=note.dropped_parts)
-                self.drop_notes.remove(note)
+                self._store_drop_note(note)
             if abandoned:
-                with self._database.write(_BRIEF_WAIT) as connection:
-                    for capture_id in self._abandoned(connection):  # Some may have reported while we waited.
+                with self._database.write(_BRIEF_WAIT_SECONDS) as connection:
+                    for capture_id in self._abandoned_ids(connection):  # Some may have reported while we waited.
                         self.end_live(connection, capture_id)
 
     def all(self) -> list[Capture]:
-        """Newest first."""
+        """Return every capture, newest first."""
         return self._read()
 
     def live(self) -> list[Capture]:
         return [capture for capture in self._read(_IS_UNENDED) if capture.live]
 
     def find(self, key: str) -> Capture | None:
-        return next(iter(self._read(CAPTURE.c.key == storable(key))), None)
+        return next(iter(self._read(CaptureRow.key == storable(key))), None)
 
     def get(self, capture_id: int) -> Capture:
-        """
+        """Return one capture.
+
         Raises:
             NotFoundError: There is no such capture.
         """
-        if found := 0 < capture_id < 2**63 and self._read(CAPTURE.c.id == capture_id):
-            return found[0]
+        if 0 < capture_id < 2**63:
+            for capture in self._read(CaptureRow.id == capture_id):
+                return capture
         raise NotFoundError(f"There is no capture {capture_id}. List the captures to see their ids.")
 
     def dropped(self) -> int:
+        """Count the flows that passed unrecorded, in all captures."""
         noted = {note.capture_key: note.dropped for note in self.drop_notes.all()}
         with self._database.read() as connection:
-            stored: dict[str, int] = {row.key: row.dropped for row in connection.execute(_DROPS)}
+            rows = connection.execute(select(CaptureRow.key, CaptureRow.dropped).where(CaptureRow.dropped > 0))
+            stored: dict[str, int] = {row.key: row.dropped for row in rows}
         return sum((stored | noted).values())
 
-    def _abandoned(self, connection: Connection) -> list[int]:
-        return [row.id for row in connection.execute(_UNENDED) if not _is_running(row, self._machine)]
+    def _store_secrets(self, connection: Connection, capture_id: int, details: CaptureDetails) -> None:
+        """Store the secrets in the capture's details, so that its flows mask them."""
+        secrets = text_secrets("\n".join(value for value in details.values() if isinstance(value, str)))
+        if not secrets:
+            return
+        label_key = bytes.fromhex(connection.execute(select(META.c.label_key)).scalar_one())
+        [change] = take_numbers(connection, "last_change", 1)
+        rows = [secret_columns(label_key, secret) | {"capture_id": capture_id, "change": change} for secret in secrets]
+        connection.execute(self._database.insert(SECRET).on_conflict_do_nothing(), rows)
+
+    def _store_drop_note(self, note: DropNote) -> None:
+        capture_id = self.open(note.source, note.source.value, key=note.capture_key, wait=_BRIEF_WAIT_SECONDS)
+        with self._database.write(_BRIEF_WAIT_SECONDS) as connection:
+            _update(connection, capture_id, dropped=note.dropped, dropped_parts=note.dropped_parts)
+        self.drop_notes.remove(note)
+
+    def _abandoned_ids(self, connection: Connection) -> list[int]:
+        with row_session(connection) as session:
+            rows = session.exec(select(CaptureRow).where(_IS_UNENDED))
+            return [row.id for row in rows if not self._is_running(row)]
 
     def _read(self, *conditions: Any) -> list[Capture]:
-        errors = func.sum(case((BUCKET.c.failed, BUCKET.c.flows), else_=0))
-        totals = select(BUCKET.c.capture_id, func.sum(BUCKET.c.flows), errors).group_by(BUCKET.c.capture_id)
-        with self._database.read() as connection:
-            rows = connection.execute(select(CAPTURE).where(*conditions).order_by(CAPTURE.c.id.desc())).all()
-            counts = {row[0]: row[1:] for row in connection.execute(totals)} if rows else {}
-        noted = {note.capture_key: note for note in self.drop_notes.all()}
-        return [_capture(row, self._machine, noted.get(row.key), *counts.get(row.id, (0, 0))) for row in rows]
+        with self._database.read() as connection, row_session(connection) as session:
+            rows = session.exec(select(CaptureRow).where(*conditions).order_by(col(CaptureRow.id).desc())).all()
+            if not rows:
+                return []
+            totals = _flows_and_errors(connection)
+        notes = {note.capture_key: note for note in self.drop_notes.all()}
+        return [self._from_row(row, notes.get(row.key), *totals.get(row.id, (0, 0))) for row in rows]
 
+    def _from_row(self, row: CaptureRow, note: DropNote | None, flows: int, errors: int) -> Capture:
+        return Capture(
+            id=row.id,
+            key=row.key,
+            source=Source(row.source),
+            name=row.name,
+            started=to_seconds(row.started),
+            ended=row.ended and to_seconds(row.ended),
+            live=row.ended is None and self._is_running(row),
+            machine=row.machine,
+            pid=row.pid,
+            flows=flows,
+            errors=errors,
+            dropped=(note or row).dropped,
+            dropped_parts=(note or row).dropped_parts,
+            details=_read_details(row),
+        )
 
-_IS_UNENDED = CAPTURE.c.ended.is_(None) & CAPTURE.c.pid.is_not(None)
-_UNENDED = select(*CAPTURE.c["id", "machine", "hostname", "pid", "heartbeat"]).where(_IS_UNENDED)
-_DROPS = select(*CAPTURE.c["key", "dropped"]).where(CAPTURE.c.dropped > 0)
+    def _is_running(self, row: CaptureRow) -> bool:
+        if row.pid is None or row.heartbeat is None:
+            return False
+        last_beat = to_seconds(row.heartbeat)
+        # The host name alone does not identify a machine: clones of one image share it.
+        if (row.machine, row.hostname) != (self._machine, socket.gethostname()):
+            return time.time() - last_beat < HEARTBEAT_SECONDS * _MISSED_HEARTBEATS
+        try:
+            process = psutil.Process(row.pid)
+            # A process that began after the last heartbeat has merely inherited the number.
+            is_same_process = process.create_time() < last_beat + HEARTBEAT_SECONDS
+            return is_same_process and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error as error:
+            return isinstance(error, psutil.AccessDenied)
 
 
 def _update(connection: Connection, capture_id: int, **columns: Any) -> None:
-    connection.execute(update(CAPTURE).where(CAPTURE.c.id == capture_id).values(**columns))
+    connection.execute(update(CaptureRow).where(col(CaptureRow.id) == capture_id).values(**columns))
 
 
-def _is_running(row: Row[Any], machine: str) -> bool:
-    if (row.machine, row.hostname) != (machine, socket.gethostname()):  # Clones of one image share a host name.
-        return time.time() - to_seconds(row.heartbeat) < HEARTBEAT_SECONDS * _MISSED_HEARTBEATS
-    try:
-        process = psutil.Process(row.pid)
-        # A process that began after the last heartbeat has merely inherited the number.
-        is_same = process.create_time() < to_seconds(row.heartbeat) + HEARTBEAT_SECONDS
-        return is_same and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.AccessDenied)
+def _flows_and_errors(connection: Connection) -> dict[int, tuple[int, int]]:
+    """Count the flows and the errors of each capture."""
+    failed = func.sum(case((BUCKET.c.failed, BUCKET.c.flows), else_=0))
+    query = select(BUCKET.c.capture_id, func.sum(BUCKET.c.flows), failed).group_by(BUCKET.c.capture_id)
+    return {capture_id: (int(flows), int(errors)) for capture_id, flows, errors in connection.execute(query)}
 
 
-def _capture(row: Row[Any], machine: str, note: DropNote | None, flows: int, errors: int) -> Capture:
-    return Capture(
-        id=row.id,
-        key=row.key,
-        source=Source(row.source),
-        name=row.name,
-        started=to_seconds(row.started),
-        ended=row.ended and to_seconds(row.ended),
-        live=row.ended is None and row.pid is not None and _is_running(row, machine),
-        machine=row.machine,
-        pid=row.pid,
-        flows=int(flows),
-        errors=int(errors),
-        dropped=(note or row).dropped,
-        dropped_parts=(note or row).dropped_parts,
-        details=row.details,
-    )
+def _lasting_columns(details: Mapping[str, Any]) -> dict[str, Any]:
+    columns = {name: value for name, value in details.items() if name in LastingDetails.__annotations__}
+    return columns | {name: storable(value) for name, value in columns.items() if isinstance(value, str)}
+
+
+def _detail_columns(details: CaptureDetails) -> dict[str, Any]:
+    columns = _lasting_columns(details)
+    tap_state = {name: value for name, value in details.items() if name not in columns}
+    return columns | {"details": tap_state}
+
+
+def _read_details(row: CaptureRow) -> CaptureDetails:
+    columns = {name: getattr(row, name) for name in LastingDetails.__annotations__}
+    lasting = {name: value for name, value in columns.items() if value is not None}
+    return cast(CaptureDetails, lasting | row.details)

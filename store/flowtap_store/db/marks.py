@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import delete, insert, select
+from sqlmodel import col, select
 
 from flowtap_store.db.database import Database
-from flowtap_store.db.tables import MARK
+from flowtap_store.db.tables import MarkRow, row_session
 from flowtap_store.errors import UsageError
 from flowtap_store.units import to_micros, to_seconds
 
+_MAX_NAME_LENGTH = 80
 _LOOKS_LIKE_A_TIME = re.compile(r"[0-9.]+ ?(ms|s|m|min|h|d|w)|[0-9]{4}-[0-9]{2}-[0-9]{2}(T.*)?", re.IGNORECASE)
+_BREAKS_A_FILTER = re.compile(r'\A~|["\\]')
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Mark:
     name: str
     time: float
     details: Mapping[str, Any] = field(default_factory=dict)
+    """What the tool that set it wants to remember, such as a checkpoint's flows."""
 
 
 class Marks:
@@ -34,21 +37,31 @@ class Marks:
             UsageError: A filter could not refer to this name.
         """
         name = name.strip()
-        if not 0 < len(name) <= 80 or not name.isprintable() or name[0] == "~" or re.search(r'["\\]', name):
-            raise UsageError("A mark's name has 1 to 80 printable characters, without quotes or a leading ~.")
-        if _LOOKS_LIKE_A_TIME.fullmatch(name):
-            raise UsageError(f"since:{name} would be read as a time. Choose a name such as before-login.")
-        now, kept = to_micros(time.time()), dict(details or {})
-        with self._database.write() as connection:
-            connection.execute(delete(MARK).where(MARK.c.folded_name == name.lower()))
-            connection.execute(insert(MARK).values(folded_name=name.lower(), name=name, time=now, details=kept))
-        return Mark(name, to_seconds(now), kept)
+        _check_name(name)
+        row = MarkRow(folded_name=name.lower(), name=name, time=to_micros(time.time()), details=dict(details or {}))
+        with self._database.write() as connection, row_session(connection) as session:
+            session.merge(row)
+        return _from_row(row)
 
     def all(self) -> list[Mark]:
-        """Newest first."""
-        with self._database.read() as connection:
-            rows = connection.execute(select(MARK).order_by(MARK.c.time.desc()))
-            return [Mark(row.name, to_seconds(row.time), row.details) for row in rows]
+        """Return every mark, newest first."""
+        with self._database.read() as connection, row_session(connection) as session:
+            rows = session.exec(select(MarkRow).order_by(col(MarkRow.time).desc()))
+            return [_from_row(row) for row in rows]
 
     def find(self, name: str) -> Mark | None:
-        return next((mark for mark in self.all() if mark.name.lower() == name.strip().lower()), None)
+        wanted = name.strip().lower()
+        return next((mark for mark in self.all() if mark.name.lower() == wanted), None)
+
+
+def _check_name(name: str) -> None:
+    if not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable() or _BREAKS_A_FILTER.search(name):
+        raise UsageError(
+            f"A mark's name has 1 to {_MAX_NAME_LENGTH} printable characters, without quotes or a leading ~."
+        )
+    if _LOOKS_LIKE_A_TIME.fullmatch(name):
+        raise UsageError(f"since:{name} would be read as a time. Choose a name such as before-login.")
+
+
+def _from_row(row: MarkRow) -> Mark:
+    return Mark(row.name, to_seconds(row.time), row.details)

@@ -41,14 +41,21 @@ def _unpack(packed: bytes) -> dict[str, Any]:
 def _changed_fields(value: Any, names: tuple[str, ...]) -> dict[str, Any]:
     """Return those of the named fields that are not at their defaults."""
     defaults = _DEFAULTS[type(value)]
-    return {name: field for name in names if (field := getattr(value, name)) != defaults[name]}
+    changed = {}
+    for name in names:
+        field = getattr(value, name)
+        if field != defaults[name]:
+            changed[name] = field
+    return changed
 
 
 def _defaults(kind: Any) -> dict[str, Any]:
-    return {
-        field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-        for field in dataclasses.fields(kind)
-    }
+    defaults = {}
+    for field in dataclasses.fields(kind):
+        defaults[field.name] = field.default
+        if field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = field.default_factory()
+    return defaults
 
 
 _DEFAULTS = {kind: _defaults(kind) for kind in (Flow, Request, Response, Message, Body)}
@@ -132,7 +139,7 @@ def unpack_frame(packed: bytes, data: bytes) -> Message:
 
 
 def pack_snapshot(flow: Flow) -> list[bytes]:
-    """A flow with its bodies and frames, as a list of byte strings so that no body is copied."""
+    """Pack a flow with its bodies and frames, as a list of byte strings so that no body is copied."""
     parts = [pack_head(flow), flow.request.body.data, flow.response.body.data if flow.response else b""]
     for frame in flow.frames:
         parts += (pack_frame(frame), frame.body.data)

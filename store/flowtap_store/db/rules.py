@@ -1,130 +1,142 @@
-"""Mock rules, and the memo through which the processes of one machine hand them to its taps.
+"""Rules: a filter and an action each. Through them, the processes of one machine tell its taps what to change.
 
-A rule names the tap runs that it was made for, so it ends with them however they end, and nobody has to clean up.
+A rule is for certain tap runs, so it ends with them however they end, and nobody has to clean up.
 A tap never writes here. It reports the rules that it has loaded, and their hits, in its capture's details.
 """
 
-import base64
 import time
-import uuid
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
+from sqlmodel import col, delete, select
+
 from flowtap_store.db.captures import Capture
+from flowtap_store.db.saving import take_numbers
 from flowtap_store.db.store import Store
+from flowtap_store.db.tables import RuleRow, row_session
+from flowtap_store.filter.filter import Filter
+from flowtap_store.model.actions import Action, Drop, Forward, Respond
 from flowtap_store.model.body import Body
-from flowtap_store.model.flow import Source
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.sides import Response
+from flowtap_store.units import to_micros, to_seconds
 
-HITS = "mock_hits"
-"""The detail of a tap's capture that maps the id of each rule it has loaded, as text, to the rule's hits."""
 WAIT_FOR_TAP_SECONDS = 600
 
-_RULES = "mocks"
-_REVISION = "mocks.revision"  # Apart from the rules, whose bodies are too big to read several times a second.
+_ACTION_NAMES: dict[type[Action], str] = {Respond: "respond", Drop: "drop", Forward: "forward"}
+_ACTION_TYPES = {name: action_type for action_type, name in _ACTION_NAMES.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    url: str
-    method: str | None = None
-    response: Response | None = None
-    """Without one, and without `drop`, the request goes on to its origin after the delay."""
-    delay: float = 0
-    drop: bool = False
-    times: int | None = None
-    flow: int | None = None
-    """The flow that the response was taken from."""
-
-    # Given by the rule book.
-    id: int = 0
-    created: float = 0
-    taps: tuple[int, ...] = ()
-    """The captures of the taps that ran when it was made. If none did, it is for the next one to start."""
-    last_capture: int = 0
-    """The newest capture when it was made."""
-
-
-type Standing = tuple[Rule, list[Capture]]
-"""A rule, and the running taps that it is for: none while it waits for one to start."""
+    id: int
+    filter: Filter
+    action: Action
+    times: int | None
+    """How many requests it applies to in each tap. None stands for all."""
+    taps: list[Capture]
+    """The running taps that it is for. There are none while it waits for one to start."""
 
 
 class RuleBook:
+    """The rules of this machine."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._is_of_this_machine = col(RuleRow.machine) == store.machine
 
-    def revision(self) -> str | None:
-        """Changes whenever the rules do, and is cheap to read."""
-        return self._store.memos.read(_REVISION).get("token")
+    def stored_ids(self) -> set[int]:
+        """Return the id of every rule, cheaply. Rules never change, so a tap loads them only when this does."""
+        with self._store.database.read() as connection:
+            return set(connection.execute(select(RuleRow.id).where(self._is_of_this_machine)).scalars())
 
-    def standing(self) -> list[Standing]:
-        """The rules whose taps still run or are yet to start, oldest first."""
-        rules = [_unpacked(packed) for packed in self._store.memos.read(_RULES).get("rules", [])]
-        return _standing(rules, self._taps(self._store.captures.all())) if rules else []
+    def in_force(self) -> list[Rule]:
+        """Return the rules whose taps still run or are yet to start, oldest first."""
+        with self._store.database.read() as connection, row_session(connection) as session:
+            rows = session.exec(select(RuleRow).where(self._is_of_this_machine).order_by(col(RuleRow.id))).all()
+        if not rows:
+            return []
+        tap_runs = self._tap_runs(self._store.captures.all())
+        rules = []
+        for row in rows:
+            own_taps = _own_taps(row, tap_runs)
+            running = [tap for tap in own_taps if tap.live]
+            is_waiting = row.for_next_tap and not own_taps and time.time() < _end_of_waiting(row)
+            if running or is_waiting:
+                filter = self._store.parse(row.filter)
+                rules.append(Rule(id=row.id, filter=filter, action=_read_action(row), times=row.times, taps=running))
+        return rules
 
-    def add(self, rule: Rule) -> Rule:
+    def add(self, filter: str, action: Action, times: int | None = None) -> int:
+        """Store a rule for the taps that run now, or else for the next one. Return its id.
+
+        Raises:
+            UsageError: The filter is not valid.
+        """
+        self._store.parse(filter)
+        self.remove(self.stored_ids() - {rule.id for rule in self.in_force()})
         captures = self._store.captures.all()
-        running = tuple(tap.id for tap in self._taps(captures) if tap.live)
-        rule = replace(rule, created=time.time(), taps=running, last_capture=captures[0].id if captures else 0)
-        with self._editing() as memo:
-            memo["last_id"] = memo.get("last_id", 0) + 1
-            rule = replace(rule, id=memo["last_id"])
-            memo["rules"].append(_packed(rule))
-        return rule
+        with self._store.database.write() as connection, row_session(connection) as session:
+            [rule_id] = take_numbers(connection, "last_rule", 1)
+            row = RuleRow(
+                machine=self._store.machine,
+                id=rule_id,
+                filter=filter,
+                times=times,
+                created=to_micros(time.time()),
+                last_capture=max((capture.id for capture in captures), default=0),
+                for_next_tap=not any(tap.live for tap in self._tap_runs(captures)),
+                **_action_columns(action),
+            )
+            session.add(row)
+        return rule_id
 
     def remove(self, ids: Collection[int]) -> None:
-        with self._editing() as memo:
-            memo["rules"] = [packed for packed in memo["rules"] if packed["id"] not in ids]
+        if not ids:
+            return
+        with self._store.database.write() as connection:
+            connection.execute(delete(RuleRow).where(self._is_of_this_machine, col(RuleRow.id).in_(ids)))
 
-    def _taps(self, captures: list[Capture]) -> list[Capture]:
-        """Every run of a tap on this machine, oldest first."""
-        machine = self._store.machine
-        return [one for one in reversed(captures) if one.source == Source.TAP and one.pid and one.machine == machine]
-
-    @contextmanager
-    def _editing(self) -> Iterator[dict[str, Any]]:
-        """Rules that have ended are swept out on the way."""
-        known = {packed["id"] for packed in self._store.memos.read(_RULES).get("rules", [])}
-        ended = known - {rule.id for rule, _ in self.standing()}
-        with self._store.memos.edit(_RULES) as memo:
-            memo["rules"] = [packed for packed in memo.get("rules", []) if packed["id"] not in ended]
-            yield memo
-        with self._store.memos.edit(_REVISION) as revision:
-            revision["token"] = uuid.uuid4().hex
+    def _tap_runs(self, captures: list[Capture]) -> list[Capture]:
+        """Return every run of a tap on this machine, oldest first."""
+        return [
+            capture for capture in reversed(captures) if capture.is_tap_run and capture.machine == self._store.machine
+        ]
 
 
-def _standing(rules: list[Rule], taps: list[Capture]) -> list[Standing]:
-    standing = []
-    for rule in rules:
-        deadline = rule.created + WAIT_FOR_TAP_SECONDS
-        if rule.taps:
-            own = [tap for tap in taps if tap.id in rule.taps]
-        else:
-            own = [tap for tap in taps if tap.id > rule.last_capture and tap.started < deadline][:1]
-        running = [tap for tap in own if tap.live]
-        if running or (not rule.taps and not own and time.time() < deadline):
-            standing.append((rule, running))
-    return standing
+def _end_of_waiting(row: RuleRow) -> float:
+    return to_seconds(row.created) + WAIT_FOR_TAP_SECONDS
 
 
-def _packed(rule: Rule) -> dict[str, Any]:
-    response = rule.response and {
-        "status": rule.response.status,
-        "headers": rule.response.headers,
-        "trailers": rule.response.trailers,
-        "body": base64.b64encode(rule.response.body.data).decode(),
-    }
-    return vars(rule) | {"response": response}
+def _own_taps(row: RuleRow, tap_runs: list[Capture]) -> list[Capture]:
+    """Return the tap runs that a rule is for, ended or not."""
+    if not row.for_next_tap:
+        return [tap for tap in tap_runs if tap.id <= row.last_capture]
+    later = [tap for tap in tap_runs if tap.id > row.last_capture and tap.started < _end_of_waiting(row)]
+    return later[:1]
 
 
-def _unpacked(packed: dict[str, Any]) -> Rule:
-    response = packed["response"] and Response(
-        status=packed["response"]["status"],
-        headers=Headers(map(tuple, packed["response"]["headers"])),
-        trailers=Headers(map(tuple, packed["response"]["trailers"])),
-        body=Body(base64.b64decode(packed["response"]["body"])),
+def _action_columns(action: Action) -> dict[str, Any]:
+    columns: dict[str, Any] = {"action": _ACTION_NAMES[type(action)], "delay": to_micros(action.delay)}
+    if isinstance(action, Respond):
+        columns["source_flow"] = action.source_flow
+        columns["status"] = action.response.status
+        columns["headers"] = action.response.headers
+        columns["trailers"] = action.response.trailers
+        columns["body"] = action.response.body.data
+    return columns
+
+
+def _read_action(row: RuleRow) -> Action:
+    action_type = _ACTION_TYPES[row.action]
+    delay = to_seconds(row.delay)
+    if action_type is not Respond:
+        return action_type(delay=delay)
+    response = Response(
+        status=row.status,
+        headers=Headers((name, value) for name, value in row.headers or ()),
+        trailers=Headers((name, value) for name, value in row.trailers or ()),
+        body=Body(row.body or b""),
     )
-    return replace(Rule(**packed), response=response, taps=tuple(packed["taps"]))
+    return Respond(delay=delay, response=response, source_flow=row.source_flow)

@@ -1,4 +1,4 @@
-"""The store: the one door to recorded traffic. Everything in it is raw."""
+"""The store, through which all recorded traffic is saved and read. Nothing in it is masked."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,9 @@ from typing import Self
 from sqlalchemy import select
 
 from flowtap_store.db import copies
+from flowtap_store.db.buckets import BUCKET_COLUMNS, Bucket, bucket_in
 from flowtap_store.db.captures import Captures
+from flowtap_store.db.charles_changes import CharlesChanges
 from flowtap_store.db.database import Database
 from flowtap_store.db.derivation import Derivation
 from flowtap_store.db.loading import in_batches, load_flows
@@ -17,12 +19,12 @@ from flowtap_store.db.names import StoreNames
 from flowtap_store.db.queries import Order, Query
 from flowtap_store.db.saving import Batch, weight_of
 from flowtap_store.db.secrets import StoredSecrets
-from flowtap_store.db.tables import FLOW, META, storable_key
+from flowtap_store.db.tables import BUCKET, FLOW, META, storable_key
 from flowtap_store.db.updates import pair_twins
 from flowtap_store.errors import NotFoundError
 from flowtap_store.filter.filter import Filter
 from flowtap_store.filter.parser import parse_filter
-from flowtap_store.model.flow import Flow
+from flowtap_store.model.flow import Flow, Source
 from flowtap_store.secrets.vault import Vault
 from flowtap_store.settings import settings
 
@@ -39,6 +41,7 @@ class Store:
         self.machine = "local" if self.database.path else settings().machine
         self.captures = Captures(self.database, self.machine)
         self.marks = Marks(self.database)
+        self.charles_changes = CharlesChanges(self.database, self.machine)
         self.memos = Memos(self.database, self.machine)
         self.vault = Vault(StoredSecrets(self.database, lambda: self.flows(order=Order.NEWEST)))
         self.derivation = Derivation(self.database, self.vault)
@@ -81,12 +84,14 @@ class Store:
         return copies.count_shared(self.database, capture_id)
 
     def get(self, flow_id: int) -> Flow:
-        """
+        """Return one flow.
+
         Raises:
             NotFoundError: There is no such flow.
         """
-        if flow := 0 < flow_id < 2**63 and self.load([flow_id]).get(flow_id):
-            return flow
+        if 0 < flow_id < 2**63:
+            for flow in self.load([flow_id]).values():
+                return flow
         raise NotFoundError(f"There is no flow #{flow_id}. List the flows to see their ids.")
 
     def load(self, ids: list[int], max_frames: int | None = None) -> dict[int, Flow]:
@@ -94,7 +99,7 @@ class Store:
             return {flow.id: flow for flow in load_flows(connection, ids, max_frames)}
 
     def id_of(self, key: str) -> int | None:
-        """The id of the latest flow with this key, in any capture."""
+        """Return the id of the latest flow with this key, in any capture."""
         with self.database.read() as connection:
             ids = select(FLOW.c.id).where(FLOW.c.key == storable_key(key)).order_by(FLOW.c.id.desc())
             return connection.execute(ids.limit(1)).scalar()
@@ -107,16 +112,22 @@ class Store:
         return Query(self.database, self.parse(filter), order)
 
     def flows(self, filter: str | Filter = "", order: Order = Order.OLDEST) -> Iterator[Flow]:
-        """Every flow that matches, in flat memory."""
+        """Yield every flow that matches, in flat memory."""
         scan = self.query(filter, order).scan()
         return (flow for _, flow in scan)
 
+    def bucket_counts(self, source: Source) -> dict[Bucket, int]:
+        """Count the flows of a source by bucket, without reading any of them."""
+        with self.database.read() as connection:
+            rows = connection.execute(select(BUCKET.c.flows, *BUCKET_COLUMNS).where(BUCKET.c.source == source))
+            return {bucket_in(row): row.flows for row in rows}
+
     def last_change(self) -> int:
-        """Every change up to this number is committed, and every later one will have a higher number."""
+        """Return the number of the last committed change. Every later change will have a higher one."""
         with self.database.read() as connection:
             return int(connection.execute(select(META.c.last_change)).scalar_one())
 
     def last_id(self) -> int:
-        """Every flow that is saved from now on will have a higher id."""
+        """Return the highest id given out. Every flow that is saved from now on will have a higher one."""
         with self.database.read() as connection:
             return int(connection.execute(select(META.c.last_id)).scalar_one())

@@ -1,15 +1,20 @@
-"""The tables. Rows never leave the store: table classes skip validation.
+"""The tables. Rows never leave this package, since table classes skip validation.
+
+Captures, marks, rules and Charles's journal are read and written as rows, through `row_session`. Flows are many, so
+they use the plain tables at the end of this file.
 
 Written for SQLite and PostgreSQL alike: times are 64-bit microseconds, text columns hold no NUL, and
 what a filter compares without case is folded before it is stored.
 """
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import JSON, BigInteger, Connection, Index, Integer, LargeBinary, MetaData, Table, Text, text
 from sqlalchemy.orm import registry
-from sqlmodel import Field, SQLModel
+from sqlmodel import Field, Session, SQLModel
 
 METADATA = MetaData()
 
@@ -26,13 +31,13 @@ def _text(**options: Any) -> Any:
     return Field(sa_type=Text().with_variant(Text(collation="C"), "postgresql"), **options)
 
 
-class Row(SQLModel, registry=registry(metadata=METADATA)):
+class _Row(SQLModel, registry=registry(metadata=METADATA)):
     """Has a registry of its own, so that a user's `flow` table does not collide with ours."""
 
     metadata = METADATA
 
 
-class MetaRow(Row, table=True):
+class MetaRow(_Row, table=True):
     """One row, which every write locks first. So changes commit in the order of their numbers."""
 
     __tablename__ = "meta"
@@ -42,9 +47,10 @@ class MetaRow(Row, table=True):
     last_id: int = _number()
     last_change: int = _number()
     last_capture: int = _number()
+    last_rule: int = _number()
 
 
-class CaptureRow(Row, table=True):
+class CaptureRow(_Row, table=True):
     __tablename__ = "capture"
 
     id: int = _number(primary_key=True)
@@ -60,9 +66,22 @@ class CaptureRow(Row, table=True):
     dropped: int = _number()
     dropped_parts: int = _number()
     details: dict[str, Any] = Field(sa_type=JSON)
+    """The state of a tap, which each heartbeat replaces."""
+    # An imported file.
+    path: str | None = _text(default=None)
+    format: str | None = _text(default=None)
+    incomplete: bool | None = None
+    flows: int | None = _number(default=None)
+    # An MCP session.
+    command: str | None = _text(default=None)
+    url: str | None = _text(default=None)
+    server: str | None = _text(default=None)
+    client: str | None = _text(default=None)
+    protocol: str | None = _text(default=None)
+    exit_code: int | None = _number(default=None)
 
 
-class BucketRow(Row, table=True):
+class BucketRow(_Row, table=True):
     """Flows that agree in all of these columns, and how many there are.
 
     Most filters test only these, so they are counted without touching a flow. The id is their hash.
@@ -102,7 +121,7 @@ class BucketRow(Row, table=True):
     """These are Charles's views of exchanges that are counted under the tap."""
 
 
-class FlowRow(Row, table=True):
+class FlowRow(_Row, table=True):
     """What filters and summaries read of a flow. It is narrow, so that scanning it is quick."""
 
     __tablename__ = "flow"
@@ -148,7 +167,7 @@ class FlowRow(Row, table=True):
     folded_url: str = _text()
 
 
-class DetailRow(Row, table=True):
+class DetailRow(_Row, table=True):
     __tablename__ = "detail"
 
     flow_id: int = _number(primary_key=True)
@@ -160,7 +179,7 @@ class DetailRow(Row, table=True):
     """The whole flow but for its bodies and frames, exactly, as MessagePack."""
 
 
-class BodyRow(Row, table=True):
+class BodyRow(_Row, table=True):
     __tablename__ = "body"
 
     address: bytes = Field(sa_type=LargeBinary, primary_key=True)
@@ -169,7 +188,7 @@ class BodyRow(Row, table=True):
     """Zstandard."""
 
 
-class ChunkRow(Row, table=True):
+class ChunkRow(_Row, table=True):
     """A piece of a body of a flow in flight. When the flow ends, its pieces are joined into a `body` row.
 
     A flow whose recorder was killed keeps its pieces. They belong to that flow alone, and are deleted with it.
@@ -185,10 +204,10 @@ class ChunkRow(Row, table=True):
     data: bytes = Field(sa_type=LargeBinary)
     """Zstandard."""
     arrivals: bytes = Field(sa_type=LargeBinary)
-    """When these bytes arrived, packed as in `bodies.arrivals`."""
+    """When these bytes arrived, packed as in `model/arrivals.py`."""
 
 
-class FrameRow(Row, table=True):
+class FrameRow(_Row, table=True):
     __tablename__ = "frame"
 
     flow_id: int = _number(primary_key=True)
@@ -198,7 +217,7 @@ class FrameRow(Row, table=True):
     """Zstandard."""
 
 
-class SecretRow(Row, table=True):
+class SecretRow(_Row, table=True):
     """A secret that a flow of this capture carried in a header, cookie or query, or that a response issued."""
 
     __tablename__ = "secret"
@@ -210,7 +229,7 @@ class SecretRow(Row, table=True):
     value: bytes = Field(sa_type=LargeBinary)
 
 
-class MarkRow(Row, table=True):
+class MarkRow(_Row, table=True):
     __tablename__ = "mark"
 
     folded_name: str = _text(primary_key=True)
@@ -219,8 +238,45 @@ class MarkRow(Row, table=True):
     details: dict[str, Any] = Field(sa_type=JSON)
 
 
-class MemoRow(Row, table=True):
-    """State that the processes of one machine share, such as the journal of changes to Charles."""
+class RuleRow(_Row, table=True):
+    """A row is never updated, and its id is never used again."""
+
+    __tablename__ = "rule"
+
+    machine: str = _text(primary_key=True)
+    id: int = _number(primary_key=True)
+    filter: str = _text()
+    times: int | None = _number()
+    created: int = _number()
+    last_capture: int = _number()
+    """The newest capture when it was made."""
+    for_next_tap: bool
+    """No tap was running when it was made. Otherwise it is for those that were."""
+    action: str = _text()
+    delay: int = _number()
+    # The `respond` action.
+    source_flow: int | None = _number(default=None)
+    status: int | None = _number(default=None)
+    headers: list[list[str]] | None = Field(sa_type=JSON, default=None)
+    trailers: list[list[str]] | None = Field(sa_type=JSON, default=None)
+    body: bytes | None = Field(sa_type=LargeBinary, default=None)
+
+
+class CharlesChangeRow(_Row, table=True):
+    __tablename__ = "charles_change"
+
+    machine: str = _text(primary_key=True)
+    position: int = _number(primary_key=True)
+    address: str = _text()
+    switch: str = _text()
+    was_on: bool
+    is_on: bool
+    preset: str | None = _text()
+    owner: str = _text()
+
+
+class MemoRow(_Row, table=True):
+    """A note that the processes of one machine share, such as how far Charles's session has been read."""
 
     __tablename__ = "memo"
 
@@ -239,7 +295,16 @@ CHUNK: Table = METADATA.tables["chunk"]
 FRAME: Table = METADATA.tables["frame"]
 SECRET: Table = METADATA.tables["secret"]
 MARK: Table = METADATA.tables["mark"]
+RULE: Table = METADATA.tables["rule"]
 MEMO: Table = METADATA.tables["memo"]
+
+
+@contextmanager
+def row_session(connection: Connection) -> Iterator[Session]:
+    """Read and write rows within the connection's transaction, which the caller ends."""
+    with Session(connection) as session:
+        yield session
+        session.flush()
 
 
 def storable_key(key: str) -> str:

@@ -13,12 +13,12 @@ import threading
 import time
 import uuid
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from flowtap_store.db.captures import HEARTBEAT_SECONDS
+from flowtap_store.db.captures import HEARTBEAT_SECONDS, CaptureDetails
 from flowtap_store.db.drop_notes import DropNote
 from flowtap_store.db.spill import MAX_SPILL, Spill
 from flowtap_store.db.store import Store
@@ -34,9 +34,10 @@ logger = logging.getLogger(__name__)
 STALL_SECONDS = 25
 """How long a caller waits for a store that takes nothing."""
 _GATHER_SECONDS = 0.1
-_BUSY_GATHER_SECONDS, _BUSY_FLOWS = 0.3, 20
+_BUSY_GATHER_SECONDS = 0.3
+_BUSY_FLOWS = 20
 _RETRY_SECONDS = 0.5
-_TURN_SECONDS = 2
+_LOCK_WAIT_SECONDS = 2
 
 
 @dataclass
@@ -49,14 +50,14 @@ class _Loss:
 
 
 class Writer:
-    """`max_queue` bounds the queue's memory, and `max_spill` its temporary files."""
+    """Saves one live capture. `max_queue` bounds the queue's memory, and `max_spill` its temporary files."""
 
     def __init__(
         self,
         store: Store,
         source: Source,
         name: str,
-        details: Mapping[str, Any] | None = None,
+        details: CaptureDetails | None = None,
         *,
         max_queue: int | None = None,
         max_spill: int = MAX_SPILL,
@@ -67,14 +68,17 @@ class Writer:
         self.dropped = 0
         self.dropped_parts = 0
         self._store = store
-        self._source, self._name, self._details = source, name, dict(details or {})
+        self._source = source
+        self._name = name
+        self._details: CaptureDetails = details or {}
         self._started = time.time()
         self._changed = threading.Condition()
         self._queue = WriteQueue(max_queue or settings().max_queue, Spill(_spill_folder(store), max_spill))
         self._in_flight: set[str] = set()  # The keys of flows whose last snapshot has not been submitted.
         self._stored_in_flight: set[str] = set()  # The keys of flows whose last snapshot has not been saved.
         self._losses: defaultdict[str, _Loss] = defaultdict(_Loss)
-        self._asked, self._done = 1, 0  # Rounds of writing. The first opens the capture.
+        self._asked_round = 1  # The first round of writing opens the capture.
+        self._done_round = 0
         self._hurry = True
         self._last_progress = time.monotonic()
         self._close_timeout: float | None = None
@@ -101,7 +105,7 @@ class Writer:
                     self._count_lost_data(evicted)
             self._wake()
 
-    def describe(self, **details: Any) -> None:
+    def describe(self, **details: Unpack[CaptureDetails]) -> None:
         """Add to the capture's details."""
         with self._changed:
             self._details = self._details | details
@@ -113,9 +117,9 @@ class Writer:
             self._hurry = True
             self._wake()
             self._changed.notify_all()
-            asked = self._asked
-            self._changed.wait_for(lambda: self._done >= asked or self._has_stopped, timeout)
-            return self._done >= asked
+            asked = self._asked_round
+            self._changed.wait_for(lambda: self._done_round >= asked or self._has_stopped, timeout)
+            return self._done_round >= asked
 
     def close(self, timeout: float = STALL_SECONDS) -> None:
         """Save the queue and end the capture. What cannot be saved is counted.
@@ -127,7 +131,9 @@ class Writer:
             self._close_timeout = timeout
             self._last_progress = time.monotonic()
             self._changed.notify_all()
-            is_slow = timeout > _TURN_SECONDS and not self._changed.wait_for(lambda: self._has_stopped, _TURN_SECONDS)
+            is_slow = timeout > _LOCK_WAIT_SECONDS and not self._changed.wait_for(
+                lambda: self._has_stopped, _LOCK_WAIT_SECONDS
+            )
         if is_slow:
             logger.warning("flowtap: Saving the queue. Waiting up to %d seconds for the store.", timeout)
         with self._changed:
@@ -149,8 +155,8 @@ class Writer:
             self._changed.wait(remaining)
 
     def _wake(self) -> None:
-        self._asked += 1
-        if self._asked == self._done + 1:
+        self._asked_round += 1
+        if self._asked_round == self._done_round + 1:
             self._changed.notify_all()
 
     def _enqueue(self, flow: Flow, item: Item) -> None:
@@ -176,7 +182,7 @@ class Writer:
             self._losses.pop(flow.key, None)
 
     def _count_lost_data(self, snapshot: Flow) -> None:
-        """A body is added to `dropped_parts` only when its flow ends, since a later snapshot may have all of it."""
+        """Count the frames of a lost snapshot. Its bodies count only at the end, as a later one may have them."""
         loss = self._losses[snapshot.key]
         loss.frames += len(snapshot.frames)
         loss.bodies |= {name for name, side in snapshot.sides.items() if side.body.data}
@@ -215,20 +221,25 @@ class Writer:
         return self._close_timeout is not None
 
     def _save_until_closed(self) -> None:
-        closing, gather = False, _GATHER_SECONDS
+        closing = False
+        gather = _GATHER_SECONDS
         while not closing:
             with self._changed:
-                self._changed.wait_for(lambda: self._asked > self._done or self._is_closing(), HEARTBEAT_SECONDS)
+                self._changed.wait_for(
+                    lambda: self._asked_round > self._done_round or self._is_closing(), HEARTBEAT_SECONDS
+                )
                 # A transaction costs far more than a flow in it, so let some gather.
                 self._changed.wait_for(lambda: self._hurry or self._is_closing(), gather)
-                backlog, self._hurry = self._queue.backlog(), False
-                asked, closing = self._asked, self._is_closing()
+                backlog = self._queue.backlog()
+                self._hurry = False
+                asked = self._asked_round
+                closing = self._is_closing()
             gather = _BUSY_GATHER_SECONDS if len(backlog) >= _BUSY_FLOWS else _GATHER_SECONDS
             self._save_next_batch(backlog)  # An empty one is the heartbeat.
             while backlog:
                 self._save_next_batch(backlog)
             with self._changed:
-                self._done = asked
+                self._done_round = asked
                 self._changed.notify_all()
 
     def _save_next_batch(self, backlog: OrderedDict[str, int]) -> None:
@@ -248,7 +259,7 @@ class Writer:
             StoreBusyError: The writer is closing, and can wait no longer.
         """
         try:
-            self._write_patiently(flows, last=last)
+            self._write_with_retries(flows, last=last)
         except StoreBusyError:
             raise
         except Exception as error:
@@ -259,7 +270,7 @@ class Writer:
             else:
                 self._drop([flow.key for flow in flows])
 
-    def _write_patiently(self, flows: list[Flow], *, last: bool) -> None:
+    def _write_with_retries(self, flows: list[Flow], *, last: bool) -> None:
         beats: set[int | None] = set()
         while not self._has_stopped:
             timeout = self._close_timeout  # Read first, so that one whole attempt follows the call of `close`.
@@ -278,7 +289,10 @@ class Writer:
         raise StoreBusyError
 
     def _write(self, flows: list[Flow], beats: set[int | None], *, last: bool) -> None:
-        """`beats` gathers the heartbeat of each attempt at these flows. If the store has one, it has the flows."""
+        """Make one attempt to commit these flows.
+
+        `beats` gathers the heartbeat of each attempt. If the store has one of them, it has the flows already.
+        """
         captures = self._store.captures
         if self.capture_id is None:
             self.capture_id = captures.open(
@@ -288,20 +302,21 @@ class Writer:
                 details=self._details,
                 live=True,
                 started=self._started,
-                wait=_TURN_SECONDS,
+                wait=_LOCK_WAIT_SECONDS,
             )
         batch = self._store.prepare(self.capture_id, flows)
-        with self._store.database.write(_TURN_SECONDS) as connection:
+        with self._store.database.write(_LOCK_WAIT_SECONDS) as connection:
             if not beats or captures.last_beat(connection, self.capture_id) not in beats:
                 batch.write(connection, append_frames=True)
             counts = {"dropped": self.dropped, "dropped_parts": self.dropped_parts}
-            beats.add(captures.beat(connection, self.capture_id, details=self._details, **counts))
+            beats.add(captures.beat(connection, self.capture_id, self._details, **counts))
             if last:
                 captures.end_live(connection, self.capture_id)
             if self._has_stopped:  # The store answered too late: `close` has counted these flows as lost.
                 raise StoreBusyError
         with self._changed:
-            self._problem, self._has_ended_capture = None, last
+            self._problem = None
+            self._has_ended_capture = last
             self._last_progress = time.monotonic()
             for item in self._queue.remove(flow.key for flow in flows):
                 if item.in_flight:
@@ -318,7 +333,7 @@ class Writer:
                 self._changed.notify_all()
 
     def _count_unsaved(self, items: list[Item]) -> None:
-        """A flow that was stored while in flight loses only its end, and will read as interrupted."""
+        """Count lost items. A flow that was stored while in flight loses only its end, and reads as interrupted."""
         ended = {item.key for item in items if not item.in_flight}
         self.dropped += len(ended - self._stored_in_flight)
         self.dropped_parts += len(ended & self._stored_in_flight) + sum(item.frames for item in items)
@@ -337,7 +352,7 @@ class Writer:
 
 
 def _spill_folder(store: Store) -> Path:
-    """The folder of an SQLite store, since the user chose it for traffic and the temporary folder may be in memory."""
+    """Prefer an SQLite store's folder: the user chose it for traffic, and the temporary one may be in memory."""
     if store.database.path:
         return store.database.path.parent
     return Path(tempfile.gettempdir())

@@ -9,13 +9,20 @@ from sqlalchemy import Connection, select
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import load_flows
 from flowtap_store.db.secrets import StoredSecrets
-from flowtap_store.db.tables import CAPTURE, MARK, MEMO, META
+from flowtap_store.db.tables import CAPTURE, MARK, MEMO, META, RULE
 from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.labels import digest_of
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.spans import Span
 from flowtap_store.secrets.vault import Vault
+
+_COLUMNS_WITH_USERS_TEXT = (
+    *CAPTURE.c["name", "details", "path", "command", "url", "server", "client"],
+    *MARK.c["name", "details"],
+    *RULE.c["filter", "headers", "trailers"],
+    MEMO.c.value,
+)
 
 
 class _RecordingMask(Mask):
@@ -45,7 +52,7 @@ class SecretUse:
         self._by_change: dict[int, tuple[str, ...]] = {}
 
     def of_flows(self, connection: Connection, changes: Mapping[int, int]) -> dict[int, tuple[str, ...]]:
-        """The secrets in each of some flows. `changes` has the change number of each flow, by id."""
+        """Return the secrets in each of some flows. `changes` has the change number of each flow, by id."""
         unread = [flow_id for flow_id, change in changes.items() if change not in self._by_change]
         for flow in load_flows(connection, unread):
             mask = _RecordingMask(self._vault, flow)
@@ -55,9 +62,9 @@ class SecretUse:
         return {flow_id: self._by_change.get(change, ()) for flow_id, change in changes.items()}
 
     def outside_flows(self, connection: Connection) -> tuple[str, ...]:
-        """The secrets in captures, marks and memos, such as a command line or a mock."""
+        """Return the secrets in captures, marks, rules and memos, such as in a command line."""
         mask = _RecordingMask(self._vault)
-        for column in (CAPTURE.c.name, CAPTURE.c.details, MARK.c.name, MARK.c.details, MEMO.c.value):
+        for column in _COLUMNS_WITH_USERS_TEXT:
             for value in connection.execute(select(column)).scalars():
                 mask.text(json.dumps(value, ensure_ascii=False))
         return self._digests(mask.hidden)

@@ -1,4 +1,7 @@
-"""The second schema."""
+"""The second schema. It only adds to the first, so a tap that is running meanwhile loses no flow."""
+
+import base64
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,20 +11,27 @@ down_revision = "0001"
 
 _INT64 = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 _TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+_MEMO = sa.table("memo", sa.column("machine"), sa.column("name"), sa.column("value", sa.JSON))
+_CAPTURE_COLUMNS: dict[str, Any] = {
+    "path": _TEXT,
+    "format": _TEXT,
+    "incomplete": sa.Boolean,
+    "flows": _INT64,
+    "command": _TEXT,
+    "url": _TEXT,
+    "server": _TEXT,
+    "client": _TEXT,
+    "protocol": _TEXT,
+    "exit_code": _INT64,
+}
 
 
 def upgrade() -> None:
     _create_chunk_table()
     _add_derived_columns()
-
-
-def _add_derived_columns() -> None:
-    """Their values are worked out afterwards, a few flows at a time, since that needs the flows' bytes."""
-    op.add_column("bucket", sa.Column("derived_version", _INT64, nullable=False, server_default="1"))
-    op.add_column("bucket", sa.Column("undecrypted", sa.Boolean, nullable=False, server_default=sa.false()))
-    op.add_column("flow", sa.Column("copy_of", _INT64))
-    is_copy = sa.text("copy_of IS NOT NULL")
-    op.create_index("flow_by_original", "flow", ["copy_of"], sqlite_where=is_copy, postgresql_where=is_copy)
+    _move_capture_details_to_columns()
+    _move_mocks_to_rows()
+    _move_charles_journal_to_rows()
 
 
 def _create_chunk_table() -> None:
@@ -34,3 +44,114 @@ def _create_chunk_table() -> None:
         sa.Column("arrivals", sa.LargeBinary, nullable=False),
         sa.PrimaryKeyConstraint("flow_id", "side", "position"),
     )
+
+
+def _add_derived_columns() -> None:
+    """Add the columns only. Their values need the flows' bytes, and are worked out later, a few flows at a time."""
+    op.add_column("bucket", sa.Column("derived_version", _INT64, nullable=False, server_default="1"))
+    op.add_column("bucket", sa.Column("undecrypted", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("flow", sa.Column("copy_of", _INT64))
+    is_copy = sa.text("copy_of IS NOT NULL")
+    op.create_index("flow_by_original", "flow", ["copy_of"], sqlite_where=is_copy, postgresql_where=is_copy)
+
+
+def _move_capture_details_to_columns() -> None:
+    for name, column_type in _CAPTURE_COLUMNS.items():
+        op.add_column("capture", sa.Column(name, column_type))
+    columns = [sa.column(name, column_type) for name, column_type in _CAPTURE_COLUMNS.items()]
+    capture = sa.table("capture", sa.column("id"), sa.column("details", sa.JSON), *columns)
+    for capture_id, details in op.get_bind().execute(sa.select(capture.c.id, capture.c.details)).all():
+        moved = {name: _storable(value) for name, value in details.items() if name in _CAPTURE_COLUMNS}
+        if moved:
+            rest = {name: value for name, value in details.items() if name not in moved}
+            op.execute(sa.update(capture).where(capture.c.id == capture_id).values(details=rest, **moved))
+
+
+def _move_mocks_to_rows() -> None:
+    rule = op.create_table(
+        "rule",
+        sa.Column("machine", _TEXT, nullable=False),
+        sa.Column("id", _INT64, nullable=False, autoincrement=False),
+        sa.Column("filter", _TEXT, nullable=False),
+        sa.Column("times", _INT64),
+        sa.Column("created", _INT64, nullable=False),
+        sa.Column("last_capture", _INT64, nullable=False),
+        sa.Column("for_next_tap", sa.Boolean, nullable=False),
+        sa.Column("action", _TEXT, nullable=False),
+        sa.Column("delay", _INT64, nullable=False),
+        sa.Column("source_flow", _INT64),
+        sa.Column("status", _INT64),
+        sa.Column("headers", sa.JSON),
+        sa.Column("trailers", sa.JSON),
+        sa.Column("body", sa.LargeBinary),
+        sa.PrimaryKeyConstraint("machine", "id"),
+    )
+    last_id = 0
+    _take_memos("mocks.revision")
+    for machine, memo in _take_memos("mocks"):
+        last_id = max(last_id, memo.get("last_id", 0))
+        for mock in memo.get("rules", []):
+            op.execute(sa.insert(rule).values(machine=machine, **_rule_columns(mock)))
+    op.add_column("meta", sa.Column("last_rule", _INT64, nullable=False, server_default="0"))
+    op.execute(sa.update(sa.table("meta", sa.column("last_rule"))).values(last_rule=last_id))
+
+
+def _rule_columns(mock: dict[str, Any]) -> dict[str, Any]:
+    filter = f"glob:{_quoted(mock['url'])}"
+    if mock["method"]:
+        filter += f" method:{_quoted(mock['method'])}"
+    columns = {
+        "id": mock["id"],
+        "filter": _storable(filter),
+        "times": mock["times"] and min(mock["times"], 2**63 - 1),
+        "created": round(mock["created"] * 1_000_000),
+        "last_capture": mock["last_capture"],
+        "for_next_tap": not mock["taps"],
+        "delay": round(mock["delay"] * 1_000_000),
+    }
+    response = mock["response"]
+    if response:
+        columns.update(response, body=base64.b64decode(response["body"]))
+        return columns | {"action": "respond", "source_flow": mock["flow"]}
+    if mock["drop"]:
+        return columns | {"action": "drop"}
+    return columns | {"action": "forward"}
+
+
+def _move_charles_journal_to_rows() -> None:
+    charles_change = op.create_table(
+        "charles_change",
+        sa.Column("machine", _TEXT, nullable=False),
+        sa.Column("position", _INT64, nullable=False, autoincrement=False),
+        sa.Column("address", _TEXT, nullable=False),
+        sa.Column("switch", _TEXT, nullable=False),
+        sa.Column("was_on", sa.Boolean, nullable=False),
+        sa.Column("is_on", sa.Boolean, nullable=False),
+        sa.Column("preset", _TEXT),
+        sa.Column("owner", _TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("machine", "position"),
+    )
+    for machine, memo in _take_memos("charles journal"):
+        for position, change in enumerate(memo.get("changes", []), start=1):
+            columns = {name: _storable(value) for name, value in change.items()}
+            op.execute(sa.insert(charles_change).values(machine=machine, position=position, **columns))
+
+
+def _take_memos(name: str) -> list[tuple[str, dict[str, Any]]]:
+    """Delete the memos of this name. Return each one's machine and value."""
+    rows = op.get_bind().execute(sa.select(_MEMO.c.machine, _MEMO.c.value).where(_MEMO.c.name == name)).all()
+    op.execute(sa.delete(_MEMO).where(_MEMO.c.name == name))
+    return [(machine, value) for machine, value in rows]
+
+
+def _quoted(text: str) -> str:
+    """Write text as one literal value of a filter."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("~", "\\~")
+    return f'"{escaped}"'
+
+
+def _storable(value: Any) -> Any:
+    """Replace what a text column cannot hold: NUL and lone surrogates."""
+    if not isinstance(value, str):
+        return value
+    return value.encode("utf-8", "replace").decode().replace("\0", "\ufffd")
