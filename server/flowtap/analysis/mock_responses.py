@@ -21,7 +21,7 @@ _CONTENT_TYPES = {"json": "application/json", "xml": "application/xml", "text": 
 
 
 def recorded_response(context: ReadContext, flow: Flow, set: Mapping[str, Any], remove: Collection[str]) -> Response:
-    """The flow's response, uncompressed, since the next client may not accept the same encodings."""
+    """Return a flow's response, edited and fit to be served again."""
     response = flow.response
     if response is None or (response.status or 0) < 200:
         raise RefusedError(f"Flow #{flow.id} has no HTTP response to answer with. Choose another, or give a status.")
@@ -33,16 +33,16 @@ def recorded_response(context: ReadContext, flow: Flow, set: Mapping[str, Any], 
 
 
 def overridden(response: Response, status: int | None, headers: Mapping[str, Any], body: Any) -> Response:
-    """`body` is bytes, text, or a value to send as JSON. None keeps the response's own."""
+    """Replace the parts of a response that are given. `body` is bytes, text, or a value to send as JSON."""
     fields = {format_path(("response", "headers", name)): value for name, value in headers.items()}
     fields = {path: value for path, value in fields.items() if "content-length" not in path.lower()}
     if status is not None:
         fields["response.status"] = status
     if body is not None:
-        data = body if isinstance(body, bytes) else _text(body).encode("utf-8", "replace")
-        response = replace(response, headers=response.headers.without("content-encoding"), body=Body(data))
+        response = replace(response, headers=response.headers.without("content-encoding"), body=Body(_as_bytes(body)))
     response = edit_response(response, read_edits("response", {}, fields, ()))
-    if (size := len(response.body.data)) > settings().max_body:
+    size = len(response.body.data)
+    if size > settings().max_body:
         limit = format_size(settings().max_body)
         raise RefusedError(f"The mock's body has {format_size(size)}, over the limit of {limit} (FLOWTAP_MAX_BODY).")
     if not size or response.headers.get("content-type"):
@@ -51,5 +51,8 @@ def overridden(response: Response, status: int | None, headers: Mapping[str, Any
     return replace(response, headers=response.headers.with_value("Content-Type", guess))
 
 
-def _text(body: Any) -> str:
-    return body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
+def _as_bytes(body: Any) -> bytes:
+    if isinstance(body, bytes):
+        return body
+    text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
+    return text.encode("utf-8", "replace")

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.captures import Capture
+from flowtap_store.filter import attributes
 from flowtap_store.model.flow import Source
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tap:
+class RunningTap:
     capture: int
     listening: str
     machine: str
@@ -33,7 +34,7 @@ class Status:
     dropped_parts: int
     captures: int
     masked: bool
-    taps: list[Tap]
+    taps: list[RunningTap]
     mcp_sessions: list[int]
     """The captures of MCP sessions that are being recorded."""
     charles: list[str] = field(default_factory=list)
@@ -42,8 +43,9 @@ class Status:
 
 
 def read_captures(context: ReadContext) -> list[Capture]:
-    """Newest first. Names and details are masked, since they may hold a command line."""
-    captures, mask = context.store.captures.all(), context.mask()
+    """Return the captures, newest first. Names and details are masked, since they may hold a command line."""
+    captures = context.store.captures.all()
+    mask = context.mask()
     context.catch_up()
     return [replace(capture, name=mask.text(capture.name), details=mask.value(capture.details)) for capture in captures]
 
@@ -56,20 +58,21 @@ def read_status(context: ReadContext) -> Status:
         store=str(store.database),
         store_size=store.database.size(),
         flows=store.query().count(),
-        errors=store.query("is:error").count(),
-        pending=store.query("is:pending").count(),
+        errors=store.query(attributes.FAILED.is_true()).count(),
+        pending=store.query(attributes.PENDING.is_true()).count(),
         dropped=sum(capture.dropped for capture in captures),
         dropped_parts=sum(capture.dropped_parts for capture in captures),
         captures=len(captures),
         masked=context.masked,
-        taps=[_tap(capture) for capture in live if capture.source == Source.TAP],
+        taps=[_running_tap(capture) for capture in live if capture.source == Source.TAP],
         mcp_sessions=[capture.id for capture in live if capture.source == Source.MCP],
     )
 
 
-def _tap(capture: Capture) -> Tap:
-    details, now = capture.details, time.time()
-    return Tap(
+def _running_tap(capture: Capture) -> RunningTap:
+    details = capture.details
+    now = time.time()
+    return RunningTap(
         capture=capture.id,
         listening=", ".join(details.get("listening", [])),
         machine=capture.machine,

@@ -59,8 +59,9 @@ def import_file(store: Store, path: Path, progress: Progress | None = None) -> I
         size = os.fstat(file.fileno()).st_size
         recording = read_recording(file)
         report = ImportReport(path=path, format=recording.format)
-        flows = _tallied(recording, report, _progress_of(file, size, progress))
-        if first := next(flows, None):
+        flows = _counted_flows(recording, report, _progress_reporter(file, size, progress))
+        first = next(flows, None)
+        if first:
             capture = _save(store, chain([first], flows), report)
             report.shared, report.shared_with = store.shared_flows(capture)
         elif report.problems:
@@ -91,7 +92,7 @@ def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> int:
     return report.capture
 
 
-def _tallied(recording: Recording, report: ImportReport, advance: Callable[[], None]) -> Iterator[Flow]:
+def _counted_flows(recording: Recording, report: ImportReport, advance: Callable[[], None]) -> Iterator[Flow]:
     ignored: Counter[str] = Counter()
     try:
         for outcome in recording.outcomes:
@@ -112,13 +113,14 @@ def _tallied(recording: Recording, report: ImportReport, advance: Callable[[], N
     report.ignored = dict(ignored)
 
 
-def _progress_of(file: io.BufferedReader, size: int, progress: Progress) -> Callable[[], None]:
-    """Reports only ever rise, as MCP requires, and the last one is left to the caller."""
+def _progress_reporter(file: io.BufferedReader, size: int, progress: Progress) -> Callable[[], None]:
+    """Return a function that reports how much of the file is read. Reports only rise, as MCP requires."""
     due = 0
 
     def advance() -> None:
         nonlocal due
-        if due <= (done := file.tell()) < size:
+        done = file.tell()
+        if due <= done < size:
             progress(done, size)
             due = done + 1 + size // _PROGRESS_STEPS
 

@@ -1,10 +1,12 @@
 """Captures and marks."""
 
-from flowtap.render.text import ROOM, fitting, one_line
+from flowtap.render.text import ROOM, Budget, fitting, one_line
 from flowtap_store.db.captures import Capture
 from flowtap_store.db.marks import Mark
 from flowtap_store.filter.parser import quote
 from flowtap_store.units import counted, format_time
+
+_HEADINGS = 300
 
 
 def capture_state(capture: Capture) -> str:
@@ -18,20 +20,25 @@ def capture_state(capture: Capture) -> str:
 
 def _capture_line(capture: Capture) -> str:
     facts = [counted(capture.flows, "flow"), counted(capture.errors, "error"), capture_state(capture)]
-    name = capture.source if capture.name == capture.source else f"{capture.source} {one_line(capture.name, 80)}"
+    name = str(capture.source)
+    if capture.name != capture.source:
+        name += f" {one_line(capture.name, 80)}"
     return f"capture:{capture.id} {name} {format_time(capture.started)} " + ", ".join(filter(None, facts))
 
 
 def render_captures(captures: list[Capture], marks: list[Mark], limit: int) -> str:
     mark_lines = fitting((f"since:{quote(mark.name)} {format_time(mark.time)}" for mark in marks[:limit]), ROOM // 3)
-    room = ROOM - 300 - sum(len(line) + 1 for line in mark_lines)
-    capture_lines = fitting(map(_capture_line, captures[:limit]), room)
+    budget = Budget(ROOM - _HEADINGS)
+    budget.spend(*mark_lines)
+    capture_lines = budget.take(map(_capture_line, captures[:limit]))
     return "\n".join([*_section("capture", capture_lines, len(captures)), *_section("mark", mark_lines, len(marks))])
 
 
 def _section(noun: str, lines: list[str], total: int) -> list[str]:
-    rest = f"; the newest {len(lines)} follow (raise limit, or run `flowtap captures`)" if len(lines) < total else ""
-    return [f"{counted(total, noun)}{rest}.", *lines]
+    heading = counted(total, noun)
+    if len(lines) < total:
+        heading += f"; the newest {len(lines)} follow (raise limit, or run `flowtap captures`)"
+    return [f"{heading}.", *lines]
 
 
 def render_mark(mark: Mark) -> str:

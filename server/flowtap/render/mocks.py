@@ -23,22 +23,24 @@ def render_added(mock: Mock) -> str:
 
 
 def render_removed(mocks: list[Mock]) -> str:
-    return "\n".join(_some([f"Removed {_line(mock)}" for mock in mocks])) or "No mocks to remove."
+    return "\n".join(_within_budget([f"Removed {_line(mock)}" for mock in mocks])) or "No mocks to remove."
 
 
 def render_mocks(mocks: list[Mock]) -> str:
     if not mocks:
         return "No mocks."
-    heading = counted(len(mocks), "mock") + (", newest first; the first that matches applies." if mocks[1:] else ".")
-    return "\n".join([heading, *_some([_line(mock) for mock in reversed(mocks)])])
+    heading = counted(len(mocks), "mock")
+    if len(mocks) > 1:
+        heading += ", newest first; the first that matches applies"
+    return "\n".join([f"{heading}.", *_within_budget([_line(mock) for mock in reversed(mocks)])])
 
 
 def _line(mock: Mock) -> str:
     return one_line(str(replace(mock, url=one_line(mock.url, 160))), 300)
 
 
-def _some(lines: list[str]) -> list[str]:
+def _within_budget(lines: list[str]) -> list[str]:
     kept = fitting(lines, ROOM - 200)
-    if rest := len(lines) - len(kept):
-        kept.append(f"[{rest} more; `flowtap mock list --json` shows all]")
+    if len(kept) < len(lines):
+        kept.append(f"[{len(lines) - len(kept)} more; `flowtap mock list --json` shows all]")
     return kept

@@ -2,8 +2,8 @@
 
 import math
 
-from flowtap.analysis.status import Status, Tap
-from flowtap.render.text import ROOM, fitting, listed, one_line
+from flowtap.analysis.status import RunningTap, Status
+from flowtap.render.text import ROOM, Budget, listed, one_line
 from flowtap_store.units import counted, format_size
 
 _TAPS_SHOWN = 5
@@ -30,11 +30,15 @@ def render_status(status: Status) -> str:
     if not status.masked:
         store.append("Secrets: shown raw.")
     store.append(f"Next: {_next_step(status)}")
-    return "\n".join([*fitting(lines, ROOM - 900), *store])
+    budget = Budget(ROOM)
+    budget.spend(*store)
+    return "\n".join([*budget.take(lines), *store])
 
 
-def _tap_lines(tap: Tap) -> list[str]:
-    where = one_line(tap.listening, 200) + ("" if tap.machine == "local" else f" of {one_line(tap.machine, 80)}")
+def _tap_lines(tap: RunningTap) -> list[str]:
+    where = one_line(tap.listening, 200)
+    if tap.machine != "local":
+        where += f" of {one_line(tap.machine, 80)}"
     lines = [f"Tap: running on {where}; capture {tap.capture}, {counted(tap.flows, 'flow')}."]
     if tap.rejecting:
         lines.append(
@@ -59,4 +63,6 @@ def _drops(status: Status) -> str:
 def _next_step(status: Status) -> str:
     if status.flows:
         return "summarize the flows, then list those of interest."
-    return "send traffic through the tap." if status.taps else "start the tap, or import a recording."
+    if status.taps:
+        return "send traffic through the tap."
+    return "start the tap, or import a recording."

@@ -22,7 +22,7 @@ type _Move = tuple[Row[Any], Bucket, int | None]
 
 
 def _move(database: Database, connection: Connection, moves: list[_Move], *, is_news: bool) -> None:
-    """`is_news` makes cursors report the flows again."""
+    """Move flows to other buckets. With `is_news`, cursors report them again."""
     if not moves:
         return
     counts = Counter(bucket for _, bucket, _ in moves)
@@ -58,6 +58,7 @@ def part_twins(database: Database, connection: Connection, leaving: list[int]) -
 
 
 def interrupt_pending(database: Database, connection: Connection, capture_id: int) -> None:
+    """End the flows of a capture that are still in flight."""
     pending = select(BUCKET.c.id).where(BUCKET.c.capture_id == capture_id, BUCKET.c.pending)
     for chunk in batched(stored_flows(connection, FLOW.c.bucket_id.in_(pending)), _CHUNK):
         heads = select(DETAIL.c.flow_id, DETAIL.c.head).where(DETAIL.c.flow_id.in_([row.id for row in chunk]))

@@ -82,7 +82,8 @@ class Flow:
         They point at a copy whose sides point at nothing. With a cycle, big bodies would wait for the garbage
         collector.
         """
-        request, response = self.request, self.response
+        request = self.request
+        response = self.response
         plain = object.__new__(Flow)
         plain.__dict__.update(self.__dict__, request=request.with_context(None))
         self.__dict__["request"] = request.with_context(BodyContext(plain, "request"))
