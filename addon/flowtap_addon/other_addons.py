@@ -5,7 +5,7 @@ import re
 from mitmproxy import addonmanager, ctx, flowfilter, http
 
 _BUILT_IN_PACKAGES = ("mitmproxy.", "flowtap_addon.")
-_BODY_HOOKS = ("request", "response")
+_EDITING_HOOKS = ("requestheaders", "request", "response")
 
 
 class OtherAddons:
@@ -17,7 +17,7 @@ class OtherAddons:
         self._has_user_addons = False
 
     def script_has_hook(self, name: str) -> bool:
-        """Return whether a user's addon has the hook `request` or `response`, in which it may edit the body."""
+        """Return whether a user's addon has the hook `requestheaders`, `request` or `response`."""
         self._refresh()
         return name in self._script_hooks
 
@@ -39,7 +39,7 @@ class OtherAddons:
         user_addons = [addon for addon in addonmanager.traverse(ctx.master.addons.chain) if not _is_built_in(addon)]
         self._script_hooks = set()
         for addon in user_addons:
-            self._script_hooks.update(name for name in _BODY_HOOKS if _has_hook(addon, name))
+            self._script_hooks.update(name for name in _EDITING_HOOKS if _has_hook(addon, name))
         self._has_user_addons = bool(self._script_hooks) or any(_sees_flows(addon) for addon in user_addons)
 
 
@@ -73,4 +73,4 @@ def _has_hook(addon: object, name: str) -> bool:
 
 def _sees_flows(addon: object) -> bool:
     """Return whether the addon gets flows in another hook. It may keep them, and read their bodies later."""
-    return any(_has_hook(addon, name) for name in ("requestheaders", "responseheaders", "error", "update"))
+    return any(_has_hook(addon, name) for name in ("responseheaders", "error", "update"))

@@ -20,6 +20,7 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import NextLayer
 
 from flowtap_addon.convert import ip_address_of
+from flowtap_addon.other_addons import OtherAddons
 from flowtap_addon.tunnels.blocking_options import blocking_option, sample_request
 from flowtap_addon.tunnels.handshake import HandshakeOutcome, HandshakeWatcher
 from flowtap_store.model.url import join_url
@@ -147,6 +148,7 @@ class PinnedHosts:
         """By client connection."""
         self._describe = describe
         self._is_mocked = is_mocked
+        self._other_addons = OtherAddons()
         self._policy = PinningPolicy()
         self._tunnelled: dict[Route, http.HTTPFlow] = {}  # Each with a sample request, to check rules against.
         self._watched: set[str] = set()
@@ -248,6 +250,8 @@ class PinnedHosts:
         request = sample.request
         if any(self._is_mocked(host, request.port) for host in {request.host, request.pretty_host}):
             return "a mock or playback"
+        if self._other_addons.script_has_hook("requestheaders") or self._other_addons.script_has_hook("request"):
+            return "a script's request hook"
         return blocking_option(sample)
 
     def _report(self) -> None:

@@ -1,5 +1,6 @@
 """Clients that reject the tap's certificate: real curl and Python, through a real tap."""
 
+import json
 import shutil
 import socket
 import ssl
@@ -19,16 +20,19 @@ each_version = pytest.mark.parametrize("version", TLS_VERSIONS, ids=lambda versi
 
 # Changes the tap while it runs. Tunnels last long, so that a slow machine changes no result.
 CONTROL_SCRIPT = """
-from mitmproxy import ctx, http
+import json, pathlib
+from mitmproxy import ctx
 from flowtap_addon.tunnels import pinning
 
 pinning.FIRST_TUNNEL_SECONDS = 200
 
-def request(flow):
-    if flow.request.host == "control.invalid":
-        pinning.FIRST_TUNNEL_SECONDS = float(flow.request.query.get("seconds", 200))
-        ctx.options.block_list = flow.request.query.get_all("block")
-        flow.response = http.Response.make(204)
+def client_connected(_):
+    file = pathlib.Path(__file__).with_name("settings.json")
+    if file.exists():
+        settings = json.loads(file.read_text())
+        pinning.FIRST_TUNNEL_SECONDS = settings["seconds"]
+        ctx.options.block_list = settings["block"].splitlines()
+        ctx.master.event_loop.call_soon(file.unlink)
 """
 
 
@@ -44,6 +48,7 @@ def running(tmp_path_factory, shared_origin, confdir):
         run_tap(*arguments, "--mode", f"socks5@{socks_port}", **options) as socks,
         flowtap.open(folder / "store.db") as traffic,
     ):
+        tap.settings_file = folder / "settings.json"
         yield tap, socks, traffic
 
 
@@ -66,9 +71,10 @@ def site(origin):
         yield url
 
 
-def control(tap, **settings):
-    with tap.client() as client:
-        assert client.get("http://control.invalid/", params=settings).status_code == 204
+def control(tap, seconds=200, block=""):
+    tap.settings_file.write_text(json.dumps({"seconds": seconds, "block": block}))
+    with socket.create_connection(("127.0.0.1", tap.port)):
+        eventually(lambda: not tap.settings_file.exists())
 
 
 def host_of(url):
@@ -204,6 +210,17 @@ def test_a_host_that_may_be_blocked_is_never_tunnelled(tap, origin, traffic, sit
         assert status_of(trusting, f"{site}/admin") == 403
     assert origin.received == []
     assert f"flowtap does not tunnel {host_of(site)}" in tap.log
+
+
+def test_a_host_that_a_script_may_block_is_never_tunnelled(origin, site, confdir, tmp_path):
+    script = tmp_path / "block.py"
+    script.write_text("from mitmproxy import http\ndef request(flow): flow.response = http.Response.make(403)")
+    with run_tap("-s", script, command=FLOWTAP_TAP, confdir=confdir, origin=origin, db=tmp_path / "own.db") as tap:
+        with pinned_client(tap, origin) as pinned, tap.client() as trusting:
+            assert [status_of(pinned, site) for _ in range(5)] == [0] * 5
+            assert status_of(trusting, site) == 403
+        eventually(lambda: "a script's request hook may apply" in tap.log)
+    assert origin.received == []
 
 
 def test_a_new_block_closes_the_open_tunnels_of_its_host_alone(tap, origin, traffic, site):
