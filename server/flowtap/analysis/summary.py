@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import batched, chain
 
-from flowtap.analysis.read_context import Coverage, ReadContext
-from flowtap_store.db.queries import Tally
+from flowtap.analysis.read_context import Coverage, MatchingEntries, ReadContext
+from flowtap_store.db.queries import Query, Tally
 from flowtap_store.errors import choose
 from flowtap_store.filter.filter import Filter
 
@@ -99,18 +99,20 @@ def summarize(context: ReadContext, filter: str | Filter, by: str, sort: str, li
     sort = choose("sort", sort, SORTS)
     query = context.store.query(filter)
     entries = context.entries(query)
-    scanned_ids = None
-    if entries.scan:
-        scanned_ids = [entry.id for entry in entries]
-    tallies = list(query.tallies(by_path="path" in groupings, among=scanned_ids))
+    tallies = _add_up(query, entries, groupings)
+    grouped = tallies
+    if "capture" in groupings and query.leaves_out_copies:  # Each capture stays whole.
+        whole = query.with_copies()
+        grouped = _add_up(whole, context.entries(whole), groupings)
 
     statuses = Counter[int]()
-    by_key: dict[tuple[str, ...], list[Tally]] = defaultdict(list)
     for tally in tallies:
-        key = tuple(GROUPINGS[name](tally) for name in groupings)
-        by_key[key].append(tally)
         if tally.bucket.status:
             statuses[tally.bucket.status] += len(tally.durations)
+    by_key: dict[tuple[str, ...], list[Tally]] = defaultdict(list)
+    for tally in grouped:
+        key = tuple(GROUPINGS[name](tally) for name in groupings)
+        by_key[key].append(tally)
     groups = [_make_group(key, by_key[key]) for key in sorted(by_key)]
     groups.sort(key=SORTS[sort], reverse=True)
     shown = groups[:limit]
@@ -126,6 +128,13 @@ def summarize(context: ReadContext, filter: str | Filter, by: str, sort: str, li
         coverage=entries.coverage,
         unsearched=entries.unsearched,
     )
+
+
+def _add_up(query: Query, entries: MatchingEntries, groupings: tuple[str, ...]) -> list[Tally]:
+    scanned_ids = None
+    if entries.scan:
+        scanned_ids = [entry.id for entry in entries]
+    return list(query.tallies(by_path="path" in groupings, among=scanned_ids))
 
 
 def _make_group(key: tuple[str, ...], tallies: list[Tally]) -> Group:

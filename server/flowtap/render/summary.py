@@ -71,7 +71,11 @@ def closing_lines(summary: Summary, shown: int) -> list[str]:
     """Say what a table of the first `shown` groups leaves out, and what could make it misleading."""
     lines = mocked_and_replayed_lines(summary.total.mocked, summary.total.replayed)
     lines += unsearched_lines(summary.unsearched)
-    if shown < summary.group_count:
+    if sum(group.count for group in summary.groups) > summary.total.count:
+        lines.append("These captures share flows, which the total counts once.")
+    if shown < summary.group_count and "capture" in summary.by:  # The total says nothing about the rest.
+        lines.append(f"Not shown: {counted(summary.group_count - shown, 'group')}. Raise the limit or change the sort.")
+    elif shown < summary.group_count:
         groups = summary.group_count - shown
         flows = summary.total.count - sum(group.count for group in summary.groups[:shown])
         errors = summary.total.errors - sum(group.errors for group in summary.groups[:shown])

@@ -95,16 +95,27 @@ class Query:
         self.remainder = AllOf(tuple(self._sql.in_memory))
         """The part of the filter that SQL does not answer."""
         self.order = order
+        self._keeps_copies = False
 
     @property
     def needs_scan(self) -> bool:
         return bool(self.remainder.parts)
+
+    @property
+    def leaves_out_copies(self) -> bool:
+        return bool(self._first_copy_conditions)
 
     def changed_between(self, after: int, through: int) -> "Query":
         """Narrow the query to the flows that were last saved within a range of change numbers."""
         narrowed = Query(self.database, self.filter, self.order)
         narrowed._sql.on_flow.append(FLOW.c.change.between(after + 1, through))
         return narrowed
+
+    def with_copies(self) -> "Query":
+        """Widen the query, so that an exchange that several captures hold matches once in each."""
+        widened = Query(self.database, self.filter, self.order)
+        widened._keeps_copies = True
+        return widened
 
     def buckets(self) -> dict[int, Bucket]:
         """Return the buckets that may hold matches, by their ids."""
@@ -193,6 +204,8 @@ class Query:
     @cached_property
     def _first_copy_conditions(self) -> list[SqlCondition]:
         """The condition that no earlier copy of a flow matches too. A store without copies needs none."""
+        if self._keeps_copies:
+            return []
         with self.database.read() as connection:
             if not has_copies(connection):
                 return []

@@ -80,3 +80,16 @@ def test_an_export_of_the_store_s_own_flows_adds_nothing(api, store, export, tmp
         api.export("source:tap", "har", out)
     assert api.import_file(tmp_path / "tap.har").shared == 1
     assert counts(api, "", "source:file", "source:tap") == [2, 2, 1]
+
+
+@pytest.mark.parametrize("filter", ["", "ok"])
+def test_a_summary_by_capture_keeps_each_capture_whole(api, agent, export, filter):
+    export(entry(1), entry(2))
+    export(entry(2), entry(3))
+    export(entry(1), entry(2), entry(3))
+    summary = api.summarize(filter, by="capture")
+    assert (summary.total.count, {group.key[0]: group.count for group in summary.groups}) == (
+        3,
+        {"1": 2, "2": 2, "3": 3},
+    )
+    assert "These captures share flows" in agent("summarize_flows", filter=filter, by="capture")
