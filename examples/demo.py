@@ -8,7 +8,6 @@ import json
 import os
 import re
 import socket
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,19 +19,18 @@ import mcp
 from shop.app import use_shop
 from shop.server import running_shop
 
+from flowtap_addon.launch import start_tap
+
 FLOWTAP = [sys.executable, "-m", "flowtap"]
 
 
 @contextmanager
 def running_tap(folder: Path) -> Iterator[str]:
     """Record into `folder`/demo.db, and give the proxy's URL."""
-    options = ["--port", "0", "--db", str(folder / "demo.db"), "--set", f"confdir={folder}", "--until-stdin-closes"]
-    with subprocess.Popen([*FLOWTAP, "tap", *options], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tap:
-        announcement = tap.stderr.readline()
-        if not (address := re.search(r"listening on (\S+);", announcement)):
-            sys.exit(f"The tap did not start: {announcement}")
-        yield f"http://{address[1]}"
-        tap.communicate()
+    with start_tap(["--port", "0", "--set", f"confdir={folder}"], db=str(folder / "demo.db")) as tap:
+        if not tap.address:
+            sys.exit("The tap did not start.")
+        yield f"http://127.0.0.1:{tap.address.port}"
 
 
 async def investigate(server: mcp.StdioServerParameters) -> None:

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
-from typing import Any
+from typing import Unpack
 
 from mitmproxy import addonmanager, connection, ctx, http, master
 from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
@@ -21,6 +21,7 @@ from flowtap_addon.recorder import HttpRecorder
 from flowtap_addon.rules.engine import Mocks
 from flowtap_addon.rules.responder import Responder
 from flowtap_addon.tunnels.recorder import TunnelRecorder
+from flowtap_store.db.captures import CaptureDetails
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.errors import FlowtapError
@@ -159,7 +160,7 @@ class TapAddon:
             for interpreted in self._interpret(flow):
                 self.writer.submit(interpreted, block=block)
 
-    def _describe(self, **details: Any) -> None:
+    def _describe(self, **details: Unpack[CaptureDetails]) -> None:
         if self.writer:
             self.writer.describe(**details)
 

@@ -9,10 +9,11 @@ import uuid
 from collections import OrderedDict
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import quote
 
 from flowtap_addon.mcp.jsonrpc import RpcFrame, shorten
+from flowtap_store.db.captures import LastingDetails
 from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.message import Sender
@@ -66,7 +67,7 @@ class Conversation:
     """Pairs requests with their replies. Each public method returns the flows that are new or have changed."""
 
     def __init__(self, server: str) -> None:
-        self.peers: dict[str, str] = {}
+        self.peers: LastingDetails = {}
         """The `client`, `server` and `protocol`, as far as the frames have named them."""
         self._origin = f"mcp://{server}"
         self._open: OrderedDict[str, _Call] = OrderedDict()  # By flow key.
@@ -144,7 +145,7 @@ class Conversation:
         if not protocol:
             protocol = frame.text("params", "_meta", f"{_META_PREFIX}protocolVersion")
         names = {"client": client, "server": server, "protocol": protocol}
-        self.peers |= {role: shorten(name) for role, name in names.items() if name}
+        self.peers |= cast(LastingDetails, {role: shorten(name) for role, name in names.items() if name})
 
     def _new_flow(self, method: Method, path: str, frame: RpcFrame, time: float, key: str | None = None) -> Flow:
         url = f"{self._origin}/{quote(path, errors='replace')}"

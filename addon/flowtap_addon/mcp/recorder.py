@@ -17,6 +17,7 @@ from flowtap_addon.mcp.feed import STDERR, STDOUT, FeedRecord, close_output, rea
 from flowtap_addon.mcp.links import CallLinker
 from flowtap_addon.mcp.processes import end_orphans
 from flowtap_addon.mcp.transcript import Transcript
+from flowtap_store.db.captures import LastingDetails
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.errors import FlowtapError
@@ -51,7 +52,7 @@ def record(
 def _transcribe(records: Iterator[FeedRecord], transcript: Transcript, writer: Writer) -> None:
     end_reason = "flowtap was killed"
     end_time = None
-    peers: dict[str, str] = {}
+    peers: LastingDetails = {}
     for kind, sender, timestamp, data in records:
         if kind == "bytes":
             transcript.add(sender, data, timestamp)
@@ -65,7 +66,7 @@ def _transcribe(records: Iterator[FeedRecord], transcript: Transcript, writer: W
                 end_reason = f"the server exited with code {exit_code}"
                 end_time = timestamp
         if peers != transcript.conversation.peers:
-            peers = dict(transcript.conversation.peers)
+            peers = transcript.conversation.peers.copy()
             writer.describe(**peers)
     transcript.end(end_reason, end_time or time.time())
 

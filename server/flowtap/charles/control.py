@@ -13,12 +13,13 @@ from itertools import chain
 from flowtap.charles import lifecycle
 from flowtap.charles.diagnosis import diagnose
 from flowtap.charles.errors import ASK_TO_CONFIRM
-from flowtap.charles.journal import SESSION, Change, Journal
+from flowtap.charles.journal import SESSION, Journal
 from flowtap.charles.presets import OFF, ON, resolve_preset
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import QUERY_TIMEOUT_SECONDS, Syncer, SyncReport
 from flowtap.charles.undoing import Undoer
 from flowtap.charles.web import AUTO_SAVE, RECORDING, THROTTLING, TOOLS, WebInterface
+from flowtap_store.db.charles_changes import SwitchChange
 from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError, RefusedError, choose
 
@@ -60,7 +61,7 @@ class Charles:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._syncer = Syncer(store)
-        self._journal = Journal(store.memos)
+        self._journal = Journal(store)
         self._undoer = Undoer(store, self._syncer, self._journal)
         self._owner = uuid.uuid4().hex
 
@@ -166,7 +167,7 @@ class Charles:
         with self._changing() as web:
             address = web.settings.address
             synced = self._syncer.sync_or_refuse(web, "The session was not cleared")
-            self._journal.record(Change(address=address, switch=SESSION, was_on=True, is_on=True, owner=""))
+            self._journal.record(SwitchChange(address=address, switch=SESSION, was_on=True, is_on=True, owner=""))
             web.clear()
             self._syncer.update_state(address, capture=None)
             return Outcome(changed=True, synced=synced)
@@ -230,7 +231,7 @@ class Charles:
             return False
         address = web.settings.address
         self._journal.record(
-            Change(address=address, switch=switch, was_on=was_on, is_on=on, preset=preset, owner=self._owner)
+            SwitchChange(address=address, switch=switch, was_on=was_on, is_on=on, preset=preset, owner=self._owner)
         )
         web.set_switch(switch, on=on, preset=preset)
         return True

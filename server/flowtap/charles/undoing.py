@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 
 from flowtap.charles import lifecycle
 from flowtap.charles.errors import ASK_TO_CONFIRM, CharlesError
-from flowtap.charles.journal import SESSION, Change, Journal, without_owner
+from flowtap.charles.journal import SESSION, Journal, without_owner
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import Syncer
 from flowtap.charles.web import AUTO_SAVE, RECORDING, THROTTLING, WebInterface
+from flowtap_store.db.charles_changes import SwitchChange
 from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError
 
@@ -75,13 +76,13 @@ class Undoer:
                 saved[:] = kept
         return lines
 
-    def _steps_for(self, changes: list[Change], settings: CharlesSettings, *, confirm: bool) -> _Steps:
+    def _steps_for(self, changes: list[SwitchChange], settings: CharlesSettings, *, confirm: bool) -> _Steps:
         return {
             f"{change.switch} at {change.address}": partial(self._undo, change, settings, confirm=confirm)
             for change in changes
         }
 
-    def _undo(self, change: Change, settings: CharlesSettings, *, confirm: bool) -> list[str]:
+    def _undo(self, change: SwitchChange, settings: CharlesSettings, *, confirm: bool) -> list[str]:
         try:
             lines = self._undo_in_charles(change, settings, confirm=confirm)
         except _NeedsConfirmError as left_undone:
@@ -89,7 +90,7 @@ class Undoer:
         self._journal.forget(change.subject)
         return lines
 
-    def _undo_in_charles(self, change: Change, settings: CharlesSettings, *, confirm: bool) -> list[str]:
+    def _undo_in_charles(self, change: SwitchChange, settings: CharlesSettings, *, confirm: bool) -> list[str]:
         if change.switch == SESSION:
             return ["Charles's session was cleared, which cannot be undone. What was synced is still in the store."]
         if not change.lasts:
@@ -101,7 +102,7 @@ class Undoer:
             raise _NeedsConfirmError(_AUTO_SAVE_STAYS_OFF)
         return _undo_switch(change, web)
 
-    def _undo_recording(self, change: Change, web: WebInterface, *, confirm: bool) -> str:
+    def _undo_recording(self, change: SwitchChange, web: WebInterface, *, confirm: bool) -> str:
         if web.is_on(RECORDING) == change.was_on:
             if change.was_on:
                 return "Charles's recording was on again already."
@@ -182,11 +183,11 @@ def _run_steps(steps: _Steps) -> list[str]:
     return done
 
 
-def _undo_throttling(own: Change, earlier: list[Change], web: WebInterface) -> list[str]:
+def _undo_throttling(own: SwitchChange, earlier: list[SwitchChange], web: WebInterface) -> list[str]:
     """Go back to the preset that flowtap set earlier, if any. The user's own preset is never known."""
     preset = None
     if earlier:
-        preset = reduce(Change.then, earlier).preset
+        preset = reduce(SwitchChange.then, earlier).preset
     if not (own.was_on and preset):
         return _undo_switch(own, web)
     if web.is_on(THROTTLING) != own.is_on:
@@ -195,7 +196,7 @@ def _undo_throttling(own: Change, earlier: list[Change], web: WebInterface) -> l
     return [f"Charles's throttling is back at {preset}."]
 
 
-def _undo_switch(change: Change, web: WebInterface) -> list[str]:
+def _undo_switch(change: SwitchChange, web: WebInterface) -> list[str]:
     if not change.lasts:
         return []
     name = change.switch.removeprefix("tools/")

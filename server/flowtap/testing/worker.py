@@ -60,7 +60,7 @@ class Worker:
 
     def drop_mocks(self) -> None:
         book = RuleBook(self._store)
-        rule_ids = [rule.id for rule, _ in book.standing()]
+        rule_ids = book.stored_ids()
         if rule_ids:
             book.remove(rule_ids)
             self.thread.tap.mocks.refresh()
@@ -102,7 +102,7 @@ class Worker:
     def go_online(self) -> None:
         self._playback.matcher = None
 
-    def flow_filter(self, owner_id: int) -> str:
+    def flow_filter(self, owner_id: int) -> list[tuple[int, int | None]]:
         return self._owners[owner_id].flow_filter()
 
     # Playing back.

@@ -17,7 +17,7 @@ from flowtap_store.db.marks import Marks
 from flowtap_store.db.memos import Memos
 from flowtap_store.db.names import StoreNames
 from flowtap_store.db.queries import Order, Query
-from flowtap_store.db.saving import Batch, weight_of
+from flowtap_store.db.saving import Batch, read_last_change, weight_of
 from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.tables import BUCKET, FLOW, META, storable_key
 from flowtap_store.db.updates import pair_twins
@@ -125,7 +125,7 @@ class Store:
     def last_change(self) -> int:
         """Return the number of the last committed change. Every later change will have a higher one."""
         with self.database.read() as connection:
-            return int(connection.execute(select(META.c.last_change)).scalar_one())
+            return read_last_change(connection)
 
     def last_id(self) -> int:
         """Return the highest id given out. Every flow that is saved from now on will have a higher one."""

@@ -8,8 +8,9 @@ from sqlalchemy import Connection, select
 
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import load_flows
+from flowtap_store.db.saving import read_last_change
 from flowtap_store.db.secrets import StoredSecrets
-from flowtap_store.db.tables import CAPTURE, MARK, MEMO, META, RULE
+from flowtap_store.db.tables import CAPTURE, MARK, MEMO, RULE
 from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.labels import digest_of
@@ -44,7 +45,7 @@ class SecretUse:
 
     def __init__(self, database: Database) -> None:
         with database.read() as connection:
-            self.known_through: int = connection.execute(select(META.c.last_change)).scalar_one()
+            self.known_through = read_last_change(connection)
             """Secrets that were saved after this change are not looked for."""
         self._vault = Vault(StoredSecrets(database, flows=list))
         self._vault.catch_up()
