@@ -11,6 +11,7 @@ from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.queries import Entry, Order, Position, Query
 from flowtap_store.filter.filter import Filter
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow
 from flowtap_store.protocols.resource_class import resource_class
 
@@ -29,6 +30,7 @@ class Row:
     status: int | None
     duration_ms: float | None
     error: str | None
+    error_kind: ErrorKind | None
     failed: bool
     type: str
     resource_class: str
@@ -172,6 +174,7 @@ def _make_row(context: ReadContext, query: Query, entry: Entry, flow: Flow) -> R
         status=flow.status,
         duration_ms=flow.duration_ms,
         error=mask.optional(flow.failure),
+        error_kind=flow.error_kind,
         failed=flow.failed,
         type=flow.response.media_type if flow.response else "",
         resource_class=resource_class(flow).value,

@@ -3,14 +3,15 @@
 from typing import Any
 
 from flowtap.analysis.listing import Row
-from flowtap_addon.mcp.pairing import Method, is_cancellation
+from flowtap_addon.mcp.pairing import Method
+from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow
 from flowtap_store.units import format_time
 
 
 def outcome(call: Flow | Row) -> str:
     """Return `ok`, `error`, `cancelled`, `pending`, `raw`, or `sent` for a message that expects no reply."""
-    if call.failed and is_cancellation(call.error):
+    if call.error_kind is ErrorKind.CANCELLED:
         return "cancelled"
     if call.failed:
         return "error"
