@@ -98,7 +98,7 @@ def start_tap(
     variables = {}
     if db:
         variables["FLOWTAP_DB"] = db  # It may hold a password, and other users can read a process's arguments.
-    arguments = ["tap", "--until-stdin-closes", "--report-address", *arguments]
+    arguments = ["tap", "--as-child", *arguments]
     return TapProcess("flowtap", arguments, variables=variables, stderr=stderr)
 
 

@@ -18,7 +18,7 @@ from flowtap_addon.client_allowlist import ClientAllowlist
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.other_addons import keeps_whole_flows
 from flowtap_addon.recorder import HttpRecorder
-from flowtap_addon.rules.engine import Mocks
+from flowtap_addon.rules.engine import RuleEngine
 from flowtap_addon.rules.responder import Responder
 from flowtap_addon.tunnels.recorder import TunnelRecorder
 from flowtap_store.db.captures import CaptureDetails
@@ -61,13 +61,13 @@ class TapAddon:
         elif store:
             self.store = store
         self.writer = writer
-        self.mocks = Mocks()
+        self.rules = RuleEngine()
         self._source = source
         self._capture_name = name
         self._owns_writer = writer is None
         self._announce = announce
         self._interpret = interpret or HttpCalls()
-        self._responders: list[Responder] = [self.mocks, *responders]
+        self._responders: list[Responder] = [self.rules, *responders]
         self._tunnels = TunnelRecorder(source, self._submit, self._describe, self._is_mocked)
         self._recorder = HttpRecorder(source, self._submit, self._tunnels.take_for_request)
         self._started = False

@@ -19,11 +19,11 @@ from flowtap.analysis.body_entropy import EntropyRanking, rank_by_entropy
 from flowtap.analysis.bookkeeping import Bookkeeping
 from flowtap.analysis.caveats import store_caveats, undecrypted_caveats
 from flowtap.analysis.detail import Detail, read_detail
-from flowtap.analysis.evidence.groups import flow_id_in
-from flowtap.analysis.listing import Page, Row, all_rows, read_page
+from flowtap.analysis.evidence.calls import flow_id_in
+from flowtap.analysis.listing import FlowRow, Page, all_rows, read_page
 from flowtap.analysis.mocking import Mocks
 from flowtap.analysis.read_context import ReadContext
-from flowtap.analysis.sessions import Session, find_session, read_sessions
+from flowtap.analysis.sessions import McpSession, find_session, read_sessions
 from flowtap.analysis.status import Status, read_captures, read_status
 from flowtap.analysis.summary import Summary, summarize
 from flowtap.analysis.waiting import Waiters
@@ -31,13 +31,13 @@ from flowtap.charles.control import Charles
 from flowtap.charles.errors import CharlesError
 from flowtap_store.db.captures import Capture
 from flowtap_store.db.marks import Mark
-from flowtap_store.db.names import StoreNames
+from flowtap_store.db.name_resolver import StoreNameResolver
 from flowtap_store.db.queries import Order
 from flowtap_store.db.retention.pruning import PrunePlan, PruneReport, plan_pruning, prune
 from flowtap_store.db.store import Store
 from flowtap_store.errors import NoMatchError, RefusedError, UsageError, choose
 from flowtap_store.filter.filter import Filter
-from flowtap_store.filter.names import Names
+from flowtap_store.filter.name_resolver import NameResolver
 from flowtap_store.folders import second_config_notes, second_store_notes
 from flowtap_store.jobs import Progress, report_progress, stop_if_cancelled
 from flowtap_store.model.flow import Flow
@@ -85,7 +85,7 @@ class Traffic:
         self.store = store
         self.charles = Charles(store)
         self.bookkeeping = Bookkeeping(store)
-        self.names: Names = StoreNames(store)
+        self.names: NameResolver = StoreNameResolver(store)
         """Looks up labels, marks and captures, for building a filter's terms."""
         self.on_update_progress: Progress = report_progress
         """Receives the progress while flows of an earlier version are brought up to date."""
@@ -205,7 +205,7 @@ class Traffic:
         read_changes = partial(read_page, self._context, filter, order, limit)
         return self._waiters.wait_for_match(page, read_changes, deadline)
 
-    def rows(self, filter: str | Filter = "", *, sort: str = "newest") -> Iterator[Row]:
+    def rows(self, filter: str | Filter = "", *, sort: str = "newest") -> Iterator[FlowRow]:
         """Yield a row for every match, holding only a few in memory."""
         return all_rows(self._fresh(), filter, choose("sort", sort, Order))
 
@@ -223,11 +223,11 @@ class Traffic:
         """Return the captures, newest first."""
         return read_captures(self._fresh())
 
-    def sessions(self) -> list[Session]:
+    def sessions(self) -> list[McpSession]:
         """Return the captures that hold MCP traffic, newest first."""
         return read_sessions(self._fresh())
 
-    def session(self, name: str) -> Session:
+    def session(self, name: str) -> McpSession:
         """Find an MCP session by its id, or the newest with this name, or `latest`."""
         return find_session(self.sessions(), name)
 

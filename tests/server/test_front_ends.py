@@ -1,4 +1,4 @@
-"""The front ends reach recorded traffic only through `Traffic`."""
+"""The front ends reach recorded traffic only through `Traffic`. import-linter holds their imports."""
 
 import ast
 from pathlib import Path
@@ -10,21 +10,12 @@ PACKAGE = Path(flowtap.__file__).parent
 RECORDERS = {PACKAGE / "cli" / "tap.py"}
 
 
-def reaches_the_store(node):
-    if isinstance(node, ast.Attribute):
-        return node.attr == "store"
-    if isinstance(node, ast.ImportFrom):
-        return any(f"{node.module}.{alias.name}".startswith("flowtap_store.db") for alias in node.names)
-    if isinstance(node, ast.Import):
-        return any(alias.name.startswith("flowtap_store.db") for alias in node.names)
-    return False
-
-
 def test_no_front_end_touches_the_store():
     files = [file for name in ("cli", "tools", "tui") for file in (PACKAGE / name).rglob("*.py")]
     assert files
     found = []
     for file in set(files) - RECORDERS:
-        nodes = ast.walk(ast.parse(file.read_text(encoding="utf-8")))
-        found += [f"{file}:{node.lineno}" for node in nodes if reaches_the_store(node)]
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Attribute) and node.attr == "store":
+                found.append(f"{file}:{node.lineno}")
     assert found == []

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowtap.formats.exporting import FORMATS
+from flowtap.formats.exporting import EXPORT_FORMATS
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
 from flowtap_store.model.headers import Headers
@@ -88,7 +88,7 @@ def test_no_tool_or_export_shows_it(agent, api, place, ending):
         agent("trace_value", value="needle", filter=only),
         agent("describe_endpoint", filter=f"id:{flow_id}"),
     ]
-    for format in FORMATS:
+    for format in EXPORT_FORMATS:
         api.masked().export(only, format, exported := io.BytesIO())
         answers.append(exported.getvalue().decode("latin-1"))
     for answer in answers:

@@ -229,10 +229,6 @@ class Conversation:
         return None
 
 
-def is_cancellation(error: str | None) -> bool:
-    return error is not None and error.startswith("Cancelled")
-
-
 def _request_id(sender: Sender, value: Any) -> _RequestId:
     if isinstance(value, float) and value.is_integer():  # In JSON, 1.0 is 1.
         value = int(value)

@@ -68,7 +68,7 @@ class _LoadedRule:
         return not self.globs or any(glob.covers(host, port) for glob in self.globs)
 
 
-class Mocks:
+class RuleEngine:
     """A mitmproxy addon that runs before the recorder."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from flowtap.analysis.cursors import Cursor
 from flowtap.analysis.matches import FieldMatch, find_matches
 from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap_store.db.loading import in_batches
-from flowtap_store.db.queries import Entry, Order, Position, Query
+from flowtap_store.db.queries import FlowEntry, Order, Position, Query
 from flowtap_store.filter.filter import Filter
 from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow
@@ -17,7 +17,7 @@ from flowtap_store.protocols.resource_class import resource_class
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class FlowRow:
     """A flow without its headers and bodies."""
 
     id: int
@@ -53,7 +53,7 @@ class Page:
     """The matches on all pages. With a `coverage`, only those that were found so far."""
     passed: int
     """How many of them were on earlier pages."""
-    rows: list[Row]
+    rows: list[FlowRow]
     order: Order
     changes_only: bool
     more: str | None
@@ -66,7 +66,7 @@ class Page:
 
 
 class _PageEntries(NamedTuple):
-    entries: list[Entry]
+    entries: list[FlowEntry]
     remaining: int
     """The matches on this page and on later ones."""
     next_position: Position | None
@@ -107,7 +107,7 @@ def read_page(context: ReadContext, filter: str | Filter, order: Order, limit: i
 
 
 def _find_entries(context: ReadContext, query: Query, start: Position | None, limit: int) -> _PageEntries:
-    entries: list[Entry] = []
+    entries: list[FlowEntry] = []
     unsearched: list[int] = []
     coverage = None
     next_position = None
@@ -129,13 +129,13 @@ def _find_entries(context: ReadContext, query: Query, start: Position | None, li
     return _PageEntries(entries, remaining, next_position, coverage, unsearched)
 
 
-def all_rows(context: ReadContext, filter: str | Filter, order: Order) -> Iterator[Row]:
+def all_rows(context: ReadContext, filter: str | Filter, order: Order) -> Iterator[FlowRow]:
     """Yield every match, with no time limit and in constant memory."""
     query = context.store.query(filter, order)
     return _load_rows(context, query, replace(context, seconds=None).entries(query))
 
 
-def _load_rows(context: ReadContext, query: Query, entries: Iterable[Entry]) -> Iterator[Row]:
+def _load_rows(context: ReadContext, query: Query, entries: Iterable[FlowEntry]) -> Iterator[FlowRow]:
     load = context.load_with_first_frames
     if query.searches:  # The text may be in any frame.
         load = context.store.load
@@ -160,10 +160,10 @@ def flags_of(flow: Flow) -> tuple[str, ...]:
     return tuple(name for name, holds in flags.items() if holds)
 
 
-def _make_row(context: ReadContext, query: Query, entry: Entry, flow: Flow) -> Row:
+def _make_row(context: ReadContext, query: Query, entry: FlowEntry, flow: Flow) -> FlowRow:
     mask = context.mask(flow)
     matches, more_matches = find_matches(flow, query.searches, mask)
-    return Row(
+    return FlowRow(
         id=flow.id,
         capture=flow.capture,
         source=flow.source.value,

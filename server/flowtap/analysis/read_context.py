@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from flowtap_store.db.queries import LARGEST_PAGE, Entry, Order, Query, Scan
+from flowtap_store.db.queries import LARGEST_PAGE, FlowEntry, Order, Query, Scan
 from flowtap_store.db.store import Store
 from flowtap_store.filter.filter import Filter
 from flowtap_store.jobs import stop_if_cancelled
@@ -29,7 +29,7 @@ class MatchingEntries:
     query: Query
     scan: Scan | None
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[FlowEntry]:
         if self.scan:
             return (entry for entry, _ in self.scan)
         return self.query.entries(first_page=LARGEST_PAGE)

@@ -11,7 +11,7 @@ from flowtap_store.model.flow import Source
 
 
 @dataclass(frozen=True, kw_only=True)
-class Session:
+class McpSession:
     id: int
     """Its capture's id."""
     name: str
@@ -33,7 +33,7 @@ class Session:
     dropped: int
 
 
-def read_sessions(context: ReadContext) -> list[Session]:
+def read_sessions(context: ReadContext) -> list[McpSession]:
     """Return the sessions, newest first. A run of the ordinary tap is one too, if MCP calls crossed it."""
     calls = Counter[int]()
     errors = Counter[int]()
@@ -43,7 +43,7 @@ def read_sessions(context: ReadContext) -> list[Session]:
         if bucket.failed and (bucket.rpc or bucket.method == Method.REPLY):
             errors[bucket.capture_id] += count
     return [
-        Session(
+        McpSession(
             id=capture.id,
             name=capture.name,
             started=capture.started,
@@ -65,7 +65,7 @@ def read_sessions(context: ReadContext) -> list[Session]:
     ]
 
 
-def find_session(sessions: list[Session], name: str) -> Session:
+def find_session(sessions: list[McpSession], name: str) -> McpSession:
     """Return the newest session that `name` stands for.
 
     Raises:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import batched, chain
 
 from flowtap.analysis.read_context import Coverage, MatchingEntries, ReadContext
-from flowtap_store.db.queries import Query, Tally
+from flowtap_store.db.queries import BucketTotals, Query
 from flowtap_store.errors import choose
 from flowtap_store.filter.filter import Filter
 
 
-def _status_key(tally: Tally) -> str:
+def _status_key(tally: BucketTotals) -> str:
     if tally.bucket.status:
         return str(tally.bucket.status)
     if tally.bucket.pending:
@@ -20,7 +20,7 @@ def _status_key(tally: Tally) -> str:
     return ""
 
 
-def _tool_key(tally: Tally) -> str:
+def _tool_key(tally: BucketTotals) -> str:
     if tally.bucket.tool:
         return tally.bucket.tool
     if tally.bucket.rpc:
@@ -28,7 +28,7 @@ def _tool_key(tally: Tally) -> str:
     return ""
 
 
-GROUPINGS: dict[str, Callable[[Tally], str]] = {
+GROUPINGS: dict[str, Callable[[BucketTotals], str]] = {
     "endpoint": lambda tally: f"{tally.bucket.method} {tally.bucket.host}{tally.bucket.endpoint}",
     "host": lambda tally: tally.bucket.host,
     "path": lambda tally: tally.path,
@@ -109,7 +109,7 @@ def summarize(context: ReadContext, filter: str | Filter, by: str, sort: str, li
     for tally in tallies:
         if tally.bucket.status:
             statuses[tally.bucket.status] += len(tally.durations)
-    by_key: dict[tuple[str, ...], list[Tally]] = defaultdict(list)
+    by_key: dict[tuple[str, ...], list[BucketTotals]] = defaultdict(list)
     for tally in grouped:
         key = tuple(GROUPINGS[name](tally) for name in groupings)
         by_key[key].append(tally)
@@ -130,14 +130,14 @@ def summarize(context: ReadContext, filter: str | Filter, by: str, sort: str, li
     )
 
 
-def _add_up(query: Query, entries: MatchingEntries, groupings: tuple[str, ...]) -> list[Tally]:
+def _add_up(query: Query, entries: MatchingEntries, groupings: tuple[str, ...]) -> list[BucketTotals]:
     scanned_ids = None
     if entries.scan:
         scanned_ids = [entry.id for entry in entries]
     return list(query.tallies(by_path="path" in groupings, among=scanned_ids))
 
 
-def _make_group(key: tuple[str, ...], tallies: list[Tally]) -> Group:
+def _make_group(key: tuple[str, ...], tallies: list[BucketTotals]) -> Group:
     durations = chain.from_iterable(tally.durations for tally in tallies)
     known = sorted(duration for duration in durations if duration >= 0)
     example = None

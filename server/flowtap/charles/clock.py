@@ -36,7 +36,7 @@ class Clock:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arrival:
+class NewEntries:
     """The last sync that brought new entries. They began after the sync before it, whatever their times say."""
 
     first_start: float
@@ -123,7 +123,7 @@ class _Support(NamedTuple):
 
 
 def estimate_clock(
-    tap: list[PairingKey], charles: list[PairingKey], known: Clock | None, arrival: Arrival | None
+    tap: list[PairingKey], charles: list[PairingKey], known: Clock | None, arrival: NewEntries | None
 ) -> Clock | None:
     """Return the clock that best explains these unpaired views, or None while there is no evidence."""
     if arrival:
@@ -193,7 +193,7 @@ def _support(groups: list[_Group], clock: Clock, fit: Callable[[PairingKey, Pair
 
 
 def _is_convincing(
-    offset: float, support: _Support, groups: list[_Group], known: Clock | None, arrival: Arrival | None
+    offset: float, support: _Support, groups: list[_Group], known: Clock | None, arrival: NewEntries | None
 ) -> bool:
     """Whether something rules out that the views fit this offset by chance."""
     current = known or Clock()

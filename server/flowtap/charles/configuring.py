@@ -21,7 +21,7 @@ type _Origin = Literal["environment", "file", "default"]
 
 
 @dataclass(frozen=True)
-class Shown:
+class SettingValue:
     name: str
     value: Any
     """Never a password."""
@@ -54,7 +54,7 @@ class Setting:
         except ValidationError as error:
             raise UsageError(f"{self.name} is invalid: {error.errors()[0]['msg']}.") from None
 
-    def show(self, document: tomlkit.TOMLDocument) -> Shown:
+    def show(self, document: tomlkit.TOMLDocument) -> SettingValue:
         """Return the setting's value and its origin. It is read alone, so that another invalid one does not hide it."""
         value, source = self._find_value(document)
         problem = None
@@ -63,7 +63,7 @@ class Setting:
                 value = self.parse(value)
             except UsageError as error:
                 problem = str(error)
-        return Shown(self.name, self._without_password(value), source, problem)
+        return SettingValue(self.name, self._without_password(value), source, problem)
 
     def keys_in(self, document: tomlkit.TOMLDocument) -> list[str]:
         """Return the setting's keys in the file, in whichever letter case they are written."""
@@ -103,12 +103,12 @@ def find_setting(name: str) -> Setting:
     raise UsageError(unknown("setting", name.partition("=")[0], [setting.key for setting in SETTINGS]))
 
 
-def show_settings() -> list[Shown]:
+def show_settings() -> list[SettingValue]:
     document = _read()
     return [setting.show(document) for setting in SETTINGS]
 
 
-def save_setting(setting: Setting, text: str) -> Shown:
+def save_setting(setting: Setting, text: str) -> SettingValue:
     """Write a setting to the file, and return the value in effect. The environment may override it."""
     value = setting.parse(text)
     document = _read()
@@ -123,7 +123,7 @@ def save_setting(setting: Setting, text: str) -> Shown:
     return setting.show(document)
 
 
-def forget_setting(setting: Setting) -> Shown:
+def forget_setting(setting: Setting) -> SettingValue:
     document = _read()
     keys = setting.keys_in(document)
     if keys:

@@ -45,7 +45,7 @@ class Throttling:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class ControlResult:
     changed: bool
     """False if Charles was in that state already."""
     synced: SyncReport | None = None
@@ -117,7 +117,7 @@ class Charles:
         web = self._interface()
         return {name: web.is_on(f"tools/{name}") for name in TOOLS}
 
-    def set_tool(self, name: str, *, enabled: bool, confirm: bool = False) -> Outcome:
+    def set_tool(self, name: str, *, enabled: bool, confirm: bool = False) -> ControlResult:
         """Enable or disable a tool, named as in `tools` or as in Charles's menu: `map-local` or `Map Local`.
 
         Enabling `auto-save` needs `confirm`.
@@ -130,9 +130,9 @@ class Charles:
                     "Auto Save moves Charles's session to a file and empties it at intervals, with no sync first. "
                     f"{ASK_TO_CONFIRM}"
                 )
-            return Outcome(changed=self._set_switch(web, switch, on=enabled))
+            return ControlResult(changed=self._set_switch(web, switch, on=enabled))
 
-    def start_recording(self, *, confirm: bool = False) -> Outcome:
+    def start_recording(self, *, confirm: bool = False) -> ControlResult:
         """Start the recording. That opens an empty session, so it needs `confirm`.
 
         It needs that even if flowtap synced and stopped the last one: the user may have recorded more since, and a
@@ -140,7 +140,7 @@ class Charles:
         """
         with self._changing() as web:
             if web.is_on(RECORDING):
-                return Outcome(changed=False)
+                return ControlResult(changed=False)
             if not confirm:
                 raise RefusedError(
                     "Starting the recording opens an empty session, and Charles cannot export the stopped one. "
@@ -148,18 +148,18 @@ class Charles:
                 )
             self._set_switch(web, RECORDING, on=True)
             self._syncer.mark_started(web.settings.address)
-            return Outcome(changed=True)
+            return ControlResult(changed=True)
 
-    def stop_recording(self) -> Outcome:
+    def stop_recording(self) -> ControlResult:
         with self._changing() as web:
             if not web.is_on(RECORDING):
-                return Outcome(changed=False)
+                return ControlResult(changed=False)
             synced = self._syncer.sync_or_refuse(web, "The recording was not stopped")
             self._set_switch(web, RECORDING, on=False)
             self._syncer.mark_stopped(web.settings.address)
-            return Outcome(changed=True, synced=synced)
+            return ControlResult(changed=True, synced=synced)
 
-    def clear_session(self, *, confirm: bool = False) -> Outcome:
+    def clear_session(self, *, confirm: bool = False) -> ControlResult:
         if not confirm:
             raise RefusedError(
                 f"Clearing empties the session in Charles for good; flowtap keeps what it has synced. {ASK_TO_CONFIRM}"
@@ -170,7 +170,7 @@ class Charles:
             self._journal.record(SwitchChange(address=address, switch=SESSION, was_on=True, is_on=True, owner=""))
             web.clear()
             self._syncer.update_state(address, capture=None)
-            return Outcome(changed=True, synced=synced)
+            return ControlResult(changed=True, synced=synced)
 
     def reset(self, *, confirm: bool = False) -> list[str]:
         """Undo every journalled change, and return a line for each.
@@ -188,7 +188,7 @@ class Charles:
             return self._undoer.undo_all(settings, confirm=confirm)
 
     @contextmanager
-    def serving(self) -> Iterator[None]:
+    def undoing_on_exit(self) -> Iterator[None]:
         """Wrap a server's life, so that its throttling ends with it. What was undone, or could not be, is logged."""
         with _logging_failure():
             settings = self.settings

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from flowtap.charles.clock import TOLERANCE, Arrival, Clock, estimate_clock
+from flowtap.charles.clock import TOLERANCE, Clock, NewEntries, estimate_clock
 from flowtap.charles.pairing_key import PairingKey
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.store import Store
@@ -155,7 +155,7 @@ class FlowPairer:
         self._keys: dict[_Version, PairingKey] = {}
         self._previous_keys: dict[_Version, PairingKey] = {}
 
-    def save_arrival(self, address: str, arrival: Arrival) -> None:
+    def save_arrival(self, address: str, arrival: NewEntries) -> None:
         with self._store.memos.edit(_memo_name(address)) as memo:
             memo["arrival"] = asdict(arrival)
 
@@ -185,13 +185,13 @@ class FlowPairer:
             with self._store.memos.edit(_memo_name(address)) as memo:
                 memo["clock"] = asdict(found.new_clock)
 
-    def _read_memo(self, address: str) -> tuple[Clock | None, Arrival | None]:
+    def _read_memo(self, address: str) -> tuple[Clock | None, NewEntries | None]:
         memo = self._store.memos.read(_memo_name(address))
         clock = arrival = None
         if "clock" in memo:
             clock = Clock(**memo["clock"])
         if "arrival" in memo:
-            arrival = Arrival(**memo["arrival"])
+            arrival = NewEntries(**memo["arrival"])
         return clock, arrival
 
     def _changed_span(self, changed_after: int, synced: float, offset: float) -> tuple[float, float] | None:

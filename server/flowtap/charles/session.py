@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from flowtap.charles.errors import CharlesError
-from flowtap.formats.chlsj import flow_from_entry, is_control_entry
+from flowtap.formats.charles.chlsj import flow_from_entry, is_control_entry
 from flowtap.formats.entries import EntryError, Ignored
-from flowtap.formats.fields import Fields, as_fields, as_headers, as_status, as_text
-from flowtap.formats.interim import Listing, without_interims
+from flowtap.formats.fields import JsonObject, as_fields, as_headers, as_status, as_text
+from flowtap.formats.interim import ExchangeStatus, without_interims
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.lookups import find_by_keys
 from flowtap_store.db.saving import weight_of
@@ -93,7 +93,7 @@ class StoredSession:
         self._interrupt(self._fingerprints.keys())
         self._remember(None, self._fingerprints)
 
-    def _read(self, export: Iterable[Fields | Ignored], seen: dict[str, str]) -> Iterator[_Entry]:
+    def _read(self, export: Iterable[JsonObject | Ignored], seen: dict[str, str]) -> Iterator[_Entry]:
         """Yield the entries with their keys, and add each one's fingerprint to `seen`."""
         occurrences: Counter[str] = Counter()
         for entry in export:
@@ -165,10 +165,10 @@ class StoredSession:
         self._fingerprints = fingerprints
 
 
-def _listing_of(entry: Fields) -> Listing:
+def _listing_of(entry: JsonObject) -> ExchangeStatus:
     start = as_fields(entry.get("times")).get("start")
     exchange = _digest([start, *map(entry.get, ("method", "host", "path", "query"))])
-    return Listing(exchange, as_status(as_fields(entry.get("response")).get("status")))
+    return ExchangeStatus(exchange, as_status(as_fields(entry.get("response")).get("status")))
 
 
 def _until_error(export: Iterable[Any], errors: list[CharlesError]) -> Iterator[Any]:

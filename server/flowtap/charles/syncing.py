@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from flowtap.charles.clock import Arrival
+from flowtap.charles.clock import NewEntries
 from flowtap.charles.errors import AbsentError, CharlesError, RecordingStoppedError, SilentError
 from flowtap.charles.pairing import FlowPairer
 from flowtap.charles.settings import CharlesSettings
@@ -313,7 +313,7 @@ class Syncer:
         now = time.time()
         last_change = self._store.last_change()
         if added_starts:
-            arrival = Arrival(
+            arrival = NewEntries(
                 first_start=min(added_starts),
                 last_start=max(added_starts),
                 previous_sync=self.state(address).synced,

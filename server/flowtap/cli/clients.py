@@ -12,7 +12,7 @@ from flowtap.clients.launcher import Launcher
 from flowtap.render.text import one_line
 
 if TYPE_CHECKING:
-    from flowtap.clients.changes import Report
+    from flowtap.clients.changes import EditReport
 
 commands = Typer()
 
@@ -83,7 +83,7 @@ def _absolute(path: Path | None) -> Path | None:
     return path.expanduser().absolute()
 
 
-def _print_report(report: "Report", state: str, launcher: Launcher | None = None) -> None:
+def _print_report(report: "EditReport", state: str, launcher: Launcher | None = None) -> None:
     for outcome in report.outcomes:
         if outcome.changed:
             say(one_line(f"{state.capitalize()} {outcome.server!r} in {outcome.place}"))

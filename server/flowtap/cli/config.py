@@ -13,7 +13,7 @@ from flowtap_store.model.json_values import as_text
 from flowtap_store.settings import config_file
 
 if TYPE_CHECKING:
-    from flowtap.charles.configuring import Shown
+    from flowtap.charles.configuring import SettingValue
 
 config = Typer(no_args_is_help=True, help="Manage the config file. The environment beats it; it beats the defaults.")
 commands = Typer()
@@ -125,7 +125,7 @@ def _file_problems() -> list[str]:
     return [entry.describe(config_file()) for entry in find_unknown_entries()] + second_config_notes()
 
 
-def _value_text(shown: "Shown") -> str:
+def _value_text(shown: "SettingValue") -> str:
     if shown.value is None:
         return "-"
     if isinstance(shown.value, bool):
@@ -133,7 +133,7 @@ def _value_text(shown: "Shown") -> str:
     return str(shown.value)
 
 
-def _say_effect(shown: "Shown") -> None:
+def _say_effect(shown: "SettingValue") -> None:
     if shown.source == "environment":
         warn(f"The environment beats the file, so {shown.name} is still {_value_text(shown)}. Unset it there.")
     elif shown.name.startswith("FLOWTAP_"):

@@ -7,7 +7,7 @@ from typing import Annotated
 from rich.text import Text
 from typer import Argument, Option, Typer
 
-from flowtap.analysis.listing import Page, Row
+from flowtap.analysis.listing import FlowRow, Page
 from flowtap.analysis.summary import Summary
 from flowtap.api import Traffic
 from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
@@ -169,17 +169,17 @@ def _follow(traffic: Traffic, filter: str, limit: int, *, as_json: bool) -> None
         cursor = page.more or page.changes
 
 
-def _print_row(row: Row, *, as_json: bool) -> None:
+def _print_row(row: FlowRow, *, as_json: bool) -> None:
     if as_json:
         fields = dataclasses.asdict(row) | {"started": format_time(row.started)}
         fields["class"] = fields.pop("resource_class")
-        del fields["cursor"]
+        del fields["cursor"], fields["error_kind"]
         print_json(fields)
     else:
         say("\n".join([listing.row_line(row), *listing.match_lines(row)]))
 
 
-def _row_cells(row: Row) -> list[str | Text]:
+def _row_cells(row: FlowRow) -> list[str | Text]:
     description = Text(one_line(listing.subject(row), 160))
     description.append("".join(f" {flag}" for flag in row.flags), style="cyan")
     if row.error:

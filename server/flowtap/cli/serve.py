@@ -45,7 +45,7 @@ def serve(
         records = runs_tap or toolset_name != "default"  # The other sets record from Charles.
         traffic = stack.enter_context(open_traffic(db, create=records).within(settings().search_seconds))
         traffic.on_update_progress = report_progress  # To the MCP client.
-        stack.enter_context(traffic.charles.serving())
+        stack.enter_context(traffic.charles.undoing_on_exit())
         if runs_tap:
             stack.enter_context(tap_process(db, tap_port))
         stack.callback(ignore_stop_signals)  # Clients follow the end of stdin with SIGTERM.

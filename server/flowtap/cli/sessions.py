@@ -6,8 +6,8 @@ from typing import Annotated
 from rich.text import Text
 from typer import Argument, Option, Typer
 
-from flowtap.analysis.listing import Page, Row
-from flowtap.analysis.sessions import Session
+from flowtap.analysis.listing import FlowRow, Page
+from flowtap.analysis.sessions import McpSession
 from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn
 from flowtap.render.calls import call_record, outcome, sender
@@ -64,7 +64,7 @@ def calls(
         warn(f"Note: {counted(found.dropped, 'message')} of this session passed unrecorded.")
 
 
-def _print_calls(session: Session, page: Page) -> None:
+def _print_calls(session: McpSession, page: Page) -> None:
     totals = f"{counted(session.calls, 'call')}, {counted(session.errors, 'error')}"
     say(f"Session {session.id} ({one_line(session.name, 80)}) has {totals}. Matching flows: {page.total}.")
     print_table(["id", "time", "from", "call", "took", "result", "outcome"], map(_call_cells, page.rows), wrap="call")
@@ -72,7 +72,7 @@ def _print_calls(session: Session, page: Page) -> None:
         warn(f"{page.total - len(page.rows)} more; add --limit {page.total}, or a filter.")
 
 
-def _session_cells(session: Session) -> list[str | Text]:
+def _session_cells(session: McpSession) -> list[str | Text]:
     facts = [session.transport]
     if session.client:
         facts.append(f"client {session.client}")
@@ -86,7 +86,7 @@ def _session_cells(session: Session) -> list[str | Text]:
     return [str(session.id), started, _state(session), str(session.calls), str(session.errors), server]
 
 
-def _state(session: Session) -> str:
+def _state(session: McpSession) -> str:
     if session.live:
         return "live"
     if session.exit_code:
@@ -94,7 +94,7 @@ def _state(session: Session) -> str:
     return "ended"
 
 
-def _call_name(row: Row) -> str:
+def _call_name(row: FlowRow) -> str:
     if row.rpc:
         return subject(row)
     if outcome(row) == "raw":
@@ -102,7 +102,7 @@ def _call_name(row: Row) -> str:
     return f"{row.method} {subject(row)}"
 
 
-def _call_cells(row: Row) -> list[str | Text]:
+def _call_cells(row: FlowRow) -> list[str | Text]:
     result = outcome(row)
     description = Text(one_line(_call_name(row), 160))
     if row.error:

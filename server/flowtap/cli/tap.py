@@ -37,8 +37,7 @@ def tap(
     ] = None,
     match_body: Annotated[bool, Option("--match-body", help="For --playback: bodies must be as recorded.")] = False,
     db: Db = None,
-    until_stdin_closes: Annotated[bool, Option("--until-stdin-closes", hidden=True)] = False,
-    report_address: Annotated[bool, Option("--report-address", hidden=True)] = False,
+    as_child: Annotated[bool, Option("--as-child", hidden=True)] = False,
 ) -> None:
     """Run the recording proxy. Other arguments go to mitmdump. Example: flowtap tap --port 8081 -w flows.mitm"""
     # These are slow to import, and no other command needs them.
@@ -58,9 +57,9 @@ def tap(
         arguments += via_charles_arguments(charles_ca)
     addon = _playback_tap(playback, ignore or [], match_body, db) if playback else TapAddon(store=db or None)
     on_listening = None
-    if report_address:
+    if as_child:
         on_listening = ParentPipe().send_address
-    run_tap(addon, arguments + context.args, until_stdin_closes=until_stdin_closes, on_listening=on_listening)
+    run_tap(addon, arguments + context.args, until_stdin_closes=as_child, on_listening=on_listening)
 
 
 def tap_process(db: str | None, port: int | None) -> TapProcess:

@@ -15,7 +15,8 @@ from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, op
 from flowtap.cli.output import console, print_json, say, warn, warn_of_caveats
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.export_files import export_file
-from flowtap.formats.exporting import FORMATS, export_format
+from flowtap.formats.exporting import EXPORT_FORMATS, export_format, format_for_file
+from flowtap.formats.registry import readable_formats
 from flowtap.render.text import one_line
 from flowtap_store.errors import NotFoundError, UsageError
 
@@ -27,7 +28,7 @@ commands = Typer()
 
 @commands.command("import")
 def import_files(
-    files: Annotated[list[str], Argument(metavar="FILE...", help="HAR, Charles sessions or mitmproxy dumps.")],
+    files: Annotated[list[str], Argument(metavar="FILE...", help=f"Each is {readable_formats()}.")],
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -91,7 +92,9 @@ def export(
     filter: FilterWords = None,
     format: Annotated[
         str | None,
-        Option("--format", "-f", help=f"{', '.join(FORMATS)}. By default, what FILE's ending says, or else har."),
+        Option(
+            "--format", "-f", help=f"{', '.join(EXPORT_FORMATS)}. By default, what FILE's ending says, or else har."
+        ),
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")] = None,
     force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
@@ -101,7 +104,7 @@ def export(
     """Export flows, masked unless --reveal. Example: flowtap export id:12 --format curl"""
     from flowtap.render.transfers import render_export
 
-    chosen = export_format(format or _format_by_ending(output))
+    chosen = export_format(format or format_for_file(output).name)
     text = join_filter(filter)
     with open_traffic(db, reveal=reveal) as traffic:
         if output and output != Path("-"):
@@ -116,16 +119,3 @@ def export(
         if not count:
             warn("No flows match.")
         warn_of_caveats(traffic, text)
-
-
-def _format_by_ending(output: Path | None) -> str:
-    """Return the format that a file's ending stands for, or else `har`."""
-    ending = ""
-    if output:
-        ending = output.suffix.lower()
-    if output and ending in (".chls", ".chlz", ".chlsx", ".zhar"):
-        raise UsageError(f"flowtap reads {output.suffix} but does not write it. Name the file .chlsj or .har.")
-    for format in FORMATS.values():
-        if format.suffix == ending and ending != ".json":  # Several formats are JSON, so that ending says nothing.
-            return format.name
-    return "har"

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from flowtap.clients.backups import backups_of, edited_configs
 from flowtap.clients.catalog import Client, known_clients
-from flowtap.clients.changes import Report, ServerOutcome, checked_edit
+from flowtap.clients.changes import EditReport, ServerOutcome, checked_edit
 from flowtap.clients.config_file import ConfigFile
 from flowtap.clients.launcher import Launcher
 from flowtap.clients.servers import FoundServers, Server, find_servers, in_effect, servers_in
@@ -24,7 +24,7 @@ _URL_KEYS = {"url", "serverUrl", "httpUrl"}
 _BARE_NAME = re.compile(r"[\w.-]+")
 
 
-def attach(name: str, launcher: Launcher, *, client: Client | None = None, config: Path | None = None) -> Report:
+def attach(name: str, launcher: Launcher, *, client: Client | None = None, config: Path | None = None) -> EditReport:
     """Have the client start the server called `name` through `flowtap run`.
 
     Raises:
@@ -41,16 +41,16 @@ def attach(name: str, launcher: Launcher, *, client: Client | None = None, confi
             advice = "run this in its project's folder"
         raise UsageError(f"{name!r} is in several places: {places}. To choose one, {advice}.")
     if server.recorder:
-        return Report([ServerOutcome(name, server.place, changed=False)], found.problems)
+        return EditReport([ServerOutcome(name, server.place, changed=False)], found.problems)
     file = server.file
     recorder = launcher.recorder_command(name)
     entry = server.entry | {"command": recorder[0], "args": [*recorder[1:], *_command_to_wrap(server)]}
     wrapped = checked_edit(file, server.keys, entry, lambda text: file.syntax.wrap(text, server.keys, recorder))
     backup = file.replace_with(wrapped)
-    return Report([ServerOutcome(name, server.place, changed=True, backup=backup)], found.problems)
+    return EditReport([ServerOutcome(name, server.place, changed=True, backup=backup)], found.problems)
 
 
-def detach(name: str | None = None, *, client: Client | None = None, config: Path | None = None) -> Report:
+def detach(name: str | None = None, *, client: Client | None = None, config: Path | None = None) -> EditReport:
     """Undo `attach` for one server or for all, wherever it was done.
 
     Raises:
@@ -64,7 +64,7 @@ def detach(name: str | None = None, *, client: Client | None = None, config: Pat
     if name:
         chosen = _named(name, found)
     attached = [server for server in chosen if server.recorder]
-    report = Report([], list(found.problems))
+    report = EditReport([], list(found.problems))
     for file, group in groupby(attached, lambda server: server.file):
         servers = list(group)
         result = file

@@ -22,7 +22,7 @@ class ServerOutcome:
 
 
 @dataclass(frozen=True)
-class Report:
+class EditReport:
     outcomes: list[ServerOutcome]
     problems: list[str] = field(default_factory=list)
     """Why other files were left alone."""

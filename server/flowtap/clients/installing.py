@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from flowtap.clients.catalog import Client, client_named, client_reading, known_clients
-from flowtap.clients.changes import Report, ServerOutcome, checked_edit
+from flowtap.clients.changes import EditReport, ServerOutcome, checked_edit
 from flowtap.clients.config_file import ConfigFile
 from flowtap.clients.launcher import Launcher
 from flowtap.clients.servers import Server
@@ -15,7 +15,7 @@ _NAME = "flowtap"
 
 def install(
     launcher: Launcher, *, client: Client | None = None, config: Path | None = None, replace: bool = False
-) -> Report:
+) -> EditReport:
     """Add the server to one file, to one client or, by default, to every client on this machine.
 
     Raises:
@@ -31,7 +31,7 @@ def install(
         names = ", ".join(known.name for known in known_clients())
         raise NotFoundError(f"No MCP client was found. Name one ({names}), or add --config PATH.")
     launcher.create_store()
-    report = Report([])
+    report = EditReport([])
     for path, reader in targets:
         try:
             file = ConfigFile.load(path)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from shlex import quote
 from typing import BinaryIO
 
-from flowtap.formats.repeating import ScriptRequest, repeat_of
+from flowtap.formats.script_requests import ScriptRequest, script_request
 from flowtap_store.errors import RefusedError
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.text import to_bytes, to_text
@@ -24,7 +24,7 @@ def write_curl(flows: Iterable[Flow], out: BinaryIO) -> None:
 def curl_command(flow: Flow) -> str:
     """Return a command that repeats the request. If there can be none, return a comment that says why."""
     try:
-        request = repeat_of(flow)
+        request = script_request(flow)
     except RefusedError as refusal:
         return f"# {refusal}"
     lines = [" ".join(["curl", *_flags(request), quote(request.url)])]

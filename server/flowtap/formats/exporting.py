@@ -9,7 +9,7 @@ from flowtap.formats.registry import ALL_FORMATS, Format, one_of
 from flowtap_store.errors import UsageError, choose
 from flowtap_store.model.flow import Flow
 
-FORMATS = {format.name: format for format in ALL_FORMATS if format.writer}
+EXPORT_FORMATS = {format.name: format for format in ALL_FORMATS if format.writer}
 """The formats that can be written, by name."""
 
 
@@ -19,7 +19,7 @@ def export_format(name: str) -> Format:
     Raises:
         UsageError: There is none.
     """
-    return FORMATS[choose("format", name, FORMATS)]
+    return EXPORT_FORMATS[choose("format", name, EXPORT_FORMATS)]
 
 
 def format_for_file(path: Path | None) -> Format:
@@ -29,15 +29,15 @@ def format_for_file(path: Path | None) -> Format:
         UsageError: The ending belongs to files that flowtap only reads.
     """
     if path is None or path.suffix.lower() == ".json":  # That does not say which JSON format is meant.
-        return FORMATS["har"]
+        return EXPORT_FORMATS["har"]
     suffix = path.suffix.lower()
-    for format in FORMATS.values():
+    for format in EXPORT_FORMATS.values():
         if format.suffix == suffix:
             return format
     if any(suffix in format.suffixes for format in ALL_FORMATS):
-        importable = one_of([format.suffix for format in FORMATS.values() if format.reader])
+        importable = one_of([format.suffix for format in EXPORT_FORMATS.values() if format.reader])
         raise UsageError(f"flowtap reads {path.suffix} but does not write it. Name the file {importable}.")
-    return FORMATS["har"]
+    return EXPORT_FORMATS["har"]
 
 
 def export_flows(flows: Iterable[Flow], format: str, out: BinaryIO) -> int:

@@ -16,7 +16,7 @@ from flowtap_store.model.flow import Phase
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.text import to_bytes
 
-type Fields = dict[str, Any]
+type JsonObject = dict[str, Any]
 
 PHASES: dict[Phase, str] = {phase: phase for phase in ("blocked", "dns", "connect", "ssl", "send", "wait", "receive")}
 """Each timing phase, and its name in HAR and in our own fields."""
@@ -30,13 +30,13 @@ _VERSION = re.compile(r"(?:http/?|h)?(?:(?P<minor>0\.9|1\.[01])|(?P<major>[23])(
 _UNKNOWN_VERSIONS = ("", "unknown", "http/", "http/0.0")
 
 
-def as_fields(value: object) -> Fields:
+def as_fields(value: object) -> JsonObject:
     if isinstance(value, dict):
         return value
     return {}
 
 
-def as_side(entry: Fields, name: str) -> Fields:
+def as_side(entry: JsonObject, name: str) -> JsonObject:
     """Return an entry's request or response. It may be absent, but it may not be something other than an object."""
     side = entry.get(name)
     if side and not isinstance(side, dict):
@@ -44,7 +44,7 @@ def as_side(entry: Fields, name: str) -> Fields:
     return as_fields(side)
 
 
-def as_objects(value: object) -> list[Fields]:
+def as_objects(value: object) -> list[JsonObject]:
     """Read a list of objects."""
     if isinstance(value, list):
         return [as_fields(item) for item in value]
@@ -217,7 +217,7 @@ def named_values(pairs: Iterable[tuple[str, str]]) -> list[dict[str, str]]:
     return [{"name": name, "value": value} for name, value in pairs]
 
 
-def non_empty(**fields: object) -> Fields:
+def non_empty(**fields: object) -> JsonObject:
     """Return the fields that are not None, false, zero or empty."""
     return {name: value for name, value in fields.items() if value}
 

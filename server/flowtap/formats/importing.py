@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from flowtap.formats.entries import Ignored, RecordingError, Skipped
-from flowtap.formats.reading import Recording, open_file, read_recording
+from flowtap.formats.reading import OpenedRecording, open_file, read_recording
 from flowtap_store.db.captures import CaptureDetails
 from flowtap_store.db.store import Store
 from flowtap_store.jobs import Progress, report_progress, stop_if_cancelled
@@ -92,22 +92,22 @@ def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> int:
     return report.capture
 
 
-def _counted_flows(recording: Recording, report: ImportReport, advance: Callable[[], None]) -> Iterator[Flow]:
+def _counted_flows(recording: OpenedRecording, report: ImportReport, advance: Callable[[], None]) -> Iterator[Flow]:
     ignored: Counter[str] = Counter()
     try:
-        for outcome in recording.outcomes:
+        for result in recording.results:
             stop_if_cancelled()
             advance()
-            match outcome:
+            match result:
                 case Flow():
                     report.flows += 1
-                    yield outcome
+                    yield result
                 case Ignored():
-                    ignored[outcome.kind] += 1
+                    ignored[result.kind] += 1
                 case Skipped():
                     report.skipped += 1
                     if report.skipped <= _MOST_LISTED:
-                        report.problems.append(outcome)
+                        report.problems.append(result)
     except RecordingError as error:
         report.broke = str(error)
     report.ignored = dict(ignored)

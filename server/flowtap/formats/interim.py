@@ -16,7 +16,7 @@ _MAX_FINALS_REMEMBERED = 10_000
 _MAX_INTERIMS_HELD = 100
 
 
-class Listing(NamedTuple):
+class ExchangeStatus(NamedTuple):
     """What is needed of an entry to match an interim response with its final one."""
 
     exchange: Hashable
@@ -30,7 +30,7 @@ class Listing(NamedTuple):
 
 
 def without_interims[Entry](
-    entries: Iterable[Entry], listing_of: Callable[[Entry], Listing | None]
+    entries: Iterable[Entry], listing_of: Callable[[Entry], ExchangeStatus | None]
 ) -> Iterator[Entry | Ignored]:
     """Yield `INTERIM_RESPONSE` in place of each interim entry whose exchange has another entry.
 

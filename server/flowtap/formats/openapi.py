@@ -104,7 +104,7 @@ class _BodySchemas:
         if content.is_empty or (not content.body.is_recorded and not side.media_type):
             return
         self.count += 1
-        schema = self._schemas.setdefault(_media_type(side), Schema(spelt=isinstance(content.codec, FormCodec)))
+        schema = self._schemas.setdefault(_media_type(side), Schema(from_text=isinstance(content.codec, FormCodec)))
         if content.problem or content.is_opaque or content.codec.name in _CODECS_WITHOUT_SCHEMA:
             return
         if isinstance(content.codec, MultipartCodec):
@@ -156,7 +156,7 @@ class _Operation:
         self._mocked = 0
         self._replayed = 0
         self._messages = 0
-        self._parameters = {place: Schema(spelt=True) for place in ("path", "query", "header")}
+        self._parameters = {place: Schema(from_text=True) for place in ("path", "query", "header")}
         self._request = _BodySchemas()
         self._responses: dict[int, _BodySchemas] = defaultdict(_BodySchemas)
 

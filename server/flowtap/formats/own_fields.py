@@ -3,12 +3,12 @@
 Our exports keep them in a HAR entry's `_flowtap` and in a mitmproxy flow's metadata.
 """
 
-from flowtap.formats.fields import Fields, as_count, as_text, non_empty
+from flowtap.formats.fields import JsonObject, as_count, as_text, non_empty
 from flowtap_store.model.error_kind import ErrorKind, read_error_kind
 from flowtap_store.model.flow import Flow
 
 
-def write_own_fields(flow: Flow) -> Fields:
+def write_own_fields(flow: Flow) -> JsonObject:
     own = non_empty(
         mocked=flow.mocked,
         only_delayed=flow.only_delayed,
@@ -24,7 +24,7 @@ def write_own_fields(flow: Flow) -> Fields:
     return own
 
 
-def read_own_fields(own: Fields, error: str | None) -> Fields:
+def read_own_fields(own: JsonObject, error: str | None) -> JsonObject:
     """Return keyword arguments for `Flow`. `own` is empty if another tool wrote the file.
 
     The timings are not among them, since each format has its own to fall back on.
@@ -39,7 +39,7 @@ def read_own_fields(own: Fields, error: str | None) -> Fields:
     }
 
 
-def _error_kind(own: Fields, error: str | None) -> ErrorKind | None:
+def _error_kind(own: JsonObject, error: str | None) -> ErrorKind | None:
     if "error_kind" not in own:
         return read_error_kind(error)
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from flowtap.formats.repeating import repeat_of
+from flowtap.formats.script_requests import script_request
 from flowtap_store.errors import RefusedError
 from flowtap_store.model.flow import Flow
 
@@ -44,7 +44,7 @@ def write_python(flows: Iterable[Flow], out: BinaryIO) -> None:
 def _call_lines(flow: Flow) -> list[str]:
     """Return a call of `send` for this flow. If there can be none, return a comment that says why."""
     try:
-        request = repeat_of(flow)
+        request = script_request(flow)
     except RefusedError as refusal:
         return [f"# {refusal}"]
     lines = [f"# {warning}" for warning in request.warnings]

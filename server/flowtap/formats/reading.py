@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from flowtap.formats.entries import EntryResult, RecordingError, Skipped, not_a_recording
-from flowtap.formats.interim import Listing, without_interims
+from flowtap.formats.interim import ExchangeStatus, without_interims
 from flowtap.formats.registry import ALL_FORMATS
 from flowtap_store.errors import NotFoundError
 from flowtap_store.model.flow import Flow
@@ -24,9 +24,9 @@ _MAX_EXPANSION = 500  # Real recordings expand 10 to 20 times. Deflate allows up
 
 
 @dataclass(frozen=True)
-class Recording:
+class OpenedRecording:
     format: str
-    outcomes: Iterator[EntryResult]
+    results: Iterator[EntryResult]
     """Raises RecordingError at the point where the file cannot be read any further."""
 
 
@@ -38,7 +38,7 @@ def read_flows(path: Path) -> Iterator[Flow]:
         RecordingError: It is unreadable, not a recording, or damaged anywhere.
     """
     with open_file(path) as file:
-        for result in read_recording(file).outcomes:
+        for result in read_recording(file).results:
             if isinstance(result, Skipped):
                 raise RecordingError(str(result))
             if isinstance(result, Flow):
@@ -61,8 +61,8 @@ def open_file(path: Path) -> Iterator[io.BufferedReader]:
         raise RecordingError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def read_recording(file: io.BufferedReader) -> Recording:
-    """Find the format of an open file. Its entries are read as `outcomes` is consumed.
+def read_recording(file: io.BufferedReader) -> OpenedRecording:
+    """Find the format of an open file. Its entries are read as `results` is consumed.
 
     Raises:
         RecordingError: It is in no known format.
@@ -74,7 +74,7 @@ def read_recording(file: io.BufferedReader) -> Recording:
         raise RecordingError("it is empty")
     for format in ALL_FORMATS:
         if format.reader and format.recognises and format.recognises(file):
-            return Recording(format.name, _read_entries(format.reader, file))
+            return OpenedRecording(format.name, _read_entries(format.reader, file))
     raise not_a_recording()
 
 
@@ -86,11 +86,11 @@ def _read_entries(reader: str, file: io.BufferedReader) -> Iterator[EntryResult]
         raise RecordingError("its text is cut short or damaged") from None
 
 
-def _listing_of(result: EntryResult) -> Listing | None:
+def _listing_of(result: EntryResult) -> ExchangeStatus | None:
     # Without a start time, nothing shows that two entries belong to one exchange.
     if not isinstance(result, Flow) or not result.started:
         return None
-    return Listing(exchange=hash((result.started, result.method, result.url)), status=result.status)
+    return ExchangeStatus(exchange=hash((result.started, result.method, result.url)), status=result.status)
 
 
 class _DecompressedFile(io.RawIOBase):

@@ -45,8 +45,8 @@ ALL_FORMATS = [
         help="a Charles session",
         suffixes=(".chlsj",),
         recognises=text_starts_with(r"\["),
-        reader="flowtap.formats.chlsj:read_chlsj",
-        writer="flowtap.formats.chlsj:write_chlsj",
+        reader="flowtap.formats.charles.chlsj:read_chlsj",
+        writer="flowtap.formats.charles.chlsj:write_chlsj",
     ),
     Format(
         name="chlsx",

@@ -1,6 +1,6 @@
 """Captures and marks."""
 
-from flowtap.render.text import ROOM, Budget, fitting, one_line
+from flowtap.render.text import ANSWER_CHARACTERS, Budget, one_line
 from flowtap_store.db.captures import Capture
 from flowtap_store.db.marks import Mark
 from flowtap_store.filter.parser import quote
@@ -27,8 +27,10 @@ def _capture_line(capture: Capture) -> str:
 
 
 def render_captures(captures: list[Capture], marks: list[Mark], limit: int) -> str:
-    mark_lines = fitting((f"since:{quote(mark.name)} {format_time(mark.time)}" for mark in marks[:limit]), ROOM // 3)
-    budget = Budget(ROOM - _HEADINGS)
+    mark_lines = Budget(ANSWER_CHARACTERS // 3).take(
+        f"since:{quote(mark.name)} {format_time(mark.time)}" for mark in marks[:limit]
+    )
+    budget = Budget(ANSWER_CHARACTERS - _HEADINGS)
     budget.spend(*mark_lines)
     capture_lines = budget.take(map(_capture_line, captures[:limit]))
     return "\n".join([*_section("capture", capture_lines, len(captures)), *_section("mark", mark_lines, len(marks))])

@@ -1,6 +1,6 @@
 """What Charles was told, and what it did."""
 
-from flowtap.charles.control import Outcome, Throttling
+from flowtap.charles.control import ControlResult, Throttling
 from flowtap.charles.syncing import SELF_RECORDING, SyncReport
 from flowtap_store.units import counted
 
@@ -30,13 +30,13 @@ def render_sync(report: SyncReport) -> str:
     return "\n".join(lines)
 
 
-def render_started(outcome: Outcome) -> str:
+def render_started(outcome: ControlResult) -> str:
     if outcome.changed:
         return "Charles is recording, in a new session."
     return "Charles was recording already."
 
 
-def render_stopped(outcome: Outcome) -> str:
+def render_stopped(outcome: ControlResult) -> str:
     line = "Charles's recording was stopped already."
     if outcome.changed:
         line = "Charles's recording is stopped."
@@ -45,13 +45,13 @@ def render_stopped(outcome: Outcome) -> str:
     return line
 
 
-def render_cleared(outcome: Outcome) -> str:
+def render_cleared(outcome: ControlResult) -> str:
     if outcome.synced:
         return f"{render_sync(outcome.synced)}\nCharles's session is cleared. Its flows stay in the store."
     return "Charles's session is cleared. It was stopped, so the store has it only up to flowtap's stop."
 
 
-def render_tool(name: str, outcome: Outcome, *, enabled: bool) -> str:
+def render_tool(name: str, outcome: ControlResult, *, enabled: bool) -> str:
     state = "enabled" if enabled else "disabled"
     if not outcome.changed:
         return f"{name} was {state} already."

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from flowtap.analysis.evidence.groups import MessageCount
+from flowtap.analysis.evidence.calls import MessageCount
 
 BRIEF_ANSWER = 1900
 """Their default size, in characters."""

@@ -9,7 +9,7 @@ from flowtap.analysis.detail import Detail
 from flowtap.analysis.listing import flags_of
 from flowtap.render.listing import row_line
 from flowtap.render.outline import outline
-from flowtap.render.text import ROOM, Budget, Section, head_of, one_line, printable
+from flowtap.render.text import ANSWER_CHARACTERS, Budget, Section, head_of, one_line, printable
 from flowtap_store.codecs.json import JsonCodec
 from flowtap_store.codecs.plain import BinaryCodec
 from flowtap_store.codecs.xml import XmlCodec
@@ -31,11 +31,11 @@ _LONGEST_URL = 500
 _LONGEST_HEADER_VALUE = 300
 _LONGEST_MESSAGE = 300
 _LONGEST_OUTLINE = 3000
-_LARGEST_COMPACTED_BODY = 10 * ROOM
+_LARGEST_COMPACTED_BODY = 10 * ANSWER_CHARACTERS
 
 
-def render_flow(detail: Detail, room: int = ROOM) -> str:
-    """Return the flow in at most `room` characters."""
+def render_flow(detail: Detail, characters: int = ANSWER_CHARACTERS) -> str:
+    """Return the flow in at most `characters` characters."""
     flow = detail.flow
     opening = "\n".join(_opening_lines(detail))
     sections = _related_flow_sections(detail)
@@ -49,10 +49,10 @@ def render_flow(detail: Detail, room: int = ROOM) -> str:
             sections.append(_headers_section(f"{name}.trailers", side.trailers))
     if flow.messages:
         sections.append(partial(_messages_text, flow.messages))
-    return "\n".join([opening, *Budget(room - len(opening)).share(sections)])
+    return "\n".join([opening, *Budget(characters - len(opening)).share(sections)])
 
 
-def render_value(value: Any, path: str, offset: int = 0, characters: int = ROOM) -> str:
+def render_value(value: Any, path: str, offset: int = 0, characters: int = ANSWER_CHARACTERS) -> str:
     """Return the value alone or, if it is too long, one piece of it and how to get the next.
 
     Raises:

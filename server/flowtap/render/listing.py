@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from flowtap.analysis.listing import Page, Row
-from flowtap.render.text import ROOM, Budget, coverage_line, one_line, unsearched_lines
+from flowtap.analysis.listing import FlowRow, Page
+from flowtap.render.text import ANSWER_CHARACTERS, Budget, coverage_line, one_line, unsearched_lines
 from flowtap_store.db.queries import Order
 from flowtap_store.units import counted, format_duration, format_size
 
@@ -24,7 +24,7 @@ _ORDER_NAMES = {
 
 
 def render_page(page: Page) -> str:
-    budget = Budget(ROOM - _HEADING_AND_CURSORS)
+    budget = Budget(ANSWER_CHARACTERS - _HEADING_AND_CURSORS)
     shown = budget.take("\n".join([row_line(row), *match_lines(row)]) for row in page.rows)
     lines = [heading(page, len(shown)), *shown, *unsearched_lines(page.unsearched)]
     if page.coverage:
@@ -51,7 +51,7 @@ def heading(page: Page, shown: int) -> str:
     return f"{total}; {_ORDER_NAMES[page.order]}."
 
 
-def row_line(row: Row) -> str:
+def row_line(row: FlowRow) -> str:
     """Return one line for a flow. Its subject and its error are cut to keep the line short."""
     start = f"#{row.id} {one_line(row.method, 12)} "
     called = subject(row)
@@ -64,7 +64,7 @@ def row_line(row: Row) -> str:
     return start + one_line(called, max(_NARROWEST_PART, subject_width)) + end
 
 
-def _row_facts(row: Row) -> list[str]:
+def _row_facts(row: FlowRow) -> list[str]:
     facts = []
     if row.status:
         facts.append(str(row.status))
@@ -76,7 +76,7 @@ def _row_facts(row: Row) -> list[str]:
     return [*facts, *row.flags, short_time(row.started)]
 
 
-def match_lines(row: Row) -> list[str]:
+def match_lines(row: FlowRow) -> list[str]:
     """Return a line for each field in which the filter's text was found."""
     shown = row.matches[:_MATCHES_SHOWN]
     lines = [f"  {one_line(match.path, 200)}: {one_line(match.snippet, 220)}" for match in shown]
@@ -86,7 +86,7 @@ def match_lines(row: Row) -> list[str]:
     return lines
 
 
-def subject(row: Row) -> str:
+def subject(row: FlowRow) -> str:
     """Return what was called: a URL without its scheme, or an MCP method and tool."""
     if row.rpc and row.tool:
         return f"{row.rpc} {row.tool}"

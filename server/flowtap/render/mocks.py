@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from flowtap.analysis.mocking import Mock, MockState
-from flowtap.render.text import ROOM, fitting, one_line
+from flowtap.render.text import ANSWER_CHARACTERS, Budget, one_line
 from flowtap_store.db.rules import WAIT_FOR_TAP_SECONDS
 from flowtap_store.units import counted
 
@@ -40,7 +40,7 @@ def _line(mock: Mock) -> str:
 
 
 def _within_budget(lines: list[str]) -> list[str]:
-    kept = fitting(lines, ROOM - 200)
+    kept = Budget(ANSWER_CHARACTERS - 200).take(lines)
     if len(kept) < len(lines):
         kept.append(f"[{len(lines) - len(kept)} more; `flowtap mock list --json` shows all]")
     return kept

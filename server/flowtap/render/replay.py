@@ -5,7 +5,7 @@ from typing import Any
 from flowtap.analysis.replay import Replay
 from flowtap.render.flow import body_title
 from flowtap.render.outline import outline
-from flowtap.render.text import fitting, listed, one_line
+from flowtap.render.text import Budget, listed, one_line
 from flowtap_store.model.content import Content
 from flowtap_store.model.diff import FieldChange
 from flowtap_store.model.flow import Flow
@@ -94,7 +94,7 @@ def _note_lines(replay: Replay) -> list[str]:
 
 def _within_budget(lines: list[str], budget: int, noun: str) -> list[str]:
     """Keep the lines that fit, and count the others."""
-    kept = fitting(lines, budget)
+    kept = Budget(budget).take(lines)
     left_out = len(lines) - len(kept)
     if left_out:
         kept.append(f"  [{counted(left_out, f'more {noun}')}]")
@@ -146,7 +146,7 @@ def _difference_lines(replay: Replay, flow: Flow, budget: int) -> list[str]:
     if not replay.difference_count:
         return [f"The response is the same as #{original_id}'s, apart from its date and framing."]
     lines = (f"  {_change_line(change)}" for change in replay.differences)
-    kept = fitting(lines, budget - _RESERVED_FOR_DIFFERENCES_TITLE_AND_HINT)
+    kept = Budget(budget - _RESERVED_FOR_DIFFERENCES_TITLE_AND_HINT).take(lines)
     left_out = replay.difference_count - len(kept)
     if left_out:
         kept.append(f'  [{left_out} more; compare_flows a="id:{original_id}" b="id:{flow.id}"]')

@@ -3,7 +3,7 @@
 import math
 
 from flowtap.analysis.status import RunningTap, Status
-from flowtap.render.text import ROOM, Budget, listed, one_line
+from flowtap.render.text import ANSWER_CHARACTERS, Budget, listed, one_line
 from flowtap_store.units import counted, format_size
 
 _TAPS_SHOWN = 5
@@ -30,7 +30,7 @@ def render_status(status: Status) -> str:
     if not status.masked:
         store.append("Secrets: shown raw.")
     store.append(f"Next: {_next_step(status)}")
-    budget = Budget(ROOM)
+    budget = Budget(ANSWER_CHARACTERS)
     budget.spend(*store)
     return "\n".join([*budget.take(lines), *store])
 

@@ -3,7 +3,14 @@
 from collections import Counter
 
 from flowtap.analysis.summary import Group, Summary
-from flowtap.render.text import ROOM, Budget, coverage_line, mocked_and_replayed_lines, one_line, unsearched_lines
+from flowtap.render.text import (
+    ANSWER_CHARACTERS,
+    Budget,
+    coverage_line,
+    mocked_and_replayed_lines,
+    one_line,
+    unsearched_lines,
+)
 from flowtap_store.units import counted, format_duration, format_size
 
 _STATUSES_SHOWN = 12
@@ -12,7 +19,9 @@ _TOTALS_AND_CLOSING = 800
 
 
 def render_summary(summary: Summary) -> str:
-    rows = Budget(ROOM - _TOTALS_AND_CLOSING).take(" | ".join(cells(summary, group)) for group in summary.groups)
+    rows = Budget(ANSWER_CHARACTERS - _TOTALS_AND_CLOSING).take(
+        " | ".join(cells(summary, group)) for group in summary.groups
+    )
     lines = [totals_line(summary)]
     if rows:
         lines += [" | ".join(columns(summary)), *rows]

@@ -7,7 +7,7 @@ from flowtap.analysis.read_context import Coverage
 from flowtap_store.units import counted
 
 MAX_ANSWER = 8000
-ROOM = MAX_ANSWER - 700
+ANSWER_CHARACTERS = MAX_ANSWER - 700
 """The characters for an answer itself. The rest is kept for caveats."""
 
 # Control characters, line and paragraph separators, bidirectional overrides, and bytes that were not UTF-8.
@@ -72,11 +72,6 @@ class Budget:
 
 def _cost(lines: Iterable[str]) -> int:
     return sum(len(line) + 1 for line in lines)
-
-
-def fitting(lines: Iterable[str], characters: int) -> list[str]:
-    """Return the first lines that fit into a budget of their own."""
-    return Budget(characters).take(lines)
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -46,7 +46,7 @@ class Owner:
     def teardown_ranges(self) -> list[range]:
         return self.id_ranges[len(self.setup_ranges) :]
 
-    def flow_filter(self) -> list[tuple[int, int | None]]:
+    def flow_id_ranges(self) -> list[tuple[int, int | None]]:
         """Return the first and the last id of each range, while it owns the traffic. The last range has no end."""
         *closed, current = self.id_ranges
         return [*((ids[0], ids[-1]) for ids in closed if ids), (current.start, None)]

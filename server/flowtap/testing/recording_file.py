@@ -24,7 +24,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from flowtap.formats.entries import Ignored, RecordingError, Skipped
-from flowtap.formats.exporting import FORMATS, export_flows
+from flowtap.formats.exporting import EXPORT_FORMATS, export_flows
 from flowtap.formats.reading import open_file, read_recording
 from flowtap_store.atomic_files import Access, atomic_file
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
@@ -35,7 +35,7 @@ _TEST_NOTE = re.compile(r"Recorded by (?P<test>.+::.+)")
 _FIXTURE_NOTE = re.compile(r"Recorded by fixture (?P<name>.+::.+), run (?P<id>[0-9a-f]+)")
 _TEARDOWN_NOTE = re.compile(r"In its teardown, after (?P<count>[0-9]{1,12}) tests?")
 _USER_NOTE = re.compile(r"Used by (?P<test>.+::.+)")
-_FORMATS_BY_SUFFIX = {FORMATS[name].suffix: name for name in ("har", "chlsj", "mitm")}
+_FORMATS_BY_SUFFIX = {EXPORT_FORMATS[name].suffix: name for name in ("har", "chlsj", "mitm")}
 
 
 @dataclass
@@ -174,13 +174,13 @@ def _read_cached(path: Path, *_version: int) -> RecordingFile:
 def _read(path: Path) -> RecordingFile:
     file = RecordingFile()
     with open_file(path) as opened:
-        for outcome in read_recording(opened).outcomes:
-            if isinstance(outcome, Skipped):
-                raise RecordingError(str(outcome))
-            if isinstance(outcome, Ignored):
+        for result in read_recording(opened).results:
+            if isinstance(result, Skipped):
+                raise RecordingError(str(result))
+            if isinstance(result, Ignored):
                 file.other_entries += 1
             else:
-                _add(outcome, file)
+                _add(result, file)
     return file
 
 

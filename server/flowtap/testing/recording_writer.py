@@ -17,8 +17,8 @@ from flowtap_store.model.flow import Flow
 from flowtap_store.model.sides import Response
 from flowtap_store.model.url import DEFAULT_PORTS
 from flowtap_store.secrets.discovery import flow_secrets, scannable_text
+from flowtap_store.secrets.known_values import MIN_LENGTH
 from flowtap_store.secrets.masking import Mask
-from flowtap_store.secrets.values import MIN_LENGTH
 from flowtap_store.secrets.vault import WIDESPREAD_LENGTH, Vault
 
 _TEST_LABEL_START = "<secret:000000"

@@ -198,7 +198,7 @@ class TapSession:
         try:
             marker = read_marker(item)
             used = [fixture.id for fixture in self._fixtures_of(item)]
-            mismatched = self._proxy.call("unfit_fixtures", path=str(marker.path), test=marker.test, used_ids=used)
+            mismatched = self._proxy.call("mismatched_fixtures", path=str(marker.path), test=marker.test, used_ids=used)
         except FlowtapError:  # The test reports that itself.
             return
         for fixture in reversed(self._fixtures[:]):

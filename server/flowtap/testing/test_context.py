@@ -58,7 +58,7 @@ class TestContext(OwnerContext):
     @override
     def resume(self) -> None:
         super().resume()
-        self._store.limit_to(self._proxy.call("flow_filter", owner_id=self.id))
+        self._store.limit_to(self._proxy.call("flow_id_ranges", owner_id=self.id))
 
     def begin_call(self) -> None:
         """Prepare for the test function itself. A fixture may have cleared the variables."""

@@ -55,7 +55,7 @@ class Worker:
         self.thread.flush()
 
     def load_mocks(self) -> None:
-        self.thread.tap.mocks.refresh()
+        self.thread.tap.rules.refresh()
         self.flush()
 
     def drop_mocks(self) -> None:
@@ -63,7 +63,7 @@ class Worker:
         rule_ids = book.stored_ids()
         if rule_ids:
             book.remove(rule_ids)
-            self.thread.tap.mocks.refresh()
+            self.thread.tap.rules.refresh()
 
     # Who owns the traffic.
 
@@ -102,8 +102,8 @@ class Worker:
     def go_online(self) -> None:
         self._playback.matcher = None
 
-    def flow_filter(self, owner_id: int) -> list[tuple[int, int | None]]:
-        return self._owners[owner_id].flow_filter()
+    def flow_id_ranges(self, owner_id: int) -> list[tuple[int, int | None]]:
+        return self._owners[owner_id].flow_id_ranges()
 
     # Playing back.
 
@@ -137,7 +137,7 @@ class Worker:
         )
         return _ports(flows)
 
-    def unfit_fixtures(self, path: str, test: str, used_ids: list[int]) -> list[int]:
+    def mismatched_fixtures(self, path: str, test: str, used_ids: list[int]) -> list[int]:
         """List the fixtures that are set up from other flows than they would be if this test ran alone."""
         file = read_recording_file(Path(path))
         unfit = []

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from flowtap.api import Traffic
-from flowtap.render.text import MAX_ANSWER, ROOM, fitting, head_of, one_line
+from flowtap.render.text import ANSWER_CHARACTERS, MAX_ANSWER, Budget, head_of, one_line
 from flowtap.tools import charles, investigation, mock, queries, replay, transfers
 from flowtap.tools.toolset import READS, Tool, Toolset
 
@@ -26,12 +26,12 @@ def toolset(traffic: Traffic) -> Toolset:
 
 def _finish_answer(traffic: Traffic, tool: Tool, arguments: dict[str, Any], answer: str) -> str:
     """Cut an answer to the size limit, and add the caveats that concern it."""
-    shown, length = head_of(answer, ROOM + 50)
+    shown, length = head_of(answer, ANSWER_CHARACTERS + 50)
     lines = [shown]
     if length < len(answer):
         lines.append("[Cut at the size limit. Ask for less.]")
     filters = [arguments[name] for name in _FILTER_ARGUMENTS if name in arguments]
     if filters or (tool.annotations is READS and tool is not queries.status):
         notes = [f"Note: {one_line(caveat, 400)}" for caveat in traffic.caveats(*filters)]
-        lines += fitting(notes, MAX_ANSWER - ROOM - 100)
+        lines += Budget(MAX_ANSWER - ANSWER_CHARACTERS - 100).take(notes)
     return "\n".join(lines)

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from flowtap.api import Traffic
 from flowtap.formats.export_files import export_file, new_export_path
-from flowtap.formats.exporting import FORMATS, export_format
-from flowtap.render.text import ROOM, printable
+from flowtap.formats.exporting import EXPORT_FORMATS, export_format
+from flowtap.render.text import ANSWER_CHARACTERS, printable
 from flowtap.render.transfers import render_export, render_import
 from flowtap.tools.arguments import FilterText, Reveal
 from flowtap.tools.toolset import ADDS, tool
@@ -23,7 +23,7 @@ def import_file(traffic: Traffic, path: str) -> str:
 def export_flows(
     traffic: Traffic,
     filter: FilterText = "",
-    format: Annotated[str, Field(json_schema_extra={"enum": list(FORMATS)})] = "har",
+    format: Annotated[str, Field(json_schema_extra={"enum": list(EXPORT_FORMATS)})] = "har",
     reveal: Reveal = False,
 ) -> str:
     """Use to share flows or repeat them as code. Short text comes inline, anything else as a new file."""
@@ -35,7 +35,7 @@ def export_flows(
     if not count:
         path.unlink()
         return "No flows match, so nothing was exported."
-    if chosen.is_text and path.stat().st_size <= ROOM:
+    if chosen.is_text and path.stat().st_size <= ANSWER_CHARACTERS:
         text = path.read_bytes().decode("utf-8")
         if printable(text) == text:  # An answer can carry it unchanged.
             path.unlink()

@@ -18,7 +18,7 @@ from textual.widgets import Footer, Static
 
 from flowtap.api import Traffic
 from flowtap.formats.curl import curl_command
-from flowtap.formats.repeating import repeat_of
+from flowtap.formats.script_requests import script_request
 from flowtap.render.captures import render_mark
 from flowtap.render.text import one_line, printable
 from flowtap.tui.dialogs import EXAMPLE_FILTER, Help, Prompt
@@ -214,7 +214,7 @@ class Browser(App[None]):
 def _curl(traffic: Traffic, flow_id: int) -> str:
     flow = traffic.flow(flow_id)
     try:
-        repeat_of(flow)
+        script_request(flow)
     except RefusedError:
         raise RefusedError(f"#{flow_id} is no HTTP request that curl could send.") from None
     return curl_command(flow)

@@ -43,7 +43,7 @@ class Position(NamedTuple):
     id: int
 
 
-class Entry(NamedTuple):
+class FlowEntry(NamedTuple):
     """What is known of a flow without loading it."""
 
     rank: int
@@ -60,7 +60,7 @@ class Entry(NamedTuple):
         return Position(self.rank, self.id)
 
 
-class Tally(NamedTuple):
+class BucketTotals(NamedTuple):
     """The totals of some flows of one bucket."""
 
     bucket: Bucket
@@ -135,7 +135,7 @@ class Query:
 
     def entries(
         self, after: Position | None = None, first_page: int = 500, total: int | None = None
-    ) -> Iterator[Entry]:
+    ) -> Iterator[FlowEntry]:
         """Yield the flows that pass the SQL part, in order. A known `total` helps to choose the index."""
         passing, stored = self._bucket_totals(true())
         if not passing:
@@ -144,7 +144,7 @@ class Query:
         rank = _RANKS[self.order]
         if self._sql.on_flow and total is not None and total * _DENSE_RATIO < stored:
             rank += 0  # Few match. Adding 0 makes the planner use the filter's index, and not that of the order.
-        listing = select(rank.label("rank"), *FLOW.c[Entry._fields[1:]])
+        listing = select(rank.label("rank"), *FLOW.c[FlowEntry._fields[1:]])
         if self.order in _ASCENDING:
             listing = listing.order_by(rank, FLOW.c.id)
         else:
@@ -155,13 +155,13 @@ class Query:
             page = self._filtered(listing, after, is_dense).limit(page_size)
             with self.database.read() as connection:
                 rows = connection.execute(page).all()
-            yield from map(Entry._make, rows)
+            yield from map(FlowEntry._make, rows)
             if len(rows) < page_size:
                 return
             after = Position(rows[-1].rank, rows[-1].id)
             page_size = min(page_size * 10, LARGEST_PAGE)
 
-    def tallies(self, *, by_path: bool, among: Sequence[int] | None = None) -> Iterator[Tally]:
+    def tallies(self, *, by_path: bool, among: Sequence[int] | None = None) -> Iterator[BucketTotals]:
         """Add up the flows that pass the SQL part, or those `among` some ids. A bucket may come more than once."""
         # One string of numbers for each group is much quicker to fetch than a row for each flow.
         pairs = func.aggregate_strings(cast(FLOW.c.duration, Text) + " " + cast(FLOW.c.id, Text), " ")
@@ -184,7 +184,7 @@ class Query:
                 numbers = list(map(int, durations_and_ids.split()))
                 durations = numbers[::2]
                 slowest = max(zip(durations, numbers[1::2], strict=True))
-                yield Tally(buckets[bucket_id], "".join(path), int(sent), int(received), durations, slowest)
+                yield BucketTotals(buckets[bucket_id], "".join(path), int(sent), int(received), durations, slowest)
 
     def scan(self, after: Position | None = None, seconds: float | None = None) -> "Scan":
         """Return a scan of the flows that pass the whole filter, which stops after `seconds`."""
@@ -246,7 +246,7 @@ class Scan:
         self._query = query
         self._after = after
         self._seconds = seconds
-        self._last: Entry | None = None
+        self._last: FlowEntry | None = None
 
     @property
     def position(self) -> Position | None:
@@ -255,7 +255,7 @@ class Scan:
             return self._after
         return self._last.position
 
-    def __iter__(self) -> Iterator[tuple[Entry, Flow]]:
+    def __iter__(self) -> Iterator[tuple[FlowEntry, Flow]]:
         deadline = None
         if self._seconds is not None:
             deadline = time.monotonic() + self._seconds

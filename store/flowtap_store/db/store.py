@@ -15,7 +15,7 @@ from flowtap_store.db.derivation import Derivation
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.marks import Marks
 from flowtap_store.db.memos import Memos
-from flowtap_store.db.names import StoreNames
+from flowtap_store.db.name_resolver import StoreNameResolver
 from flowtap_store.db.queries import Order, Query
 from flowtap_store.db.saving import Batch, read_last_change, weight_of
 from flowtap_store.db.secrets import StoredSecrets
@@ -106,7 +106,7 @@ class Store:
 
     def parse(self, filter: str | Filter) -> Filter:
         """Turn a filter's text into its tree, with the names in it looked up in this store."""
-        return parse_filter(filter, StoreNames(self)) if isinstance(filter, str) else filter
+        return parse_filter(filter, StoreNameResolver(self)) if isinstance(filter, str) else filter
 
     def query(self, filter: str | Filter = "", order: Order = Order.NEWEST) -> Query:
         return Query(self.database, self.parse(filter), order)

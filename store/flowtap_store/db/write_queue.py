@@ -32,7 +32,7 @@ _SPILL_RETRY_SECONDS = 1
 
 
 @dataclass(eq=False, slots=True)
-class Item:
+class QueuedSnapshot:
     """One snapshot in the queue."""
 
     key: str
@@ -47,7 +47,7 @@ class Item:
     """Its flow's last snapshot has not come, so it must not take memory that a finished flow needs."""
 
     @classmethod
-    def of(cls, flow: Flow) -> "Item":
+    def of(cls, flow: Flow) -> "QueuedSnapshot":
         """Return the item for a snapshot that is in memory."""
         data = data_weight(flow)
         return cls(
@@ -84,13 +84,13 @@ class WriteQueue:
         self._batch_weight = min(BATCH_BYTES, self._spill_above)
         self._spill = spill
         self._changed = threading.Condition()
-        self._waiting: dict[str, list[Item]] = {}
-        self._taken: dict[str, list[Item]] = {}
+        self._waiting: dict[str, list[QueuedSnapshot]] = {}
+        self._taken: dict[str, list[QueuedSnapshot]] = {}
         self._memory = 0  # Of the items that wait and of those that are taken.
         self._droppable_memory = 0
         # These two are ordered sets of waiting items that are in memory.
-        self._spillable: dict[Item, None] = {}
-        self._evictable: dict[Item, None] = {}
+        self._spillable: dict[QueuedSnapshot, None] = {}
+        self._evictable: dict[QueuedSnapshot, None] = {}
         self._can_spill = True
         self._is_closed = False
         threading.Thread(target=self._keep_spilling, name="flowtap-spill", daemon=True).start()
@@ -99,13 +99,13 @@ class WriteQueue:
         """Whether it is so short that nothing needs to go to disk."""
         return self._memory <= self._spill_above
 
-    def has_room(self, item: Item) -> bool:
+    def has_room(self, item: QueuedSnapshot) -> bool:
         """Whether to take this item. The last one may pass the limit, or one that is larger could never be saved."""
         if item.in_flight:
             return self._memory < self._current_limit()
         return self._memory - self._droppable_memory < self._current_limit()
 
-    def put(self, item: Item) -> None:
+    def put(self, item: QueuedSnapshot) -> None:
         """Add a snapshot. It is joined with the one before it, if that is cheap."""
         with self._changed:
             items = self._waiting.setdefault(item.key, [])
@@ -145,9 +145,9 @@ class WriteQueue:
         with self._changed:
             return OrderedDict((key, len(items)) for key, items in self._waiting.items())
 
-    def take(self, backlog: OrderedDict[str, int]) -> list[Item]:
+    def take(self, backlog: OrderedDict[str, int]) -> list[QueuedSnapshot]:
         """Take the next batch of a `backlog`, and subtract it from that. Its items count as queued until `remove`."""
-        batch: list[Item] = []
+        batch: list[QueuedSnapshot] = []
         weight = 0
         with self._changed:
             while backlog and len(batch) < BATCH_FLOWS:
@@ -163,7 +163,7 @@ class WriteQueue:
                     del backlog[key]
         return batch
 
-    def read(self, batch: list[Item]) -> list[Flow]:
+    def read(self, batch: list[QueuedSnapshot]) -> list[Flow]:
         """Return one snapshot for each flow in a batch that was taken.
 
         Raises:
@@ -182,9 +182,9 @@ class WriteQueue:
                     self._spill.release(item.content)
         return [join_snapshots(of_one_flow) for of_one_flow in snapshots.values()]
 
-    def remove(self, keys: Iterable[str]) -> list[Item]:
+    def remove(self, keys: Iterable[str]) -> list[QueuedSnapshot]:
         """Remove the items of these flows that were taken, and return them."""
-        items: list[Item] = []
+        items: list[QueuedSnapshot] = []
         with self._changed:
             for key in keys:
                 items += self._taken.pop(key, [])
@@ -192,7 +192,7 @@ class WriteQueue:
                 self._add_memory(item, -item.weight)
         return items
 
-    def close(self) -> list[Item]:
+    def close(self) -> list[QueuedSnapshot]:
         """Empty and close the queue. Return the items that it still had, whether they were taken or not."""
         with self._changed:
             left = self.remove(list(self._taken))
@@ -210,7 +210,7 @@ class WriteQueue:
             return max(self._limit, _MIN_SPILL_BUFFER)
         return self._limit
 
-    def _protect(self, items: list[Item]) -> None:
+    def _protect(self, items: list[QueuedSnapshot]) -> None:
         """Keep the waiting snapshots of a finished flow from being dropped. It could no longer report the loss."""
         for item in items:
             if item.is_droppable:
@@ -218,7 +218,7 @@ class WriteQueue:
                 item.is_droppable = False
                 self._evictable.pop(item, None)
 
-    def _take_first(self, items: list[Item]) -> Item:
+    def _take_first(self, items: list[QueuedSnapshot]) -> QueuedSnapshot:
         item = items.pop(0)
         if not items:
             del self._waiting[item.key]
@@ -227,12 +227,12 @@ class WriteQueue:
         self._taken.setdefault(item.key, []).append(item)
         return item
 
-    def _add_memory(self, item: Item, amount: int) -> None:
+    def _add_memory(self, item: QueuedSnapshot, amount: int) -> None:
         self._memory += amount
         if item.is_droppable:
             self._droppable_memory += amount
 
-    def _stop_counting(self, item: Item) -> None:
+    def _stop_counting(self, item: QueuedSnapshot) -> None:
         """Stop counting an item as waiting."""
         self._add_memory(item, -item.memory)
         self._spillable.pop(item, None)
@@ -256,7 +256,7 @@ class WriteQueue:
 
     def _spill_newest(self) -> None:
         """Wait until memory fills up, and move some items to disk. The newest go, since they are needed last."""
-        chosen: dict[Item, Flow] = {}
+        chosen: dict[QueuedSnapshot, Flow] = {}
         weight = 0
         with self._changed:
             self._changed.wait_for(lambda: self._is_closed or self._should_spill())
@@ -285,11 +285,11 @@ class WriteQueue:
             self._spill.release(record)
 
 
-def _joined_if_cheap(earlier: Item, later: Item) -> Item | None:
+def _joined_if_cheap(earlier: QueuedSnapshot, later: QueuedSnapshot) -> QueuedSnapshot | None:
     """Join two snapshots of a flow, unless that would copy much data or read the disk."""
     if not (isinstance(earlier.content, Flow) and isinstance(later.content, Flow)):
         return None
     is_replaced = not later.earlier_bytes and not earlier.frames
     if earlier.is_small or is_replaced:
-        return Item.of(join_snapshots([earlier.content, later.content]))
+        return QueuedSnapshot.of(join_snapshots([earlier.content, later.content]))
     return None

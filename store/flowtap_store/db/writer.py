@@ -22,7 +22,7 @@ from flowtap_store.db.captures import HEARTBEAT_SECONDS, CaptureDetails
 from flowtap_store.db.drop_notes import DropNote
 from flowtap_store.db.spill import MAX_SPILL, Spill
 from flowtap_store.db.store import Store
-from flowtap_store.db.write_queue import Item, WriteQueue
+from flowtap_store.db.write_queue import QueuedSnapshot, WriteQueue
 from flowtap_store.errors import NotFoundError, StoreBusyError, StoreError, StoreFullError
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.snapshots import head_only
@@ -92,7 +92,7 @@ class Writer:
 
         `block` waits for the store to catch up, for flows that are read from a file.
         """
-        item = Item.of(flow)
+        item = QueuedSnapshot.of(flow)
         with self._changed:
             if block:
                 self._wait_for_store(self._queue.is_short, STALL_SECONDS)
@@ -159,23 +159,23 @@ class Writer:
         if self._asked_round == self._done_round + 1:
             self._changed.notify_all()
 
-    def _enqueue(self, flow: Flow, item: Item) -> None:
+    def _enqueue(self, flow: Flow, item: QueuedSnapshot) -> None:
         if flow.key in self._losses:
-            item = Item.of(self._with_loss(flow, is_last=not item.in_flight))
+            item = QueuedSnapshot.of(self._with_loss(flow, is_last=not item.in_flight))
         self._queue.put(item)
         if item.in_flight:
             self._in_flight.add(flow.key)
         else:
             self._in_flight.discard(flow.key)
 
-    def _refuse(self, flow: Flow, item: Item) -> None:
+    def _refuse(self, flow: Flow, item: QueuedSnapshot) -> None:
         """Count what a full queue costs. A flow that was queued while in flight still gets its end, without data."""
         if item.in_flight:
             self._count_lost_data(flow)
         elif flow.key in self._in_flight:
             self._count_lost_data(flow)
             end = head_only(flow)
-            self._enqueue(end, Item.of(end))
+            self._enqueue(end, QueuedSnapshot.of(end))
         else:
             self.dropped += 1
             self.dropped_parts += len(flow.frames)
@@ -332,7 +332,7 @@ class Writer:
                 self._wake()
                 self._changed.notify_all()
 
-    def _count_unsaved(self, items: list[Item]) -> None:
+    def _count_unsaved(self, items: list[QueuedSnapshot]) -> None:
         """Count lost items. A flow that was stored while in flight loses only its end, and reads as interrupted."""
         ended = {item.key for item in items if not item.in_flight}
         self.dropped += len(ended - self._stored_in_flight)

@@ -111,7 +111,7 @@ class Not(Filter):
 
 
 @dataclass(frozen=True)
-class Value:
+class TermValue:
     """One value of a term, as it was written."""
 
     text: str
@@ -124,7 +124,7 @@ class Term(Filter):
 
     key: str | None
     """None for a bare word."""
-    values: tuple[Value, ...]
+    values: tuple[TermValue, ...]
     is_negated: bool
     meaning: Filter = field(compare=False, repr=False)
 

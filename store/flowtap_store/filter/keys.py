@@ -12,8 +12,8 @@ from urllib.parse import unquote
 from flowtap_store.errors import NotFoundError, UsageError, choose, unknown
 from flowtap_store.filter import attributes
 from flowtap_store.filter.attributes import as_attribute, in_captures, started_before, started_since
-from flowtap_store.filter.filter import NOTHING, Attribute, Filter, Predicate, Value, any_of
-from flowtap_store.filter.names import Names
+from flowtap_store.filter.filter import NOTHING, Attribute, Filter, Predicate, TermValue, any_of
+from flowtap_store.filter.name_resolver import NameResolver
 from flowtap_store.filter.ranges import parse_range, read_integer, read_millionths
 from flowtap_store.filter.text_search import EVERY_PART, RegexMatch, TextPattern, TextSearch
 from flowtap_store.filter.url_glob import UrlGlob
@@ -25,7 +25,7 @@ from flowtap_store.protocols.endpoints import ID_PLACEHOLDER
 from flowtap_store.protocols.resource_class import ResourceClass
 from flowtap_store.units import parse_duration, parse_size, to_micros
 
-type FilterBuilder = Callable[[Sequence[Value], Names], Filter]
+type FilterBuilder = Callable[[Sequence[TermValue], NameResolver], Filter]
 """Makes the filter that matches any of a term's values."""
 
 
@@ -57,10 +57,10 @@ FLAGS = {
 """The values of `is:`."""
 
 
-def _for_each_value(build: Callable[[str, Names], Filter]) -> FilterBuilder:
+def _for_each_value(build: Callable[[str, NameResolver], Filter]) -> FilterBuilder:
     """Return a builder that calls `build` with the text of each value."""
 
-    def build_all(values: Sequence[Value], names: Names) -> Filter:
+    def build_all(values: Sequence[TermValue], names: NameResolver) -> Filter:
         return any_of(build(value.text, names) for value in values)
 
     return build_all
@@ -77,7 +77,7 @@ def _attribute_text(
     def attribute_only(flow: Flow) -> list[str]:
         return [attribute.read(flow)]
 
-    def build_one(value: Value, names: Names) -> Filter:
+    def build_one(value: TermValue, names: NameResolver) -> Filter:
         if value.is_regex:
             return RegexMatch(attribute, TextPattern((value,)), regex_texts or attribute_only)
         text = as_attribute(names.resolve_labels(value.text))
@@ -85,7 +85,7 @@ def _attribute_text(
             return attribute.equals_in_any_case(text)
         return attribute.contains(text)
 
-    def build_all(values: Sequence[Value], names: Names) -> Filter:
+    def build_all(values: Sequence[TermValue], names: NameResolver) -> Filter:
         return any_of(build_one(value, names) for value in values)
 
     return build_all
@@ -94,24 +94,24 @@ def _attribute_text(
 def _search_in(*parts: str) -> FilterBuilder:
     """Return a builder that searches the text of these parts of a flow."""
 
-    def build(values: Sequence[Value], names: Names) -> Filter:
+    def build(values: Sequence[TermValue], names: NameResolver) -> Filter:
         resolved = tuple(_with_labels_resolved(value, names) for value in values)
         return TextSearch(TextPattern(resolved), parts)
 
     return build
 
 
-def _with_labels_resolved(value: Value, names: Names) -> Value:
+def _with_labels_resolved(value: TermValue, names: NameResolver) -> TermValue:
     if value.is_regex:
         return value
-    return Value(names.resolve_labels(value.text))
+    return TermValue(names.resolve_labels(value.text))
 
 
 _url_as_sent = _attribute_text(attributes.URL, lambda flow: [flow.url, unquote(flow.url)])
 _path_as_sent = _attribute_text(attributes.PATH, lambda flow: [flow.request.path, unquote(flow.request.path)])
 
 
-def _in_endpoints(attribute: Attribute[str], values: Sequence[Value]) -> list[Filter]:
+def _in_endpoints(attribute: Attribute[str], values: Sequence[TermValue]) -> list[Filter]:
     """Return a filter on the endpoint for each value that has an id placeholder, such as `/orders/{id}`."""
     filters = []
     for value in values:
@@ -121,11 +121,11 @@ def _in_endpoints(attribute: Attribute[str], values: Sequence[Value]) -> list[Fi
     return filters
 
 
-def _url(values: Sequence[Value], names: Names) -> Filter:
+def _url(values: Sequence[TermValue], names: NameResolver) -> Filter:
     return any_of([_url_as_sent(values, names), *_in_endpoints(attributes.HOST_AND_ENDPOINT, values)])
 
 
-def _path(values: Sequence[Value], names: Names) -> Filter:
+def _path(values: Sequence[TermValue], names: NameResolver) -> Filter:
     filters = []
     for value in values:
         if "?" in value.text and not value.is_regex:  # A path has no query, so this means the URL.
@@ -136,13 +136,13 @@ def _path(values: Sequence[Value], names: Names) -> Filter:
     return any_of(filters)
 
 
-def _bare_words(values: Sequence[Value], names: Names) -> Filter:
+def _bare_words(values: Sequence[TermValue], names: NameResolver) -> Filter:
     """Search everything. A word such as `/orders/{id}` also matches the endpoints that it is part of."""
     search = _search_in(*EVERY_PART)(values, names)
     return any_of([*_in_endpoints(attributes.HOST_AND_ENDPOINT, values), search])
 
 
-def endpoint_named(text: str, names: Names) -> Filter:
+def endpoint_named(text: str, names: NameResolver) -> Filter:
     """Match one endpoint, written as a summary prints it. The host may be left out."""
     method, _, place = text.strip().partition(" ")
     if not place:
@@ -153,14 +153,14 @@ def endpoint_named(text: str, names: Names) -> Filter:
     return attributes.METHOD.one_of(as_attribute(method.upper())) & is_at_place
 
 
-def _capture(text: str, names: Names) -> Filter:
+def _capture(text: str, names: NameResolver) -> Filter:
     ids = names.capture_ids(text)
     if not ids:
         raise NotFoundError(f"No capture is named {text[:80]!r}. List the captures, and use an id: capture:3.")
     return in_captures(*ids)
 
 
-def _source(text: str, _: Names) -> Filter:
+def _source(text: str, _: NameResolver) -> Filter:
     """Match the flows of a source. An exchange that Charles and the tap both saw is from both."""
     source = choose("source", text, Source)
     is_from_source = attributes.SOURCE.one_of(source.value)
@@ -169,29 +169,29 @@ def _source(text: str, _: Names) -> Filter:
     return is_from_source
 
 
-def _id(text: str, _: Names) -> Filter:
+def _id(text: str, _: NameResolver) -> Filter:
     low, high = parse_range(text, read_integer)
     return attributes.ID.between(low, high)
 
 
-def _size(text: str, _: Names) -> Filter:
+def _size(text: str, _: NameResolver) -> Filter:
     low, high = parse_range(text, parse_size)
     return attributes.SIZE.between(low, high)
 
 
-def _class(text: str, _: Names) -> Filter:
+def _class(text: str, _: NameResolver) -> Filter:
     return attributes.RESOURCE_CLASS.one_of(choose("class", text, ResourceClass).value)
 
 
-def _glob(text: str, _: Names) -> Filter:
+def _glob(text: str, _: NameResolver) -> Filter:
     return UrlGlob(text)
 
 
-def _flag(text: str, _: Names) -> Filter:
+def _flag(text: str, _: NameResolver) -> Filter:
     return FLAGS[choose("is: value", text, FLAGS)].is_true()
 
 
-def _status(text: str, _: Names) -> Filter:
+def _status(text: str, _: NameResolver) -> Filter:
     lowered = text.lower()
     if re.fullmatch(r"[1-9][0-9x]x", lowered):  # 5xx is 500..599.
         text = lowered.replace("x", "0") + ".." + lowered.replace("x", "9")
@@ -201,7 +201,7 @@ def _status(text: str, _: Names) -> Filter:
     return attributes.STATUS.between(max(low, 1), high)
 
 
-def _duration(text: str, _: Names) -> Filter:
+def _duration(text: str, _: NameResolver) -> Filter:
     def read_micros(number: str) -> int:
         return to_micros(parse_duration(number, default_unit="ms"))
 
@@ -209,7 +209,7 @@ def _duration(text: str, _: Names) -> Filter:
     return attributes.DURATION.between(low, high)
 
 
-def _entropy(text: str, _: Names) -> Filter:
+def _entropy(text: str, _: NameResolver) -> Filter:
     low, high = parse_range(text, read_millionths, exact=False)
 
     def test(flow: Flow) -> bool:
@@ -220,7 +220,7 @@ def _entropy(text: str, _: Names) -> Filter:
     return Predicate(f"entropy:{text}", test)
 
 
-def _read_time(text: str, names: Names) -> float:
+def _read_time(text: str, names: NameResolver) -> float:
     """Read a mark, an age or an ISO time as epoch seconds."""
     moments = names.moments()
     for name, moment in moments.items():
@@ -235,22 +235,22 @@ def _read_time(text: str, names: Names) -> float:
         raise NotFoundError(f"{rejection} Give a mark, an age such as 30s or 2h, or an ISO time.") from None
 
 
-def _since(text: str, names: Names) -> Filter:
+def _since(text: str, names: NameResolver) -> Filter:
     return started_since(_read_time(text, names))
 
 
-def _until(text: str, names: Names) -> Filter:
+def _until(text: str, names: NameResolver) -> Filter:
     return started_before(_read_time(text, names))
 
 
-def _parent(text: str, names: Names) -> Filter:
+def _parent(text: str, names: NameResolver) -> Filter:
     key = names.key_of(read_integer(text))
     if key is None:
         return NOTHING
     return attributes.PARENT_KEY.one_of(key)
 
 
-def _json(text: str, names: Names) -> Filter:
+def _json(text: str, names: NameResolver) -> Filter:
     expression = Expression(text, names.resolve_labels)
 
     def test(flow: Flow) -> bool:

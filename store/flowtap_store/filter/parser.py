@@ -8,9 +8,9 @@ value  := ["~"] (word | "quoted text")
 import re
 
 from flowtap_store.errors import UsageError, unknown
-from flowtap_store.filter.filter import AllOf, Filter, Term, Value, any_of
+from flowtap_store.filter.filter import AllOf, Filter, Term, TermValue, any_of
 from flowtap_store.filter.keys import BARE_WORD, KEYS, FilterKey, endpoint_named
-from flowtap_store.filter.names import Names
+from flowtap_store.filter.name_resolver import NameResolver
 from flowtap_store.model.json_values import JSON_STRING
 
 MAX_LENGTH = 20_000
@@ -47,7 +47,7 @@ _OPERATOR = re.compile(r"==|!=|<=?(?!secret:)|>=?|&&|\|\|?")
 _SPACE = re.compile(r"\s*+")
 
 
-def parse_filter(text: str, names: Names | None = None) -> Filter:
+def parse_filter(text: str, names: NameResolver | None = None) -> Filter:
     """Return a filter whose conjuncts are the `Term`s of the text.
 
     Raises:
@@ -56,7 +56,7 @@ def parse_filter(text: str, names: Names | None = None) -> Filter:
     """
     if len(text) > MAX_LENGTH:
         raise UsageError(f"A filter has at most {MAX_LENGTH} characters. Search for a part of the value.")
-    return AllOf(tuple(_Parser(text, names or Names()).read_terms()))
+    return AllOf(tuple(_Parser(text, names or NameResolver()).read_terms()))
 
 
 def quote(value: str) -> str:
@@ -72,7 +72,7 @@ def quote(value: str) -> str:
 class _Parser:
     """Reads a filter's text from left to right."""
 
-    def __init__(self, text: str, names: Names) -> None:
+    def __init__(self, text: str, names: NameResolver) -> None:
         self._text = text
         self._names = names
         self._position = 0
@@ -106,7 +106,7 @@ class _Parser:
         if endpoint and self._is_endpoint(endpoint[0]):
             self._position = endpoint.end()
             key = KEYS["endpoint"]
-            values = [Value(endpoint[0])]
+            values = [TermValue(endpoint[0])]
         else:
             key = self._read_key()
             values = self._read_values(key)
@@ -138,7 +138,7 @@ class _Parser:
             )
         raise UsageError(f'{unknown("filter key", name, KEYS)} To search for such text, put it in "quotes".')
 
-    def _check(self, key: FilterKey, values: list[Value]) -> None:
+    def _check(self, key: FilterKey, values: list[TermValue]) -> None:
         if not values and key is BARE_WORD:
             raise UsageError('A filter term has no value. Write "quotes" around punctuation.')
         if not values:
@@ -149,7 +149,7 @@ class _Parser:
         if self._value_count > MAX_VALUES:
             raise UsageError(f"A filter has at most {MAX_VALUES} values. For ids, use a range: id:100..400.")
 
-    def _read_values(self, key: FilterKey) -> list[Value]:
+    def _read_values(self, key: FilterKey) -> list[TermValue]:
         if key.takes == "expression" and not self._peek(_QUOTED):
             return self._read_expression()
         values = [self._read_value(key)]
@@ -158,7 +158,7 @@ class _Parser:
             values.append(self._read_value(key))
         return [value for value in values if value.text]
 
-    def _read_value(self, key: FilterKey) -> Value:
+    def _read_value(self, key: FilterKey) -> TermValue:
         quoted = self._take(_QUOTED)
         if quoted:
             return _unquote(quoted["quoted"], is_regex=bool(quoted["tilde"]))
@@ -170,9 +170,9 @@ class _Parser:
         else:
             self._take(_WORDS.get(key.takes, _WORD))
         word = self._text[start : self._position]
-        return Value(word.removeprefix("~"), is_regex=word.startswith("~"))
+        return TermValue(word.removeprefix("~"), is_regex=word.startswith("~"))
 
-    def _read_expression(self) -> list[Value]:
+    def _read_expression(self) -> list[TermValue]:
         """Read unquoted JMESPath, which has quotes and commas of its own. It ends at a space that is not part of it."""
         start = self._position
         depth = 0
@@ -186,18 +186,18 @@ class _Parser:
             self._position = piece.end()
         if self._position == start:
             return []
-        return [Value(self._text[start : self._position])]
+        return [TermValue(self._text[start : self._position])]
 
     def _is_beside_an_operator(self, space: re.Match[str]) -> bool:
         return self._text[space.start() - 1] in "=<>&|" or _OPERATOR.match(self._text, space.end()) is not None
 
 
-def _unquote(quoted: str, *, is_regex: bool) -> Value:
+def _unquote(quoted: str, *, is_regex: bool) -> TermValue:
     inner = quoted[1:-1]
     if is_regex:
-        return Value(inner, is_regex=True)  # A regex reads \" as a quote itself.
+        return TermValue(inner, is_regex=True)  # A regex reads \" as a quote itself.
     if inner.startswith("~"):
-        return Value(inner[1:], is_regex=True)
+        return TermValue(inner[1:], is_regex=True)
     if quoted.startswith("'"):
-        return Value(inner)
-    return Value(re.sub(r'\\(["\\~])', r"\1", inner))
+        return TermValue(inner)
+    return TermValue(re.sub(r'\\(["\\~])', r"\1", inner))

@@ -2,13 +2,13 @@
 
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.attributes import in_captures
-from flowtap_store.filter.filter import Filter, Term, Value
+from flowtap_store.filter.filter import Filter, Term, TermValue
 from flowtap_store.filter.keys import BARE_WORD, KEYS
-from flowtap_store.filter.names import Names
+from flowtap_store.filter.name_resolver import NameResolver
 from flowtap_store.filter.parser import MAX_LENGTH, MAX_VALUES, quote
 
 
-def term(key: str | None, *values: str | Value, names: Names | None = None, negated: bool = False) -> Term:
+def term(key: str | None, *values: str | TermValue, names: NameResolver | None = None, negated: bool = False) -> Term:
     """Return the term `key:value,value`, or a bare word if `key` is None. A string is always literal text.
 
     Give `names` if a value may be a secret's label, a mark or a capture.
@@ -16,13 +16,13 @@ def term(key: str | None, *values: str | Value, names: Names | None = None, nega
     Raises:
         UsageError: A value is wrong for this key, or the values are too many or too long.
     """
-    typed = tuple(Value(value) if isinstance(value, str) else value for value in values)
+    typed = tuple(TermValue(value) if isinstance(value, str) else value for value in values)
     if len(typed) > MAX_VALUES:
         raise UsageError(f"A filter has at most {MAX_VALUES} values. List fewer.")
     if sum(len(value.text) for value in typed) > MAX_LENGTH:
         raise UsageError(f"A filter has at most {MAX_LENGTH} characters. Search for a part of the value.")
     definition = BARE_WORD if key is None else KEYS[key]
-    meaning = definition.build(typed, names or Names())
+    meaning = definition.build(typed, names or NameResolver())
     if negated:
         meaning = ~meaning
     return Term(key, typed, negated, meaning)
@@ -30,7 +30,7 @@ def term(key: str | None, *values: str | Value, names: Names | None = None, nega
 
 def capture_term(capture_id: int) -> Term:
     """Return the term `capture:ID`, for an id that needs no look-up."""
-    return Term("capture", (Value(str(capture_id)),), False, in_captures(capture_id))
+    return Term("capture", (TermValue(str(capture_id)),), False, in_captures(capture_id))
 
 
 def filter_text(filter: Filter) -> str:

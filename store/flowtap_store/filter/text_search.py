@@ -13,7 +13,7 @@ from urllib.parse import unquote_plus
 import re2
 
 from flowtap_store.errors import UsageError
-from flowtap_store.filter.filter import AttributeCondition, Filter, Value
+from flowtap_store.filter.filter import AttributeCondition, Filter, TermValue
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.headers import Headers
@@ -34,7 +34,7 @@ def _decode_escapes(escapes: re.Match[str]) -> str:
     return bytes.fromhex(digits).decode("utf-16-be", "replace")
 
 
-def _regex_source(value: Value) -> str:
+def _regex_source(value: TermValue) -> str:
     if value.is_regex:
         return f"(?:{value.text})"
     return str(re2.escape(value.text))
@@ -47,7 +47,7 @@ class TextPattern:
         UsageError: One of them is not a valid regex.
     """
 
-    def __init__(self, values: tuple[Value, ...]) -> None:
+    def __init__(self, values: tuple[TermValue, ...]) -> None:
         self._values = values
         options = re2.Options()
         options.case_sensitive = False

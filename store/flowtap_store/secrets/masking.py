@@ -26,11 +26,11 @@ from flowtap_store.model.streams import keep_message_times
 from flowtap_store.model.text import to_bytes, to_text, utf8
 from flowtap_store.secrets.after_names import by_name
 from flowtap_store.secrets.discovery import flow_secrets, has_packed_fields, in_body, scannable_text
+from flowtap_store.secrets.known_values import MIN_LENGTH, KnownValues
 from flowtap_store.secrets.names import is_secret_name
 from flowtap_store.secrets.places import in_header, in_url
 from flowtap_store.secrets.shapes import by_shape
 from flowtap_store.secrets.spans import Span, find_spans
-from flowtap_store.secrets.values import MIN_LENGTH, KnownValues
 from flowtap_store.secrets.vault import Vault
 
 _SCALAR = re.compile(rf"(?P<string>{JSON_STRING})(?P<is_key>\s*+:)?|-?[0-9][0-9.eE+-]*+", re.DOTALL)

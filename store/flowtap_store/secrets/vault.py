@@ -9,8 +9,8 @@ from flowtap_store.errors import NotFoundError
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.discovery import flow_secrets
+from flowtap_store.secrets.known_values import KnownValues
 from flowtap_store.secrets.labels import digest_prefix, label_of
-from flowtap_store.secrets.values import KnownValues
 
 WIDESPREAD_LENGTH = 16
 """A secret of this length or more is masked in every flow, and not only in those that show it by name or place."""

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from flowtap.analysis.describe import sample
-from flowtap.analysis.evidence.groups import MessageCount
+from flowtap.analysis.evidence.calls import MessageCount
 from tests.support.apps import DAWN, App, frame
 from tests.support.processes import run_flowtap
 

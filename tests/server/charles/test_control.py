@@ -228,7 +228,7 @@ def test_a_reset_that_fails_is_an_error_and_can_be_repeated(charles, agent):
 
 def test_a_server_undoes_only_its_own_throttling(charles, api, other):
     other.charles.set_throttling("3G")
-    with api.charles.serving():
+    with api.charles.undoing_on_exit():
         api.charles.set_throttling("56k")
         api.charles.set_tool("rewrite", enabled=True)
 
@@ -236,8 +236,8 @@ def test_a_server_undoes_only_its_own_throttling(charles, api, other):
 
 
 def test_throttling_ends_with_the_last_of_two_servers(charles, api, other):
-    with other.charles.serving():
-        with api.charles.serving():
+    with other.charles.undoing_on_exit():
+        with api.charles.undoing_on_exit():
             api.charles.set_throttling("3G")
             other.charles.set_throttling("4G")
         assert (charles.throttling, charles.preset) == (True, "4G")
@@ -255,7 +255,7 @@ def managed(charles, monkeypatch):
 
 
 def test_a_managed_charles_is_synced_quit_and_restored_on_exit(managed, api):
-    with api.charles.serving():
+    with api.charles.undoing_on_exit():
         managed.config_file.write_text("changed", encoding="utf-8")
 
     assert managed.calls[-2:] == ["/session/export-json", "/quit"]
@@ -274,7 +274,7 @@ def test_a_managed_charles_is_quit_by_a_reset_only_with_confirm(managed, api):
 
 
 def test_a_managed_charles_that_is_stopped_outlives_the_server(managed, api, caplog):
-    with api.charles.serving():
+    with api.charles.undoing_on_exit():
         api.charles.set_throttling("3G")
         api.charles.stop_recording()
         managed.session.append(entry("https://a.test/unseen"))
@@ -285,7 +285,7 @@ def test_a_managed_charles_that_is_stopped_outlives_the_server(managed, api, cap
 
 def test_a_managed_charles_that_flowtap_started_is_synced_and_quit_on_exit(managed, api):
     managed.recording = False
-    with api.charles.serving():
+    with api.charles.undoing_on_exit():
         api.charles.start_recording(confirm=True)
         managed.add(entry())
 

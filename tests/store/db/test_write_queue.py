@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from flowtap_store.db.spill import Spill
-from flowtap_store.db.write_queue import Item, WriteQueue
+from flowtap_store.db.write_queue import QueuedSnapshot, WriteQueue
 from tests.support.flows import make_flow
 from tests.support.processes import eventually
 
@@ -17,7 +17,7 @@ def test_snapshots_come_back_from_disk_exactly_and_in_order(tmp_path):
     flows = [make_flow(body=b"asked", reply=random.Random(number).randbytes(50_000)) for number in range(30)]
     with closing(WriteQueue(400_000, Spill(tmp_path, 10_000_000))) as queue:
         for flow in flows:
-            queue.put(Item.of(flow))
+            queue.put(QueuedSnapshot.of(flow))
         eventually(queue.is_short)
         backlog, read = queue.backlog(), []
         while backlog:
@@ -45,7 +45,7 @@ def test_the_files_are_few_have_no_names_and_go_with_their_last_record(tmp_path)
 def test_a_disk_that_fails_leaves_the_snapshots_in_memory(tmp_path, caplog):
     flow = make_flow(reply=bytes(200_000))
     with closing(WriteQueue(100_000, Spill(tmp_path / "missing", 10_000_000))) as queue:
-        queue.put(Item.of(flow))
+        queue.put(QueuedSnapshot.of(flow))
         eventually(lambda: "cannot move to disk" in caplog.text)
-        assert not queue.has_room(Item.of(make_flow()))
+        assert not queue.has_room(QueuedSnapshot.of(make_flow()))
         assert queue.read(queue.take(queue.backlog())) == [flow]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowtap_store.errors import FlowtapError, UsageError
-from flowtap_store.filter.filter import Value
+from flowtap_store.filter.filter import TermValue
 from flowtap_store.filter.parser import parse_filter, quote
 
 
@@ -59,7 +59,7 @@ def test_mistakes_are_named(text, message):
 @given(st.text(min_size=1) | st.text("~\"\\', -:a", min_size=1))
 def test_any_text_can_be_quoted(text):
     [term] = parse_filter(f"body:{quote(text)}").terms()
-    assert term.values == (Value(text),)
+    assert term.values == (TermValue(text),)
 
 
 @given(st.lists(st.sampled_from([*"~\"\\', -:a`[]{}*1.", "json:", "path:", "id:", "GET ", "glob:"])).map("".join))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowtap_store.errors import UsageError
-from flowtap_store.filter.filter import EVERYTHING, Value
+from flowtap_store.filter.filter import EVERYTHING, TermValue
 from flowtap_store.filter.parser import parse_filter
 from flowtap_store.filter.terms import filter_text, term
 from tests.support.flows import make_flow
@@ -19,7 +19,7 @@ def test_a_string_is_literal_and_a_regex_must_be_asked_for():
     flow = make_flow(reply='a,b "c" ~d')
     assert term(None, 'a,b "c" ~d').matches(flow)
     assert not term("body", "~a.b").matches(flow)
-    assert term("body", Value("a.b", is_regex=True)).matches(flow)
+    assert term("body", TermValue("a.b", is_regex=True)).matches(flow)
     assert not term("body", "a,b", negated=True).matches(flow)
 
 

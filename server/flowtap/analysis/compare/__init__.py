@@ -11,9 +11,9 @@ from flowtap.analysis.compare.differences import Difference, put_into_words
 from flowtap.analysis.compare.endpoints import Activity, ChangeKind, EndpointChange, endpoint_changes
 from flowtap.analysis.compare.examining import EndpointGroups, Examination, examine
 from flowtap.analysis.compare.ranking import MergedFinding, rank_findings
+from flowtap.analysis.evidence.calls import Call, Endpoint, MessageCount, by_endpoint, ids_of, require_calls
 from flowtap.analysis.evidence.columns import Column
 from flowtap.analysis.evidence.fields import Field
-from flowtap.analysis.evidence.groups import Call, Endpoint, MessageCount, by_endpoint, ids_of, require_calls
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.read_context import Coverage, ReadContext
 from flowtap_store.errors import UsageError

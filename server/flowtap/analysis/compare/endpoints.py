@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Self
 
 from flowtap.analysis.compare.split import Split
-from flowtap.analysis.evidence.groups import Call, Endpoint, count_outcomes, ids_of
+from flowtap.analysis.evidence.calls import Call, Endpoint, count_outcomes, ids_of
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.summary import percentile_ms
 

@@ -12,9 +12,7 @@ from flowtap.analysis.compare.clues import ClueKind, always_varies
 from flowtap.analysis.compare.endpoints import error_rate, failure_rate_differs
 from flowtap.analysis.compare.findings import Finding, best_finding
 from flowtap.analysis.compare.split import Split
-from flowtap.analysis.evidence.columns import Column, Table
-from flowtap.analysis.evidence.fields import URL_PATH, Field, ancestors, messages_of, request_parts, response_parts
-from flowtap.analysis.evidence.groups import (
+from flowtap.analysis.evidence.calls import (
     Call,
     Endpoint,
     MessageCount,
@@ -24,6 +22,8 @@ from flowtap.analysis.evidence.groups import (
     ids_of,
     load_flows,
 )
+from flowtap.analysis.evidence.columns import Column, Table
+from flowtap.analysis.evidence.fields import URL_PATH, Field, ancestors, messages_of, request_parts, response_parts
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.flow import Flow

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from flowtap.analysis.compare.examining import EndpointGroups, Examination
 from flowtap.analysis.compare.findings import Finding
+from flowtap.analysis.evidence.calls import ids_of
 from flowtap.analysis.evidence.fields import Field
-from flowtap.analysis.evidence.groups import ids_of
 
 # The outcome comes first among the response's fields. Whoever compares two hosts knows that they differ.
 _FIELD_BONUS: dict[Field, float] = {("response", "status"): 1, ("error",): 1, ("request", "host"): -0.5}

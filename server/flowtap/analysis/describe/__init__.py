@@ -6,8 +6,7 @@ from flowtap.analysis.describe.behaviours import OutsideEvidence, RequestField, 
 from flowtap.analysis.describe.sample import Sample
 from flowtap.analysis.describe.small_numbers import find_small_sources
 from flowtap.analysis.describe.sources import SourceSearch, find_sources
-from flowtap.analysis.evidence.columns import Column, Table
-from flowtap.analysis.evidence.groups import (
+from flowtap.analysis.evidence.calls import (
     Call,
     Endpoint,
     FoundCalls,
@@ -19,6 +18,7 @@ from flowtap.analysis.evidence.groups import (
     load_flows,
     require_calls,
 )
+from flowtap.analysis.evidence.columns import Column, Table
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.schemas import JsonSchema
 from flowtap.analysis.read_context import Coverage, ReadContext

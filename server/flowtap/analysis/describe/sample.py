@@ -5,9 +5,9 @@ from collections import Counter
 from itertools import batched
 from typing import NamedTuple
 
+from flowtap.analysis.evidence.calls import Call, MessageCount, count_grpc_messages, count_messages
 from flowtap.analysis.evidence.columns import Column, Table
 from flowtap.analysis.evidence.fields import Field, messages_of, read_fields, request_parts
-from flowtap.analysis.evidence.groups import Call, MessageCount, count_grpc_messages, count_messages
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.evidence.schemas import JsonSchema, Schema
 from flowtap_store.codecs.form import FormCodec
@@ -92,7 +92,7 @@ class Sample:
 
     def _add_to_schema(self, label: _SchemaLabel, value: object, flow_id: int, *, from_text: bool) -> None:
         if label not in self._schemas:
-            self._schemas[label] = Schema(spelt=from_text)
+            self._schemas[label] = Schema(from_text=from_text)
         self._schemas[label].add(value, flow_id)
         self._example_flows[label] = flow_id
 

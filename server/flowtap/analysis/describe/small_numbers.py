@@ -9,9 +9,9 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from flowtap.analysis.describe.sources import ITEMS_SEARCHED, SMALLEST_DISTINCTIVE_NUMBER, ResponseField, ValueSource
+from flowtap.analysis.evidence.calls import Call, Endpoint, load_flows
 from flowtap.analysis.evidence.columns import Column
 from flowtap.analysis.evidence.fields import Field, Parts, read_fields, request_parts, response_parts
-from flowtap.analysis.evidence.groups import Call, Endpoint, load_flows
 from flowtap.analysis.evidence.shapes import number_in
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.model.flow import Flow

@@ -9,6 +9,14 @@ from itertools import count
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from flowtap.analysis.evidence.calls import (
+    Call,
+    Endpoint,
+    MessageCount,
+    count_grpc_messages,
+    count_messages,
+    load_flows,
+)
 from flowtap.analysis.evidence.columns import Cell, Column, commonest
 from flowtap.analysis.evidence.fields import (
     Field,
@@ -18,14 +26,6 @@ from flowtap.analysis.evidence.fields import (
     read_fields,
     request_parts,
     response_parts,
-)
-from flowtap.analysis.evidence.groups import (
-    Call,
-    Endpoint,
-    MessageCount,
-    count_grpc_messages,
-    count_messages,
-    load_flows,
 )
 from flowtap.analysis.evidence.shapes import looks_random
 from flowtap.analysis.read_context import ReadContext

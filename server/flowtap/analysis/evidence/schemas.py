@@ -27,12 +27,12 @@ type JsonSchema = dict[str, Any]
 class Schema:
     """Collects the types of the values at one place, and of the values below it.
 
-    With `spelt`, the values come from a URL or a form, where the text `5` stands for a number.
+    With `from_text`, the values come from a URL or a form, where the text `5` stands for a number.
     """
 
-    def __init__(self, *, spelt: bool = False, first_flow: int = 0) -> None:
+    def __init__(self, *, from_text: bool = False, first_flow: int = 0) -> None:
         self.count = 0
-        self._from_text = spelt
+        self._from_text = from_text
         self._first_flow = first_flow
         self._types: set[str] = set()
         self._formats = list(_FORMATS)
@@ -54,7 +54,7 @@ class Schema:
                 self._property(name, flow_id).add(child, flow_id, depth + 1)
         elif isinstance(value, list) and value and depth < _DEEPEST:
             if self._items is None:
-                self._items = Schema(spelt=self._from_text)
+                self._items = Schema(from_text=self._from_text)
             stride = len(value) // _ITEMS_READ + 1
             for item in value[::stride]:
                 self._items.add(item, flow_id, depth + 1)
@@ -70,10 +70,10 @@ class Schema:
         if name in self._properties:
             return self._properties[name]
         if len(self._properties) < _MOST_PROPERTIES and (self._from_text or not is_id(name)):
-            self._properties[name] = Schema(spelt=self._from_text, first_flow=flow_id)
+            self._properties[name] = Schema(from_text=self._from_text, first_flow=flow_id)
             return self._properties[name]
         if self._other_properties is None:
-            self._other_properties = Schema(spelt=self._from_text)
+            self._other_properties = Schema(from_text=self._from_text)
         return self._other_properties
 
     def json(self, mask_name: Callable[[int, str], str] = lambda _, name: name) -> JsonSchema:

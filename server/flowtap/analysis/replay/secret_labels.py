@@ -15,7 +15,7 @@ from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text, leaves, map_scalars
 from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.discovery import flow_secrets
-from flowtap_store.secrets.values import MIN_LENGTH
+from flowtap_store.secrets.known_values import MIN_LENGTH
 
 
 def resolve_labels(context: ReadContext, flow: Flow, edits: list[Edit]) -> dict[str, str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
 
+from flowtap.analysis.evidence.calls import Endpoint
 from flowtap.analysis.evidence.fields import Field, field_of
-from flowtap.analysis.evidence.groups import Endpoint
 from flowtap.analysis.evidence.quoting import Quoter, mask_names
 from flowtap.analysis.evidence.shapes import jwt_claims, jwt_expiry
 from flowtap.analysis.read_context import Coverage, ReadContext

@@ -12,8 +12,8 @@ from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, as_text, walk
 from flowtap_store.model.text import to_bytes, to_text
 from flowtap_store.secrets.discovery import scannable_text
+from flowtap_store.secrets.known_values import MIN_LENGTH, base64_forms
 from flowtap_store.secrets.spans import Span, find_spans
-from flowtap_store.secrets.values import MIN_LENGTH, base64_spellings
 
 _ENCODING_BY_ESCAPE = {"%": "URL-encoded", "\\": "JSON-escaped", "&": "HTML-escaped", "+": "URL-encoded"}
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9]+")
@@ -100,7 +100,7 @@ def _base64_forms(text: str) -> list[str]:
     # What goes into base64 is often a form or JSON, which escaped the value first.
     forms: set[str] = set()
     for escaped in {text, quote_plus(to_bytes(text)), json.dumps(text)[1:-1]}:
-        forms.update(form for form in base64_spellings(escaped) if len(form) >= MIN_LENGTH)
+        forms.update(form for form in base64_forms(escaped) if len(form) >= MIN_LENGTH)
     return sorted(forms)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flowtap.formats.chlsj import read_chlsj
+from flowtap.formats.charles.chlsj import read_chlsj
 from flowtap.formats.entries import EntryResult, RecordingError
 
 _TIMEOUT_SECONDS = 600

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 from xml.sax.saxutils import unescape
 
-from flowtap.formats.chlsj import flow_unless_control
+from flowtap.formats.charles.chlsj import flow_unless_control
 from flowtap.formats.entries import (
     EntryError,
     EntryResult,
@@ -17,7 +17,7 @@ from flowtap.formats.entries import (
     too_deep,
     too_large,
 )
-from flowtap.formats.fields import Fields, as_count
+from flowtap.formats.fields import JsonObject, as_count
 from flowtap.formats.json_stream import TextReader
 from flowtap.formats.long_text import CutText, TextCollector
 from flowtap_store.model.text import to_bytes
@@ -61,7 +61,7 @@ class _SessionParser:
     """
 
     def __init__(self) -> None:
-        self._entries: list[Fields | EntryError] = []
+        self._entries: list[JsonObject | EntryError] = []
         self._builder = TreeBuilder()
         self._bodies: dict[Element, TextCollector] = {}
         self._open_body: TextCollector | None = None
@@ -97,7 +97,7 @@ class _SessionParser:
             return str(error)
         return None
 
-    def take_entries(self) -> list[Fields | EntryError]:
+    def take_entries(self) -> list[JsonObject | EntryError]:
         """Return the entries that were completed since the last call."""
         entries = self._entries
         self._entries = []
@@ -168,7 +168,7 @@ def _resolve_reference(reference: str) -> str:
     return unescape(reference, {"&quot;": '"', "&apos;": "'"})
 
 
-def _entry(transaction: Element, bodies: dict[Element, TextCollector]) -> Fields:
+def _entry(transaction: Element, bodies: dict[Element, TextCollector]) -> JsonObject:
     """Turn a transaction into an entry of the JSON session."""
     attributes = transaction.attrib
     texts = {child.tag: child.text for child in transaction if child.tag in _TEXT_ELEMENTS}
@@ -184,11 +184,11 @@ def _entry(transaction: Element, bodies: dict[Element, TextCollector]) -> Fields
     }
 
 
-def _side(side: Element | None, bodies: dict[Element, TextCollector]) -> Fields:
+def _side(side: Element | None, bodies: dict[Element, TextCollector]) -> JsonObject:
     if side is None:
         return {}
     headers = [(header.findtext("name"), header.findtext("value")) for header in side.iterfind("headers/header")]
-    fields: Fields = {
+    fields: JsonObject = {
         "status": side.get("status"),
         "sizes": {"body": side.get("body")},
         "mimeType": side.get("mime-type"),
@@ -201,8 +201,8 @@ def _side(side: Element | None, bodies: dict[Element, TextCollector]) -> Fields:
     return fields
 
 
-def _body(body: Element, text: str | CutText, sent_size: int | None) -> Fields:
-    fields: Fields = {}
+def _body(body: Element, text: str | CutText, sent_size: int | None) -> JsonObject:
+    fields: JsonObject = {}
     if body.get("decoded") == "true":
         fields["decoded"] = True
     if body.get("encoding") == "base64":

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
-from flowtap.formats.chlsj import flow_unless_control
+from flowtap.formats.charles.chlsj import flow_unless_control
 from flowtap.formats.entries import (
     EntryError,
     EntryResult,
@@ -20,7 +20,7 @@ from flowtap.formats.entries import (
     too_deep,
     too_large,
 )
-from flowtap.formats.fields import Fields, as_fields, as_text
+from flowtap.formats.fields import JsonObject, as_fields, as_text
 from flowtap_store.settings import settings
 
 _MEMBER_NAME = re.compile(r"(?:.*/)?(?P<number>[0-9]{1,9})-(?P<role>meta|req|res|req-enc|res-enc)(?:\.[^/]*)?")
@@ -69,7 +69,7 @@ def _members_by_entry(archive: ZipFile) -> dict[int, _Members]:
     return entries
 
 
-def _is_complete(entry: Fields | EntryError) -> bool:
+def _is_complete(entry: JsonObject | EntryError) -> bool:
     """Whether an entry is readable, and has each body that its metadata gives a size for."""
     if isinstance(entry, EntryError):
         return False
@@ -86,7 +86,7 @@ class _EntryReader:
         self._members_by_name = {PurePosixPath(member.filename).name: member for member in archive.infolist()}
         self._budget = max(entry_limit(), _MAX_DEFLATE_EXPANSION * file_size)
 
-    def read(self, members: _Members) -> Fields | EntryError:
+    def read(self, members: _Members) -> JsonObject | EntryError:
         """Return the entry as the JSON session has it, but with its bodies as bytes."""
         try:
             entry = self._read_metadata(members.get("meta"))
@@ -96,7 +96,7 @@ class _EntryReader:
             return error
         return entry
 
-    def _read_metadata(self, member: ZipInfo | None) -> Fields:
+    def _read_metadata(self, member: ZipInfo | None) -> JsonObject:
         if member is None:
             raise EntryError("it has a body but no metadata")
         if member.file_size > entry_limit():
@@ -108,7 +108,7 @@ class _EntryReader:
         except ValueError:
             raise EntryError("its metadata is not valid JSON") from None
 
-    def _attach_body(self, side: Fields, decoded: ZipInfo | None, encoded: ZipInfo | None) -> None:
+    def _attach_body(self, side: JsonObject, decoded: ZipInfo | None, encoded: ZipInfo | None) -> None:
         body_file = as_text(side.get("bodyFile") or as_fields(side.get("body")).get("bodyFile"))
         member = self._members_by_name.get(PurePosixPath(body_file).name) or decoded or encoded
         if member is None:

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from flowtap.formats.bodies import encode_text
 from flowtap.formats.entries import EntryError
-from flowtap.formats.fields import Fields, as_body_text, as_bytes, as_text
+from flowtap.formats.fields import JsonObject, as_body_text, as_bytes, as_text
 from flowtap.formats.long_text import CutText
 from flowtap_store.codecs.form import FORM_TYPE
 from flowtap_store.codecs.multipart import boundary_of, part_head
@@ -19,7 +19,7 @@ def is_multipart(content_type: str) -> bool:
     return "multipart/" in content_type.lower()
 
 
-def lacks_files(parameters: list[Fields]) -> bool:
+def lacks_files(parameters: list[JsonObject]) -> bool:
     """Whether the content of an upload is missing, or was too long to keep."""
     for parameter in parameters:
         value = parameter.get("value")
@@ -28,7 +28,7 @@ def lacks_files(parameters: list[Fields]) -> bool:
     return False
 
 
-def rebuild_form(parameters: list[Fields], content_type: str, sent_size: int | None) -> tuple[bytes, str]:
+def rebuild_form(parameters: list[JsonObject], content_type: str, sent_size: int | None) -> tuple[bytes, str]:
     """Return the body and its content type."""
     if not is_multipart(content_type):
         return _urlencoded(parameters, content_type), content_type or FORM_TYPE
@@ -43,7 +43,7 @@ def rebuild_form(parameters: list[Fields], content_type: str, sent_size: int | N
     return data, content_type
 
 
-def _urlencoded(parameters: list[Fields], content_type: str) -> bytes:
+def _urlencoded(parameters: list[JsonObject], content_type: str) -> bytes:
     pairs = []
     for parameter in parameters:
         name = encode_text(as_text(parameter.get("name")), content_type)
@@ -52,7 +52,7 @@ def _urlencoded(parameters: list[Fields], content_type: str) -> bytes:
     return urlencode(pairs).encode("ascii")
 
 
-def _multipart(parameters: list[Fields], boundary: bytes, content_of: Callable[[Fields], bytes]) -> bytes:
+def _multipart(parameters: list[JsonObject], boundary: bytes, content_of: Callable[[JsonObject], bytes]) -> bytes:
     pieces = []
     for parameter in parameters:
         head = part_head(
@@ -63,11 +63,11 @@ def _multipart(parameters: list[Fields], boundary: bytes, content_of: Callable[[
     return b"".join(pieces)
 
 
-def _text_content(parameter: Fields) -> bytes:
+def _text_content(parameter: JsonObject) -> bytes:
     return encode_text(as_body_text(parameter.get("value")), as_text(parameter.get("contentType")))
 
 
-def _base64_content(parameter: Fields) -> bytes:
+def _base64_content(parameter: JsonObject) -> bytes:
     """Decode a part from base64, unless it has a text type or is not valid base64."""
     if _TEXT_TYPE.search(as_text(parameter.get("contentType"))):
         return _text_content(parameter)

@@ -7,11 +7,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from flowtap.formats import bodies, websocket
-from flowtap.formats.chlsj import UNEXPLAINED_FAILURE, is_in_flight
+from flowtap.formats.charles.chlsj import UNEXPLAINED_FAILURE, is_in_flight
 from flowtap.formats.entries import CONTROL_REQUEST, EntryError, EntryResult, Ignored, convert_each
 from flowtap.formats.fields import (
     PHASES,
-    Fields,
+    JsonObject,
     as_body_text,
     as_bytes,
     as_count,
@@ -90,7 +90,7 @@ def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
     return flow
 
 
-def _error(entry: Fields, received: Fields, messages: list[Fields]) -> str | None:
+def _error(entry: JsonObject, received: JsonObject, messages: list[JsonObject]) -> str | None:
     """Find the error. Each tool has its own field for it."""
     causes = [received.get("_error"), entry.get("_error"), received.get("_failureText"), received.get("_errorMessage")]
     causes += [message.get("data") for message in messages if message.get("type") == "error"]
@@ -105,17 +105,17 @@ def _error(entry: Fields, received: Fields, messages: list[Fields]) -> str | Non
     return None
 
 
-def _timings(entry: Fields, own: Fields) -> dict[Phase, float]:
+def _timings(entry: JsonObject, own: JsonObject) -> dict[Phase, float]:
     if "timings" in own:
         return as_phases(own["timings"])
     return as_timings(entry.get("timings"), PHASES, as_milliseconds(entry.get("time")))
 
 
-def _headers(side: Fields) -> Headers:
+def _headers(side: JsonObject) -> Headers:
     return as_headers(side.get("_headers") or side.get("headers"))
 
 
-def _request(sent: Fields) -> Request:
+def _request(sent: JsonObject) -> Request:
     method = as_text(sent.get("method")).strip()
     url = _url(sent, method)
     headers = _headers(sent)
@@ -129,7 +129,7 @@ def _request(sent: Fields) -> Request:
     )
 
 
-def _url(sent: Fields, method: str) -> str:
+def _url(sent: JsonObject, method: str) -> str:
     url = sent.get("_url") or sent.get("url")
     if not url or not isinstance(url, str):
         raise EntryError("its request has no URL")
@@ -145,7 +145,7 @@ def _tunnel_url(url: str) -> str:
     return join_url("https", tunnel.host, tunnel.port)
 
 
-def _with_listed_query(url: str, sent: Fields) -> str:
+def _with_listed_query(url: str, sent: JsonObject) -> str:
     """Add the query to a URL that has none. API clients put it only in `queryString`."""
     if "?" in url or "#" in url:
         return url
@@ -155,7 +155,7 @@ def _with_listed_query(url: str, sent: Fields) -> str:
     return f"{url}?{urlencode(query, errors='surrogateescape')}"
 
 
-def _with_listed_cookies(headers: Headers, sent: Fields) -> Headers:
+def _with_listed_cookies(headers: Headers, sent: JsonObject) -> Headers:
     """Add a Cookie header if there is none. API clients put the cookies from their jar only in `cookies`."""
     if headers.get("cookie") is not None:
         return headers
@@ -170,7 +170,7 @@ def _named_pairs(items: object) -> list[tuple[str, str]]:
     return [(name, value) for name, value in pairs if name]
 
 
-def _request_body(sent: Fields, headers: Headers) -> Body:
+def _request_body(sent: JsonObject, headers: Headers) -> Body:
     posted = as_fields(sent.get("postData") or sent.get("_content"))
     size = as_count(sent.get("bodySize"))
     length = headers.declared_length
@@ -197,7 +197,7 @@ def _request_body(sent: Fields, headers: Headers) -> Body:
     return bodies.with_content_type(body, headers, mime_type)
 
 
-def _response(received: Fields, method: str, events: list[Fields]) -> Response | None:
+def _response(received: JsonObject, method: str, events: list[JsonObject]) -> Response | None:
     status = as_status(received.get("status"))
     headers = _headers(received)
     content = as_fields(received.get("content"))
@@ -226,7 +226,7 @@ def _response(received: Fields, method: str, events: list[Fields]) -> Response |
     )
 
 
-def _body_without_text(content: Fields, size: int | None, sent_size: int | None, length: int | None) -> Body:
+def _body_without_text(content: JsonObject, size: int | None, sent_size: int | None, length: int | None) -> Body:
     """Return an empty body if some field says so and none says otherwise. Otherwise it was not recorded."""
     if size or length or content.get("_unrecorded"):
         return Body.unrecorded(size or length or None)
@@ -235,7 +235,7 @@ def _body_without_text(content: Fields, size: int | None, sent_size: int | None,
     return Body.unrecorded(sent_size)
 
 
-def _data(content: Fields, content_type: str, size: int | None) -> bytes:
+def _data(content: JsonObject, content_type: str, size: int | None) -> bytes:
     """Return the bytes that the `text` of a `content` or a `postData` stands for."""
     if isinstance(content.get("text"), dict | list):
         raise EntryError("a body's text is not a string")
@@ -258,7 +258,7 @@ def _was_read_as_latin1(text: str, content_type: str, size: int | None) -> bool:
     return bodies.repair_latin1(text) != text or bool(_CONTROL_CHARACTER.search(text))
 
 
-def _body(data: bytes, content: Fields, headers: Headers, sent_size: int | None, *, looks_cut: bool) -> Body:
+def _body(data: bytes, content: JsonObject, headers: Headers, sent_size: int | None, *, looks_cut: bool) -> Body:
     """Make a body that has data. Our own `_cut` field overrules `looks_cut`."""
     encoding = bodies.content_encoding(headers)
     decompressed = bool(encoding) and not (content.get("_compressed") or bodies.is_compressed(data, encoding))
@@ -267,7 +267,7 @@ def _body(data: bytes, content: Fields, headers: Headers, sent_size: int | None,
     return bodies.recorded_body(data, size=whole_size or sent_size, decompressed=decompressed, cut=cut)
 
 
-def _event_stream(events: list[Fields]) -> bytes:
+def _event_stream(events: list[JsonObject]) -> bytes:
     """Rebuild the body of an EventSource. Chrome keeps only its events."""
     lines = []
     for event in events:
@@ -282,7 +282,7 @@ def _event_stream(events: list[Fields]) -> bytes:
     return to_bytes("".join(lines))
 
 
-def _frames(messages: list[Fields]) -> Iterator[Message]:
+def _frames(messages: list[JsonObject]) -> Iterator[Message]:
     for message in messages:
         opcode: int | None = websocket.TEXT
         if message.get("opcode") is not None:
@@ -291,7 +291,7 @@ def _frames(messages: list[Fields]) -> Iterator[Message]:
             yield _frame(message, opcode)
 
 
-def _frame(message: Fields, opcode: int) -> Message:
+def _frame(message: JsonObject, opcode: int) -> Message:
     text = message.get("data")
     data = as_bytes(text, "a WebSocket message") if opcode == websocket.BINARY else to_bytes(as_body_text(text))
     whole_size = as_count(message.get("_size")) or bodies.size_if_cut(text, data, None)

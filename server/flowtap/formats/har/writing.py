@@ -13,7 +13,7 @@ from importlib.metadata import version
 from typing import BinaryIO
 
 from flowtap.formats import bodies, websocket
-from flowtap.formats.fields import PHASES, Fields, named_values, non_empty, valid_unicode, with_ssl_in_connect
+from flowtap.formats.fields import PHASES, JsonObject, named_values, non_empty, valid_unicode, with_ssl_in_connect
 from flowtap.formats.json_stream import write_items
 from flowtap.formats.own_fields import write_own_fields
 from flowtap_store.http.outbound import percent_encoded
@@ -38,8 +38,8 @@ def write_har(flows: Iterable[Flow], out: BinaryIO) -> None:
     out.write(b"}}\n")
 
 
-def _entry(flow: Flow) -> Fields:
-    entry: Fields = {
+def _entry(flow: Flow) -> JsonObject:
+    entry: JsonObject = {
         "startedDateTime": datetime.fromtimestamp(flow.started, UTC).isoformat(timespec="microseconds"),
         "time": flow.duration_ms or 0,
         "request": _request(flow.request),
@@ -71,7 +71,7 @@ def _timings(flow: Flow) -> dict[Phase, float]:
     return timings
 
 
-def _request(request: Request) -> Fields:
+def _request(request: Request) -> JsonObject:
     url = _portable_url(request.url)
     fields = {
         "method": percent_encoded(request.method),
@@ -86,7 +86,7 @@ def _request(request: Request) -> Fields:
     return fields
 
 
-def _post_data(request: Request) -> Fields:
+def _post_data(request: Request) -> JsonObject:
     data, flags = _data_and_flags(request)
     text = bodies.exact_text(data, request.content_type)
     if text is None:
@@ -95,9 +95,9 @@ def _post_data(request: Request) -> Fields:
     return {"mimeType": request.content_type, "text": text, **flags}
 
 
-def _response(response: Response) -> Fields:
+def _response(response: Response) -> JsonObject:
     data, flags = _data_and_flags(response)
-    content: Fields = {"size": len(data) or response.body.size, "mimeType": response.content_type, **flags}
+    content: JsonObject = {"size": len(data) or response.body.size, "mimeType": response.content_type, **flags}
     text = bodies.exact_text(data, response.content_type)
     if text is None:
         content["text"] = base64.b64encode(data).decode("ascii")
@@ -113,7 +113,7 @@ def _response(response: Response) -> Fields:
     }
 
 
-def _side(side: Request | Response) -> Fields:
+def _side(side: Request | Response) -> JsonObject:
     headers = _portable_pairs(side.headers)
     if ",".join(headers.get_all("content-encoding")).lower() not in _PORTABLE_ENCODINGS:
         headers = headers.without("content-encoding")
@@ -131,7 +131,7 @@ def _side(side: Request | Response) -> Fields:
     return fields
 
 
-def _data_and_flags(side: Side) -> tuple[bytes, Fields]:
+def _data_and_flags(side: Side) -> tuple[bytes, JsonObject]:
     """Return the body, decompressed if possible, and fields for what a reader cannot tell from its bytes."""
     body = side.body
     decoded = bodies.decoded_data(side)
@@ -141,9 +141,9 @@ def _data_and_flags(side: Side) -> tuple[bytes, Fields]:
     return decoded or body.data, flags
 
 
-def _message(frame: Message) -> Fields:
+def _message(frame: Message) -> JsonObject:
     opcode = websocket.opcode_of(frame)
-    fields: Fields = {"type": _MESSAGE_TYPES[frame.sender], "time": frame.time or 0, "opcode": opcode}
+    fields: JsonObject = {"type": _MESSAGE_TYPES[frame.sender], "time": frame.time or 0, "opcode": opcode}
     if opcode == websocket.BINARY:
         fields["data"] = base64.b64encode(frame.body.data).decode("ascii")
     else:

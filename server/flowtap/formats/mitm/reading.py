@@ -12,7 +12,16 @@ from mitmproxy.version import FLOW_FORMAT_VERSION
 
 from flowtap.formats import bodies
 from flowtap.formats.entries import CONTROL_REQUEST, EntryError, EntryResult, Ignored, RecordingError, convert, too_deep
-from flowtap.formats.fields import Fields, as_count, as_epoch, as_fields, as_lines, as_milliseconds, as_phases, as_text
+from flowtap.formats.fields import (
+    JsonObject,
+    as_count,
+    as_epoch,
+    as_fields,
+    as_lines,
+    as_milliseconds,
+    as_phases,
+    as_text,
+)
 from flowtap.formats.mitm.records import DAMAGED_RECORD_ERRORS, CutBytes, not_a_flow, read_records
 from flowtap.formats.own_fields import read_own_fields
 from flowtap_addon.convert import convert_flow
@@ -123,7 +132,7 @@ def _with_valid_values(flow: Flow) -> Flow:
     )
 
 
-def _with_own_fields(flow: Flow, own: Fields) -> Flow:
+def _with_own_fields(flow: Flow, own: JsonObject) -> Flow:
     request = _with_own_body_fields(flow.request, as_fields(own.get("request")))
     if "url" in own:
         request = replace(request, url=to_text(own["url"]))
@@ -141,7 +150,7 @@ def _with_own_fields(flow: Flow, own: Fields) -> Flow:
     )
 
 
-def _with_own_body_fields[S: Side](side: S, own: Fields) -> S:
+def _with_own_body_fields[S: Side](side: S, own: JsonObject) -> S:
     body = side.body
     size = as_count(own.get("size"))
     if not body.is_recorded:

@@ -9,7 +9,7 @@ from mitmproxy import flow as mitm
 from mitmproxy.io import FlowWriter
 
 from flowtap.formats.bodies import latin1_bytes
-from flowtap.formats.fields import Fields, valid_unicode
+from flowtap.formats.fields import JsonObject, valid_unicode
 from flowtap.formats.mitm.reading import OWN_METADATA
 from flowtap.formats.own_fields import write_own_fields
 from flowtap.formats.websocket import opcode_of
@@ -140,8 +140,8 @@ def _websocket_messages(flow: Flow) -> list[websocket.WebSocketMessage]:
     return messages
 
 
-def _own_metadata(flow: Flow) -> Fields:
-    own: Fields = {"duration_ms": flow.duration_ms, "pending": flow.pending}
+def _own_metadata(flow: Flow) -> JsonObject:
+    own: JsonObject = {"duration_ms": flow.duration_ms, "pending": flow.pending}
     for name, value in write_own_fields(flow).items():
         own[name] = valid_unicode(value) if isinstance(value, str) else value
     for name, side in flow.sides.items():

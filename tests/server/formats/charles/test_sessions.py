@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 from flowtap.formats.charles import chls
-from flowtap.formats.chlsj import flow_from_entry
+from flowtap.formats.charles.chlsj import flow_from_entry
 from flowtap.formats.entries import RecordingError
 from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from flowtap.formats.chlsj import without_nulls
+from flowtap.formats.charles.chlsj import without_nulls
 from flowtap.render.text import mocked_and_replayed_lines
 from flowtap.tools.compat.bounded_json import (
     MAX_PAYLOAD,
@@ -21,7 +21,7 @@ from flowtap.tools.compat.bounded_json import (
 from flowtap.tools.compat.charles_mcp import entries
 from flowtap.tools.compat.charles_mcp.criteria import Criteria, Preset, ScanLimit, with_criteria
 from flowtap.tools.compat.charles_mcp.live import LiveCursor
-from flowtap.tools.compat.charles_mcp.matching import GroupBy, MatchingEntries, class_counts
+from flowtap.tools.compat.charles_mcp.matching import EntrySearch, GroupBy, class_counts
 from flowtap.tools.compat.charles_mcp.saved_files import all_recordings
 from flowtap.tools.compat.charles_mcp.state import CallScope, CharlesMcpState, SourceName
 from flowtap.tools.toolset import READS, tool
@@ -87,7 +87,7 @@ def group_capture_analysis(
 ) -> str:
     """Use first, for an overview: counts, sizes and errors by group, with sample entry ids."""
     scope = state.scope(source, capture_id, recording_path, criteria.scan_limit)
-    matches = MatchingEntries(state.traffic, scope, criteria)
+    matches = EntrySearch(state.traffic, scope, criteria)
     group_count, groups = matches.groups(group_by)
     fitted = fit_items(islice(groups, min(max_groups, group_count)), "Narrow the filters to see the others.")
     result = {
@@ -176,7 +176,7 @@ def _find_entry(
 def _summaries(state: CharlesMcpState, scope: CallScope, criteria: Criteria, limit: int, *, previews: bool) -> str:
     """Answer with a summary of each of the best matches."""
     traffic = state.traffic
-    matches = MatchingEntries(traffic, scope, criteria)
+    matches = EntrySearch(traffic, scope, criteria)
     given = criteria.given(traffic.names)
     match_fields = {
         "matched_fields": [criterion.field for criterion in given],

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from flowtap.tools.compat.charles_mcp.priority import CLASS_NAMES, TIERS, ClassName, Tier
 from flowtap_store.filter import attributes
-from flowtap_store.filter.filter import EVERYTHING, Filter, Value
-from flowtap_store.filter.names import Names
+from flowtap_store.filter.filter import EVERYTHING, Filter, TermValue
+from flowtap_store.filter.name_resolver import NameResolver
 from flowtap_store.filter.terms import term
 from flowtap_store.model.expression import parse_expression
 
@@ -71,7 +71,7 @@ class Criteria:
         queries = {"request": self.request_json_query, "response": self.response_json_query}
         return {side: f"{side}.body | ({query})" for side, query in queries.items() if query}
 
-    def filter(self, names: Names) -> Filter:
+    def filter(self, names: NameResolver) -> Filter:
         """Combine everything but `min_priority_score`, which `tiers` stands for."""
         combined = EVERYTHING
         if self.hidden_classes:
@@ -80,11 +80,11 @@ class Criteria:
             combined &= criterion.filter
         return combined
 
-    def given(self, names: Names) -> list[Criterion]:
+    def given(self, names: NameResolver) -> list[Criterion]:
         """Return a criterion for each argument that was given."""
         return [*self._on_request_line(names), *self._on_outcome(), *self._on_headers(names), *self._on_bodies(names)]
 
-    def _on_request_line(self, names: Names) -> Iterator[Criterion]:
+    def _on_request_line(self, names: NameResolver) -> Iterator[Criterion]:
         for key, text in (("host", self.host_contains), ("path", self.path_contains)):
             if text:
                 yield Criterion(key, f"{key} contains `{text[:80]}`", term(key, text, names=names))
@@ -101,7 +101,7 @@ class Criteria:
         if self.min_priority_score is not None:
             yield Criterion("priority_score", f"priority is at least {self.min_priority_score}", EVERYTHING)
 
-    def _on_headers(self, names: Names) -> Iterator[Criterion]:
+    def _on_headers(self, names: NameResolver) -> Iterator[Criterion]:
         for side, name, value in (
             ("request", self.request_header_name, self.request_header_value_contains),
             ("response", self.response_header_name, self.response_header_value_contains),
@@ -116,7 +116,7 @@ class Criteria:
             has_type = term("type", self.response_content_type)
             yield Criterion("response.content_type", "response content type matches", has_type)
 
-    def _on_bodies(self, names: Names) -> Iterator[Criterion]:
+    def _on_bodies(self, names: NameResolver) -> Iterator[Criterion]:
         for side, text in (("request", self.request_body_contains), ("response", self.response_body_contains)):
             if text:
                 has_text = _body_contains(side, names.resolve_labels(text))
@@ -148,15 +148,15 @@ def with_criteria(function: Callable[..., str]) -> Callable[..., str]:
 def _has_header(side: str, name: str, value: str) -> Filter:
     """Match a header whose value contains `value`. An empty `name` stands for any header."""
     name_pattern = re.escape(name) or ".+?"
-    return term(f"{side}.header", Value(f"^{name_pattern}: .*{re.escape(value)}", is_regex=True))
+    return term(f"{side}.header", TermValue(f"^{name_pattern}: .*{re.escape(value)}", is_regex=True))
 
 
 def _body_contains(side: str, text: str) -> Filter:
     """Match text in a body. Previews show JSON without spaces, so a piece of JSON matches with any spacing."""
-    values = [Value(text)]
+    values = [TermValue(text)]
     if '":' in text or '","' in text:
         pieces = [re.escape(piece) for piece in re.split(r"([][{}:,])", text) if piece]
-        values.append(Value(r"\s*".join(pieces), is_regex=True))
+        values.append(TermValue(r"\s*".join(pieces), is_regex=True))
     return term(f"{side}.body", *values)
 
 

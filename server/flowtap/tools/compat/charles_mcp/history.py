@@ -4,14 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from flowtap.analysis.listing import Row
-from flowtap.formats.chlsj import entry_from_flow
+from flowtap.analysis.listing import FlowRow
+from flowtap.formats.charles.chlsj import entry_from_flow
 from flowtap.tools.compat.bounded_json import JsonObject, fit_items, render_json, search_warnings
 from flowtap.tools.compat.charles_mcp.saved_files import SavedFile, all_recordings
 from flowtap.tools.compat.charles_mcp.state import NO_RECORDINGS, CharlesMcpState
 from flowtap.tools.toolset import READS, tool
 from flowtap_store.errors import UsageError
-from flowtap_store.filter.filter import EVERYTHING, Filter, Value
+from flowtap_store.filter.filter import EVERYTHING, Filter, TermValue
 from flowtap_store.filter.terms import term
 from flowtap_store.units import format_size
 
@@ -70,11 +70,11 @@ def _regex_search(pattern: str) -> Filter:
     final_backslashes = len(pattern) - len(pattern.rstrip("\\"))
     if final_backslashes % 2:
         raise UsageError("The regex ends in a lone backslash. Double it, or remove it.")
-    return term(None, Value(pattern, is_regex=True))
+    return term(None, TermValue(pattern, is_regex=True))
 
 
 def _raw_entries(state: CharlesMcpState, path: str, filter: Filter, dropped_sides: list[str]) -> str:
-    def raw_entry(row: Row) -> JsonObject:
+    def raw_entry(row: FlowRow) -> JsonObject:
         entry = entry_from_flow(state.traffic.flow(row.id))
         for side in dropped_sides:
             del entry[side]

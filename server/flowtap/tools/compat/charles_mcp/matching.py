@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Literal, NamedTuple, Self
 
-from flowtap.analysis.listing import Row
+from flowtap.analysis.listing import FlowRow
 from flowtap.analysis.read_context import Coverage
 from flowtap.analysis.summary import Group, Summary
 from flowtap.api import Traffic
@@ -59,7 +59,7 @@ def class_counts(summary_by_class: Summary) -> dict[str, int]:
     return dict(counts)
 
 
-class MatchingEntries:
+class EntrySearch:
     """Counts the matches when it is made, in the finest groups that any tool needs."""
 
     def __init__(self, traffic: Traffic, scope: CallScope, criteria: Criteria) -> None:
@@ -111,13 +111,13 @@ class MatchingEntries:
 
     def top_ids(self, limit: int) -> list[int]:
         """Return the ids of the best matches: by priority, then failed ones first, then the newest first."""
-        best: list[Row] = []
+        best: list[FlowRow] = []
         deadline = time.monotonic() + settings().search_seconds
         for _, equal_tiers in groupby(self._criteria.tiers, key=lambda tier: tier.rank):
             missing = min(limit, self.count) - len(best)
             if missing <= 0:
                 break
-            rows: list[Row] = []
+            rows: list[FlowRow] = []
             for tier in equal_tiers:
                 page = self._raw_traffic_until(deadline).page(self.filter & tier.filter, limit=missing)
                 rows += page.rows

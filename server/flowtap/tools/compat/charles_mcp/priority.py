@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from flowtap_store.filter import attributes
-from flowtap_store.filter.filter import Filter, Value
+from flowtap_store.filter.filter import Filter, TermValue
 from flowtap_store.filter.terms import term
 from flowtap_store.model.flow import Flow
 from flowtap_store.protocols.resource_class import ResourceClass, resource_class
@@ -36,7 +36,7 @@ _BASE_SCORE = 20
 
 _FAILED = attributes.FAILED.is_true()
 _RECEIVES_JSON = term("type", "application/json")
-_SENDS_JSON = term("request.header", Value("^content-type:.*application/json", is_regex=True))
+_SENDS_JSON = term("request.header", TermValue("^content-type:.*application/json", is_regex=True))
 _HAS_API_PATH = term("path", "/api/", "/graphql", "/rpc", "/auth", "/login", "/token", "/session")
 _WRITES = term("method", "POST", "PUT", "PATCH", "DELETE")
 

@@ -1,6 +1,6 @@
 """A masked flow in pi-charles's two sizes: a row, and the whole Charles entry."""
 
-from flowtap.formats.chlsj import entry_from_flow
+from flowtap.formats.charles.chlsj import entry_from_flow
 from flowtap.tools.compat.bounded_json import JsonObject
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow

@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from flowtap.formats.chlsj import write_chlsj
+from flowtap.formats.charles.chlsj import write_chlsj
 from flowtap.tools.compat.charles_mcp import toolset
 from flowtap.tools.compat.charles_mcp.priority import TIERS, priority_of
 from flowtap_store.model.body import Body

@@ -24,7 +24,7 @@ class ScriptRequest:
     """How it differs from what was sent. They hold no captured text, so they are safe in a comment."""
 
 
-def repeat_of(flow: Flow) -> ScriptRequest:
+def script_request(flow: Flow) -> ScriptRequest:
     """Return a flow's request as a script should send it.
 
     Raises:

@@ -3,7 +3,7 @@
 from flowtap_store.filter.filter import Filter
 
 
-class Names:
+class NameResolver:
     """Looks names up while a filter is built. This base class has no store, so it knows no names."""
 
     def resolve_labels(self, text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from flowtap.formats import bodies, websocket
 from flowtap.formats.entries import CONTROL_REQUEST, EntryError, EntryResult, Ignored, convert_each
 from flowtap.formats.fields import (
-    Fields,
+    JsonObject,
     as_body_text,
     as_bytes,
     as_count,
@@ -70,7 +70,7 @@ def flow_unless_control(entry: Any, key: str, source: Source) -> Flow | Ignored:
     return flow_from_entry(entry, key, source)
 
 
-def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
+def flow_from_entry(entry: JsonObject, key: str, source: Source) -> Flow:
     """Convert one entry of a session.
 
     Raises:
@@ -107,7 +107,7 @@ def flow_from_entry(entry: Fields, key: str, source: Source) -> Flow:
     return flow
 
 
-def _read_request(entry: Fields) -> Request:
+def _read_request(entry: JsonObject) -> Request:
     sent = as_side(entry, "request")
     method = as_text(entry.get("method")).strip()
     headers = _read_headers(sent)
@@ -120,7 +120,7 @@ def _read_request(entry: Fields) -> Request:
     )
 
 
-def _read_response(received: Fields, request: Request) -> Response | None:
+def _read_response(received: JsonObject, request: Request) -> Response | None:
     status = as_status(received.get("status"))
     headers = _read_headers(received)
     if not (status or headers or received.get("body")):
@@ -139,7 +139,7 @@ def _read_response(received: Fields, request: Request) -> Response | None:
     )
 
 
-def _read_url(entry: Fields, method: str) -> str:
+def _read_url(entry: JsonObject, method: str) -> str:
     host = as_text(entry["host"]).strip()
     port = as_count(entry.get("port")) or None  # Map Remote changes `actualPort`. This is what the app asked for.
     if method == "CONNECT":
@@ -162,12 +162,12 @@ def _read_address(value: object) -> str | None:
     return address
 
 
-def _read_headers(side: Fields) -> Headers:
+def _read_headers(side: JsonObject) -> Headers:
     headers = as_headers(as_fields(side.get("header")).get("headers"))
     return Headers((name, bodies.repair_latin1(value)) for name, value in headers)
 
 
-def _read_body(side: Fields, headers: Headers) -> Body:
+def _read_body(side: JsonObject, headers: Headers) -> Body:
     content_type = as_text(side.get("mimeType"))
     charset = as_text(side.get("charset"))
     if content_type and charset:
@@ -179,7 +179,7 @@ def _read_body(side: Fields, headers: Headers) -> Body:
     return bodies.with_content_type(body, headers, content_type)
 
 
-def _read_data(side: Fields, content_type: str) -> bytes:
+def _read_data(side: JsonObject, content_type: str) -> bytes:
     body = as_fields(side.get("body"))
     zip_member = body.get("bytes")
     if isinstance(zip_member, bytes):
@@ -192,7 +192,7 @@ def _read_data(side: Fields, content_type: str) -> bytes:
     return bodies.latin1_bytes(text)
 
 
-def _body_without_data(fields: Fields, headers: Headers, sent_size: int | None) -> Body:
+def _body_without_data(fields: JsonObject, headers: Headers, sent_size: int | None) -> Body:
     if sent_size is None:
         sent_size = headers.declared_length
     if fields.get("cut") or (sent_size and not fields.get("decoded")):
@@ -200,7 +200,7 @@ def _body_without_data(fields: Fields, headers: Headers, sent_size: int | None) 
     return Body()
 
 
-def _body_with_data(data: bytes, fields: Fields, headers: Headers, sent_size: int | None) -> Body:
+def _body_with_data(data: bytes, fields: JsonObject, headers: Headers, sent_size: int | None) -> Body:
     whole_size = bodies.size_if_cut(fields.get("encoded") or fields.get("text"), data, sent_size)
     encoding = bodies.content_encoding(headers)
     is_cut = bool(whole_size or fields.get("cut"))
@@ -211,7 +211,7 @@ def _body_with_data(data: bytes, fields: Fields, headers: Headers, sent_size: in
     return bodies.recorded_body(data, size=whole_size or sent_size, decompressed=decompressed, cut=is_cut)
 
 
-def _is_decompressed(fields: Fields, data: bytes, sent_size: int | None, encoding: str) -> bool:
+def _is_decompressed(fields: JsonObject, data: bytes, sent_size: int | None, encoding: str) -> bool:
     if fields.get("decoded") is not None:
         return bool(fields["decoded"])
     if "text" in fields:
@@ -240,12 +240,12 @@ def without_nulls(value: Any) -> Any:
     return value
 
 
-def entry_from_flow(flow: Flow) -> Fields:
+def entry_from_flow(flow: Flow) -> JsonObject:
     """Return the entry that Charles would write for a flow, with its null fields."""
     request = flow.request
     is_connect = request.method == "CONNECT"
     is_websocket = flow.is_websocket and (bool(flow.frames) or flow.status == 101)
-    entry: Fields = {
+    entry: JsonObject = {
         "status": _write_state(flow),
         "method": request.method,
         "protocolVersion": _write_version(request),
@@ -331,23 +331,23 @@ def _rounded(milliseconds: float | None) -> int | None:
     return round(milliseconds)
 
 
-def _write_request(request: Request) -> Fields:
+def _write_request(request: Request) -> JsonObject:
     target = request.target
     if request.method == "CONNECT":
         target = request.authority
     return _write_side(request, f"{request.method} {target} {_write_version(request) or ''}")
 
 
-def _write_response(response: Response | None) -> Fields:
+def _write_response(response: Response | None) -> JsonObject:
     if response is None:
         return {"sizes": {"headers": 0, "body": 0}, "mimeType": None, "charset": None, "contentEncoding": None}
     status_line = f"{_write_version(response) or ''} {response.status or 0} {response.reason}"
     return {"status": response.status, **_write_side(response, status_line)}
 
 
-def _write_side(side: Side, first_line: str) -> Fields:
+def _write_side(side: Side, first_line: str) -> JsonObject:
     media_type, charset = split_content_type(side.content_type)
-    fields: Fields = {
+    fields: JsonObject = {
         "sizes": {"headers": 0, "body": side.body.size},
         "mimeType": media_type or None,
         "charset": charset,
@@ -361,10 +361,10 @@ def _write_side(side: Side, first_line: str) -> Fields:
     return fields
 
 
-def _write_body(side: Side, charset: str | None) -> Fields:
+def _write_body(side: Side, charset: str | None) -> JsonObject:
     decoded = bodies.decoded_data(side)
     text = bodies.exact_text(decoded or b"", side.content_type)
-    body: Fields = {"text": text, "charset": charset or "utf-8"}
+    body: JsonObject = {"text": text, "charset": charset or "utf-8"}
     if not text:
         body = _base64_body(decoded or side.body.data)
     if bodies.content_encoding(side.headers):
@@ -374,11 +374,11 @@ def _write_body(side: Side, charset: str | None) -> Fields:
     return body
 
 
-def _frames_as_body(frames: bytes) -> Fields:
+def _frames_as_body(frames: bytes) -> JsonObject:
     if not frames:
         return {}
     return {"sizes": {"headers": 0, "body": len(frames)}, "body": _base64_body(frames)}
 
 
-def _base64_body(data: bytes) -> Fields:
+def _base64_body(data: bytes) -> JsonObject:
     return {"encoding": "base64", "encoded": base64.b64encode(data).decode("ascii")}

@@ -12,7 +12,7 @@ MIN_LENGTH = 8
 _MAX_SEPARATE_SEARCHES = 64
 
 
-def base64_spellings(value: str) -> set[str]:
+def base64_forms(value: str) -> set[str]:
     """Return what must appear in the base64 of any data that holds `value`, at each of the three alignments."""
     data = utf8(value)
     forms = {base64.b64encode(data).decode()}
@@ -39,7 +39,7 @@ class KnownValues:
         # A plus and a space stand for each other in a query, and cookies are often percent-encoded.
         forms = {secret, secret.replace(" ", "+"), secret.replace("+", " "), unquote(secret)}
         if thoroughly:
-            forms |= {secret.lower(), *base64_spellings(secret), *base64_spellings(unquote(secret))}
+            forms |= {secret.lower(), *base64_forms(secret), *base64_forms(unquote(secret))}
         for form in forms:
             if len(form) >= MIN_LENGTH and (form == secret or form not in self._secrets_by_form):
                 self._add_form(form, secret)

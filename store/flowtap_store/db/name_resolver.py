@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from flowtap_store.filter.filter import Filter
-from flowtap_store.filter.names import Names
+from flowtap_store.filter.name_resolver import NameResolver
 from flowtap_store.filter.ranges import is_integer, read_integer
 
 if TYPE_CHECKING:
     from flowtap_store.db.store import Store
 
 
-class StoreNames(Names):
+class StoreNameResolver(NameResolver):
     """Resolves the names in a filter against one store."""
 
     def __init__(self, store: "Store") -> None:
