@@ -12,6 +12,7 @@ from flowtap_store.model.error_kind import ErrorKind, read_error_kind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import NO_HEADERS, Headers
 from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.sides import Request, Response
 
 _GIVEN_BY_THE_STORE = ("id", "capture", "twin", "twin_capture", "client_behind_charles")
@@ -119,6 +120,8 @@ def unpack_flow(packed: bytes, request_data: bytes, response_data: bytes, **stor
         head["error_kind"] = ErrorKind(head["error_kind"])
     elif "error" in head:
         head.setdefault("error_kind", read_error_kind(head["error"]))
+    if "page" in head:
+        head["page"] = PageLoad(*head["page"])
     head["request"] = _restored(Request, _side(head["request"], request_data))
     if "response" in head:
         head["response"] = _restored(Response, _side(head["response"], response_data))

@@ -48,6 +48,7 @@ class MetaRow(_Row, table=True):
     last_change: int = _number()
     last_capture: int = _number()
     last_rule: int = _number()
+    last_schema: int = _number()
 
 
 class CaptureRow(_Row, table=True):
@@ -260,6 +261,22 @@ class RuleRow(_Row, table=True):
     headers: list[list[str]] | None = Field(sa_type=JSON, default=None)
     trailers: list[list[str]] | None = Field(sa_type=JSON, default=None)
     body: bytes | None = Field(sa_type=LargeBinary, default=None)
+
+
+class SchemaRow(_Row, table=True):
+    """A protobuf schema. A row is never updated, and its id is never used again."""
+
+    __tablename__ = "protobuf_schema"
+
+    id: int = _number(primary_key=True)
+    name: str = _text()
+    added: int = _number()
+    descriptors: bytes = Field(sa_type=LargeBinary)
+    """A FileDescriptorSet, with every file that it imports."""
+    # For flows whose URL names no method: which they are, and the full names of their message types.
+    filter: str | None = _text(default=None)
+    request_type: str | None = _text(default=None)
+    response_type: str | None = _text(default=None)
 
 
 class CharlesChangeRow(_Row, table=True):

@@ -12,6 +12,7 @@ from flowtap_store.model.expression import select
 from flowtap_store.model.interpreter import interpreter
 from flowtap_store.model.json_values import Path
 from flowtap_store.model.message import Message, Sender
+from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.protocol import Protocol
 from flowtap_store.model.sides import Request, Response
 from flowtap_store.model.streams import stream_messages
@@ -65,6 +66,10 @@ class Flow:
     tool: str | None = None
     parent_key: str | None = None
     """The key of the MCP call during which this request was made."""
+    page: PageLoad | None = None
+    """The page load that it was part of."""
+    initiator: str | None = None
+    """The URL of the document or script that asked for it."""
 
     # Given by the store.
     id: int = 0

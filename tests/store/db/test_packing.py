@@ -8,6 +8,7 @@ from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.message import Message, MessageKind
+from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.sides import Request, Response
 
 GIVEN_BY_THE_STORE = {"id", "capture", "twin", "twin_capture", "client_behind_charles"}
@@ -37,6 +38,8 @@ FLOW = Flow(
     rpc="rpc",
     tool="tool",
     parent_key="parent",
+    page=PageLoad(1, "Home", 1.0, 20.0, 30.0),
+    initiator="https://a.test/app.js",
 )
 
 
@@ -50,6 +53,7 @@ def test_every_field_comes_back_from_the_store(store, save):
     [flow_id] = save(FLOW)
     loaded = store.get(flow_id)
     assert loaded == dataclasses.replace(FLOW, id=flow_id, capture=loaded.capture)
+    assert loaded.page.load_ms == 30
     assert list(loaded.response.body.arrivals) == BODY.arrivals
 
 

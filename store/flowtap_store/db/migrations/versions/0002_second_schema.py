@@ -32,6 +32,7 @@ def upgrade() -> None:
     _move_capture_details_to_columns()
     _move_mocks_to_rows()
     _move_charles_journal_to_rows()
+    _create_schema_table()
 
 
 def _create_chunk_table() -> None:
@@ -135,6 +136,20 @@ def _move_charles_journal_to_rows() -> None:
         for position, change in enumerate(memo.get("changes", []), start=1):
             columns = {name: _storable(value) for name, value in change.items()}
             op.execute(sa.insert(charles_change).values(machine=machine, position=position, **columns))
+
+
+def _create_schema_table() -> None:
+    op.create_table(
+        "protobuf_schema",
+        sa.Column("id", _INT64, primary_key=True, autoincrement=False),
+        sa.Column("name", _TEXT, nullable=False),
+        sa.Column("added", _INT64, nullable=False),
+        sa.Column("descriptors", sa.LargeBinary, nullable=False),
+        sa.Column("filter", _TEXT),
+        sa.Column("request_type", _TEXT),
+        sa.Column("response_type", _TEXT),
+    )
+    op.add_column("meta", sa.Column("last_schema", _INT64, nullable=False, server_default="0"))
 
 
 def _take_memos(name: str) -> list[tuple[str, dict[str, Any]]]:
