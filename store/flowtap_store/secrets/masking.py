@@ -34,6 +34,28 @@ from flowtap_store.secrets.spans import Span, find_spans
 from flowtap_store.secrets.vault import Vault
 
 _SCALAR = re.compile(rf"(?P<string>{JSON_STRING})(?P<is_key>\s*+:)?|-?[0-9][0-9.eE+-]*+", re.DOTALL)
+_MEDIA_TYPES = (
+    "image/",
+    "font/",
+    "audio/",
+    "video/",
+    "application/font",
+    "application/x-font",
+    "application/vnd.ms-font",
+)
+_MEDIA_START = re.compile(
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF|wOF[F2]|OTTO|\0\x01\0\0\0|OggS|fLaC|ID3|\x1aE\xdf\xa3|....(?:ftyp|styp|moof)",
+    re.DOTALL,
+)
+
+
+def is_opaque(content: Content) -> bool:
+    """Whether a body cannot be decoded, and is no image, font or media. It may hold secrets that nothing finds."""
+    if not content.body.data or content.is_text:
+        return False
+    if content.media_type.startswith(_MEDIA_TYPES) or _MEDIA_START.match(content.data):
+        return False
+    return content.is_opaque
 
 
 class Mask:
