@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError
-from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from flowtap_store.config_keys import KnownKeys, unknown_entries
 from flowtap_store.errors import UsageError
@@ -104,8 +104,16 @@ def _read_size(value: object) -> object:
         raise ValueError("write a size such as 512, 20KB or 16MB") from None
 
 
+def _read_names(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return [name.strip() for name in value.split(",") if name.strip()]
+
+
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_read_names)]
+"""A list in the file, or one text with commas. `NoDecode` keeps pydantic from reading that text as JSON."""
 Size = Annotated[int, BeforeValidator(_read_size), Field(gt=0)]
-Secrets = Annotated[Literal["mask", "raw", "locked"], BeforeValidator(lambda value: str(value).lower())]
+Secrets = Annotated[Literal["mask", "reveal", "raw", "locked"], BeforeValidator(lambda value: str(value).lower())]
 
 
 class Settings(LayeredSettings):
@@ -117,6 +125,9 @@ class Settings(LayeredSettings):
     exports: Path = Field(default_factory=lambda: data_folder() / "exports")
     machine: str = Field(default_factory=socket.gethostname)
     secrets: Secrets = "mask"
+    mask_names: Names = ()
+    spare_names: Names = ()
+    mask_personal: bool = False
     max_body: Size = 16 * MB
     max_decompressed: Size = 64 * MB
     max_queue: Size = 256 * MB

@@ -12,9 +12,17 @@ def test_the_environment_beats_the_file_which_beats_the_defaults(monkeypatch):
     assert (loaded.secrets, loaded.max_body, loaded.max_queue) == ("locked", 2**20, 256 * 2**20)
 
 
+def test_names_are_a_list_in_the_file_and_have_commas_in_the_environment(monkeypatch):
+    config_file().parent.mkdir(parents=True)
+    config_file().write_text('[flowtap]\nmask_names = ["pin", "a,b"]\nmask_personal = true\n', encoding="utf-8")
+    monkeypatch.setenv("FLOWTAP_SPARE_NAMES", " page_token, 7,")
+    loaded = Settings.load()
+    assert (loaded.mask_names, loaded.spare_names, loaded.mask_personal) == (("pin", "a,b"), ("page_token", "7"), True)
+
+
 def test_an_invalid_setting_is_named(monkeypatch):
     monkeypatch.setenv("FLOWTAP_SECRETS", "off")
-    with pytest.raises(UsageError, match=r"FLOWTAP_SECRETS is invalid: .*'mask', 'raw' or 'locked'"):
+    with pytest.raises(UsageError, match=r"FLOWTAP_SECRETS is invalid: .*'mask', 'reveal', 'raw' or 'locked'"):
         Settings.load()
 
 
