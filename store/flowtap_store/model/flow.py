@@ -13,7 +13,7 @@ from flowtap_store.model.interpreter import interpreter
 from flowtap_store.model.json_values import Path
 from flowtap_store.model.message import Message, Sender
 from flowtap_store.model.page_load import PageLoad
-from flowtap_store.model.protocol import Protocol
+from flowtap_store.model.protocol import JoinedText, Protocol
 from flowtap_store.model.sides import Request, Response
 from flowtap_store.model.streams import stream_messages
 from flowtap_store.model.view import flow_view
@@ -179,6 +179,11 @@ class Flow:
         """Every decoded body and message, by field path."""
         bodies: dict[Path, Content] = {(name, "body"): side.content for name, side in self.sides.items()}
         return bodies | {("messages", index, "data"): message.content for index, message in enumerate(self.messages)}
+
+    @cached_property
+    def joined(self) -> dict[Path, JoinedText]:
+        """The texts that came in pieces, such as a model's streamed reply, by field path."""
+        return self.protocol.joined(self)
 
     @cached_property
     def view(self) -> dict[str, Any]:
