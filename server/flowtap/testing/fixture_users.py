@@ -1,10 +1,12 @@
 """Which marked tests use which of the fixtures that outlive a test."""
 
 import inspect
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from types import CodeType
 from typing import Any
 
 import pytest
@@ -23,11 +25,50 @@ def fixtures_of(item: pytest.Item) -> list[Definition]:
         return []
     needed = []
     for name, definitions in item._fixtureinfo.name2fixturedefs.items():
-        for definition in reversed(definitions):  # The last overrides the others, unless it asks for them.
-            needed.append(definition)
-            if name not in definition.argnames:
-                break
-    return needed
+        needed += _definitions_in_use(name, definitions)
+    return needed + _fetched_fixtures(item, needed)
+
+
+def _definitions_in_use(name: str, definitions: Sequence[Definition]) -> Iterator[Definition]:
+    for definition in reversed(definitions):  # The last overrides the others, unless it asks for them.
+        yield definition
+        if name not in definition.argnames:
+            break
+
+
+def is_from_project(definition: Definition) -> bool:
+    """Whether a fixture is the project's own, and not one of pytest or of an installed plugin."""
+    code = getattr(inspect.unwrap(definition.func), "__code__", None)
+    return code is not None and not re.search(r"\b(site|dist)-packages\b", code.co_filename)
+
+
+def _fetched_fixtures(item: pytest.Function, declared: list[Definition]) -> list[Definition]:
+    """Return the fixtures that a test or its fixtures name for `getfixturevalue`, and those that they need."""
+    names = _names_to_fetch(item.function, item)
+    for definition in filter(is_from_project, declared):
+        names += _names_to_fetch(definition.func, item)
+    fetched: list[Definition] = []
+    while names:
+        name = names.pop()
+        for definition in _definitions_in_use(name, item.session._fixturemanager.getfixturedefs(name, item) or ()):
+            if definition in declared or definition in fetched:
+                continue
+            fetched.append(definition)
+            names += definition.argnames
+            if is_from_project(definition):
+                names += _names_to_fetch(definition.func, item)
+    return fetched
+
+
+def _names_to_fetch(function: Callable[..., Any], item: pytest.Function) -> list[str]:
+    """If a function calls `getfixturevalue`, return the texts in its code and among the test's parameters."""
+    code: CodeType | None = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or "getfixturevalue" not in code.co_names:
+        return []
+    values = list(code.co_consts)
+    if hasattr(item, "callspec"):
+        values += item.callspec.params.values()
+    return [value for value in values if isinstance(value, str)]
 
 
 def has_teardown(item: pytest.Function) -> bool:

@@ -15,9 +15,10 @@ import pytest
 
 from flowtap.testing.context import OwnerContext
 from flowtap.testing.fixture_context import FixtureContext
-from flowtap.testing.fixture_users import Definition, FixtureUsers, fixtures_of, has_teardown
+from flowtap.testing.fixture_users import Definition, FixtureUsers, fixtures_of, has_teardown, is_from_project
 from flowtap.testing.marker import is_marked, node_name, read_marker
 from flowtap.testing.proxy import Proxy
+from flowtap.testing.random_log import RandomLogWriter
 from flowtap_store.errors import FlowtapError
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class TapSession:
         self._users = FixtureUsers(session.items, deselected)
         self._fixtures: list[FixtureContext] = []
         """Those that are set up, in that order."""
+        self._live_fixtures: set[Definition] = set()
+        """The wider fixtures whose latest setup was outside the tap."""
         self._owners: list[OwnerContext | None] = []
         self._has_tap = False
         self._is_test_online = False
@@ -44,6 +47,7 @@ class TapSession:
     def _proxy(self) -> Proxy:
         proxy = Proxy()
         self._config.add_cleanup(proxy.close)
+        self._config.add_cleanup(RandomLogWriter(proxy.db.parent).close)
         self._has_tap = True
         return proxy
 
@@ -84,7 +88,7 @@ class TapSession:
     def setup_problem(self) -> str | None:
         """Return why the current test cannot run, if it cannot."""
         assert self.test, "a test is running"
-        return self.test.problem or self._fixture_problems(self.test)
+        return self.test.problem or self._live_fixture_problem(self.test) or self._fixture_problems(self.test)
 
     def problem_before_skip(self) -> str | None:
         """Describe the requests that went unanswered before the current test was skipped."""
@@ -121,10 +125,12 @@ class TapSession:
         if self.test and is_marked(self.test.request.node):
             user = self.test.request.node
         if user is None:  # It is not for a marked test, but may be torn down during one.
+            self._live_fixtures.add(definition)
             _run_finalizers_within(functools.partial(self._owned_by, None), request)
             yield
             return
 
+        self._live_fixtures.discard(definition)
         fixture = self._begin_fixture(definition, request, user)
         try:
             with self._running_fixture(fixture):
@@ -178,6 +184,18 @@ class TapSession:
             for fixture in self._fixtures
             if fixture.definition in declared or fixture.definition.argname in requested
         ]
+
+    def _live_fixture_problem(self, test: "TestContext") -> str | None:
+        """Describe a fixture that a marked test has fetched by a name that could not be known before it ran."""
+        if not is_marked(test.request.node):
+            return None
+        for name, definition in test.request._fixture_defs.items():
+            if definition in self._live_fixtures and is_from_project(definition):
+                return (
+                    f"The fixture {name} was set up live, for an earlier test without the recording marker. "
+                    f'Declare it: make it an argument of this test, or add @pytest.mark.usefixtures("{name}").'
+                )
+        return None
 
     def _fixture_problems(self, test: "TestContext") -> str | None:
         if not test.plays_back:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgpack
 
+from flowtap_store.codecs.placeholder import Placeholder
 from flowtap_store.model.body import Body
 from flowtap_store.model.codec import Codec
 from flowtap_store.model.content import Content
@@ -33,16 +34,23 @@ class MsgpackCodec(Codec):
 
 
 def _with_text_names(members: list[tuple[Any, Any]]) -> dict[str, Any]:
-    return {str(_as_json_scalar(name)): value for name, value in members}
+    return {_as_name(name): value for name, value in members}
+
+
+def _as_name(key: Any) -> str:
+    name = _as_json_scalar(key)
+    if isinstance(name, str):  # `str` would turn a placeholder into plain text.
+        return name
+    return str(name)
 
 
 def _as_json_scalar(value: Any) -> Any:
     """Turn what MessagePack has and JSON lacks into text."""
     if isinstance(value, msgpack.ExtType):
-        return f"[extension {value.code} {format_size(len(value.data))}]"
+        return Placeholder(f"[extension {value.code} {format_size(len(value.data))}]")
     if isinstance(value, bytes):
         content = Content(Body(value))
         if content.is_text or content.is_empty:
             return content.text
-        return content.placeholder
+        return Placeholder(content.placeholder)
     return value

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from flowtap_store.codecs.placeholder import Placeholder
 from flowtap_store.model.codec import Codec
 from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import gather
@@ -109,7 +110,9 @@ def _decode_fixed(chunk: bytes) -> int | float:
         return int.from_bytes(chunk, "little")
     if is_double:
         return float(number)
-    return float(f"{number:.7g}")  # A 32-bit float has about seven digits.
+    # Seven digits are enough for most 32-bit floats, and nine tell all of them apart.
+    rounded = (float(f"{number:.{digits}g}") for digits in (7, 8, 9))
+    return next(short for short in rounded if struct.pack("<f", short) == chunk)
 
 
 def _decode_delimited(data: bytes, depth: int) -> Any:
@@ -127,4 +130,4 @@ def _decode_delimited(data: bytes, depth: int) -> Any:
         return text
     if len(data) <= _MAX_HEX_BYTES:
         return f"0x{data.hex()}"
-    return f"[binary {format_size(len(data))}]"
+    return Placeholder(f"[binary {format_size(len(data))}]")

@@ -21,6 +21,11 @@ class XmlElement:
     """Where its end tag begins, if it has one."""
     texts: list[str] = field(default_factory=list)
     children: list["XmlElement"] = field(default_factory=list)
+    texts_before: int = 0
+    """How many of its parent's `texts` come before it."""
+    written_name: str = ""
+    written_attributes: dict[str, str] = field(default_factory=dict)
+    """With their prefixes, and with the declarations of namespaces."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,9 @@ def parse_xml(source: bytes, encoding: str | None) -> XmlDocument:
             raise RecursionError
         fields = [(local_name(key), value) for key, value in attributes.items() if not is_namespace_declaration(key)]
         element = XmlElement(local_name(name), fields, skipped + parser.CurrentByteIndex)
+        element.texts_before = len(open_elements[-1].texts)
+        element.written_name = name
+        element.written_attributes = attributes
         open_elements[-1].children.append(element)
         open_elements.append(element)
 

@@ -385,6 +385,25 @@ def server(request):
     if request.param == "live":
         httpx2.get(f"{HTTP}/live-teardown")
 
+@pytest.fixture(scope="module")
+def tracked():
+    httpx2.post(f"{HTTP}/analytics")
+
+@pytest.fixture(scope="module")
+def hidden():
+    pass
+
+def test_fetches_first_without_the_marker(request, hidden):
+    request.getfixturevalue("tracked")
+
+@pytest.mark.recording("browser.har")
+def test_fetches_a_fixture(request):
+    request.getfixturevalue("tracked")
+
+@pytest.mark.recording("browser.har")
+def test_fetches_by_a_computed_name(request):
+    request.getfixturevalue("HIDDEN".lower())
+
 def test_comes_first_without_the_marker(account):
     assert account == "ada"
     httpx2.get(f"{HTTP}/live")

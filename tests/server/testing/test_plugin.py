@@ -245,7 +245,11 @@ def test_recorded_apart_and_played_together(recorded_with_xdist, recorded, playe
 
 
 def test_with_a_browser_s_export_and_tests_without_the_marker(played):
-    assert_failures(played.failures["mixed"], {"test_repeats_the_fixture_s_write": "more often than recorded"})
+    expected = {
+        "test_repeats_the_fixture_s_write": "more often than recorded",
+        "test_fetches_by_a_computed_name": "The fixture hidden was set up live",
+    }
+    assert_failures(played.failures["mixed"], expected)
 
 
 def test_some_tests_and_the_example_play_under_xdist(project, recorded):

@@ -1,19 +1,25 @@
-"""The parts of a request that playback compares, by field path. Headers are never among them."""
+"""The parts of a request that playback compares, by field path."""
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+from flowtap_addon.rules.matching.xml_layout import xml_layout
+from flowtap_store.codecs.grpc import GrpcCodec
+from flowtap_store.codecs.json import JsonCodec
 from flowtap_store.codecs.multipart import FormPart, MultipartCodec, read_parts
+from flowtap_store.codecs.placeholder import Placeholder
+from flowtap_store.codecs.xml import XmlCodec
 from flowtap_store.errors import UsageError
 from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
 from flowtap_store.model.field_path import PathPattern, is_within, parse_pattern
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import Path, gather, leaves
+from flowtap_store.model.json_values import JSON_DECODER, Path, gather, leaves
 from flowtap_store.model.sides import Request
 from flowtap_store.protocols.graphql import is_graphql_query
 from flowtap_store.secrets.discovery import has_packed_fields
@@ -22,6 +28,8 @@ from flowtap_store.units import format_size
 type Fields = dict[Path, Any]
 
 BODY: Path = ("request", "body")
+COOKIES: Path = ("request", "cookies")
+HEADERS: Path = ("request", "headers")
 
 _READ_METHODS = ("GET", "HEAD", "OPTIONS")
 _IGNORABLE = ("query", "body", "host", "headers", "cookies")
@@ -61,7 +69,19 @@ class RequestFields:
 
     @cached_property
     def body(self) -> Fields:
-        return self._without_ignored(body_fields(self.flow.request))
+        return self._without_ignored(body_fields(self.flow.request, self._is_ignored))
+
+    @cached_property
+    def headers(self) -> Fields:
+        """The text of each header and of each cookie. The Referer is left out: it is another request's URL."""
+        request = self.flow.request
+        pairs = [((*HEADERS, name.lower()), value) for name, value in request.headers.without("cookie", "referer")]
+        if not self._is_ignored((*HEADERS, "cookie")):
+            pairs += [((*COOKIES, name), value) for name, value in request.cookies]
+        values: dict[Path, list[str]] = {}
+        for path, value in pairs:
+            values.setdefault(path, []).append(value)
+        return self._without_ignored({path: ", ".join(texts) for path, texts in values.items()})
 
     @cached_property
     def repeated_query(self) -> Fields:
@@ -103,6 +123,8 @@ def parse_ignored_path(text: str) -> PathPattern:
             f"Cannot ignore {text[:200]!r}. Name a field of the request, such as request.query.ts, "
             "request.body.items[*].id or request.host."
         )
+    if path[:2] == HEADERS:
+        return parse_pattern(f"request.{text.strip().removeprefix('request.').lower()}")
     return path
 
 
@@ -122,16 +144,20 @@ def url_fields(request: Request) -> Fields:
     }
 
 
-def body_fields(request: Request) -> Fields:
+def body_fields(request: Request, is_ignored: Callable[[Path], bool] = lambda path: False) -> Fields:
     """Return every value in the body. What does not decode to fields or text is kept as `RawBytes`."""
     content = request.content
     if not content.data:
         return {}
     value = _body_value(content)
-    if value in (None, {}):
+    if value == {} and not content.complete:
         return {}
     fields: Fields = {BODY: f"[{content.codec.name}]"}  # A form is not the same as JSON that has the same fields.
     fields.update(leaves(value, BODY))
+    if isinstance(content.codec, XmlCodec) and isinstance(value, dict):
+        fields.update(xml_layout(content, BODY, is_ignored))
+    if isinstance(value, list) and _is_json_lines(content):
+        fields[BODY] = "[json lines]"
     if has_packed_fields(content):
         return _packed_fields(fields, content)
     return fields
@@ -145,7 +171,22 @@ def _body_value(content: Content) -> Any:
             return _raw_body(content)
     if content.is_opaque or content.problem:
         return _raw_body(content)
+    return _whole_value(content)
+
+
+def _whole_value(content: Content) -> Any:
+    """Return the decoded value, or the text if that would lose something, as JSON with a duplicate key does."""
+    if isinstance(content.codec, JsonCodec) and content.codec.warnings(content):
+        return content.text
     return content.value
+
+
+def _is_json_lines(content: Content) -> bool:
+    if not isinstance(content.codec, JsonCodec):
+        return False
+    text = content.text.strip()
+    _, end_of_first_value = JSON_DECODER.raw_decode(text)
+    return end_of_first_value < len(text)
 
 
 def _raw_body(content: Content) -> RawBytes:
@@ -180,7 +221,9 @@ def _part_value(part: FormPart, *, is_whole: bool) -> Any:
         return _nested_parts(content)
     if content.codec.is_length_prefixed or content.problem:
         return RawBytes(text)
-    return content.value
+    if isinstance(content.codec, XmlCodec):
+        return content.text  # Its fields have no order and no namespaces.
+    return _whole_value(content)
 
 
 def _nested_parts(content: Content) -> list[Any]:
@@ -193,11 +236,13 @@ def _packed_fields(fields: Fields, content: Content) -> Fields:
     """Adjust the fields of MessagePack or protobuf, which decoding and masking leave inexact."""
     texts = {path: value for path, value in fields.items() if path != BODY and isinstance(value, str)}
     adjusted = fields | {path: _STARS.sub(_ANY_VALUE, text) for path, text in texts.items()}
-    if any(_is_placeholder(text, content) for text in texts.values()):
+    if _has_placeholder(fields, content):
         adjusted[BODY] = _raw_body(content)
     return adjusted
 
 
-def _is_placeholder(text: str, content: Content) -> bool:
-    """Whether the decoder wrote this text in place of some bytes. It gives only their size."""
-    return text.startswith("[") and text.encode("utf-8", "replace") not in content.data
+def _has_placeholder(fields: Fields, content: Content) -> bool:
+    """Whether the decoder wrote a few words in place of some bytes: a name, a value or a whole gRPC message."""
+    if isinstance(content.codec, GrpcCodec) and any(isinstance(message, str) for message in content.value):
+        return True
+    return any(isinstance(item, Placeholder) for path, value in fields.items() for item in (*path, value))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -14,6 +15,8 @@ from flowtap_store.model.text import LABEL
 
 type LabelKey = Callable[[Flow, str], Hashable]
 """Identifies a label that occurs in a flow. Two parts of one recording may use one label for different secrets."""
+
+_EXPIRES = re.compile(r";\s*expires=([^;]*)", re.IGNORECASE)
 
 
 class GeneratedValue(NamedTuple):
@@ -89,9 +92,7 @@ class ValueHistory:
 
     def is_served(self, label: str, flow: Flow) -> bool:
         """Whether the client gets this label of a recorded request from playback, and so must send it back."""
-        if self._suppliers is None:
-            self._suppliers = self._find_suppliers()
-        supplier = self._suppliers.get(self._label_key(flow, label))
+        supplier = self._supplier(label, flow)
         if supplier is None:
             return False
         # By endpoint, since the token for page 3 must not match anything while only page 1 has been served.
@@ -99,6 +100,18 @@ class ValueHistory:
         if supplier.is_of_fixture or endpoint in self._played_endpoints:
             return True
         return self._expects_all and endpoint not in self._mocked_endpoints
+
+    def is_expired_cookie(self, label: str, flow: Flow, now: float) -> bool:
+        """Whether this label of a recorded request was served as a cookie that clients no longer keep."""
+        supplier = self._supplier(label, flow)
+        if not supplier or not supplier.flow.response:
+            return False
+        for header in supplier.flow.response.headers.get_all("set-cookie"):
+            _, _, attributes = header.partition(label)
+            dates = filter(None, map(parsedate_tz, _EXPIRES.findall(attributes)))
+            if any(mktime_tz(date) <= now for date in dates):
+                return True
+        return False
 
     def is_supplied(self, value: str) -> bool:
         """Whether a recorded value came from a response, before the client had sent it."""
@@ -138,6 +151,11 @@ class ValueHistory:
             if _occurs(value.sent, flow_text.request) or _occurs(value.sent, flow_text.response):
                 return True
         return False
+
+    def _supplier(self, label: str, flow: Flow) -> _Supplier | None:
+        if self._suppliers is None:
+            self._suppliers = self._find_suppliers()
+        return self._suppliers.get(self._label_key(flow, label))
 
     def _find_suppliers(self) -> dict[Hashable, _Supplier | None]:
         """Map each label to the response that had it first, or to None if a request had it first."""

@@ -3,18 +3,18 @@
 - A write is any request but a GET, a HEAD, an OPTIONS or a GraphQL query.
 - A write must have its recorded body, apart from values that the client generated.
 - Each recorded write answers once.
-- A label that playback served stands for itself.
+- A label that playback served stands for itself, also in a header or a cookie.
+- In a body, any other label stands for a value, and not for the lack of one.
 """
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, override
 
-from flowtap_addon.rules.matching.fields import RequestFields
+from flowtap_addon.rules.matching.fields import COOKIES, RequestFields
 from flowtap_addon.rules.matching.generated import (
-    GeneratedKind,
+    IsRandom,
     TimedValue,
-    are_unnamed_random_bytes,
     field_name,
     generated_kind,
     generated_slots,
@@ -22,6 +22,7 @@ from flowtap_addon.rules.matching.generated import (
 from flowtap_addon.rules.matching.history import GeneratedValue, LabelKey, ValueHistory
 from flowtap_addon.rules.matching.matcher import Matcher, Miss, RecordedAnswer
 from flowtap_addon.rules.matching.slots import Slot, fill_slots, label_slots
+from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, as_text, is_number, same_value
 from flowtap_store.model.text import LABEL
@@ -33,6 +34,8 @@ _ESCAPED_LABEL = re.compile(
 )
 """A label that a client has put into a URL, XML or JSON inside a field."""
 _SHORTEST_SECRET = 4
+_NO_VALUE = ("", "none", "null", "nil", "undefined", "[object object]")
+"""What a client writes when it has lost a value."""
 
 
 def _label_as_key(flow: Flow, label: str) -> Hashable:
@@ -54,10 +57,12 @@ class StrictMatcher(Matcher):
         match_body: bool | None = None,
         expects_all: bool = False,
         label_key: LabelKey = _label_as_key,
+        is_random: IsRandom = lambda data: False,
     ) -> None:
         super().__init__(flows, ignore=ignore, match_body=match_body is True)
         self._checks_writes = match_body is not False
         self._expects_all = expects_all
+        self._is_random = is_random
         self._history = ValueHistory(self.flows, label_key, expects_all=expects_all)
         self._answered_by_mock: set[RequestFields] = set()
 
@@ -76,6 +81,12 @@ class StrictMatcher(Matcher):
         candidates = self._with_same_url(sent)
         if self._checks_writes:
             candidates = [recorded for recorded in candidates if _is_same_kind(recorded, sent)]
+        wrong_headers = {recorded: self._header_without_label(recorded, sent) for recorded in candidates}
+        candidates = [recorded for recorded, header in wrong_headers.items() if not header]
+        if wrong_headers and not candidates:
+            header = next(iter(wrong_headers.values()))
+            return Miss(flow, f"does not send back, in {format_path(header)}, what an earlier response supplied")
+        if self._checks_writes:
             if sent.is_write:
                 return self._take_write(sent, candidates)
             candidates = [recorded for recorded in candidates if not self._lacks_served_label(recorded, sent)]
@@ -101,6 +112,26 @@ class StrictMatcher(Matcher):
             return []
         sent = self._served | self._answered_by_mock
         return [recorded.flow for recorded in self._recorded if recorded not in sent and recorded.is_write]
+
+    def _header_without_label(self, recorded: RequestFields, sent: RequestFields) -> Path:
+        """Return the first header or cookie that fails to send back a served label, or else an empty path."""
+        for path, value in recorded.headers.items():
+            for label in LABEL.findall(value):
+                is_sent_back = label in _with_plain_labels(sent.headers.get(path, ""))
+                if is_sent_back or not self._history.is_served(label, recorded.flow):
+                    continue
+                if path[:2] != COOKIES or path in sent.headers:
+                    return path
+                # A test need not keep the cookies of the browser that made its recording.
+                if self._expects_all and not self._history.is_expired_cookie(label, recorded.flow, sent.flow.started):
+                    return path
+        return ()
+
+    @override
+    def _body_differences(self, recorded: RequestFields, sent: RequestFields) -> list[Path]:
+        differences = super()._body_differences(recorded, sent)
+        lost = [path for path, value in recorded.body.items() if _lacks_secret(value, sent.body.get(path))]
+        return list(dict.fromkeys(differences + lost))
 
     def _lacks_served_label(self, recorded: RequestFields, sent: RequestFields) -> bool:
         """Whether a read's body fails to send back a label, such as the token of the next page."""
@@ -169,11 +200,9 @@ class StrictMatcher(Matcher):
         old = TimedValue(as_text(recorded.body[path]), recorded.flow.started)
         new = TimedValue(as_text(sent.body[path]), sent.flow.started)
         name = field_name(path)
-        kind = generated_kind(old, new, name)
+        kind = generated_kind(old, new, name, self._is_random)
         if kind:
             return [GeneratedValue(kind, old.text, new.text)]
-        if are_unnamed_random_bytes(old.text, new.text, name):
-            return [GeneratedValue(GeneratedKind.SIGNATURE, old.text, new.text)]
         return self._generated_in_text(old, new, name, recorded.flow)
 
     def _generated_in_text(
@@ -188,9 +217,11 @@ class StrictMatcher(Matcher):
         for slot, sent_text in zip(slots, sent_texts, strict=True):
             old = recorded._replace(text=recorded.text[slot.start : slot.end])
             new = sent._replace(text=sent_text)
+            if slot.pattern is None and _is_no_value(new.text):
+                return None
             if slot.pattern is None or new.text == old.text:
                 continue
-            kind = generated_kind(old, new, slot.name or name)
+            kind = generated_kind(old, new, slot.name or name, self._is_random)
             if not kind:
                 return None
             generated.append(GeneratedValue(kind, old.text, new.text))
@@ -230,6 +261,19 @@ def _unequal_fields(recorded: RequestFields, sent: RequestFields) -> int:
 
 def _are_both_text_or_numbers(recorded: Any, sent: Any) -> bool:
     return (isinstance(recorded, str) and isinstance(sent, str)) or (is_number(recorded) and is_number(sent))
+
+
+def _lacks_secret(recorded: Any, sent: Any) -> bool:
+    """Whether a field has no value where the recording has a label. A number is one: masking turns it into text."""
+    if not isinstance(recorded, str) or not LABEL.search(recorded):
+        return False
+    if not isinstance(sent, str):
+        return not is_number(sent)
+    return any(map(_is_no_value, fill_slots(recorded, label_slots(recorded), sent) or ()))
+
+
+def _is_no_value(text: str) -> bool:
+    return text.strip().lower() in _NO_VALUE
 
 
 def _with_plain_labels(text: str) -> str:

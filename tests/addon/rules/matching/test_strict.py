@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
+import secrets
 import uuid
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from email.utils import formatdate
@@ -12,6 +14,7 @@ import msgpack
 import pytest
 
 from flowtap.formats.reading import read_flows
+from flowtap.testing.random_log import RandomLogReader, RandomLogWriter
 from flowtap.testing.recording_writer import label_key
 from flowtap_addon.rules.matching.matcher import Matcher, Miss
 from flowtap_addon.rules.matching.strict import StrictMatcher
@@ -84,9 +87,13 @@ def passes(matcher, *requests):
         ("expires", THEN + 900, NOW + 899),
         ("expires", iso(THEN, days=30), iso(NOW, days=30)),
         ("id", A, B),
-        ("anything", A.replace("-", ""), B.replace("-", "")),
+        ("clientMutationId", A.replace("-", ""), B.replace("-", "")),
         ("id", uuid7("a", THEN), uuid7("b", NOW)),
-        ("title", f"order-{A}", f"order-{B}"),
+        ("id", f"order-{A}", f"order-{B}"),
+        ("seller_id", uuid7("a", THEN), uuid7("b", NOW)),
+        ("meta", {"request": {"id": A}}, {"request": {"id": B}}),
+        ("idempotency_key", A, B),
+        ("data", f'{{"requestId": "{A}"}}', f'{{"requestId": "{B}"}}'),
         ("nonce", "k3j9x1", "Zq81LmWe"),
         ("oauth_nonce", 48151623, 9342108),
         ("nonceStr", "qhzkwmfpad", "bvnxcrtyue"),
@@ -96,8 +103,6 @@ def passes(matcher, *requests):
         ("sign", *hexes(16)),
         ("signature", *base64s(256)),
         ("signature", f"t={THEN},v1={hexes(32)[0]}", f"t={NOW},v1={hexes(32)[1]}"),
-        ("s", *hexes(32)),
-        ("state", *base64s(16)),
         ("payload", f'{{"ts":{THEN},"nonce":"a1b2c3d4"}}', f'{{"ts":{NOW},"nonce":"9z8y7x6w5v"}}'),
     ],
 )
@@ -135,7 +140,17 @@ def test_a_generated_value_may_differ(name, then, now):
         ("id", "00000000-0000-4000-8000-000000000001", "00000000-0000-4000-8000-000000000002"),
         ("id", str(uuid.uuid5(uuid.NAMESPACE_DNS, "a")), str(uuid.uuid5(uuid.NAMESPACE_DNS, "b"))),
         ("id", uuid7("a", THEN - DAY), uuid7("b", THEN - DAY)),
-        ("to", A, B),
+        *[(name, A, B) for name in ("to", "seller_id", "event_id", "client_id", "payment_request_id", "challenge_id")],
+        ("ids", [A], [B]),
+        ("id", [A], [B]),
+        ("device", *hexes(16)),
+        ("recipient", {"ref": A}, {"ref": B}),
+        ("payee", {"guid": A}, {"guid": B}),
+        ("query", f'mutation {{ pay(to:"{A}") }}', f'mutation {{ pay(to:"{B}") }}'),
+        ("query", f'mutation {{ drop(id: "{A}") }}', f'mutation {{ drop(id: "{B}") }}'),
+        ("key", f'{{"to": "{A}"}}', f'{{"to": "{B}"}}'),
+        *[("password", ONE, lost) for lost in (None, "", " ", "None", "null", "undefined", True, [], {})],
+        ("auth", f"{THEN} Bearer {ONE}", f"{NOW} Bearer None"),
         ("customer", {"id": A}, {"id": B}),
         ("title", f"order-{A}", f"refund-{B}"),
         ("price", "price_1MoBy5LkdIwHu7ixZhnattbh", "price_1Qx9TzPw2RbVn4KcA8sdEfGj"),
@@ -171,7 +186,26 @@ def test_generated_values_and_a_password_in_xml():
     assert passes(matcher, *requests) == [False, True]
 
 
-@pytest.mark.parametrize(("then", "now"), [(A, B), (THEN, NOW), hexes(32)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: str(uuid.uuid4()),
+        lambda: uuid.uuid4().hex.upper(),
+        lambda: f"test-{uuid.uuid4().hex[:8]}@shop.test",
+        lambda: f'mutation {{ add(order: "{uuid.uuid4()}") }}',
+        lambda: secrets.token_hex(16),
+        lambda: secrets.token_urlsafe(16),
+    ],
+)
+def test_a_random_value_that_was_made_in_this_run_may_differ_under_any_name(make, tmp_path):
+    then, constant = make(), make()
+    with closing(RandomLogWriter(tmp_path)):
+        fresh = make()
+    matcher = StrictMatcher([recorded({"order_id": then})], is_random=RandomLogReader(tmp_path).has)
+    assert passes(matcher, sent({"order_id": constant}), sent({"order_id": fresh})) == [False, True]
+
+
+@pytest.mark.parametrize(("then", "now"), [(A, B), (THEN, NOW)])
 @pytest.mark.parametrize("place", ["value", "name", "header", "html"])
 def test_a_value_from_an_earlier_response_must_match(then, now, place):
     response = {
@@ -180,18 +214,18 @@ def test_a_value_from_an_earlier_response_must_match(then, now, place):
         "header": {"reply_headers": {"Location": f"/quotes/{then}"}},
         "html": {"reply": f'<input name="quote" value="{then}">'},
     }[place]
-    flows = [recorded(b"", "/quote", "GET", **response), recorded({"quote": then})]
-    assert passes(StrictMatcher(flows), sent({"quote": now}), sent({"quote": then})) == [False, True]
-    assert passes(StrictMatcher(flows[1:]), sent({"quote": now})) == [True]
+    flows = [recorded(b"", "/quote", "GET", **response), recorded({"id": then})]
+    assert passes(StrictMatcher(flows), sent({"id": now}), sent({"id": then})) == [False, True]
+    assert passes(StrictMatcher(flows[1:]), sent({"id": now})) == [True]
 
 
 def test_a_value_from_a_fixture_s_response_or_from_a_mock_must_match():
     fixture = StrictMatcher([recorded(b"", "/quote", reply={"quote": A})])
     fixture.take(sent(b"", "/quote"))
-    after_fixture, after_mock = StrictMatcher([recorded({"quote": A})]), StrictMatcher([recorded({"quote": A})])
+    after_fixture, after_mock = StrictMatcher([recorded({"id": A})]), StrictMatcher([recorded({"id": A})])
     after_fixture.continue_from([fixture])
     after_mock.add_mocked(sent(b"", "/quote", reply={"quote": A}))
-    assert passes(after_fixture, sent({"quote": B})) == passes(after_mock, sent({"quote": B})) == [False]
+    assert passes(after_fixture, sent({"id": B})) == passes(after_mock, sent({"id": B})) == [False]
 
 
 @pytest.mark.parametrize(
@@ -204,8 +238,8 @@ def test_a_uuid_is_used_again_as_it_was_in_the_recording(then, now, second_passe
 
 
 def test_a_uuid_that_occurs_in_both_runs_is_not_fresh():
-    flows = [recorded(b"", f"/orders/{A}", "GET"), recorded({"order": A})]
-    assert passes(StrictMatcher(flows), sent(b"", f"/orders/{A}", "GET"), sent({"order": B})) == [True, False]
+    flows = [recorded(b"", f"/orders/{A}", "GET"), recorded({"id": A})]
+    assert passes(StrictMatcher(flows), sent(b"", f"/orders/{A}", "GET"), sent({"id": B})) == [True, False]
 
 
 def upload(picture, boundary="b", note=b"hello"):
@@ -218,6 +252,14 @@ def upload(picture, boundary="b", note=b"hello"):
 
 def typed(body, media_type):
     return {"body": body, "headers": {"Content-Type": media_type}}
+
+
+def xml(text):
+    return typed(text, "application/xml")
+
+
+def packed(value):
+    return typed(msgpack.packb(value), "application/msgpack")
 
 
 def protobuf_blob(byte):
@@ -244,6 +286,27 @@ def protobuf_blob(byte):
         (typed(b"\x0a\x08********", "application/protobuf"), typed(b"\x0a\x05dummy", "application/protobuf"), True),
         ({"body": '{"a": 10.50, "b": 1}'}, {"body": '{"b":1,"a":10.5}'}, True),
         ({"body": {"a": "1"}}, typed("a=1", "application/x-www-form-urlencoded"), False),
+        ({"body": '{"a":1,"a":2}'}, {"body": '{"a":999,"a":2}'}, False),
+        ({"body": '{"a":2}'}, {"body": '{"a":999,"a":2}'}, False),
+        ({"body": '{"a":1,"a":2}'}, {"body": '{"a":1,"a":2}'}, True),
+        (typed("{}", "application/json"), typed("null", "application/json"), False),
+        (typed("{}", "application/json"), {"body": b""}, False),
+        ({"body": "[[1],[2]]"}, {"body": "[1]\n[2]"}, False),
+        ({"body": {"pin": ONE}}, {"body": {"pin": 1234}}, True),
+        (xml("<s><a/><b/></s>"), xml("<s><b/><a/></s>"), False),
+        (xml("<s><a/><b/><a/></s>"), xml("<s><a/><a/><b/></s>"), False),
+        (xml("<s>not<b/></s>"), xml("<s><b/>not</s>"), False),
+        (xml('<s xmlns="v1"/>'), xml('<s xmlns="v2"/>'), False),
+        (xml('<s xmlns:p="v1" p:a="1"/>'), xml('<s xmlns:p="v2" p:a="1"/>'), False),
+        (
+            xml('<s xmlns="v1" a="1" b="2"><a/><b/></s>'),
+            xml('<p:s xmlns:p="v1" b="2" a="1"> <p:a/> <p:b/></p:s>'),
+            True,
+        ),
+        (packed({b"\0\1": 1}), packed({b"\0\2": 1}), False),
+        (packed(["[text]", THEN]), packed(["[text]", NOW]), True),
+        (typed(b"\0\0\0\0\1\xfe", "application/grpc"), typed(b"\0\0\0\0\1\xff", "application/grpc"), False),
+        (typed(b"\x0d\1\0\x80?", "application/protobuf"), typed(b"\x0d\2\0\x80?", "application/protobuf"), False),
         ({"body": {"a": 1}}, {"body": b""}, False),
         ({"body": b""}, {"body": {"a": 1}}, False),
         ({"body": Body(b"the start", BodyState.CUT, 99)}, {"body": "the start and the rest"}, True),
@@ -253,6 +316,11 @@ def protobuf_blob(byte):
 )
 def test_bodies_are_compared_exactly(then, now, matches):
     assert passes(StrictMatcher([recorded(**then)]), sent(**now)) == [matches]
+
+
+def test_an_ignored_xml_element_has_no_place_in_the_order():
+    matcher = StrictMatcher([recorded(**xml("<s><a/><note/><b/></s>"))], ignore=["request.body.s.note"])
+    assert passes(matcher, sent(**xml("<s><b/><a/></s>")), sent(**xml("<s><a/><b/></s>"))) == [False, True]
 
 
 def test_an_upload_that_a_browser_left_out_is_compared_by_its_other_parts():
@@ -334,6 +402,35 @@ def test_a_served_label_stands_for_itself_in_a_body(query):
     matcher = StrictMatcher([replace(PAGES[0], started=0), recorded(call(ONE))])
     requests = [page(), sent(call(None)), sent(call(TWO)), sent(call("%3Csecret%3A000000000001%3E"))]
     assert passes(matcher, *requests) == [True, False, False, True]
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+@pytest.mark.parametrize(
+    ("name", "form", "path"),
+    [("Authorization", "Bearer {}", "request.headers.Authorization"), ("Cookie", "a=1; sid={}", "request.cookies.sid")],
+)
+def test_a_served_label_stands_for_itself_in_a_header(method, name, form, path):
+    def call(token):
+        return sent(b"", method=method, headers={name: form.format(token)})
+
+    login = recorded(b"", "/login", reply={"token": ONE})
+    flows = [login, recorded(b"", method=method, headers={name: form.format(ONE), "X-Api-Key": TWO, "X-Other": "1"})]
+    matcher = StrictMatcher(flows, expects_all=True)
+    assert path.lower() in matcher.take(call(None)).problem
+    assert passes(matcher, sent(b"", method=method), call(TWO), call(ONE)) == [False, False, True]
+    assert passes(StrictMatcher(flows, expects_all=True, ignore=[path]), call(None)) == [True]
+
+
+@pytest.mark.parametrize(
+    ("expires", "is_own", "may_lack"), [(THEN + DAY, True, True), (NOW + DAY, True, False), (NOW + DAY, False, True)]
+)
+def test_a_cookie_may_be_missing_if_it_has_expired_or_was_a_browser_s(expires, is_own, may_lack):
+    cookie = f"sid={ONE}; Expires={formatdate(expires, usegmt=True)}"
+    flows = [
+        recorded(b"", "/in", reply_headers={"Set-Cookie": cookie}),
+        recorded(b"", headers={"Cookie": f"sid={ONE}"}),
+    ]
+    assert passes(StrictMatcher(flows, expects_all=is_own), sent(b"", "/in"), sent(b"")) == [True, may_lack]
 
 
 def test_a_label_that_was_not_served_stands_for_anything():
