@@ -23,7 +23,7 @@ def fixtures_of(item: pytest.Item) -> list[Definition]:
     """Return the fixtures that a test is known to need before it runs."""
     if not isinstance(item, pytest.Function):
         return []
-    needed = []
+    needed: list[Definition] = []
     for name, definitions in item._fixtureinfo.name2fixturedefs.items():
         needed += _definitions_in_use(name, definitions)
     return needed + _fetched_fixtures(item, needed)

@@ -117,14 +117,15 @@ def parse_ignored_path(text: str) -> PathPattern:
     Raises:
         UsageError: It names nothing that could be ignored.
     """
-    path = parse_pattern(f"request.{text.strip().removeprefix('request.')}")
+    field = text.strip().removeprefix("request.")
+    if field.startswith("headers"):
+        field = field.lower()
+    path = parse_pattern(f"request.{field}")
     if not path or path[1] not in _IGNORABLE:
         raise UsageError(
             f"Cannot ignore {text[:200]!r}. Name a field of the request, such as request.query.ts, "
             "request.body.items[*].id or request.host."
         )
-    if path[:2] == HEADERS:
-        return parse_pattern(f"request.{text.strip().removeprefix('request.').lower()}")
     return path
 
 

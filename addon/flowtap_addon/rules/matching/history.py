@@ -108,8 +108,8 @@ class ValueHistory:
             return False
         for header in supplier.flow.response.headers.get_all("set-cookie"):
             _, _, attributes = header.partition(label)
-            dates = filter(None, map(parsedate_tz, _EXPIRES.findall(attributes)))
-            if any(mktime_tz(date) <= now for date in dates):
+            dates = [parsedate_tz(text) for text in _EXPIRES.findall(attributes)]
+            if any(date and mktime_tz(date) <= now for date in dates):
                 return True
         return False
 
