@@ -1,5 +1,6 @@
 """The tap's side of a pytest run: a process that takes one call a line, and ends when pytest does."""
 
+import functools
 import json
 import signal
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from flowtap.analysis.read_context import ReadContext
 from flowtap.render.playback import learn_secrets, render_miss
 from flowtap.testing.owners import Owner
+from flowtap.testing.random_log import RandomLogReader
 from flowtap.testing.recording_file import check_recordable, read_recording_file
 from flowtap.testing.recording_writer import RecordingWriter, label_key
 from flowtap_addon.embedded import TapThread
@@ -34,6 +36,8 @@ class Worker:
     def __init__(self, db: Path) -> None:
         self._store = Store(db)
         self._writer = RecordingWriter(self._store)
+        random_log = RandomLogReader(db.parent)
+        self._make_matcher = functools.partial(StrictMatcher, label_key=label_key, is_random=random_log.has)
         self._owners: dict[int, Owner] = {}
         self._current: Owner | None = None
         self._playback = Playback(None, self._add_miss)
@@ -114,7 +118,7 @@ class Worker:
         is_own = flows is not None
         if flows is None:
             flows = file.flows_for_new_test()
-        matcher = StrictMatcher(flows, ignore=ignore, match_body=match_body, expects_all=is_own, label_key=label_key)
+        matcher = self._make_matcher(flows, ignore=ignore, match_body=match_body, expects_all=is_own)
         self._owners[owner_id].matcher = matcher
         return _ports(flows)
 
@@ -132,9 +136,7 @@ class Worker:
         else:
             flows = file.flows_for_new_fixture(fixture.name)
             is_own = False
-        fixture.matcher = StrictMatcher(
-            flows, ignore=ignore, match_body=match_body, expects_all=is_own, label_key=label_key
-        )
+        fixture.matcher = self._make_matcher(flows, ignore=ignore, match_body=match_body, expects_all=is_own)
         return _ports(flows)
 
     def mismatched_fixtures(self, path: str, test: str, used_ids: list[int]) -> list[int]:

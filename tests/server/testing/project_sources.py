@@ -201,6 +201,16 @@ def pay(amount=5, to="ada", **more):
 def test_generated_values():
     assert pay(expires=(datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=1)).isoformat()).is_success
 
+def test_a_fresh_id_under_any_name():
+    pay(order_id=str(uuid.uuid4()))
+
+def test_a_constant_id():
+    pay(seller_id="16fd2706-8baf-433b-82eb-8c7fada847da" if BROKEN else "7c9e6679-7425-40de-944b-e07fc1f90ae7")
+
+def test_a_token_in_a_header():
+    token = httpx2.post(f"{HTTPS}/signin", json={"shop": "writes"}).json()["access_token"]
+    httpx2.get(f"{HTTPS}/pay", headers={"Authorization": f"Bearer {None if BROKEN else token}"})
+
 def test_another_payment():
     pay(999_900, "mallory") if BROKEN else pay()
 

@@ -198,6 +198,8 @@ def test_writes_must_be_as_recorded(recorded, played, broken, origin):
     expected = {
         "test_another_payment": "request.body.amount: recorded 5, sent 999900\n"
         '  request.body.to: recorded "ada", sent "mallory"\nThe recording is',
+        "test_a_constant_id": "request.body.seller_id: recorded",
+        "test_a_token_in_a_header": "does not send back, in request.headers.authorization,",
         "test_sent_three_times": "/pay was sent more often than recorded (1 time)",
         "test_never_sent[1]": f"call: {never_sent}",
         "test_never_sent_beside_a_teardown": f"teardown: {never_sent}",

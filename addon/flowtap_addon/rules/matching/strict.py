@@ -35,7 +35,6 @@ _ESCAPED_LABEL = re.compile(
 """A label that a client has put into a URL, XML or JSON inside a field."""
 _SHORTEST_SECRET = 4
 _NO_VALUE = ("", "none", "null", "nil", "undefined", "[object object]")
-"""What a client writes when it has lost a value."""
 
 
 def _label_as_key(flow: Flow, label: str) -> Hashable:
@@ -217,7 +216,7 @@ class StrictMatcher(Matcher):
         for slot, sent_text in zip(slots, sent_texts, strict=True):
             old = recorded._replace(text=recorded.text[slot.start : slot.end])
             new = sent._replace(text=sent_text)
-            if slot.pattern is None and _is_no_value(new.text):
+            if slot.pattern is None and is_no_value(new.text):
                 return None
             if slot.pattern is None or new.text == old.text:
                 continue
@@ -269,10 +268,11 @@ def _lacks_secret(recorded: Any, sent: Any) -> bool:
         return False
     if not isinstance(sent, str):
         return not is_number(sent)
-    return any(map(_is_no_value, fill_slots(recorded, label_slots(recorded), sent) or ()))
+    return any(map(is_no_value, fill_slots(recorded, label_slots(recorded), sent) or ()))
 
 
-def _is_no_value(text: str) -> bool:
+def is_no_value(text: str) -> bool:
+    """Whether a text is what a client writes when it has lost a value."""
     return text.strip().lower() in _NO_VALUE
 
 
