@@ -10,17 +10,14 @@ from typing import Any
 from pydantic_core import from_json
 
 from flowtap_store.model.body import Body, BodyState
-from flowtap_store.model.json_values import as_text
 from flowtap_store.model.text import to_bytes, to_text
+from flowtap_store.protocols.jsonrpc import reply_failure
 from flowtap_store.units import MB
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_MEMBERS = re.compile(r"[\s,]*")
 _ENVELOPE_KEY = re.compile(r'"(?:jsonrpc|id|method|name|isError)"\s*:')
-_ERROR_OBJECT = re.compile(r'\s*+\{\s*+"error"\s*+:\s*+(?:"[^"]|\{\s*+")')
-"""Many tools answer with such an object when they fail. An `error` that is empty, a number or not first is data."""
 _PARSED_HEAD_BYTES = 1 * MB
-_MAX_TEXT_LENGTH = 1000
 
 
 @dataclass(frozen=True)
@@ -58,37 +55,7 @@ class RpcFrame:
     @property
     def failure(self) -> str | None:
         """What a reply says went wrong."""
-        if self.get("error") is not None:
-            return shorten(self._describe_error())
-        text = self._first_result_text()
-        if self.get("result", "isError") is True:
-            return shorten(f"isError: {as_text(text or 'the tool gave no reason')}")
-        if isinstance(text, str) and _ERROR_OBJECT.match(text):
-            return shorten(f"The result is an error, without isError: {text}")
-        return None
-
-    def _describe_error(self) -> str:
-        code = self.get("error", "code")
-        message = self.text("error", "message")
-        if message and code is not None:
-            return f"JSON-RPC error {code}: {message}"
-        return f"JSON-RPC error: {as_text(self.get('error'))}"
-
-    def _first_result_text(self) -> Any:
-        blocks = self.get("result", "content")
-        if isinstance(blocks, list):
-            for block in blocks:
-                if isinstance(block, dict) and "text" in block:
-                    return block["text"]
-        return None
-
-
-def shorten(text: str) -> str:
-    """Cut a long text between words, since masking would not recognise half a secret."""
-    if len(text) <= _MAX_TEXT_LENGTH:
-        return text
-    whole_words, _, _ = text[:_MAX_TEXT_LENGTH].rpartition(" ")
-    return f"{whole_words} …"
+        return reply_failure(self.fields)
 
 
 def read_frames(head: bytes, limit: int, size: int | None = None, tail: bytes = b"") -> list[RpcFrame]:

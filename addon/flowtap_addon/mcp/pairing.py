@@ -12,12 +12,13 @@ from enum import StrEnum
 from typing import Any, NamedTuple, cast
 from urllib.parse import quote
 
-from flowtap_addon.mcp.jsonrpc import RpcFrame, shorten
+from flowtap_addon.mcp.jsonrpc import RpcFrame
 from flowtap_store.db.captures import LastingDetails
 from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.message import Sender
 from flowtap_store.model.sides import Request, Response
+from flowtap_store.protocols.failures import shorten
 
 CANCELLED = "notifications/cancelled"
 LISTEN = "subscriptions/listen"

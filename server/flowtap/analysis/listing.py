@@ -37,9 +37,10 @@ class FlowRow:
     request_size: int
     response_size: int
     flags: tuple[str, ...]
-    """Those of `pending`, `truncated`, `mocked`, `replayed`, `websocket` and `sse` that hold."""
+    """Those of `pending`, `truncated`, `mocked`, `replayed`, `websocket`, `sse` and `llm` that hold."""
     rpc: str | None
     tool: str | None
+    operation: str | None
     matches: tuple[FieldMatch, ...]
     """The first fields in which the filter's text was found."""
     more_matches: int
@@ -156,6 +157,7 @@ def flags_of(flow: Flow) -> tuple[str, ...]:
         "replayed": flow.replayed,
         "websocket": flow.is_websocket,
         "sse": flow.is_sse,
+        "llm": flow.protocol.is_llm,
     }
     return tuple(name for name, holds in flags.items() if holds)
 
@@ -183,6 +185,7 @@ def _make_row(context: ReadContext, query: Query, entry: FlowEntry, flow: Flow) 
         flags=flags_of(flow),
         rpc=mask.optional(flow.rpc),
         tool=mask.optional(flow.tool),
+        operation=mask.optional(flow.operation),
         matches=matches,
         more_matches=more_matches,
     )

@@ -10,6 +10,7 @@ from flowtap.analysis.read_context import Coverage, MatchingEntries, ReadContext
 from flowtap_store.db.queries import BucketTotals, Query
 from flowtap_store.errors import choose
 from flowtap_store.filter.filter import Filter
+from flowtap_store.model.protocol import BATCH_SEPARATOR
 
 
 def _status_key(tally: BucketTotals) -> str:
@@ -39,8 +40,9 @@ GROUPINGS: dict[str, Callable[[BucketTotals], str]] = {
     "client": lambda tally: tally.bucket.client,
     "capture": lambda tally: str(tally.bucket.capture_id),
     "tool": _tool_key,
+    "operation": lambda tally: tally.bucket.operations.strip(BATCH_SEPARATOR),
 }
-_MAY_HOLD_SECRETS = frozenset({"endpoint", "host", "path", "tool"})
+_MAY_HOLD_SECRETS = frozenset({"endpoint", "host", "path", "tool", "operation"})
 _EXAMPLES_PER_LOAD = 10
 
 

@@ -53,7 +53,7 @@ def call_record(flow: Flow) -> dict[str, Any]:
         "tool": flow.tool,
         "duration_ms": flow.duration_ms,
         "outcome": outcome(flow),
-        "error": flow.error,
+        "error": flow.failure,
         "status": flow.status,
         "truncated": flow.truncated,
         "notes": flow.notes,

@@ -8,6 +8,7 @@ from typing import Any
 from flowtap.analysis.detail import Detail
 from flowtap.analysis.listing import flags_of
 from flowtap.render.listing import row_line
+from flowtap.render.model_call import model_call_sections
 from flowtap.render.outline import outline
 from flowtap.render.text import ANSWER_CHARACTERS, Budget, Section, head_of, one_line, printable
 from flowtap_store.codecs.json import JsonCodec
@@ -39,15 +40,19 @@ def render_flow(detail: Detail, characters: int = ANSWER_CHARACTERS) -> str:
     flow = detail.flow
     opening = "\n".join(_opening_lines(detail))
     sections = _related_flow_sections(detail)
+    shown_as_model_call: set[str] = set()
+    if flow.llm:
+        model_sections, shown_as_model_call = model_call_sections(flow)
+        sections += model_sections
     for name, side in flow.sides.items():
         if side.headers:
             sections.append(_headers_section(f"{name}.headers", side.headers))
         shows_empty_body = name == "response" and not flow.pending and not flow.messages
-        if shows_empty_body or not side.content.is_empty:
+        if name not in shown_as_model_call and (shows_empty_body or not side.content.is_empty):
             sections.append(_body_section(f"{name}.body", side.content, flow))
         if side.trailers:
             sections.append(_headers_section(f"{name}.trailers", side.trailers))
-    if flow.messages:
+    if flow.messages and "response" not in shown_as_model_call:
         sections.append(partial(_messages_text, flow.messages))
     return "\n".join([opening, *Budget(characters - len(opening)).share(sections)])
 
@@ -84,8 +89,12 @@ def _opening_lines(detail: Detail) -> list[str]:
     if len(flow.url) > _LONGEST_URL:
         url += f" [{len(flow.url)} characters; select request.url]"
     lines = [f"#{flow.id} {one_line(flow.method, 20)} {url} → {_status_text(flow)}", _facts_line(detail)]
+    if flow.operation and not flow.rpc:
+        lines.append(f"operation: {one_line(flow.operation, 400)}")
     if flow.failure:
         lines.append(f"error: {one_line(flow.failure, 400)}")
+    if flow.initiator:
+        lines.append(f"initiator: {one_line(flow.initiator, 240)}")
     lines += [f"note: {one_line(note, 240)}" for note in flow.notes[:_NOTES_SHOWN]]
     if len(flow.notes) > _NOTES_SHOWN:
         lines.append(f"[{len(flow.notes)} notes; select notes]")
@@ -112,6 +121,8 @@ def _facts_line(detail: Detail) -> str:
         facts.append(f"client {flow.client}")
     if detail.parent:
         facts.append(f"during MCP call #{detail.parent}")
+    if flow.page:
+        facts.append(f"page {flow.page.number}")
     facts += flags_of(flow)
     return one_line("; ".join(facts), 400)
 

@@ -5,11 +5,15 @@ from datetime import UTC, datetime
 from flowtap.analysis.listing import FlowRow, Page
 from flowtap.render.text import ANSWER_CHARACTERS, Budget, coverage_line, one_line, unsearched_lines
 from flowtap_store.db.queries import Order
+from flowtap_store.protocols.endpoints import operation_suffix
 from flowtap_store.units import counted, format_duration, format_size
 
 _ROW_WIDTH = 108
 _NARROWEST_PART = 20
 """A URL or an error gets this many characters, even if the row becomes too wide."""
+_NARROWEST_FAILURE = 60
+"""For what a server said went wrong. Behind a 200, nothing else in the row tells it."""
+_OPERATION_WIDTH = 80
 _SUBJECT_BESIDE_AN_ERROR = 36
 _MATCHES_SHOWN = 9
 _HEADING_AND_CURSORS = 500
@@ -54,14 +58,19 @@ def heading(page: Page, shown: int) -> str:
 def row_line(row: FlowRow) -> str:
     """Return one line for a flow. Its subject and its error are cut to keep the line short."""
     start = f"#{row.id} {one_line(row.method, 12)} "
-    called = subject(row)
+    place = _place(row)
     end = " " + " ".join(_row_facts(row))
+    narrowest_place = _NARROWEST_PART
     if row.error:
+        narrowest_error = _NARROWEST_PART
+        if row.status and not row.rpc:
+            narrowest_place = _SUBJECT_BESIDE_AN_ERROR
+            narrowest_error = _NARROWEST_FAILURE
         end += " ERROR "
-        error_width = _ROW_WIDTH - len(start) - len(end) - min(len(called), _SUBJECT_BESIDE_AN_ERROR)
-        end += one_line(row.error, max(_NARROWEST_PART, error_width))
-    subject_width = _ROW_WIDTH - len(start) - len(end)
-    return start + one_line(called, max(_NARROWEST_PART, subject_width)) + end
+        error_width = _ROW_WIDTH - len(start) - len(end) - min(len(place), _SUBJECT_BESIDE_AN_ERROR)
+        end += one_line(row.error, max(narrowest_error, error_width))
+    place_width = max(narrowest_place, _ROW_WIDTH - len(start) - len(end))
+    return start + one_line(place, place_width) + one_line(_operation(row), _OPERATION_WIDTH) + end
 
 
 def _row_facts(row: FlowRow) -> list[str]:
@@ -87,7 +96,17 @@ def match_lines(row: FlowRow) -> list[str]:
 
 
 def subject(row: FlowRow) -> str:
-    """Return what was called: a URL without its scheme, or an MCP method and tool."""
+    """Return what was called: a URL without its scheme and with its operation, or an MCP method and tool."""
+    return _place(row) + _operation(row)
+
+
+def _operation(row: FlowRow) -> str:
+    if row.rpc or row.tool:
+        return ""
+    return operation_suffix(row.url, row.operation)
+
+
+def _place(row: FlowRow) -> str:
     if row.rpc and row.tool:
         return f"{row.rpc} {row.tool}"
     if row.rpc:

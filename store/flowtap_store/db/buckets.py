@@ -42,6 +42,7 @@ class Bucket(NamedTuple):
     media_type: str
     rpc: str
     tool: str
+    operations: str
     failed: bool
     pending: bool
     truncated: bool
@@ -49,6 +50,7 @@ class Bucket(NamedTuple):
     replayed: bool
     websocket: bool
     sse: bool
+    llm: bool
     undecrypted: bool
     derived_version: int
     twin_capture_id: int = 0
@@ -71,6 +73,7 @@ class Bucket(NamedTuple):
             media_type=attributes.MEDIA_TYPE.read(flow),
             rpc=attributes.RPC.read(flow),
             tool=attributes.TOOL.read(flow),
+            operations=attributes.OPERATIONS.read(flow),
             failed=attributes.FAILED.read(flow),
             pending=attributes.PENDING.read(flow),
             truncated=attributes.TRUNCATED.read(flow),
@@ -78,6 +81,7 @@ class Bucket(NamedTuple):
             replayed=attributes.REPLAYED.read(flow),
             websocket=attributes.WEBSOCKET.read(flow),
             sse=attributes.SSE.read(flow),
+            llm=attributes.LLM.read(flow),
             undecrypted=attributes.UNDECRYPTED.read(flow),
             derived_version=DERIVED_VERSION,
         )

@@ -35,7 +35,7 @@ class _Sql(NamedTuple):
 
 _COLUMNS = {
     **{column.name: _Sql(column, is_on_bucket=True) for column in BUCKET.c},
-    **{name: _Sql(FLOW.c[name], is_on_bucket=False) for name in ("id", "started", "duration", "parent_key")},
+    **{name: _Sql(FLOW.c[name], is_on_bucket=False) for name in ("id", "started", "duration", "page", "parent_key")},
     attributes.PATH.name: _Sql(FLOW.c.folded_path, is_on_bucket=False),
     attributes.URL.name: _Sql(FLOW.c.folded_url, is_on_bucket=False),
     attributes.SIZE.name: _Sql(FLOW.c.request_size + FLOW.c.response_size, is_on_bucket=False),

@@ -80,6 +80,7 @@ def derived_flow_columns(flow: Flow) -> Columns:
         "path": storable(flow.request.path[:2000]),
         "folded_path": attributes.PATH.read(flow),
         "folded_url": attributes.URL.read(flow),
+        "page": attributes.PAGE.read(flow),
     }
 
 
@@ -205,6 +206,9 @@ class Batch:
             if old:
                 row, bucket = _updated_row(prepared, old, twins, append_frames=append_frames)
                 counts[bucket_in(old)] -= 1
+                if old.pending and old.failed and _lacks_earlier_messages(prepared, append_frames=append_frames):
+                    bucket = bucket._replace(failed=True)
+                    prepared.detail["error"] = _stored_error(connection, old.id) or prepared.detail["error"]
             else:
                 row = _new_row(prepared, next(new_ids))
                 bucket = prepared.bucket
@@ -263,6 +267,18 @@ def _twin_buckets(connection: Connection, rows: Iterable[Row[Any]]) -> dict[int,
     return {twin.id: bucket_in(twin) for twin in stored_flows(connection, FLOW.c.id.in_(twin_ids))}
 
 
+def _lacks_earlier_messages(prepared: _PreparedFlow, *, append_frames: bool) -> bool:
+    """Whether this is a snapshot of a stream, so that a failure in an earlier frame or event must be kept."""
+    if prepared.bucket.websocket:
+        return append_frames
+    return bool(prepared.offsets.get("response"))
+
+
+def _stored_error(connection: Connection, flow_id: int) -> str | None:
+    error: str | None = connection.execute(select(DETAIL.c.error).where(DETAIL.c.flow_id == flow_id)).scalar()
+    return error
+
+
 def _new_row(prepared: _PreparedFlow, flow_id: int) -> Columns:
     return prepared.flow | {"id": flow_id, "twin_id": None, "copy_of": None, "frames": len(prepared.frames)}
 
@@ -275,7 +291,9 @@ def _updated_row(
     bucket = prepared.bucket
     if prepared.offsets.get("request") and not bucket.rpc:
         # The endpoint may name an operation in the request's body, which only an earlier snapshot had.
-        bucket = bucket._replace(endpoint=old.endpoint, plain_ids=old.plain_ids)
+        bucket = bucket._replace(endpoint=old.endpoint, plain_ids=old.plain_ids, operations=old.operations)
+    if any(prepared.offsets.values()):
+        bucket = bucket._replace(llm=bucket.llm or old.llm)
     if old.twin_id in twins:
         bucket = bucket.paired_with(twins[old.twin_id])
     if append_frames and old.frames:

@@ -106,6 +106,7 @@ class BucketRow(_Row, table=True):
     media_type: str = _text()
     rpc: str = _text()
     tool: str = _text()
+    operations: str = _text()
     failed: bool
     pending: bool
     truncated: bool
@@ -113,6 +114,7 @@ class BucketRow(_Row, table=True):
     replayed: bool
     websocket: bool
     sse: bool
+    llm: bool
     undecrypted: bool
     derived_version: int = _number()
     """The `DERIVED_VERSION` under which these columns, and the rest that follows from the bytes, were worked out."""
@@ -158,6 +160,8 @@ class FlowRow(_Row, table=True):
     weight: int = _number()
     """The bytes that loading it takes."""
     frames: int = _number()
+    page: int = _number()
+    """The number of its page load, or 0."""
     twin_id: int | None = _number()
     copy_of: int | None = _number()
     """The id of the first flow of another capture that is the same recorded exchange. That flow may be gone."""

@@ -2,9 +2,10 @@
 
 from urllib.parse import unquote
 
-from flowtap_store.filter.filter import Attribute, Filter
+from flowtap_store.filter.filter import Attribute, Contains, Filter
 from flowtap_store.model.entropy import holds_ciphertext
 from flowtap_store.model.flow import Flow
+from flowtap_store.model.protocol import BATCH_SEPARATOR
 from flowtap_store.model.text import storable
 from flowtap_store.protocols.endpoints import endpoint_path
 from flowtap_store.protocols.resource_class import resource_class
@@ -47,6 +48,12 @@ def _media_type(flow: Flow) -> str:
     return _shortened(flow.response.media_type)
 
 
+def _operations(flow: Flow) -> str:
+    if not flow.operation:
+        return ""
+    return as_attribute(BATCH_SEPARATOR + flow.operation + BATCH_SEPARATOR)
+
+
 def is_encrypted(flow: Flow) -> bool:
     """Whether the app seems to have encrypted a body or a message itself."""
     if flow.method == "CONNECT":  # Charles keeps a tunnel's TLS records, which are not the app's doing.
@@ -70,6 +77,9 @@ RESOURCE_CLASS = Attribute("resource_class", lambda flow: resource_class(flow).v
 MEDIA_TYPE = Attribute("media_type", _media_type)
 RPC = Attribute("rpc", lambda flow: _shortened(flow.rpc))
 TOOL = Attribute("tool", lambda flow: _shortened(flow.tool))
+OPERATIONS = Attribute("operations", _operations)
+"""Each name has a separator on both sides, so that a search for a part finds whole names."""
+PAGE = Attribute("page", lambda flow: flow.page.number if flow.page else 0)
 STATUS = Attribute("status", lambda flow: max(0, min(flow.status or 0, 9999)))
 """0 when there is none."""
 STARTED = Attribute("started", lambda flow: to_micros(flow.started))
@@ -84,6 +94,7 @@ MOCKED = Attribute("mocked", lambda flow: flow.mocked)
 REPLAYED = Attribute("replayed", lambda flow: flow.replayed)
 WEBSOCKET = Attribute("websocket", lambda flow: flow.is_websocket)
 SSE = Attribute("sse", lambda flow: flow.is_sse)
+LLM = Attribute("llm", lambda flow: flow.protocol.is_llm)
 UNDECRYPTED = Attribute("undecrypted", lambda flow: flow.is_undecrypted)
 ENCRYPTED = Attribute("encrypted", is_encrypted)
 
@@ -91,6 +102,11 @@ ENCRYPTED = Attribute("encrypted", is_encrypted)
 def in_captures(*ids: int) -> Filter:
     """Match the flows of these captures. An exchange that Charles and the tap both saw is in the captures of both."""
     return CAPTURE_ID.one_of(*ids) | TWIN_CAPTURE_ID.one_of(*ids)
+
+
+def has_operation(name: str) -> Filter:
+    """Match the flows with an operation of this whole name, in any letter case. It may be one of a batch."""
+    return Contains(OPERATIONS, (as_attribute(BATCH_SEPARATOR + name + BATCH_SEPARATOR).lower(),))
 
 
 def started_since(moment: float) -> Filter:

@@ -21,8 +21,10 @@ from flowtap_store.model.entropy import shannon_entropy
 from flowtap_store.model.expression import Expression, WrongTypeError
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.json_values import is_number
+from flowtap_store.model.protocol import BATCH_SEPARATOR
 from flowtap_store.protocols.endpoints import ID_PLACEHOLDER
 from flowtap_store.protocols.resource_class import ResourceClass
+from flowtap_store.protocols.soap import action_name
 from flowtap_store.units import parse_duration, parse_size, to_micros
 
 type FilterBuilder = Callable[[Sequence[TermValue], NameResolver], Filter]
@@ -53,6 +55,7 @@ FLAGS = {
     "undecrypted": attributes.UNDECRYPTED,
     "websocket": attributes.WEBSOCKET,
     "sse": attributes.SSE,
+    "llm": attributes.LLM,
 }
 """The values of `is:`."""
 
@@ -151,6 +154,31 @@ def endpoint_named(text: str, names: NameResolver) -> Filter:
     place = as_attribute(names.resolve_labels(without_scheme))
     is_at_place = attributes.HOST_AND_ENDPOINT.one_of(place) | attributes.ENDPOINT.one_of(place)
     return attributes.METHOD.one_of(as_attribute(method.upper())) & is_at_place
+
+
+def _operation(values: Sequence[TermValue], names: NameResolver) -> Filter:
+    """Match an operation. An MCP call also goes by its method alone, and a SOAP action also by its whole URI."""
+    filters: list[Filter] = []
+    for value in values:
+        if value.is_regex:
+            filters.append(RegexMatch(attributes.OPERATIONS, TextPattern((value,)), _operation_names))
+            continue
+        name = names.resolve_labels(value.text)
+        filters += [attributes.has_operation(name), attributes.RPC.equals_in_any_case(as_attribute(name))]
+        if "://" in name or name.lower().startswith("urn:"):
+            filters.append(attributes.has_operation(action_name(name)))
+    return any_of(filters)
+
+
+def _operation_names(flow: Flow) -> list[str]:
+    if not flow.operation:
+        return []
+    return flow.operation.split(BATCH_SEPARATOR)
+
+
+def _page(text: str, _: NameResolver) -> Filter:
+    low, high = parse_range(text, read_integer)
+    return attributes.PAGE.between(max(low, 1), high)
 
 
 def _capture(text: str, names: NameResolver) -> Filter:
@@ -303,6 +331,13 @@ _KEYS = [
         'One endpoint, as a summary prints it: `endpoint:"GET shop.test/orders/{id}"`',
         _for_each_value(endpoint_named),
     ),
+    FilterKey(
+        "operation",
+        "The whole name of a [GraphQL operation, RPC method or SOAP action](protocols.md), or of one in a batch",
+        _operation,
+        takes="regexes",
+    ),
+    FilterKey("page", "The number of a page load within its capture, from 1", _for_each_value(_page)),
     FilterKey("glob", "The whole URL, by a [mock's glob](replay-and-mocks.md#url-globs)", _for_each_value(_glob)),
     FilterKey(
         "method",

@@ -13,7 +13,7 @@ from flowtap_store.model.interpreter import interpreter
 from flowtap_store.model.json_values import Path
 from flowtap_store.model.message import Message, Sender
 from flowtap_store.model.page_load import PageLoad
-from flowtap_store.model.protocol import JoinedText, Protocol
+from flowtap_store.model.protocol import JoinedText, Protocol, quoted_words
 from flowtap_store.model.sides import Request, Response
 from flowtap_store.model.streams import stream_messages
 from flowtap_store.model.view import flow_view
@@ -115,12 +115,22 @@ class Flow:
         return {"request": self.request, "response": self.response}
 
     @cached_property
+    def request_words(self) -> frozenset[bytes]:
+        """The `quoted_words` of the request's body, which several protocols look at."""
+        if not self.request.body.data:
+            return frozenset()
+        return quoted_words(self.request.content)
+
+    @cached_property
     def protocol(self) -> Protocol:
         return interpreter().protocol_for(self)
 
     @cached_property
     def operation(self) -> str | None:
-        """What was asked for, where one URL serves many purposes: a GraphQL operation, or an RPC method."""
+        """What was asked for, where one URL serves many purposes: a GraphQL operation, or an RPC method.
+
+        A batch has the names of its members, with commas between them.
+        """
         return self.protocol.operation(self)
 
     @cached_property
@@ -179,6 +189,11 @@ class Flow:
         """Every decoded body and message, by field path."""
         bodies: dict[Path, Content] = {(name, "body"): side.content for name, side in self.sides.items()}
         return bodies | {("messages", index, "data"): message.content for index, message in enumerate(self.messages)}
+
+    @cached_property
+    def llm(self) -> dict[str, Any] | None:
+        """For a call to a language model: its `model`, `text`, `tool_calls`, `stop`, `usage` and so on."""
+        return self.protocol.llm(self)
 
     @cached_property
     def joined(self) -> dict[Path, JoinedText]:

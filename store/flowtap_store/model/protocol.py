@@ -1,11 +1,37 @@
 """What a protocol is. The protocols themselves, and their registry, are in `flowtap_store.protocols`."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from flowtap_store.model.compression import decompress
+from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import Path
 
 if TYPE_CHECKING:
     from flowtap_store.model.flow import Flow
+
+BATCH_SEPARATOR = ", "
+_LONGEST_NAME = 200
+_BYTES_AT_EACH_END = 2048
+
+
+def batch_name(names: Iterable[str | None]) -> str | None:
+    """Return the operation of a flow that has these names: each of them once. One that is too long is no name."""
+    distinct = dict.fromkeys(name for name in names if name and len(name) <= _LONGEST_NAME)
+    return BATCH_SEPARATOR.join(distinct) or None
+
+
+def quoted_words(content: Content) -> frozenset[bytes]:
+    """Return the names and strings near the two ends of a JSON body, and what is between them.
+
+    A protocol looks here before it decodes, so that other traffic costs the tap next to nothing, whatever its size.
+    """
+    data = content.body.data
+    if content.encoding:
+        data = decompress(data, content.encoding, _BYTES_AT_EACH_END).data
+    elif len(data) > 2 * _BYTES_AT_EACH_END:
+        data = data[:_BYTES_AT_EACH_END] + data[-_BYTES_AT_EACH_END:]
+    return frozenset(data.split(b'"'))
 
 
 class Piece(NamedTuple):
@@ -31,15 +57,18 @@ class JoinedText(NamedTuple):
 class Protocol:
     """Says what an exchange means beyond HTTP. This base class is plain HTTP, which adds nothing.
 
-    All but `reply` and `joined` run for every flow that is saved, so they must be quick.
+    `accepts`, `operation` and `failure` run for every flow that is saved, so they must be quick. They may be given a
+    snapshot, which has only the newest frames and bytes.
     """
+
+    is_llm = False
 
     def accepts(self, flow: "Flow") -> bool:
         """Whether the flow speaks this protocol."""
         return True
 
     def operation(self, flow: "Flow") -> str | None:
-        """Return the name of what was asked for, where one URL serves many purposes. Each name is an endpoint."""
+        """Return the name of what was asked for, where one URL serves many purposes. See `batch_name`."""
         return None
 
     def failure(self, flow: "Flow") -> str | None:
@@ -48,6 +77,10 @@ class Protocol:
 
     def reply(self, flow: "Flow") -> Any:
         """Return what `response.body` holds, if that is not simply the decoded body."""
+        return None
+
+    def llm(self, flow: "Flow") -> dict[str, Any] | None:
+        """Return the fields of `llm`, if this is a call to a language model."""
         return None
 
     def joined(self, flow: "Flow") -> dict[Path, JoinedText]:

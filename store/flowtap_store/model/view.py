@@ -44,9 +44,14 @@ FLOW_FIELDS: dict[str, Callable[["Flow"], Any]] = {
     "duration_ms": lambda flow: flow.duration_ms,
     "timings": lambda flow: dict(flow.timings),
     "error": lambda flow: flow.failure,
+    "failure": lambda flow: _why_failed(flow),
+    "operation": lambda flow: flow.operation,
+    "page": lambda flow: flow.page and flow.page.number,
+    "initiator": lambda flow: flow.initiator,
     "notes": lambda flow: list(flow.notes),
     "rpc": lambda flow: flow.rpc,
     "tool": lambda flow: flow.tool,
+    "llm": lambda flow: flow.llm,
     "request": lambda flow: _side_view("request", flow.request),
     "response": lambda flow: _response_view(flow),
     "messages": lambda flow: [_message_view(message) for message in flow.messages],
@@ -56,6 +61,13 @@ FLOW_FIELDS: dict[str, Callable[["Flow"], Any]] = {
 def flow_view(flow: "Flow") -> dict[str, Any]:
     """Return every field of a flow. `Flow.view` caches it."""
     return {name: read(flow) for name, read in FLOW_FIELDS.items()}
+
+
+def _why_failed(flow: "Flow") -> str | None:
+    """Return why `is:error` holds. Unlike `error`, this names a status of 400 or more too."""
+    if flow.failure is None and flow.failed and flow.response:
+        return f"HTTP {flow.status} {flow.response.reason}".rstrip()
+    return flow.failure
 
 
 def _side_view(name: str, side: Request | Response) -> dict[str, Any]:

@@ -91,6 +91,14 @@ def endpoint_path(flow: Flow) -> str:
     if flow.request.scheme == "mcp":  # Over stdio, the path is made of the method and the tool.
         return flow.request.path[:_MAX_PATH_LENGTH]
     path = path_template(flow.request.path)[:_MAX_PATH_LENGTH]
-    if flow.operation:
-        return f"{path} ({flow.operation})"
-    return path
+    return path + operation_suffix(path, flow.operation)
+
+
+def operation_suffix(path: str, operation: str | None) -> str:
+    """Return what names an operation after its path: ` (GetCart)`, or nothing if the path ends in that name."""
+    if not operation or path.endswith(f"/{operation}"):
+        return ""
+    if len(operation) > _MAX_PATH_LENGTH:
+        first_names, _, _ = operation[:_MAX_PATH_LENGTH].rpartition(" ")
+        return f" ({first_names} …)"
+    return f" ({operation})"

@@ -1,19 +1,25 @@
 """GraphQL, in which one URL serves many operations."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
+from flowtap_store.model.field_path import embedded_fields
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.protocol import Protocol
+from flowtap_store.model.protocol import Protocol, batch_name
 from flowtap_store.model.sides import Request
+from flowtap_store.model.text import to_text
+from flowtap_store.protocols.failures import as_batch, error_event, error_message, replies_with, shorten
 
 _REQUEST_MEMBERS = {"query", "variables", "operationName", "extensions", "id", "documentId"}
+_TELLING_MEMBERS = (_REQUEST_MEMBERS - {"id"}) | {"doc_id", "queryId"}
 _DEFINITION_KEYWORDS = ("query", "mutation", "subscription", "fragment")
 _STRING_OR_COMMENT = re.compile(r'"""(?:\\"""|[^"]|"(?!""))*+(?:""")?|"(?:[^"\\\n]|\\.)*+"?|#[^\r\n]*+')
 _TOKEN = re.compile(r"\w+|[^\s,]")
-_LONGEST_NAME = 80
+_DOCUMENT_IN_JSON = re.compile(rb'"query"\s*+:\s*+"(?:\s|\\[nrt])*+(?:[{#]|query|mutation|subscription|fragment)')
+_DOCUMENT_IN_URL = re.compile(r"query=(?:%0A|%20|\+)*+(?:\{|%7[Bb]|query|mutation|subscription|fragment)")
 
 
 class _Operation(NamedTuple):
@@ -22,20 +28,90 @@ class _Operation(NamedTuple):
 
 
 class Graphql(Protocol):
+    """Names a request by its operations, and reads the `errors` of its replies."""
+
     def accepts(self, flow: Flow) -> bool:
-        path = flow.request.path
-        return "graphql" in path.lower() or path.endswith("gql")
+        path = flow.request.path.lower().rstrip("/")
+        if path.endswith(("graphql", "gql")):
+            return True
+        if "graphql" in path:  # This may also be a REST resource, such as /graphql-settings.
+            return flow.is_websocket or any(call.keys() & _TELLING_MEMBERS for call in _calls(flow))
+        return _may_be_graphql(flow) and (flow.is_websocket or any(map(_has_graphql_shape, _calls(flow))))
 
     def operation(self, flow: Flow) -> str | None:
-        fields = flow.request.content.value or dict(flow.request.query)
-        if not isinstance(fields, dict):
-            return None
-        name = fields.get("operationName")
-        if not isinstance(name, str) or not name.isidentifier():
-            name = _first_operation_name(str(fields.get("query", "")))
-        if name is None:
-            return None
-        return name[:_LONGEST_NAME]
+        return batch_name(map(_name_of, _calls(flow)))
+
+    def failure(self, flow: Flow) -> str | None:
+        calls = _calls(flow)
+        for position, reply in enumerate(_replies(flow)):
+            errors = _errors_in(reply)
+            if not errors:
+                continue
+            failure = shorten(f"GraphQL: {error_message(errors[0])}")
+            if len(errors) > 1:
+                failure += f", and {len(errors) - 1} more"
+            if len(calls) > max(1, position):  # The replies to a batch are in its order.
+                failure += f" (in {_name_of(calls[position]) or f'operation {position + 1}'})"
+            return failure
+        return error_event(flow)
+
+
+def _may_be_graphql(flow: Flow) -> bool:
+    """A quick test for a request whose path says nothing. It decodes no body."""
+    request = flow.request
+    if not request.body.data:
+        if flow.status == 101:
+            return "graphql" in request.headers.get("sec-websocket-protocol", "")
+        return "persistedQuery" in request.url or _DOCUMENT_IN_URL.search(request.url) is not None
+    words = flow.request_words
+    if b"operationName" in words or b"persistedQuery" in words or "graphql" in request.content_type:
+        return True
+    return b"query" in words and _DOCUMENT_IN_JSON.search(request.content.data) is not None
+
+
+def _calls(flow: Flow) -> list[dict[str, Any]]:
+    """Return the members of a request: one, or each of a batch."""
+    sent = flow.request.content.value or dict(flow.request.query)
+    match sent:
+        case {"operations": str(operations)}:  # A request that uploads files.
+            sent = embedded_fields(operations)
+    return [call for call in as_batch(sent) if isinstance(call, dict)]
+
+
+def _has_graphql_shape(call: dict[str, Any]) -> bool:
+    match call:
+        case {"extensions": dict(extensions) | str(extensions)} if "persistedQuery" in extensions:
+            return True
+        case {"query": str(document)}:
+            with suppress(ValueError):
+                return any(_read_operations(document))
+        case {"operationName": str(), "variables": _}:
+            return call.keys() <= _REQUEST_MEMBERS
+    return False
+
+
+def _name_of(call: dict[str, Any]) -> str | None:
+    name = call.get("operationName")
+    if isinstance(name, str) and name.isidentifier():
+        return name
+    return _first_operation_name(str(call.get("query", "")))
+
+
+def _replies(flow: Flow) -> Iterable[Any]:
+    """Return the replies that may have errors. Deferred results and subscriptions come as parts, one on a line."""
+    if flow.response and flow.response.media_type == "multipart/mixed":
+        lines = flow.response.content.data.splitlines()
+        return (embedded_fields(to_text(line)) for line in lines if b'"errors"' in line)
+    return replies_with(flow, b'"error')
+
+
+def _errors_in(reply: Any) -> list[Any]:
+    match reply:
+        case {"errors": errors} | {"payload": {"errors": errors}} | {"type": "error", "payload": errors} if errors:
+            return as_batch(errors)
+        case {"incremental": list(results)}:
+            return [error for result in results for error in _errors_in(result)]
+    return []
 
 
 def is_graphql_query(request: Request) -> bool:
@@ -45,9 +121,7 @@ def is_graphql_query(request: Request) -> bool:
     """
     if request.method.upper() != "POST":
         return False
-    calls = request.content.value
-    if not isinstance(calls, list):
-        calls = [calls]
+    calls = as_batch(request.content.value)
     return bool(calls) and all(_is_query(call) for call in calls)
 
 

@@ -174,11 +174,17 @@ class _FieldReader:
             request["request", name] = flow.view["request"][name]
         if self._paths_may_differ:
             request[URL_PATH] = flow.request.path
+            request[("operation",)] = flow.operation
         self.table.add(flow, request, _REQUEST_ITEMS_READ)
 
         response = response_parts(flow)
         response[("server_address",)] = flow.server_address
         messages = messages_of(flow)[:_RESPONSE_ITEMS_READ]
+        if flow.llm:  # How a reply was cut into chunks, or which provider's format it has, says nothing.
+            for path in [("response", "body"), *flow.joined]:
+                response.pop(path, None)
+            response[("llm",)] = flow.llm
+            messages = ()
         if messages:
             response[("messages",)] = [{"data": message.data} for message in messages]
         self.table.add(flow, response, _RESPONSE_ITEMS_READ)
@@ -187,7 +193,8 @@ class _FieldReader:
             if message.sender == "client":
                 self._client_messages.add((flow.id, index))
         if call.id in self._compared:
-            self.messages += count_messages(call, flow, len(messages))
+            if not flow.llm:
+                self.messages += count_messages(call, flow, len(messages))
             self.messages += count_grpc_messages(flow.request, _REQUEST_ITEMS_READ)
             self.messages += count_grpc_messages(flow.response, _RESPONSE_ITEMS_READ)
         if not all(side.content.complete for side in flow.sides.values()):
@@ -198,7 +205,7 @@ class _FieldReader:
         if column.field[0] == "messages" and len(column.field) > 1:
             locations = [cell.location for cell in column.cells.values()]
             return all((flow, path[1]) in self._client_messages for flow, path in locations)
-        return column.field[0] == "request"
+        return column.field[0] in ("request", "operation")
 
 
 def _search(table: Table, split: Split, wide: Split) -> list[Finding]:

@@ -66,6 +66,8 @@ class Sample:
         self._add_body(_SchemaLabel("request", flow.request.media_type, is_request=True), flow.request, flow.id)
         if flow.response and not flow.is_sse:
             self._add_body(_SchemaLabel(f"response {call.outcome}", flow.response.media_type), flow.response, flow.id)
+        if flow.llm and flow.joined:  # The schemas of the chunks do not show what they add up to.
+            self._add_to_schema(_SchemaLabel("llm"), flow.llm, flow.id, from_text=False)
         messages_read = self._add_messages(flow)
         self.message_count += count_messages(call, flow, messages_read)
         self.message_count += count_grpc_messages(flow.request, _ITEMS_READ)

@@ -142,7 +142,10 @@ class _FirstSeenFinder:
         """Queue the parts of a flow that may hold an unseen text. Most hold none, and are never parsed."""
         if self._may_hold_unseen(flow.request.content, flow.url, *_header_values(flow.request)):
             self._queue(flow, flow.started, request_parts(flow), is_from_client=True)
-        if flow.response and self._may_hold_unseen(flow.response.content, *_header_values(flow.response)):
+        joined_texts = [joined.text for joined in flow.joined.values()]
+        if flow.response and self._may_hold_unseen(
+            flow.response.content, *_header_values(flow.response), *joined_texts
+        ):
             self._queue(flow, flow.started, response_parts(flow), is_from_client=False)
         for index, message in enumerate(messages_of(flow)):
             if self._may_hold_unseen(message.content):

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from flowtap.analysis.evidence.shapes import is_id
-from flowtap_store.model.field_path import PathPattern, Wildcard, embedded_fields
+from flowtap_store.model.field_path import PathPattern, Wildcard, embedded_fields, value_at
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, children
 from flowtap_store.model.message import Message
@@ -72,6 +72,8 @@ def response_parts(flow: Flow) -> Parts:
         parts |= _side_parts(flow, "response")
     if flow.is_sse:
         parts.pop(("response", "body"), None)
+    for path in flow.joined:
+        parts[path] = value_at(flow.view, path)
     return parts
 
 

@@ -51,6 +51,9 @@ def _add_derived_columns() -> None:
     """Add the columns only. Their values need the flows' bytes, and are worked out later, a few flows at a time."""
     op.add_column("bucket", sa.Column("derived_version", _INT64, nullable=False, server_default="1"))
     op.add_column("bucket", sa.Column("undecrypted", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("bucket", sa.Column("operations", _TEXT, nullable=False, server_default=""))
+    op.add_column("bucket", sa.Column("llm", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("flow", sa.Column("page", _INT64, nullable=False, server_default="0"))
     op.add_column("flow", sa.Column("copy_of", _INT64))
     is_copy = sa.text("copy_of IS NOT NULL")
     op.create_index("flow_by_original", "flow", ["copy_of"], sqlite_where=is_copy, postgresql_where=is_copy)
