@@ -29,19 +29,28 @@ class JsonCodec(TextCodec):
 
     def decode(self, content: Content) -> Any:
         check_value_count(sum(map(content.text.count, ",[{")))
-        return _read(JSON_DECODER, content.text)
+        return _read(JSON_DECODER, self._json_text(content))
+
+    def json_span(self, text: str) -> tuple[int, int]:
+        """Return where the JSON starts and ends. A format that wraps JSON overrides it."""
+        return 0, len(text)
+
+    def _json_text(self, content: Content) -> str:
+        start, end = self.json_span(content.text)
+        return content.text[start:end]
 
     def edit(self, content: Content, edit: Edit) -> bytes:
         if content.value is content.text:
             raise edit.rejected(f"the body has no fields (not valid json). Set {edit.path[0]}.body as a whole.")
         text = content.data.decode(content.charset, "surrogateescape")  # Unlike `content.text`, with its BOM.
-        edited = edit_json(text or "{}", edit, ascii_only=content.charset != "utf-8")
-        return edited.encode(content.charset, "surrogateescape")
+        start, end = self.json_span(text)
+        edited = edit_json(text[start:end] or "{}", edit, ascii_only=content.charset != "utf-8")
+        return (text[:start] + edited + text[end:]).encode(content.charset, "surrogateescape")
 
     def warnings(self, content: Content) -> list[str]:
         if not content.has_fields:
             return []
-        repeated = _repeated_keys(content.text)
+        repeated = _repeated_keys(self._json_text(content))
         if not repeated:
             return []
         return [f"duplicate keys, of which paths read the last: {', '.join(repeated)}"]

@@ -41,7 +41,7 @@ def edit_body[S: Side](side: S, edits: list[Edit]) -> S:
             data = _edited_data(content, edit)
         except UnicodeError:
             raise edit.rejected(f"the body or the value does not fit the charset {content.charset}.") from None
-        side = side.with_body(Body(data, decompressed=True, content_type=side.body.content_type))
+        side = side.with_body(_other_body(side.body, data, decompressed=True))
     return compressed(side, layers)
 
 
@@ -59,7 +59,12 @@ def compressed[S: Side](side: S, layers: list[str]) -> S:
         if layer not in _COMPRESSORS:
             raise RefusedError(f"Cannot compress a body as {layer[:40]!r}. Known: {', '.join(_COMPRESSORS)}.")
         data = _COMPRESSORS[layer](data)
-    return side.with_body(Body(data, content_type=side.body.content_type))
+    return side.with_body(_other_body(side.body, data, decompressed=False))
+
+
+def _other_body(old: Body, data: bytes, *, decompressed: bool) -> Body:
+    codec = old.codec and old.codec.for_edited_body()
+    return Body(data, decompressed=decompressed, content_type=old.content_type, codec=codec)
 
 
 def _edited_data(content: Content, edit: Edit) -> bytes:
@@ -73,6 +78,9 @@ def _edited_data(content: Content, edit: Edit) -> bytes:
 def _replace_whole(content: Content, edit: Edit) -> bytes:
     if edit.removes:
         return b""
+    encoded = content.body.codec and content.body.codec.replace_whole(content, edit)
+    if encoded is not None:
+        return encoded
     if isinstance(edit.value, dict) and isinstance(_codec_for_editing(content), FormCodec):
         fields = []
         for name, value in edit.value.items():

@@ -164,7 +164,7 @@ def servable(response: Response) -> Response:
     body = response.body
     if response.content.complete and (body.decompressed or headers.get("content-encoding")):
         headers = headers.without("content-encoding")
-        body = Body(response.content.data)
+        body = Body(response.content.data, codec=body.codec)
     if response.content_type and body.data:
         headers = headers.with_value("Content-Type", response.content_type)
     return replace(response, headers=headers, body=body)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from flowtap_store.model.arrivals import Arrival
+from flowtap_store.model.codec import BodyCodec
 
 
 class BodyState(StrEnum):
@@ -38,6 +39,8 @@ class Body:
     """Replaces what `data` decodes to. Masking needs it: a label does not fit into binary formats."""
     problem: str | None = None
     """Why `data` is not all that was sent. Masking sets it, since the masked bytes no longer show that."""
+    codec: BodyCodec | None = field(default=None, repr=False, compare=False)
+    """A user's decoder, which is asked before the other codecs. Only a flow that was read for a question has one."""
 
     # Only for the snapshots that a recorder hands to the writer. A body that is read from the store is whole.
     offset: int = field(default=0, repr=False)

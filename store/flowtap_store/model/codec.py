@@ -61,6 +61,16 @@ class Codec(ABC):
             ValueError: It is corrupt.
         """
 
+    def can_decode(self, content: "Content") -> bool:
+        """Whether `decode` finds the body valid. An `accepts` that cannot be sure from the first bytes ends with it."""
+        try:
+            self.decode(content)
+        except (RecursionError, TooManyValuesError):
+            return True  # The body will name the limit that it is past.
+        except ValueError:
+            return False
+        return True
+
     def encode(self, value: Any, content: "Content") -> bytes:
         """Turn fields back into bytes. A codec that has this can be edited by field."""
         raise NotImplementedError
@@ -91,3 +101,23 @@ class Codec(ABC):
     def map_payloads(self, content: "Content", change: Callable[[bytes], bytes]) -> bytes:
         """Return the bytes with `change` applied to them. A format that compresses its parts applies it to each."""
         return change(content.data)
+
+    def masked_data(self, content: "Content", fields: Any) -> bytes | None:
+        """Return the bytes for a body with these masked fields, or None if stars over the secrets' bytes are enough."""
+        return None
+
+
+class BodyCodec(Codec):
+    """A codec for one body only, as a user's decoder makes. It keeps its first result, for masked copies too."""
+
+    @abstractmethod
+    def problem(self, content: "Content") -> str | None:
+        """Say why the body could not be decoded in full."""
+
+    @abstractmethod
+    def replace_whole(self, content: "Content", edit: "Edit") -> bytes | None:
+        """Return the bytes for an edit that sets the whole body, or None if its value is to be sent as it is."""
+
+    @abstractmethod
+    def for_edited_body(self) -> "BodyCodec":
+        """Return a codec for other bytes in the same place."""

@@ -13,11 +13,14 @@ import zstandard
 from flowtap_store.units import KB, format_size
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
+SYNC_FLUSH = b"\0\0\xff\xff"
+"""How deflate data ends when more is to follow."""
 MAX_LAYERS = 5
 CORRUPT_DATA_ERRORS = (zlib.error, brotli.error, zstandard.ZstdError)
 
 _NO_ENCODING = ("", "identity", "none", "binary", "utf-8", "utf8")
 """Values of Content-Encoding that change no bytes. Some servers put a charset there."""
+_LAST_BLOCK = b"\x03\0"
 _GZIP_OR_ZLIB_HEADER = zlib.MAX_WBITS | 32
 _GZIP_SLICE_BYTES = 16 * KB
 """zlib copies all the input that follows each gzip member, so it gets the input in slices."""
@@ -61,6 +64,10 @@ class _Gzip:
         return self._member.eof
 
 
+def _has_zlib_header(data: bytes) -> bool:
+    return len(data) >= 2 and data[0] & 0x0F == zlib.DEFLATED and int.from_bytes(data[:2]) % 31 == 0
+
+
 class _Deflate:
     """Servers send "deflate" both with and without the zlib header. The first two bytes tell which."""
 
@@ -74,8 +81,7 @@ class _Deflate:
             if len(data) < 2:
                 self._first_byte = data
                 return b""
-            has_header = data[0] & 0x0F == zlib.DEFLATED and int.from_bytes(data[:2]) % 31 == 0
-            self._stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+            self._stream = zlib.decompressobj(zlib.MAX_WBITS if _has_zlib_header(data) else -zlib.MAX_WBITS)
         return self._stream.decompress(data, limit)
 
     def is_finished(self) -> bool:
@@ -168,3 +174,30 @@ def decompress(data: bytes, encoding: str, limit: int) -> Decompressed:
     if problem and not output:
         return Decompressed(data, problem, readable=False)
     return Decompressed(output, problem)
+
+
+def inflate_frame(data: bytes, limit: int, history: bytes = b"") -> Decompressed | None:
+    """Undo the zlib or deflate that an app applied to a frame, or return None if it applied none.
+
+    Nothing declares it, and much data reads as the start of a deflate stream. So the stream must end exactly with the
+    frame. `history` is the output of the frames before, to which this one may refer.
+    """
+    checksum_size = 0
+    if _has_zlib_header(data):
+        data = data[2:]
+        checksum_size = 4
+    stream = zlib.decompressobj(-zlib.MAX_WBITS, zdict=history)
+    try:
+        output = stream.decompress(data, limit + 1)
+        if len(output) > limit:
+            return Decompressed(output[:limit], f"decompressed only up to the limit of {format_size(limit)}")
+        if not stream.eof:  # It may have been flushed, and some senders then leave the flush's last bytes out.
+            checksum_size = 0
+            missing = b"" if data.endswith(SYNC_FLUSH) else SYNC_FLUSH
+            if stream.decompress(missing + _LAST_BLOCK):
+                return None
+    except zlib.error:
+        return None
+    if not output or not stream.eof or len(stream.unused_data) != checksum_size:
+        return None
+    return Decompressed(output)

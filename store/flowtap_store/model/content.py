@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.charsets import charset_of
 from flowtap_store.model.codec import MAX_VALUES, Codec, TooManyValuesError
-from flowtap_store.model.compression import GZIP_MAGIC, Decompressed, decompress
+from flowtap_store.model.compression import GZIP_MAGIC, Decompressed, decompress, inflate_frame
 from flowtap_store.model.headers import NO_HEADERS, Headers, split_content_type
 from flowtap_store.model.interpreter import interpreter
 from flowtap_store.model.json_values import is_nested_deeper
-from flowtap_store.model.text import python_charset
 from flowtap_store.settings import settings
 from flowtap_store.units import format_size
 
@@ -48,14 +48,20 @@ class Content:
     """A decoded body. A corrupt one has a `problem`, and text or a placeholder for its `value`."""
 
     def __init__(
-        self, body: Body, content_type: str = "", headers: Headers = NO_HEADERS, context: BodyContext | None = None
+        self,
+        body: Body,
+        content_type: str = "",
+        headers: Headers = NO_HEADERS,
+        context: BodyContext | None = None,
+        *,
+        is_frame: bool = False,
     ) -> None:
         self.body = body
         self.content_type = content_type
         self.headers = headers
         self.context = context
+        self.is_frame = is_frame
         self.media_type, self.declared_charset = split_content_type(content_type)
-        self.charset = python_charset(self.declared_charset)
         self._declared_encoding = ",".join(headers.get_all("content-encoding"))
 
     @property
@@ -75,13 +81,26 @@ class Content:
             return self._declared_encoding
         if self.body.data.startswith(GZIP_MAGIC) and "zip" not in self.media_type:
             return "gzip"  # Apps compress uploads and WebSocket frames without saying so.
+        if self._inflated:
+            return "deflate"
         return ""
+
+    @cached_property
+    def _inflated(self) -> Decompressed | None:
+        if not self.is_frame or self.body.data.isascii():
+            return None
+        return inflate_frame(self.body.data, settings().max_decompressed)
 
     @cached_property
     def _decompressed(self) -> Decompressed:
         if not self.encoding:
             return Decompressed(self.body.data)
-        return decompress(self.body.data, self.encoding, settings().max_decompressed)
+        return self._inflated or decompress(self.body.data, self.encoding, settings().max_decompressed)
+
+    @cached_property
+    def charset(self) -> str:
+        """Python's name for the charset of its text."""
+        return charset_of(self.data, self.content_type)
 
     @property
     def decoding_errors(self) -> str:
@@ -138,6 +157,8 @@ class Content:
 
     @cached_property
     def codec(self) -> Codec:
+        if self.body.codec and self.body.codec.accepts(self):
+            return self.body.codec
         return interpreter().codec_for(self)
 
     @property
@@ -177,7 +198,8 @@ class Content:
         """Why `value` is less than what was sent."""
         if self.body.is_cut and not self.body.problem:
             return f"cut: {format_size(len(self.body.data))} of {format_size(self.body.size)} recorded"
-        return self.body.problem or self._decompressed.problem or self._decoded[1]
+        decoder_problem = self.body.codec and self.body.codec.problem(self)
+        return self.body.problem or self._decompressed.problem or decoder_problem or self._decoded[1]
 
     @cached_property
     def _decoded(self) -> tuple[Any, str | None]:

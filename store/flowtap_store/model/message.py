@@ -33,7 +33,8 @@ class Message(FlowPart):
 
     @cached_property
     def content(self) -> Content:
-        return Content(self.body, self.body.content_type or "", context=self.context)
+        is_frame = self.kind in (MessageKind.TEXT, MessageKind.BINARY)
+        return Content(self.body, self.body.content_type or "", context=self.context, is_frame=is_frame)
 
     @property
     def data(self) -> Any:

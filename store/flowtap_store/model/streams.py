@@ -4,16 +4,38 @@ They are read out of the body and not stored a second time, so an imported strea
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from flowtap_store.model.arrivals import Arrival
 from flowtap_store.model.body import Body
+from flowtap_store.model.compression import SYNC_FLUSH, inflate_frame
 from flowtap_store.model.content import Content
 from flowtap_store.model.message import Message, Sender
 from flowtap_store.model.sides import Side
 from flowtap_store.model.stream_decoder import StreamDecoder
 from flowtap_store.settings import settings
+from flowtap_store.units import KB
+
+_DEFLATE_WINDOW = 32 * KB
+
+
+def inflated_frames(frames: Iterable[Message]) -> Iterator[Message]:
+    """Yield frames, decompressed if their sender compressed them all as one stream. They share one limit."""
+    histories = {"client": b"", "server": b""}
+    budget = settings().max_decompressed
+    for frame in frames:
+        body = frame.body
+        inflated = None
+        if body.data.endswith(SYNC_FLUSH):
+            inflated = inflate_frame(body.data, budget, histories[frame.sender])
+        if inflated is None:
+            yield frame
+            continue
+        budget -= len(inflated.data)
+        histories[frame.sender] = (histories[frame.sender] + inflated.data)[-_DEFLATE_WINDOW:]
+        problem = inflated.problem and "not decompressed in full: the frames together pass the limit"
+        yield replace(frame, body=replace(body, data=inflated.data, wire_size=body.size, problem=problem))
 
 
 def stream_messages(content: Content, sender: Sender) -> Iterator[Message]:
