@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from rich.text import Text
@@ -10,6 +11,7 @@ from typer import Argument, Option, Typer
 from flowtap.analysis.listing import FlowRow, Page
 from flowtap.analysis.summary import Summary
 from flowtap.api import Traffic
+from flowtap.cli.body_bytes import content_at, write_bytes
 from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_result, print_table, say, warn, warn_of_caveats
 from flowtap.render import listing
@@ -18,7 +20,9 @@ from flowtap.render.flow import render_flow
 from flowtap.render.status import render_status
 from flowtap.render.summary import cells, closing_lines, columns, totals_line
 from flowtap.render.text import one_line, unsearched_lines
+from flowtap_store.errors import UsageError
 from flowtap_store.filter.ranges import read_integer
+from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
@@ -117,21 +121,43 @@ def show(
     id: Annotated[str, Argument(help="The flow's id.")],
     path: Annotated[str | None, Argument(help="A field path or JMESPath, to print only that.")] = None,
     select: Annotated[str | None, Option(help="The same as PATH.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Print the bytes of a body or a message, decompressed.")] = False,
+    as_hex: Annotated[bool, Option("--hex", help="Print them as a hex dump.")] = False,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write them to a file.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
     reveal: Reveal = False,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
     """Show one flow, or one whole value of it. Example: flowtap show 12 response.body.error"""
+    path = path or select
+    wants_bytes = raw or as_hex or output
+    if (wants_bytes and as_json) or (raw and as_hex):
+        raise UsageError("Choose one of --raw, --hex and --json. -o writes bytes, not JSON.")
     with open_traffic(db, reveal=reveal) as traffic:
         detail = traffic.detail(read_integer(id))
-    path = path or select
+        if wants_bytes:
+            path = path or "response.body"
+            content = content_at(detail.flow, path)
+            write_bytes(content, output, as_hex=as_hex, force=force)
+            if content.data != content_at(traffic.as_stored().flow(detail.flow.id), path).data:
+                warn("Note: Secrets are masked, so these are not the bytes that were sent. --reveal gives those.")
+            return
     if path:
+        _warn_of_decoder_failures(detail.flow)
         value = detail.flow[path]
         print_result(value, as_text(value), as_json=as_json)
     elif as_json:
         print_json(detail.flow.view)
     else:
         say(render_flow(detail, _FLOW_BUDGET))
+
+
+def _warn_of_decoder_failures(flow: Flow) -> None:
+    """Say why a path may lead nowhere. A whole flow says so in the titles of its bodies."""
+    problems = {content.problem for content in flow.contents.values() if content.body.codec}
+    for problem in filter(None, problems):
+        warn(f"Note: {problem}.")
 
 
 def _print_summary(summary: Summary) -> None:
