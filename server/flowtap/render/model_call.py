@@ -47,7 +47,7 @@ def model_call_sections(flow: Flow) -> tuple[list[Section], set[str]]:
 def _facts_line(llm: dict[str, Any]) -> str:
     facts = [f"llm: {one_line(llm['model'] or 'unknown model', 100)}"]
     if llm["stop"]:
-        facts.append(f"stop {one_line(llm['stop'], 60)}")
+        facts.append(f"stop reason {one_line(llm['stop'], 60)}")
     else:
         facts.append("no stop reason")
     counts = [f"{count} {name}" for name, count in llm["usage"].items() if count is not None]
@@ -91,7 +91,7 @@ def _tool_call_line(index: int, call: dict[str, Any]) -> str:
     if len(arguments) > _LONGEST_TURN:
         line += f" [{len(arguments)} characters; select llm.tool_calls[{index}].arguments]"
     if isinstance(call["arguments"], str):
-        line += " (not valid JSON)"
+        line += " (not JSON)"
     return line
 
 

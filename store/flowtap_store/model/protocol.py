@@ -53,6 +53,11 @@ class JoinedText(NamedTuple):
     def text(self) -> str:
         return "".join(piece.text for piece in self.pieces)
 
+    @property
+    def piece_paths(self) -> set[Path]:
+        """The field path of each piece."""
+        return {piece.content + piece.path for piece in self.pieces}
+
 
 class Protocol:
     """Says what an exchange means beyond HTTP. This base class is plain HTTP, which adds nothing.

@@ -103,7 +103,7 @@ def test_responses_over_a_websocket():
     ],
 )
 def test_a_failed_call(flow):
-    assert flow.failure == "LLM error: Overloaded (overloaded_error)"
+    assert flow.failure == "LLM: Overloaded (overloaded_error)"
     assert flow["llm.model"] in ("m-1", "asked", "g")
     assert flow["llm.usage.output"] is None
 
@@ -139,7 +139,7 @@ def test_get_flow_shows_the_last_turn_and_the_reply(agent, save):
     earlier = [{"role": "user", "content": "Old " * 5000}, {"role": "assistant", "content": "Old"}]
     [id] = save(streamed(chat_chunks(), ASKED | {"messages": earlier + ASKED["messages"]}))
     assert agent("get_flow", id=id).splitlines()[2:11] == [
-        "llm: m-1; stop tool_calls; tokens 12 input, 7 output, 4 cached",
+        "llm: m-1; stop reason tool_calls; tokens 12 input, 7 output, 4 cached",
         'request.body: model="asked" messages=[3 items]',
         "last turn",
         "  user: What is warm?",

@@ -58,9 +58,9 @@ class Llm(Protocol):
         for reply in replies_with(flow, b'"error"'):
             match reply:
                 case {"response": {"error": error}} | {"error": error} if error:
-                    return shorten(f"LLM error: {error_message(error)}")
+                    return shorten(f"LLM: {error_message(error)}")
                 case {"type": "error"}:
-                    return shorten(f"LLM error: {error_message(reply)}")
+                    return shorten(f"LLM: {error_message(reply)}")
         return error_event(flow)
 
     def llm(self, flow: Flow) -> dict[str, Any]:
