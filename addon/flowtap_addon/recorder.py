@@ -7,10 +7,12 @@ from functools import partial
 from typing import Protocol
 
 from mitmproxy import connection, http
+from mitmproxy.proxy.layer import NextLayer
 
 from flowtap_addon.convert import convert_frame
 from flowtap_addon.exchange import Exchange
 from flowtap_addon.other_addons import OtherAddons, keeps_whole_flows
+from flowtap_addon.plaintext_http2 import use_http2_upstream
 from flowtap_addon.streaming import BodyCopy, SentMessage, should_stream_request, should_stream_response
 from flowtap_store.db.updates import INTERRUPTED
 from flowtap_store.model.error_kind import ErrorKind
@@ -52,6 +54,9 @@ class HttpRecorder:
         if flow.id not in self._exchanges:
             self._exchanges[flow.id] = Exchange(flow, opened_connection=self._take_tunnel(flow.client_conn))
         return self._exchanges[flow.id]
+
+    def next_layer(self, next_layer: NextLayer) -> None:
+        use_http2_upstream(next_layer)  # It is here because mitmproxy's own addon must have run.
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         exchange = self.begin(flow)

@@ -11,12 +11,14 @@ from functools import cache, cached_property
 from typing import Unpack
 
 from mitmproxy import addonmanager, connection, ctx, http, master
+from mitmproxy.proxy.layer import NextLayer
 from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 from mitmproxy.utils.human import format_address
 
 from flowtap_addon.client_allowlist import ClientAllowlist
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.other_addons import keeps_whole_flows
+from flowtap_addon.plaintext_http2 import recognise_http2
 from flowtap_addon.recorder import HttpRecorder
 from flowtap_addon.rules.engine import RuleEngine
 from flowtap_addon.rules.responder import Responder
@@ -98,6 +100,9 @@ class TapAddon:
     def client_connected(self, _: connection.Client) -> None:
         self._start()  # A client can connect before `running`.
         self._add_recorder()
+
+    def next_layer(self, next_layer: NextLayer) -> None:
+        recognise_http2(next_layer)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         self._recorder.begin(flow)  # A later addon may delay this hook, or stop it before it reaches the recorder.

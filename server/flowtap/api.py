@@ -46,6 +46,7 @@ from flowtap_store.settings import settings
 if TYPE_CHECKING:
     from flowtap.analysis.compare import Comparison
     from flowtap.analysis.describe import Description
+    from flowtap.analysis.protobuf_schemas import ProtobufSchemas
     from flowtap.analysis.replay import Replay
     from flowtap.analysis.trace import Trace
     from flowtap.formats.importing import ImportReport
@@ -299,6 +300,13 @@ class Traffic:
     def mocks(self) -> Mocks:
         """The rules by which a running tap answers in place of the origin."""
         return Mocks(self._context)
+
+    @property
+    def schemas(self) -> "ProtobufSchemas":
+        """The store's protobuf schemas, which give fields their names and types."""
+        from flowtap.analysis.protobuf_schemas import ProtobufSchemas
+
+        return ProtobufSchemas(self._context)
 
     def reset(self, *, confirm: bool = False) -> list[str]:
         """Undo what flowtap changed: mocks, and Charles's settings. Return a line for each.

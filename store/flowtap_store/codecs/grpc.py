@@ -1,92 +1,116 @@
-"""gRPC's framing: a body is a list of messages, each behind a flag byte and a length."""
+"""gRPC, gRPC-Web and Connect's streams: a body is a list of messages."""
 
-import struct
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
+from flowtap_store.codecs.grpc_framing import Frame, decode_trailers, read_frames, write_frames
+from flowtap_store.codecs.json import JsonCodec
+from flowtap_store.codecs.protobuf import decode_message, edit_message, schema_warnings, type_of
+from flowtap_store.codecs.protobuf_wire import ValueCount
 from flowtap_store.model.body import Body
-from flowtap_store.model.codec import Codec
-from flowtap_store.model.compression import decompress
+from flowtap_store.model.codec import Codec, TooManyValuesError
 from flowtap_store.model.content import Content
+from flowtap_store.model.edit import Edit
 from flowtap_store.model.message import Message, MessageKind, Sender
-from flowtap_store.settings import settings
+from flowtap_store.model.text import to_bytes
 from flowtap_store.units import format_size
-
-_PREFIX = struct.Struct(">BI")
-_COMPRESSED_FLAG = 0x01
-_WEB_TRAILERS_FLAG = 0x80
-
-
-class _Frame(NamedTuple):
-    payload: bytes
-    end: int
-    """Where the frame ends in its body."""
-    is_trailers: bool
-    problem: str | None
 
 
 class GrpcCodec(Codec):
-    """Decodes a gRPC or gRPC-Web body to the list of its messages."""
+    """Decodes a body to the list of its messages. Trailers that it holds are not in that list, but in `messages`."""
 
     name = "grpc"
-    stream_types = ("application/grpc",)
+    stream_types = ("application/grpc", "application/connect+")
 
     def accepts(self, content: Content) -> bool:
-        return "grpc" in content.media_type and "grpc-web-text" not in content.media_type and content.readable
+        return is_framed(content.media_type) and content.readable
 
     def decode(self, content: Content) -> Any:
-        return [_decode_frame(frame, content) for frame in _read_frames(content)]
+        count = ValueCount()
+        return [_decode_frame(frame, content, count) for frame in read_frames(content) if not frame.is_trailers]
+
+    def edit(self, content: Content, edit: Edit) -> bytes:
+        """Change, add or remove one message. All of them are sent uncompressed, which each protocol allows."""
+        frames = list(read_frames(content))
+        if any(frame.problem for frame in frames):
+            raise edit.rejected(f"a message of this body cannot be read. Set {edit.path[0]}.body as a whole.")
+        messages = [frame for frame in frames if not frame.is_trailers]
+        index = edit.steps[0]
+        if edit.steps == (len(messages),):
+            messages.append(Frame(0, b""))
+        if not isinstance(index, int) or not -len(messages) <= index < len(messages):
+            example = f"{edit.path[0]}.body[0].NAME"
+            raise edit.rejected(f"this body is a list of messages, and has {len(messages)}. Write {example}.")
+        message_edit = replace(edit, start=edit.start + 1)
+        if edit.removes and not message_edit.steps:
+            del messages[index]
+        else:
+            messages[index] = Frame(0, _edit_payload(messages[index].payload, content, message_edit))
+        return write_frames(messages + [frame for frame in frames if frame.is_trailers], content)
+
+    def warnings(self, content: Content) -> list[str]:
+        if _holds_json(content) or not content.has_fields:
+            return []
+        payloads = [frame.payload for frame in read_frames(content) if not frame.is_trailers and not frame.problem]
+        return schema_warnings(payloads, type_of(content))
 
     def messages(self, content: Content, sender: Sender) -> Iterator[tuple[Message, int]]:
-        for frame, fields in zip(_read_frames(content), content.value, strict=False):
-            body = Body(frame.payload, content_type="application/protobuf", fields=fields)
-            yield Message(sender=sender, kind=MessageKind.GRPC, body=body), frame.end
+        if not content.has_fields:
+            return
+        decoded = iter(content.value)
+        for frame in read_frames(content):
+            if frame.is_trailers:
+                body = Body(frame.payload, fields=decode_trailers(frame))
+                yield Message(sender=sender, kind=MessageKind.GRPC, body=body, event="trailers"), frame.end
+            else:
+                content_type = "application/json" if _holds_json(content) else "application/protobuf"
+                body = Body(frame.payload, content_type=content_type, fields=next(decoded, None))
+                yield Message(sender=sender, kind=MessageKind.GRPC, body=body), frame.end
 
     def map_payloads(self, content: Content, change: Callable[[bytes], bytes]) -> bytes:
         """Return the body as it is if no payload changes, and otherwise with all of them uncompressed."""
-        frames = list(_read_frames(content))
+        frames = list(read_frames(content))
         changed = [frame._replace(payload=change(frame.payload)) for frame in frames]
         if changed == frames:
             return content.data
-        return b"".join(_write_frame(frame) for frame in changed)
+        return write_frames(changed, content)
 
 
-def _read_frames(content: Content) -> Iterator[_Frame]:
-    """Split a body into its frames. The limit on decompression counts for all of them together."""
-    data = content.data
-    encoding = content.headers.get("grpc-encoding") or "gzip"
-    budget = settings().max_decompressed
-    position = 0
-    while position < len(data):
-        start = position + _PREFIX.size
-        # A prefix that was cut short is padded so that its frame ends early too.
-        flags, length = _PREFIX.unpack(data[position:start].ljust(_PREFIX.size, b"\xff"))
-        position = start + length
-        payload = data[start:position]
-        problem = None
-        if position > len(data):
-            problem = "ends early"
-        elif flags & _COMPRESSED_FLAG:
-            payload, problem, is_readable = decompress(payload, encoding, budget)
-            if not is_readable:
-                payload = b""
-            budget -= len(payload)
-        yield _Frame(payload, min(position, len(data)), bool(flags & _WEB_TRAILERS_FLAG), problem)
+def is_framed(media_type: str) -> bool:
+    """Whether a body of this media type is made of gRPC's frames."""
+    return "grpc" in media_type or media_type.startswith("application/connect+")
 
 
-def _write_frame(frame: _Frame) -> bytes:
-    flags = _WEB_TRAILERS_FLAG if frame.is_trailers else 0
-    return _PREFIX.pack(flags, len(frame.payload)) + frame.payload
+def _holds_json(stream: Content) -> bool:
+    return "json" in stream.media_type
 
 
-def _decode_frame(frame: _Frame, stream: Content) -> Any:
-    content_type = "application/protobuf"
-    if frame.is_trailers or "json" in stream.media_type:
-        content_type = ""
-    message = Content(Body(frame.payload), content_type)
-    problem = frame.problem or message.problem
-    if problem:
-        return f"[gRPC message {format_size(len(frame.payload))}, {problem}]"
-    if message.value is None:  # An empty message has only default values.
-        return {}
-    return message.value
+def _decode_frame(frame: Frame, stream: Content, count: ValueCount) -> Any:
+    count.add(1)
+    problem = frame.problem
+    if not problem and _holds_json(stream):
+        count.add(frame.payload.count(b","))
+        message = Content(Body(frame.payload))
+        problem = message.problem
+        if not problem:
+            return {} if message.value is None else message.value
+    elif not problem:
+        try:
+            return decode_message(frame.payload, type_of(stream), count)
+        except TooManyValuesError:
+            raise
+        except ValueError:
+            problem = "corrupt: not valid protobuf"
+    return f"[gRPC message {format_size(len(frame.payload))}, {problem}]"
+
+
+def _edit_payload(payload: bytes, stream: Content, edit: Edit) -> bytes:
+    if not _holds_json(stream):
+        return edit_message(payload, type_of(stream), edit)
+    if not edit.steps:
+        return to_bytes(edit.text)
+    message = Content(Body(payload or b"{}"), "application/json")
+    if not isinstance(message.codec, JsonCodec) or not message.has_fields:
+        raise edit.rejected("that message is not JSON. Set it as a whole.")
+    return message.codec.edit(message, edit)

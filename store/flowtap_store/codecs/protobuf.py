@@ -1,133 +1,92 @@
-"""Protobuf without a schema.
+"""Protobuf: by field names where the store has a schema for the body, and otherwise by field numbers.
 
-mitmproxy's content view is not used: it has no nesting limit, so 80 KB of nested messages crash the
-process, and its output is YAML, which takes some 60 times as long to read back as to produce.
+The modules that use a schema are imported on first use, because Google's library is slow to load.
 """
 
 import re
-import struct
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from flowtap_store.codecs.placeholder import Placeholder
+from flowtap_store.codecs.protobuf_wire import ValueCount, decode_by_number
 from flowtap_store.model.codec import Codec
 from flowtap_store.model.content import Content
-from flowtap_store.model.json_values import gather
-from flowtap_store.model.text import to_text
-from flowtap_store.units import format_size
+from flowtap_store.model.edit import Edit
+from flowtap_store.model.message_type import MessageType
 
-_MAX_DEPTH = 32
-_MAX_HEX_BYTES = 256
-_MEDIA_TYPE = re.compile(r"(?!.*json).*(protobuf|[/+]proto$)")
-
-# The wire types.
-_VARINT = 0
-_FIXED64 = 1
-_DELIMITED = 2
-_FIXED32 = 5
+PROTOBUF_MEDIA_TYPE = re.compile(r"(?!.*json).*(protobuf|[/+]proto$)")
 
 
 class ProtobufCodec(Codec):
-    """Decodes a message to its fields, by their numbers. The types of the values are guesses."""
+    """Decodes and edits one message."""
 
     name = "protobuf"
 
     def accepts(self, content: Content) -> bool:
-        return content.readable and _MEDIA_TYPE.match(content.media_type) is not None
+        if PROTOBUF_MEDIA_TYPE.match(content.media_type):
+            return content.readable
+        message_type = type_of(content)
+        if not message_type or not content.readable:
+            return False
+        from flowtap_store.codecs.protobuf_schema import has_known_field
+
+        # A schema's filter may also match an error page, or the text frames of a WebSocket.
+        return has_known_field(content.data, message_type)
 
     def decode(self, content: Content) -> Any:
-        return decode_protobuf(content.data)
+        return decode_message(content.data, type_of(content), ValueCount())
+
+    def edit(self, content: Content, edit: Edit) -> bytes:
+        return edit_message(content.data, type_of(content), edit)
+
+    def warnings(self, content: Content) -> list[str]:
+        return schema_warnings([content.data], type_of(content))
 
 
-def decode_protobuf(data: bytes, depth: int = 0) -> dict[str, Any]:
-    """Return the fields by number. A length-delimited field becomes text, a message or a placeholder.
+def type_of(content: Content) -> MessageType | None:
+    """Return the type of a body's messages, if a schema names one."""
+    if content.context is None:
+        return None
+    flow, side = content.context
+    message_types: dict[str, MessageType] | None = getattr(flow, "message_types", None)
+    if not message_types:
+        return None
+    return message_types.get(side)
+
+
+def decode_message(data: bytes, message_type: MessageType | None, count: ValueCount) -> Any:
+    """Return the fields of a message. One that is not valid for its type is read as if it had none.
 
     Raises:
         ValueError: It is not protobuf.
     """
-    # This whole level is read first, so that a wrong guess costs nothing at the levels below.
-    raw_fields = list(_read_fields(data))
-    fields = []
-    for number, value in raw_fields:
-        if isinstance(value, bytes):
-            value = _decode_delimited(value, depth)
-        fields.append((str(number), value))
-    return gather(fields)
+    if message_type:
+        from flowtap_store.codecs.protobuf_schema import decode_by_name, parse
+
+        message = parse(data, message_type)
+        if message is not None:
+            return decode_by_name(message, count)
+    return decode_by_number(data, count)
 
 
-def _read_varint(data: bytes, position: int) -> tuple[int, int]:
-    """Return the value, and the position after it."""
-    value = 0
-    for count, byte in enumerate(data[position : position + 10]):
-        value |= (byte & 0x7F) << (7 * count)
-        if byte < 0x80:
-            return value, position + count + 1
-    raise ValueError("unfinished varint")
+def edit_message(data: bytes, message_type: MessageType | None, edit: Edit) -> bytes:
+    """Return a message with one field changed.
+
+    Raises:
+        UsageError: It has no schema, or the edit does not fit the schema.
+    """
+    if not message_type:
+        next_step = f"Add it with `flowtap schema add`, or set {edit.path[0]}.body as a whole."
+        raise edit.rejected(f"this body is protobuf, which is not edited by field without its schema. {next_step}")
+    from flowtap_store.codecs.protobuf_editing import edit_by_name
+
+    return edit_by_name(data, message_type, edit)
 
 
-def _read_bytes(data: bytes, position: int, length: int) -> tuple[bytes, int]:
-    """Return the bytes, and the position after them."""
-    end = position + length
-    if end > len(data):
-        raise ValueError("unfinished field")
-    return data[position:end], end
+def schema_warnings(messages: list[bytes], message_type: MessageType | None) -> list[str]:
+    """Say so if messages do not fit their type. The wrong type often parses, and gives mostly default values."""
+    if not message_type:
+        return []
+    from flowtap_store.codecs.protobuf_schema import has_known_field
 
-
-def _read_fields(data: bytes) -> Iterator[tuple[int, int | float | bytes]]:
-    """Yield the number and the value of each field of one message."""
-    position = 0
-    while position < len(data):
-        tag, position = _read_varint(data, position)
-        number = tag >> 3
-        wire_type = tag & 7
-        if not 0 < number < 2**29:
-            raise ValueError("invalid field number")
-        if wire_type == _VARINT:
-            value, position = _read_varint(data, position)
-            if value >= 2**63:  # A negative number is sent as its two's complement.
-                value -= 2**64
-            yield number, value
-        elif wire_type == _DELIMITED:
-            length, position = _read_varint(data, position)
-            chunk, position = _read_bytes(data, position, length)
-            yield number, chunk
-        elif wire_type == _FIXED64:
-            chunk, position = _read_bytes(data, position, 8)
-            yield number, _decode_fixed(chunk)
-        elif wire_type == _FIXED32:
-            chunk, position = _read_bytes(data, position, 4)
-            yield number, _decode_fixed(chunk)
-        else:
-            raise ValueError("invalid wire type")
-
-
-def _decode_fixed(chunk: bytes) -> int | float:
-    """Guess whether a fixed-width number is a float. An integer that is read as one comes out very large or small."""
-    is_double = len(chunk) == 8
-    [number] = struct.unpack("<d" if is_double else "<f", chunk)
-    if not 1e-9 < abs(number) < 1e15:
-        return int.from_bytes(chunk, "little")
-    if is_double:
-        return float(number)
-    # Seven digits are enough for most 32-bit floats, and nine tell all of them apart.
-    rounded = (float(f"{number:.{digits}g}") for digits in (7, 8, 9))
-    return next(short for short in rounded if struct.pack("<f", short) == chunk)
-
-
-def _decode_delimited(data: bytes, depth: int) -> Any:
-    """Guess whether a length-delimited field is text, a message or bytes."""
-    text = to_text(data)
-    if text.isprintable():
-        return text
-    is_text_with_line_breaks = "".join(text.split()).isprintable()
-    # Field 1 of a message starts with a newline when it is length-delimited.
-    may_be_message = not is_text_with_line_breaks or text[0] == "\n"
-    if may_be_message and depth < _MAX_DEPTH:
-        with suppress(ValueError):
-            return decode_protobuf(data, depth + 1)
-    if is_text_with_line_breaks:
-        return text
-    if len(data) <= _MAX_HEX_BYTES:
-        return f"0x{data.hex()}"
-    return Placeholder(f"[binary {format_size(len(data))}]")
+    if all(has_known_field(data, message_type) for data in messages if data):
+        return []
+    return [f"It does not fit {message_type.name}, so fields are shown by number. Check `flowtap schema list`."]

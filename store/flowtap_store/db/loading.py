@@ -7,6 +7,7 @@ from typing import Any
 import zstandard
 from sqlalchemy import Connection, bindparam, exists, select
 
+from flowtap_store.db.message_types import read_schemas, with_message_types
 from flowtap_store.db.packing import unpack_flow, unpack_frame
 from flowtap_store.db.tables import BODY, BUCKET, CHUNK, DETAIL, FLOW, FRAME
 from flowtap_store.model.arrivals import PackedArrivals
@@ -72,7 +73,11 @@ def load_flows(connection: Connection, ids: Sequence[int], max_frames: int | Non
     chunks = _read_chunks(connection, with_chunks)
     pairings = _read_pairings(connection, with_twins)
     ordered_rows = (rows.pop(flow_id) for flow_id in ids if flow_id in rows)  # Popping frees each row after its use.
-    return _unpacked(ordered_rows, frames, chunks, pairings)
+    flows = _unpacked(ordered_rows, frames, chunks, pairings)
+    schemas = read_schemas(connection)
+    if not schemas:
+        return flows
+    return (with_message_types(flow, schemas) for flow in flows)
 
 
 def _read_frames(connection: Connection, ids: list[int], max_frames: int | None) -> dict[int, list[_Frame]]:

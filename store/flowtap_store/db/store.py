@@ -18,6 +18,7 @@ from flowtap_store.db.memos import Memos
 from flowtap_store.db.name_resolver import StoreNameResolver
 from flowtap_store.db.queries import Order, Query
 from flowtap_store.db.saving import Batch, read_last_change, weight_of
+from flowtap_store.db.schemas import StoredSchemas
 from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.tables import BUCKET, FLOW, META, storable_key
 from flowtap_store.db.updates import pair_twins
@@ -43,6 +44,7 @@ class Store:
         self.marks = Marks(self.database)
         self.charles_changes = CharlesChanges(self.database, self.machine)
         self.memos = Memos(self.database, self.machine)
+        self.schemas = StoredSchemas(self.database)
         self.vault = Vault(StoredSecrets(self.database, lambda: self.flows(order=Order.NEWEST)))
         self.derivation = Derivation(self.database, self.vault)
 

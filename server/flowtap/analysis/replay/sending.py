@@ -97,7 +97,7 @@ class _Exchange:
             if self._tls:
                 connection = stack.enter_context(self._start_tls(connection, self._tls))
                 self._end_phase("ssl")
-            if isinstance(connection, ssl.SSLSocket) and connection.selected_alpn_protocol() == "h2":
+            if _speaks_http2(connection, request):
                 self._collect(self._over_http2(connection))
             else:
                 self._request = for_http1(request)
@@ -224,6 +224,13 @@ class _Exchange:
                 if isinstance(event, h2.events.StreamEnded):
                     return
                 yield from _http2_parts(http2, event)
+
+
+def _speaks_http2(connection: socket.socket, request: Request) -> bool:
+    """Whether to use HTTP/2. Without TLS the origin cannot be asked, so only gRPC does, which has no other way."""
+    if isinstance(connection, ssl.SSLSocket):
+        return connection.selected_alpn_protocol() == "h2"
+    return request.version == "HTTP/2" and request.media_type.partition("+")[0] == "application/grpc"
 
 
 def _queue_http2_body(http2: h2.connection.H2Connection, unsent: memoryview, trailers: Headers) -> memoryview:
