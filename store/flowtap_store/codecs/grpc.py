@@ -4,14 +4,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from flowtap_store.codecs.grpc_framing import Frame, decode_trailers, read_frames, write_frames
+from flowtap_store.codecs.grpc_framing import Frame, decode_trailers, read_frames, with_status_only, write_frames
 from flowtap_store.codecs.json import JsonCodec
-from flowtap_store.codecs.protobuf import decode_message, edit_message, schema_warnings, type_of
+from flowtap_store.codecs.protobuf import (
+    ProtobufCodec,
+    decode_message,
+    edit_message,
+    masked_message,
+    schema_warnings,
+    stars_are_enough,
+    type_of,
+)
 from flowtap_store.codecs.protobuf_wire import ValueCount
 from flowtap_store.model.body import Body
 from flowtap_store.model.codec import Codec, TooManyValuesError
 from flowtap_store.model.content import Content
-from flowtap_store.model.edit import Edit
+from flowtap_store.model.edit import Edit, Untyped
+from flowtap_store.model.json_values import JSON_DECODER
 from flowtap_store.model.message import Message, MessageKind, Sender
 from flowtap_store.model.text import to_bytes
 from flowtap_store.units import format_size
@@ -32,6 +41,8 @@ class GrpcCodec(Codec):
 
     def edit(self, content: Content, edit: Edit) -> bytes:
         """Change, add or remove one message. All of them are sent uncompressed, which each protocol allows."""
+        if not edit.steps:
+            return _write_list(content, edit)
         frames = list(read_frames(content))
         if any(frame.problem for frame in frames):
             raise edit.rejected(f"a message of this body cannot be read. Set {edit.path[0]}.body as a whole.")
@@ -76,10 +87,44 @@ class GrpcCodec(Codec):
             return content.data
         return write_frames(changed, content)
 
+    def masked_data(self, content: Content, fields: Any) -> bytes | None:
+        message_type = type_of(content)
+        if not message_type or _holds_json(content) or stars_are_enough(content.value, fields):
+            return None
+        pairs = zip(content.value, fields, strict=True)
+        frames = [Frame(0, masked_message(original, masked, message_type)) for original, masked in pairs]
+        frames += [with_status_only(frame) for frame in read_frames(content) if frame.is_trailers]
+        return write_frames(frames, content)
+
 
 def is_framed(media_type: str) -> bool:
     """Whether a body of this media type is made of gRPC's frames."""
     return "grpc" in media_type or media_type.startswith("application/connect+")
+
+
+def codec_by_schema(content: Content, edit: Edit) -> Codec | None:
+    """Return the codec for an edit that only a schema makes possible: of an empty body, or of a whole body's fields."""
+    if not type_of(content) or edit.removes:
+        return None
+    codec = content.codec
+    if content.is_empty:
+        codec = GrpcCodec() if is_framed(content.media_type) else ProtobufCodec()
+    if not isinstance(codec, GrpcCodec | ProtobufCodec) or not codec.accepts(content):
+        return None
+    if edit.steps:
+        return codec if content.is_empty else None
+    return codec if edit.text.startswith(("{", "[")) else None
+
+
+def _write_list(stream: Content, edit: Edit) -> bytes:
+    """Write a whole body from the list of its messages. It ends as the recorded one did."""
+    values = edit.value
+    if isinstance(values, Untyped) and values.is_json:
+        values = JSON_DECODER.decode(values)
+    if not isinstance(values, list):
+        raise edit.rejected("this body is a list of messages. Put the message in [ and ].")
+    frames = [Frame(0, _edit_payload(b"", stream, replace(edit, value=value))) for value in values]
+    return write_frames(frames + [frame for frame in read_frames(stream) if frame.is_trailers], stream)
 
 
 def _holds_json(stream: Content) -> bool:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from flowtap_store.model.body import Body
 from flowtap_store.model.compression import decompress
 from flowtap_store.model.content import Content
-from flowtap_store.model.json_values import gather
-from flowtap_store.model.text import to_text
+from flowtap_store.model.json_values import gather, to_json
+from flowtap_store.model.text import to_text, utf8
 from flowtap_store.settings import settings
 
 _PREFIX = struct.Struct(">BI")
@@ -80,6 +80,19 @@ def decode_trailers(frame: Frame) -> dict[str, Any]:
     if isinstance(value, dict):
         return value
     return {}
+
+
+def with_status_only(trailers: Frame) -> Frame:
+    """Return trailers without their texts, which may hold a secret."""
+    fields = decode_trailers(trailers)
+    error = fields.get("error")
+    if trailers.flags & _WEB_TRAILERS_FLAG:
+        text = f"grpc-status: {fields.get('grpc-status', 0)}\r\n"
+    elif isinstance(error, dict):
+        text = to_json({"error": {"code": error.get("code")}})
+    else:
+        text = "{}"
+    return Frame(trailers.flags, utf8(text))
 
 
 def _uncompressed(frame: Frame, content: Content, limit: int) -> Frame:

@@ -6,10 +6,11 @@ The modules that use a schema are imported on first use, because Google's librar
 import re
 from typing import Any
 
-from flowtap_store.codecs.protobuf_wire import ValueCount, decode_by_number
+from flowtap_store.codecs.protobuf_wire import ValueCount, decode_by_number, stands_for_bytes
 from flowtap_store.model.codec import Codec
 from flowtap_store.model.content import Content
 from flowtap_store.model.edit import Edit
+from flowtap_store.model.json_values import leaves
 from flowtap_store.model.message_type import MessageType
 
 PROTOBUF_MEDIA_TYPE = re.compile(r"(?!.*json).*(protobuf|[/+]proto$)")
@@ -36,6 +37,12 @@ class ProtobufCodec(Codec):
 
     def edit(self, content: Content, edit: Edit) -> bytes:
         return edit_message(content.data, type_of(content), edit)
+
+    def masked_data(self, content: Content, fields: Any) -> bytes | None:
+        message_type = type_of(content)
+        if not message_type or stars_are_enough(content.value, fields):
+            return None
+        return masked_message(content.value, fields, message_type)
 
     def warnings(self, content: Content) -> list[str]:
         return schema_warnings([content.data], type_of(content))
@@ -79,6 +86,20 @@ def edit_message(data: bytes, message_type: MessageType | None, edit: Edit) -> b
     from flowtap_store.codecs.protobuf_editing import edit_by_name
 
     return edit_by_name(data, message_type, edit)
+
+
+def stars_are_enough(original: Any, masked: Any) -> bool:
+    """Whether only text was masked. A secret that is a number or bytes has no characters to put stars over."""
+    pairs = zip(leaves(original), leaves(masked), strict=False)
+    changed = [before for (_, before), (_, after) in pairs if before != after]
+    return all(isinstance(value, str) and not stands_for_bytes(value) for value in changed)
+
+
+def masked_message(original: Any, masked: Any, message_type: MessageType) -> bytes:
+    """Write a message anew from its masked fields."""
+    from flowtap_store.codecs.protobuf_editing import write_masked
+
+    return write_masked(original, masked, message_type)
 
 
 def schema_warnings(messages: list[bytes], message_type: MessageType | None) -> list[str]:

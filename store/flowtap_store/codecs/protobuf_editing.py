@@ -1,7 +1,6 @@
 """Editing protobuf with a schema. The edit is made on the parsed message, which keeps the fields the schema lacks."""
 
 import base64
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +8,16 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
+from flowtap_store.codecs.placeholder import Placeholder
 from flowtap_store.codecs.protobuf_schema import TYPES_WITH_JSON_FORM, is_wrapper, map_value_field, parse, unpack_any
+from flowtap_store.codecs.protobuf_wire import stands_for_bytes
 from flowtap_store.errors import unknown
 from flowtap_store.model.edit import Edit, Untyped
-from flowtap_store.model.json_values import JSON_DECODER, as_text
+from flowtap_store.model.json_values import JSON_DECODER, as_text, is_number
 from flowtap_store.model.message_type import MessageType
 from flowtap_store.model.text import to_bytes
 
-_HEX = re.compile(r"0x(?:[0-9a-fA-F]{2})*")
+_VALUE_ERRORS = (json_format.Error, AttributeError, TypeError, ValueError, OverflowError)
 _NO_SUCH_PLACE = "the message has no such place. Look at its fields with get_flow."
 
 
@@ -26,11 +27,39 @@ def edit_by_name(data: bytes, message_type: MessageType, edit: Edit) -> bytes:
     Raises:
         UsageError: The message, the path or the value does not fit the type.
     """
+    if not edit.steps:
+        data = b""  # It is replaced, so it need not be valid.
     message = parse(data, message_type)
     if message is None:
         raise edit.rejected(f"the message is no valid {message_type.name}. Check `flowtap schema list`.")
     _edit_message(message, edit)
     return message.SerializePartialToString(deterministic=True)
+
+
+def write_masked(original: Any, masked: Any, message_type: MessageType) -> bytes:
+    """Write masked fields as a message, without those that the schema lacks. If they do not fit, it is empty."""
+    message: Any = parse(b"", message_type)
+    descriptor = message.DESCRIPTOR
+    try:
+        value = _message_json(descriptor, _with_zeros(original, masked))
+        json_format.ParseDict(value, message, ignore_unknown_fields=True, descriptor_pool=descriptor.file.pool)
+    except _VALUE_ERRORS:
+        return b""
+    return bytes(message.SerializePartialToString(deterministic=True))
+
+
+def _with_zeros(original: Any, masked: Any) -> Any:
+    """Put 0 where a label has replaced a number, and nothing where a placeholder stands for bytes."""
+    if isinstance(original, dict):
+        pairs = zip(original.values(), masked.items(), strict=True)
+        return {name: _with_zeros(before, after) for before, (name, after) in pairs}
+    if isinstance(original, list):
+        return list(map(_with_zeros, original, masked))
+    if isinstance(original, Placeholder):
+        return ""
+    if is_number(original) and masked != original:
+        return 0
+    return masked
 
 
 def _edit_message(message: Any, edit: Edit) -> None:
@@ -120,7 +149,7 @@ def _merge_field(message: Any, field: FieldDescriptor, value: Any, edit: Edit) -
 def _merge(message: Any, value: Any, edit: Edit, expected: str) -> None:
     try:
         json_format.ParseDict(value, message, descriptor_pool=message.DESCRIPTOR.file.pool)
-    except (json_format.Error, TypeError, ValueError, OverflowError):
+    except _VALUE_ERRORS:
         # The library's message is left out, since it repeats the value, which may be a secret.
         raise edit.rejected(f"the value does not fit its type, {expected}.") from None
 
@@ -159,7 +188,7 @@ def _item_json(field: FieldDescriptor, value: Any) -> Any:
         return value
     if field.type == FieldDescriptor.TYPE_BYTES and isinstance(value, str):
         data = to_bytes(value)
-        if _HEX.fullmatch(value):
+        if value.startswith("0x") and stands_for_bytes(value):
             data = bytes.fromhex(value[2:])
         return base64.b64encode(data).decode()
     return _typed(value)

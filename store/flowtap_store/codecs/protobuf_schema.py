@@ -20,7 +20,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from flowtap_store.codecs import protobuf_wire as wire
 from flowtap_store.codecs.protobuf_wire import ValueCount
 from flowtap_store.model.codec import TooManyValuesError
-from flowtap_store.model.json_values import as_text, gather
+from flowtap_store.model.json_values import as_text, gather, leaves
 from flowtap_store.model.message_type import MessageType
 from flowtap_store.units import KB
 
@@ -28,6 +28,7 @@ TYPES_WITH_JSON_FORM = {
     f"google.protobuf.{name}" for name in ("Timestamp", "Duration", "FieldMask", "Struct", "Value", "ListValue")
 }
 _COUNTED_BEFORE_PARSING_BYTES = 256 * KB
+_MIN_TEXT_LENGTH = 6
 
 
 class Definitions:
@@ -172,12 +173,21 @@ def _decode_item(field: FieldDescriptor, value: Any, count: ValueCount, depth: i
     if field.enum_type and value in field.enum_type.values_by_number:
         return field.enum_type.values_by_number[value].name
     if isinstance(value, bytes):
-        return wire.decode_bytes(value)
+        return _decode_bytes(value, count, depth)
     if isinstance(value, float) and not math.isfinite(value):
         return as_text(value)  # JSON has no NaN or infinity.
     if field.type == FieldDescriptor.TYPE_FLOAT:
         return wire.shortest_float32(value)
     return value
+
+
+def _decode_bytes(data: bytes, count: ValueCount, depth: int) -> Any:
+    """Show bytes as a message only if that has text in it, which search and masking must see. Random bytes have none."""
+    guess = wire.decode_delimited(data, count, depth)
+    for _, value in leaves(guess):
+        if isinstance(value, str) and len(value) >= _MIN_TEXT_LENGTH and not wire.stands_for_bytes(value):
+            return guess
+    return wire.decode_bytes(data)
 
 
 def _decode_unknown(unknown_fields: Any, count: ValueCount, depth: int) -> dict[str, Any]:

@@ -4,6 +4,7 @@ mitmproxy's content view is not used: it has no nesting limit, so 80 KB of neste
 process, and its output is YAML, which takes some 60 times as long to read back as to produce.
 """
 
+import re
 import struct
 from array import array
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from flowtap_store.units import format_size
 
 MAX_DEPTH = 32
 _MAX_HEX_BYTES = 256
+_HEX = re.compile(r"0x(?:[0-9a-fA-F]{2})++")
 
 # The wire types.
 VARINT = 0
@@ -159,6 +161,11 @@ def decode_bytes(data: bytes) -> str:
     if len(data) <= _MAX_HEX_BYTES:
         return f"0x{data.hex()}"
     return Placeholder(f"[binary {format_size(len(data))}]")
+
+
+def stands_for_bytes(text: str) -> bool:
+    """Whether a decoded text is hex or a placeholder, and so is not what was sent."""
+    return isinstance(text, Placeholder) or _HEX.fullmatch(text) is not None
 
 
 def _is_text(text: str) -> bool:

@@ -203,3 +203,29 @@ def test_googles_library_is_not_loaded_without_need(api, db, save, schema):
         "import sys, flowtap, flowtap.cli.app; flowtap.open().flow(1).view; print('google.protobuf' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("media_type", ["application/proto", "application/grpc-web"])
+@pytest.mark.parametrize("fields", [{"pin": 48213977}, {"api_key": b"\xfe\x81" * 8, "password": "hunter2hunter2"}])
+def test_a_secret_number_or_bytes_is_not_left_in_the_masked_bytes(api, save, tmp_path, media_type, fields):
+    (tmp_path / "v.proto").write_text(
+        'syntax = "proto3"; message V { int32 pin = 1; bytes api_key = 2; string password = 3; }'
+    )
+    compiled = Compiled(tmp_path / "v.proto", tmp_path)
+    api.schemas.add(compiled.path, filter="host:a.test", response="V")
+    data = compiled("V", **fields).SerializeToString()
+    if "grpc" in media_type:
+        data = grpc_frame(data) + b"\x80" + grpc_frame(b"grpc-status: 5\r\n")[1:]
+    save(
+        make_flow(
+            "https://a.test/v.V/Get",
+            "POST",
+            headers={"Content-Type": media_type},
+            reply=data,
+            reply_headers={"Content-Type": media_type},
+        )
+    )
+    masked = api.masked().flow(1)
+    assert masked.failure == api.flow(1).failure
+    for name, value in fields.items():
+        assert compiled("V", **{name: value}).SerializeToString()[2:] not in masked.response.body.data

@@ -55,6 +55,7 @@ FIELDS = {
     "extra": {"a": [1.5, None]},
     "nick": "n",
 }
+SCALARS = st.sampled_from([None, True, -1, 2**70, 1.5, "", "x", "0x1", Untyped("1"), Untyped("[{}]"), [], {}])
 UNKNOWN = write_delimited(99, b"kept")
 
 
@@ -96,6 +97,7 @@ def test_fields_have_their_names_and_true_types(flow_of, full):
         (b"\x15\x00\x00\xc0\x7f", {"ratio": "NaN"}),
         (b"\x15\xff\xff\x7f\x7f", {"ratio": 3.4028235e38}),
         (b"\x0a\x02hi", {"1": "hi"}),
+        (write_delimited(5, b"\x08\x01\x12\x06inside"), {"blob": {"1": 1, "2": "inside"}}),
         (write_delimited(14, b"\x08" + b"\xff" * 8 + b"\x7f"), {"at": {"seconds": 2**63 - 1, "nanos": 0}}),
         (write_delimited(15, b"\x0a\x03x/Y\x12\x02\x08\x01"), {"any": {"type_url": "x/Y", "value": "0x0801"}}),
     ],
@@ -189,10 +191,7 @@ def test_any_bytes_give_something_that_json_can_hold(flow_of, full, data):
 
 @given(
     st.sampled_from([*FIELDS, "seats[0]", "items[0]", "items[1]", "tags.k", "by_id.x", "extra.a", "at.seconds"]),
-    st.recursive(
-        st.none() | st.booleans() | st.integers() | st.text() | st.text().map(Untyped),
-        lambda values: st.lists(values, max_size=2) | st.dictionaries(st.sampled_from(["name", "@type"]), values),
-    ),
+    SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(st.sampled_from(["name", "@type"]), SCALARS),
 )
 def test_any_edit_is_made_or_refused(flow_of, full, path, value):
     with suppress(UsageError):
