@@ -158,7 +158,7 @@ def _describe_type(field: FieldDescriptor) -> str:
     value_field = map_value_field(field)
     if value_field:
         return f"map of {_describe_type(value_field)}"
-    name = FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+    name = FieldDescriptorProto.Type.Name(FieldDescriptorProto.Type.ValueType(field.type)).removeprefix("TYPE_").lower()
     if field.message_type:
         name = field.message_type.full_name
     if field.enum_type:

@@ -182,7 +182,7 @@ def _decode_item(field: FieldDescriptor, value: Any, count: ValueCount, depth: i
 
 
 def _decode_bytes(data: bytes, count: ValueCount, depth: int) -> Any:
-    """Show bytes as a message only if that has text in it, which search and masking must see. Random bytes have none."""
+    """Show bytes as a message only if that holds text, which search and masking must see. Random bytes do not."""
     guess = wire.decode_delimited(data, count, depth)
     for _, value in leaves(guess):
         if isinstance(value, str) and len(value) >= _MIN_TEXT_LENGTH and not wire.stands_for_bytes(value):
