@@ -108,7 +108,7 @@ def bucket_id(bucket: Bucket) -> int:
     """Return the id of a bucket, which is a hash of its columns."""
     columns = bucket._asdict()
     if bucket.derived_version == 1:  # Its id was made before these columns were.
-        del columns["undecrypted"], columns["derived_version"]
+        del columns["operations"], columns["llm"], columns["undecrypted"], columns["derived_version"]
     identity = "\0".join(map(str, columns.values())).encode()
     return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest(), signed=True)
 
