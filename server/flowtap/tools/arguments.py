@@ -15,5 +15,5 @@ def _without_hash_sign(value: object) -> object:
 FilterText = Annotated[str, Field(description="As in list_flows")]
 FlowId = Annotated[int, BeforeValidator(_without_hash_sign)]
 Limit = Annotated[int, Field(ge=0)]
-Reveal = Annotated[bool, Field(description="Show secrets raw")]
+Reveal = Annotated[bool, Field(description="Show secrets raw, if the user agrees")]
 Confirm = Annotated[bool, Field(description="The user agrees to empty Charles's session")]

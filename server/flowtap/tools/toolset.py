@@ -14,6 +14,7 @@ from mcp_types import Tool as ListedTool
 from pydantic import ValidationError
 
 from flowtap.render.text import one_line
+from flowtap.tools.consent import check_consent, consent_parameter
 from flowtap.tools.running import run_as_job
 from flowtap_store.errors import OUT_OF_MEMORY, FlowtapError, unknown
 
@@ -114,10 +115,14 @@ def _handler(toolset: Toolset, offered: Tool) -> Callable[..., Awaitable[str]]:
             raise ToolError(OUT_OF_MEMORY) from None
 
     async def handler(context: Context, **arguments: Any) -> str:
+        if "consent" in arguments:
+            check_consent(arguments.pop("consent"))
         return await run_as_job(partial(call, arguments), context)
 
     parameters = _parameters(offered)
     parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context))
+    if any(parameter.name == "reveal" for parameter in parameters):
+        parameters.append(consent_parameter(offered.function.__name__, parameters))
     handler.__signature__ = inspect.Signature(parameters, return_annotation=str)  # type: ignore[attr-defined]
     handler.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return handler

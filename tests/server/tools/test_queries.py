@@ -147,7 +147,7 @@ def test_a_long_value_can_be_read_whole_by_offset(agent, save):
     assert json.loads("".join(pieces)) == value
 
 
-@pytest.mark.parametrize(("secrets", "by_default", "on_request"), [("mask", False, True), ("raw", True, True)])
+@pytest.mark.parametrize(("secrets", "by_default", "on_request"), [("reveal", False, True), ("raw", True, True)])
 def test_reveal_follows_the_setting(api, save, configure, secrets, by_default, on_request):
     configure(secrets=secrets)
     save(make_flow(headers={"Authorization": "Bearer hunter2"}))

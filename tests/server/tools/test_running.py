@@ -97,7 +97,10 @@ def recording(tmp_path):
         (pi_charles, "filter_by_encryption", {}),
     ],
 )
-def test_a_cancelled_call_reads_no_further_and_leaves_no_file(api, recording, cancel_during, toolset, tool, arguments):
+def test_a_cancelled_call_reads_no_further_and_leaves_no_file(
+    api, recording, cancel_during, configure, toolset, tool, arguments
+):
+    configure(secrets="reveal")
     api.import_file(recording)
     with connect(ToolServer(toolset.toolset(api.masked()))) as agent:
         if toolset is pi_charles:

@@ -48,7 +48,8 @@ def test_short_text_comes_inline_and_leaves_no_file(agent, save):
 
 
 @pytest.mark.parametrize("format", ["har", "chlsj", "mitm"])
-def test_anything_else_is_a_new_private_file_masked_unless_revealed(agent, save, format):
+def test_anything_else_is_a_new_private_file_masked_unless_revealed(agent, save, configure, format):
+    configure(secrets="reveal")
     reply = gzip.compress(json.dumps({"access_token": SECRET, "padding": "x" * 9000}).encode())
     save(make_flow(reply=reply, reply_headers={"Content-Encoding": "gzip"}))
     masked, raw = (Path(agent("export_flows", format=format, reveal=one).partition(" to ")[2]) for one in (False, True))
@@ -64,6 +65,7 @@ def test_code_is_masked_inside_compressed_bodies_too(agent, save, configure, for
     save(make_flow(method="POST", body=body, headers={"Content-Encoding": "gzip", "X-Api-Key": SECRET}))
     answer = agent("export_flows", format=format)
     assert answer.count("<secret:") == 2
+    configure(secrets="reveal")
     assert SECRET in agent("export_flows", format=format, reveal=True)
     configure(secrets="locked")
     assert "locked" in agent.error("export_flows", format=format, reveal=True)
