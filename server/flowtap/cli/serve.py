@@ -4,16 +4,20 @@ import os
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
 from flowtap.cli.options import Db, open_traffic
+from flowtap.cli.output import warn
 from flowtap.cli.stop_signals import ignore_stop_signals, on_stop_signals
 from flowtap.cli.tap import tap_process
 from flowtap_store.errors import choose
 from flowtap_store.jobs import report_progress
 from flowtap_store.settings import settings
+
+if TYPE_CHECKING:
+    from flowtap.tools.toolset import ToolServer
 
 commands = Typer()
 
@@ -27,7 +31,7 @@ _TOOLSETS = {
 @commands.command()
 def serve(
     http: Annotated[
-        int | None, Option(min=1, max=65535, metavar="PORT", help="Serve Streamable HTTP on 127.0.0.1, not stdio.")
+        int | None, Option(min=1, max=65535, metavar="PORT", help="Serve Streamable HTTP on 127.0.0.1, with a token.")
     ] = None,
     tools: Annotated[str, Option(help=f"Which tools to offer: {', '.join(_TOOLSETS)}.")] = "default",
     tap: Annotated[bool, Option("--tap", help="Also run the tap, for as long as the server lives.")] = False,
@@ -51,9 +55,19 @@ def serve(
         stack.callback(ignore_stop_signals)  # Clients follow the end of stdin with SIGTERM.
         server = ToolServer(module.toolset(traffic))
         if http:
-            server.run("streamable-http", host="127.0.0.1", port=http)  # On loopback the SDK checks Host and Origin.
+            _serve_http(server, http)
         else:
             server.run()
+
+
+def _serve_http(server: "ToolServer", port: int) -> None:
+    from flowtap.tools.http_server import client_config, listen, read_token, serve_http, token_file
+
+    token = read_token()
+    with listen(port) as listener:
+        warn(f"Clients need the token that is kept in {token_file()}. Add this to the client's config:")
+        print(client_config(port, token), flush=True)
+        serve_http(server, listener, token)
 
 
 def _clean_up_and_exit(stack: ExitStack) -> None:

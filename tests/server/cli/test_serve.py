@@ -1,13 +1,19 @@
 """From an app, through TLS and a real tap, to a real MCP client."""
 
+import json
 import os
 import ssl
 import subprocess
+from contextlib import asynccontextmanager
+from itertools import takewhile
 
 import httpx2
 import mcp
 import pytest
+from mcp.client.streamable_http import streamable_http_client
 
+from flowtap.tools.http_server import read_token, token_file
+from flowtap_store.errors import UsageError
 from tests.support.agent import connect
 from tests.support.processes import FLOWTAP, eventually, free_port
 
@@ -30,25 +36,40 @@ def test_an_agent_sees_https_traffic_masked_and_the_tap_ends_with_the_server(api
 
 
 @pytest.fixture
-def http_server(db):
-    port = free_port()
-    with subprocess.Popen([*FLOWTAP, "serve", "--http", str(port)]) as process:
+def http_entry(db):
+    """The entry that a running `serve --http` printed for a client's config."""
+    with subprocess.Popen([*FLOWTAP, "serve", "--http", str(free_port())], stdout=subprocess.PIPE) as process:
         try:
-            eventually(lambda: is_up(f"http://127.0.0.1:{port}"))
-            yield f"http://127.0.0.1:{port}/mcp"
+            lines = iter(process.stdout.readline, b"")
+            config = b"".join(takewhile(lambda line: line.rstrip() != b"}", lines)) + b"}"
+            yield json.loads(config)["mcpServers"]["flowtap"]
         finally:
             process.terminate()
 
 
-def is_up(url):
-    try:
-        return httpx2.get(url).status_code
-    except httpx2.TransportError:
-        return None
+@asynccontextmanager
+async def transport(url, headers):
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=60) as client,
+        streamable_http_client(url, http_client=client) as streams,
+    ):
+        yield streams
 
 
-def test_over_http_foreign_hosts_and_origins_are_refused(http_server):
-    with connect(http_server) as agent:
+def test_over_http_only_a_local_client_with_the_token_is_served(http_entry):
+    url, headers = http_entry["url"], http_entry["headers"]
+    with connect(transport(url, headers)) as agent:
         assert agent("list_flows").startswith("0 flows.")
-    assert httpx2.post(http_server, json={}, headers={"Host": "evil.test"}).status_code == 421
-    assert httpx2.post(http_server, json={}, headers={"Origin": "https://evil.test"}).status_code == 403
+    for wrong in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": headers["Authorization"][:-1]}):
+        assert httpx2.post(url, json={}, headers=wrong).status_code == 401
+    assert httpx2.post(url, json={}, headers=headers | {"Host": "evil.test"}).status_code == 421
+    assert httpx2.post(url, json={}, headers=headers | {"Origin": "https://evil.test"}).status_code == 403
+    assert headers == {"Authorization": f"Bearer {read_token()}"}
+
+
+def test_the_token_is_private_and_lasts_and_is_never_empty():
+    assert read_token() == read_token()
+    assert os.name == "nt" or token_file().stat().st_mode & 0o077 == 0
+    token_file().write_text("\n")
+    with pytest.raises(UsageError, match="Delete it"):
+        read_token()
