@@ -1,11 +1,13 @@
-"""What a session keeps of its server's command line: a short name, and a text that masking can read."""
+"""What a session keeps of its server's command line: a short name, a text that masking can read, and secrets."""
 
 import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import PureWindowsPath
 
+from flowtap_store.secrets.discovery import text_secrets
 from flowtap_store.secrets.names import is_secret_name
 
 _LAUNCHER = re.compile(
@@ -18,6 +20,10 @@ _VERSION_OR_EXTENSION = re.compile(r"@.*|\.(exe|cmd|bat|py|[cm]?js|ts|rb|jar|dll
 _OPTION = re.compile(r"-[\w-]+")
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./\\~-]+")
 _SETTING = re.compile(r"([\w.-]+)=(.*)", re.DOTALL)
+_KEY_NAME = re.compile(r"(?:^|[_-])(?:key|pat|pass)[0-9]*$", re.IGNORECASE)
+"""Names that say little in traffic, but stand for a credential when a server is started with them."""
+_NOT_A_CREDENTIAL = re.compile(r"public|publishable|sort|primary|partition|cache|^(?:old)?pwd$", re.IGNORECASE)
+_FILE = re.compile(r"[.~]{1,2}[/\\].*|.*\.(?:pem|key|json|p12|pfx)")
 _HEADER = re.compile(r"([\w-]+):(?!//) *(.+)")
 
 
@@ -50,6 +56,26 @@ def join_for_masking(command: Sequence[str]) -> str:
         else:
             text += f" {_format_word(word)}"
     return re.sub(r" ?\n ?", "\n", text).strip()
+
+
+def given_secrets(command: Sequence[str], environment: Mapping[str, str]) -> set[str]:
+    """Return the credentials that a server is started with. It may repeat them under any name, or under none."""
+    settings = list(environment.items())
+    for previous, word in pairwise(command):
+        setting = _SETTING.fullmatch(word)
+        if setting:
+            settings.append((setting[1], setting[2]))
+        if _OPTION.fullmatch(previous) and not word.startswith("--"):
+            settings.append((previous, word))
+    secrets = set()
+    for name, value in settings:
+        if _NOT_A_CREDENTIAL.search(name) or _FILE.fullmatch(value) or os.path.lexists(value):
+            continue
+        found = text_secrets(_format_word(f"{name}={value}"))  # Also the password in a database's URL.
+        if not found and _KEY_NAME.search(name):
+            found = {value}
+        secrets |= found
+    return secrets
 
 
 def _program_name(path: str) -> str:

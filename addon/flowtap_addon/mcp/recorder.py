@@ -12,12 +12,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from flowtap_addon.launch import ParentPipe, TapAddress
-from flowtap_addon.mcp.command_line import as_host, join_for_masking, server_name
+from flowtap_addon.mcp.command_line import as_host, given_secrets, join_for_masking, server_name
 from flowtap_addon.mcp.feed import STDERR, STDOUT, FeedRecord, close_output, read_records, warn
 from flowtap_addon.mcp.links import CallLinker
 from flowtap_addon.mcp.processes import end_orphans
 from flowtap_addon.mcp.transcript import Transcript
 from flowtap_store.db.captures import LastingDetails
+from flowtap_store.db.learning_store import LearningStore
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.errors import FlowtapError
@@ -35,8 +36,10 @@ def record(
     name = name or server_name(command)
     max_body = settings().max_body
     with ExitStack() as stack:
-        store = stack.enter_context(Store(db))
-        writer = Writer(store, Source.MCP, name, {"command": join_for_masking(command)})
+        command_line = join_for_masking(command)
+        # This process has the server's environment, since the relay starts both.
+        store = stack.enter_context(LearningStore(db, given_secrets(command, os.environ), command_line))
+        writer = Writer(store, Source.MCP, name, {"command": command_line})
         stack.callback(_close_writer, writer)
         submit: Callable[[Flow], None] = writer.submit
         if with_http:
