@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import override
 
+from flowtap.formats.exporting import name_paths, opaque_paths, replace_bodies
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import FixtureRun, recorded_by, save_flows
 from flowtap_store.db.secrets import StoredSecrets
@@ -15,6 +16,7 @@ from flowtap_store.filter.attributes import ID
 from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.sides import Response
+from flowtap_store.model.text import utf8
 from flowtap_store.model.url import DEFAULT_PORTS
 from flowtap_store.secrets.discovery import flow_secrets, scannable_text
 from flowtap_store.secrets.known_values import MIN_LENGTH
@@ -39,6 +41,9 @@ class _NumberingVault(Vault):
         self._label_start = _TEST_LABEL_START
         self._labels: dict[str, str] = {}
         self._inherited: dict[str, str] = {}
+        self.known_secrets: set[str] = set()
+        self.opaque_bodies: list[str] = []
+        """Names the bodies that were kept although they cannot be decoded."""
 
     def mask(
         self, flows: list[Flow], label_start: str, labels: dict[str, str], inherited: dict[str, str]
@@ -47,7 +52,24 @@ class _NumberingVault(Vault):
         self._label_start = label_start
         self._labels = labels
         self._inherited = inherited
-        return [Mask(self, flow).flow() for flow in flows]
+        return [self._with_opaque_bodies(flow, Mask(self, flow).flow()) for flow in flows]
+
+    def _with_opaque_bodies(self, raw: Flow, masked: Flow) -> Flow:
+        """Keep the bodies that cannot be decoded, since playback needs them. Star the known secrets, and name them."""
+        paths = opaque_paths(raw)
+        if not paths:
+            return masked
+        masked_contents = masked.contents
+        raw_contents = raw.contents
+        bodies = {}
+        for path in paths:
+            body = masked_contents[path].body
+            if not body.is_recorded:  # Masking withheld it.
+                body = raw_contents[path].body
+            bodies[path] = replace(body, data=_with_stars(body.data, self.known_secrets))
+        self.opaque_bodies.append(f"{name_paths(paths)} of {masked.method} {masked.request.path}")
+        note = f"Kept with only known secrets starred, as masking cannot decode it: {name_paths(paths)}."
+        return replace_bodies(masked, bodies, note)
 
     @override
     def label(self, secret: str) -> str:
@@ -60,6 +82,15 @@ class RecordingWriter:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._vault = _NumberingVault(store)
+
+    def take_notices(self) -> list[str]:
+        """Return what the user should know of the recordings that were saved since the last call."""
+        bodies = list(dict.fromkeys(self._vault.opaque_bodies))
+        self._vault.opaque_bodies.clear()
+        if not bodies:
+            return []
+        advice = "Only known secrets are starred in them, so check them before you commit the recording"
+        return [f"flowtap recorded bodies that it cannot decode. {advice}: {'; '.join(bodies)}"]
 
     def save_test(self, test: Owner, path: Path) -> None:
         """Save a test's flows, and those that its fixtures have so far.
@@ -135,9 +166,17 @@ class RecordingWriter:
         secrets: set[str] = set()
         for flow in flows:
             secrets.update(flow_secrets(flow))
+        self._vault.known_secrets = secrets
         for secret in secrets:
             if len(secret) >= WIDESPREAD_LENGTH or _is_short_token(secret, flows):
                 self._vault.widespread.add(secret)
+
+
+def _with_stars(data: bytes, secrets: set[str]) -> bytes:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= MIN_LENGTH:
+            data = data.replace(utf8(secret), b"*" * len(utf8(secret)))
+    return data
 
 
 def _is_short_token(secret: str, flows: list[Flow]) -> bool:
