@@ -7,6 +7,7 @@ from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.store import Store
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import AttributeCondition, Filter, any_of
+from flowtap_store.filter.text_search import text_searches
 from flowtap_store.folders import second_store_notes
 from flowtap_store.model.flow import Source
 from flowtap_store.units import counted
@@ -21,6 +22,8 @@ _KNOWN_OF_A_TUNNEL = (
 )
 """What the requests in a tunnel share with it. Any other condition may hold for them."""
 _HOSTS_NAMED = 3
+SECRETS_NOT_SEARCHED = "Secrets were not searched: they match only by their whole value or their label."
+_KEYS_THAT_MISS_SECRETS = ("url", "json")
 
 
 def store_caveats(store: Store) -> list[str]:
@@ -48,11 +51,30 @@ def _unfinished_imports(store: Store) -> list[str]:
     return [f"The import of capture:{ids} has not finished, so flows are missing. If it stopped, import again."]
 
 
+def empty_search_caveats(context: ReadContext, filters: Sequence[Filter]) -> list[str]:
+    """Say that secrets were not searched, if a masked search has just found nothing."""
+    if any(_is_empty_search(context, filter) for filter in filters):
+        return [SECRETS_NOT_SEARCHED]
+    return []
+
+
+def _is_empty_search(context: ReadContext, filter: Filter) -> bool:
+    """Whether the filter looks for text that may be in a secret, and found nothing when it last ran."""
+    keys = [term.key for term in filter.terms() if not term.is_negated]
+    if not text_searches(filter) and not set(keys).intersection(_KEYS_THAT_MISS_SECRETS):
+        return False
+    for query in reversed(context.recent_queries.copy()):
+        if query.filter == filter:
+            has_matches = query.has_scanned_a_match.is_set() if query.needs_scan else query.count()
+            return query.guarded is not None and not has_matches
+    return False
+
+
 def undecrypted_caveats(context: ReadContext, filters: Sequence[Filter]) -> list[str]:
     """Name the hosts whose tunnels may have carried requests that match one of the filters."""
     about_requests = [filter for filter in filters if not _asks_for_tunnels(filter)]
     tunnels = attributes.UNDECRYPTED.is_true() & any_of(map(_may_carry_matches, about_requests))
-    query = context.store.query(tunnels)
+    query = context.query(tunnels)
     hosts = Counter[str]()
     if query.needs_scan:
         hosts.update(attributes.HOST.read(flow) for _, flow in query.scan(seconds=context.seconds))

@@ -1,9 +1,11 @@
 """How a caller sees the store: raw or masked, and for how long it may search."""
 
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+from flowtap_store.db.guarded_query import guarded_query
 from flowtap_store.db.queries import LARGEST_PAGE, FlowEntry, Order, Query, Scan
 from flowtap_store.db.store import Store
 from flowtap_store.filter.filter import Filter
@@ -55,6 +57,22 @@ class ReadContext:
     masked: bool = False
     seconds: float | None = None
     """The time limit of a search. None means no limit."""
+    guards_filters: bool = False
+    """Whether filters treat secrets as under masking, even though the text is raw."""
+    recent_queries: deque[Query] = field(default_factory=lambda: deque(maxlen=32), compare=False, repr=False)
+    """The caveats look here to learn, without searching again, that a search found nothing."""
+
+    @property
+    def hides_secrets_from_filters(self) -> bool:
+        return self.masked or self.guards_filters
+
+    def query(self, filter: str | Filter = "", order: Order = Order.NEWEST) -> Query:
+        """Return the query for a caller's filter. Under masking, a secret matches only by its whole value or label."""
+        query = self.store.query(filter, order)
+        if self.hides_secrets_from_filters:
+            query = guarded_query(query, self.store.vault)
+        self.recent_queries.append(query)
+        return query
 
     def mask(self, flow: Flow | None = None) -> Mask:
         """Return the mask for text taken from `flow` or, without one, for text that belongs to no flow."""
@@ -75,9 +93,9 @@ class ReadContext:
 
     def flows(self, filter: str | Filter = "", order: Order = Order.OLDEST) -> Iterator[Flow]:
         """Yield every match, with no time limit and in constant memory."""
-        flows = self.store.flows(filter, order)
+        scan = self.query(filter, order).scan()
         self.catch_up()
-        return (self.mask(flow).flow() for flow in flows)
+        return (self.mask(flow).flow() for _, flow in scan)
 
     def load_with_first_frames(self, ids: list[int]) -> dict[int, Flow]:
         """Load raw flows with only their first frames. A WebSocket that was open for a day has too many."""

@@ -126,8 +126,10 @@ def _file_problems() -> list[str]:
 
 
 def _value_text(shown: "SettingValue") -> str:
-    if shown.value is None:
+    if shown.value in (None, ()):
         return "-"
+    if isinstance(shown.value, tuple):
+        return ",".join(shown.value)
     if isinstance(shown.value, bool):
         return as_text(shown.value)  # In lower case, as the file has it.
     return str(shown.value)

@@ -13,6 +13,7 @@ from flowtap.render.summary import render_summary
 from flowtap.tools.arguments import FilterText, FlowId, Limit, Reveal
 from flowtap.tools.toolset import ADDS, READS, tool
 from flowtap_store.filter.keys import describe_keys
+from flowtap_store.model.masked_expression import select_caveats
 
 _MAX_ROWS = 200  # More never fit into one answer.
 _FILTER_SYNTAX = (
@@ -82,7 +83,8 @@ def get_flow(
         return render_flow(traffic.detail(id))
     flow = traffic.flow(id)
     path = select or default_selection(flow)
-    return render_value(flow[path], path, offset)
+    answer = render_value(flow[path], path, offset)
+    return "\n".join([answer, *(f"Note: {caveat}" for caveat in select_caveats(flow.view, path))])
 
 
 TOOLS = [status, list_captures, mark, summarize_flows, list_flows, get_flow]

@@ -1,5 +1,6 @@
 """Running a compiled filter. Every read is short, and a scan holds only one batch of flows at a time."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
@@ -16,6 +17,7 @@ from flowtap_store.db.filter_sql import SqlCondition, compile_filter
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.tables import BUCKET, FLOW
 from flowtap_store.filter.filter import AllOf, Filter
+from flowtap_store.filter.secret_guard import Confirmed
 from flowtap_store.filter.text_search import text_searches
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.flow import Flow, Source
@@ -84,18 +86,31 @@ _ASCENDING = (Order.OLDEST, Order.CHANGED)
 
 
 class Query:
-    """A filter and an order. `count` and `entries` apply the SQL part; `scan` applies the rest too."""
+    """A filter and an order. `count` and `entries` apply the SQL part; `scan` applies the rest too.
 
-    def __init__(self, database: Database, filter: Filter, order: Order = Order.NEWEST) -> None:
+    If a `guarded` form of the filter is given, that decides what matches.
+    """
+
+    def __init__(
+        self, database: Database, filter: Filter, order: Order = Order.NEWEST, guarded: Filter | None = None
+    ) -> None:
         self.database = database
         self.filter = filter
         self.searches = text_searches(filter)
-        self._sql = compile_filter(filter)
+        self.guarded = guarded
+        self._sql = compile_filter(guarded or filter)
+        for part in self._sql.in_memory:
+            if isinstance(part, Confirmed):
+                narrowing = compile_filter(part.candidates)
+                self._sql.on_bucket += narrowing.on_bucket
+                self._sql.on_flow += narrowing.on_flow + narrowing.on_path
         self._on_bucket = [not_(BUCKET.c.hidden), *self._sql.on_bucket]
         self.remainder = AllOf(tuple(self._sql.in_memory))
         """The part of the filter that SQL does not answer."""
         self.order = order
         self._keeps_copies = False
+        self.has_scanned_a_match = threading.Event()
+        """Shared with the queries that are made from this one."""
 
     @property
     def needs_scan(self) -> bool:
@@ -107,15 +122,20 @@ class Query:
 
     def changed_between(self, after: int, through: int) -> "Query":
         """Narrow the query to the flows that were last saved within a range of change numbers."""
-        narrowed = Query(self.database, self.filter, self.order)
+        narrowed = self._copy()
         narrowed._sql.on_flow.append(FLOW.c.change.between(after + 1, through))
         return narrowed
 
     def with_copies(self) -> "Query":
         """Widen the query, so that an exchange that several captures hold matches once in each."""
-        widened = Query(self.database, self.filter, self.order)
+        widened = self._copy()
         widened._keeps_copies = True
         return widened
+
+    def _copy(self) -> "Query":
+        query = Query(self.database, self.filter, self.order, self.guarded)
+        query.has_scanned_a_match = self.has_scanned_a_match
+        return query
 
     def buckets(self) -> dict[int, Bucket]:
         """Return the buckets that may hold matches, by their ids."""
@@ -271,6 +291,7 @@ class Scan:
                 self.examined += 1
                 self._last = entries[flow.id]
                 if self._query.remainder.matches(flow):
+                    self._query.has_scanned_a_match.set()
                     yield self._last, flow
                 elif any(search.may_have_missed(flow) for search in self._query.searches):
                     self.unsearched.append(flow.id)

@@ -48,7 +48,7 @@ class TextPattern:
     """
 
     def __init__(self, values: tuple[TermValue, ...]) -> None:
-        self._values = values
+        self.values = values
         options = re2.Options()
         options.case_sensitive = False
         options.log_errors = False
@@ -69,13 +69,13 @@ class TextPattern:
         """No encoder has a reason to escape any of its characters."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TextPattern) and self._values == other._values
+        return isinstance(other, TextPattern) and self.values == other.values
 
     def __hash__(self) -> int:
-        return hash(self._values)
+        return hash(self.values)
 
     def __repr__(self) -> str:
-        return f"<TextPattern of {len(self._values)}>"  # A value may be a secret.
+        return f"<TextPattern of {len(self.values)}>"  # A value may be a secret.
 
     def occurs_in(self, data: bytes) -> bool:
         """Whether any of the values occurs in UTF-8 text."""
@@ -123,7 +123,7 @@ class TextSearch(Filter):
     parts: tuple[str, ...]
 
     def matches(self, flow: Flow) -> bool:
-        return any(map(self.pattern.occurs_in, self._texts(flow)))
+        return any(map(self.pattern.occurs_in, self.texts(flow)))
 
     def may_have_missed(self, flow: Flow) -> bool:
         """Whether the pattern might be in a part of the flow that was cut, not recorded or not decompressed."""
@@ -131,7 +131,8 @@ class TextSearch(Filter):
             return True
         return any(not side.content.complete for name, side in flow.sides.items() if f"{name}.body" in self.parts)
 
-    def _texts(self, flow: Flow) -> Iterator[bytes]:
+    def texts(self, flow: Flow) -> Iterator[bytes]:
+        """Yield every text of the flow that is searched."""
         if "url" in self.parts:
             yield utf8(_url_lines(flow))
         for name, side in flow.sides.items():
@@ -153,7 +154,8 @@ class TextSearch(Filter):
             source = utf8(content.text)
         yield source
         has_backslashes = b"\\" in source and (not self.pattern.is_alphanumeric or b"\\u00" in source)
-        if content.codec.escapes_text(content) or (has_backslashes and content.has_fields):
+        has_labels = content.body.fields is not None  # The bytes of a masked binary body have only stars.
+        if has_labels or content.codec.escapes_text(content) or (has_backslashes and content.has_fields):
             yield utf8("\n".join(_field_texts(content)))
         if has_backslashes and content.is_text:  # JSON that is cut short, inside a string, or an event.
             yield utf8(unescape_unicode(content.text))

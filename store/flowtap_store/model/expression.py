@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 
 from jmespath import ast
 from jmespath.exceptions import ArityError, JMESPathError, UnknownFunctionError
+from jmespath.functions import Functions
 from jmespath.parser import Parser
 from jmespath.visitor import TreeInterpreter
 
@@ -25,7 +26,7 @@ from flowtap_store.model.field_path import format_name, parse_path, parts_of, va
 from flowtap_store.model.json_values import JSON_STRING, is_number, same_value
 from flowtap_store.model.view import FLOW_FIELDS, SIDE_FIELDS
 
-type _Node = Any
+type Node = Any
 """A node of the library's syntax tree."""
 
 _NUMBER = r"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]{1,3})?"
@@ -43,6 +44,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _CHAINS = {"subexpression", "index_expression", "projection", "filter_projection", "value_projection", "pipe"}
+_FUNCTIONS = Functions()
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 
@@ -61,9 +63,17 @@ class Expression:
         tree = parse_expression(text)
         _check_roots(tree)
         # Labels are resolved after parsing, so that a secret stays a value and no error can repeat it.
-        self._tree = _with_labels_resolved(tree, resolve_labels)
+        self.tree = _with_labels_resolved(tree, resolve_labels)
 
-    def evaluate(self, view: dict[str, Any]) -> Any:
+    def holds(self, view: dict[str, Any], evaluator: "Evaluator | None" = None) -> bool:
+        """Whether the result is true. A flow that the expression does not fit is no match."""
+        try:
+            result = self.evaluate(view, evaluator)
+        except WrongTypeError:
+            return False
+        return bool(result) or is_number(result)  # In JMESPath, 0 is true.
+
+    def evaluate(self, view: dict[str, Any], evaluator: "Evaluator | None" = None) -> Any:
         """Return the result of the expression for the view of one flow.
 
         Raises:
@@ -71,14 +81,14 @@ class Expression:
             UsageError: A function does not exist, or was given the wrong number of values.
         """
         try:
-            return _Evaluator(view).visit(self._tree, view)
+            return (evaluator or Evaluator(view)).visit(self.tree, view)
         except (UnknownFunctionError, ArityError) as error:
             raise UsageError(f"{error}. See the JMESPath functions, such as contains and length.") from None
         except (JMESPathError, TypeError, ValueError) as error:
             raise WrongTypeError(f"The expression cannot be applied to this flow: {str(error)[:200]}") from error
 
 
-def parse_expression(text: str) -> _Node:
+def parse_expression(text: str) -> Node:
     """Return the syntax tree of an expression about any value.
 
     Raises:
@@ -128,14 +138,14 @@ class _Parser(Parser):
 
     _CACHE: ClassVar[dict[str, Any]] = {}  # The library's own would hold trees that were parsed its way.
 
-    def _token_led_dot(self: Any, left: _Node) -> Any:
+    def _token_led_dot(self: Any, left: Node) -> Any:
         if self._current_token() != "star":
             return super()._token_led_dot(left)  # type: ignore[misc]
         self._advance()
         return ast.value_projection(left, self._parse_projection_rhs(self.BINDING_POWER["star"]))
 
 
-class _Evaluator(TreeInterpreter):
+class Evaluator(TreeInterpreter):
     """The library's interpreter, with the rules for header names, text and numbers that are listed above."""
 
     def __init__(self, view: dict[str, Any]) -> None:
@@ -147,34 +157,43 @@ class _Evaluator(TreeInterpreter):
             if side:
                 self._header_blocks |= {id(side["headers"]), id(side["trailers"])}
 
-    def visit_field(self, node: _Node, value: Any) -> Any:
+    def visit_field(self, node: Node, value: Any) -> Any:
         if id(value) in self._header_blocks:
             return value.get(node["value"].lower())
         return super().visit_field(node, parts_of(value))
 
-    def visit_index(self, node: _Node, value: Any) -> Any:
+    def visit_index(self, node: Node, value: Any) -> Any:
         return super().visit_index(node, parts_of(value))
 
-    def visit_projection(self, node: _Node, value: Any) -> Any:
+    def visit_projection(self, node: Node, value: Any) -> Any:
         return super().visit_projection(self._with_left_evaluated(node, value), value)
 
-    def visit_filter_projection(self, node: _Node, value: Any) -> Any:
+    def visit_filter_projection(self, node: Node, value: Any) -> Any:
         return super().visit_filter_projection(self._with_left_evaluated(node, value), value)
 
-    def visit_value_projection(self, node: _Node, value: Any) -> Any:
+    def visit_value_projection(self, node: Node, value: Any) -> Any:
         return super().visit_value_projection(self._with_left_evaluated(node, value), value)
 
-    def _with_left_evaluated(self, projection: _Node, value: Any) -> Any:
+    def _with_left_evaluated(self, projection: Node, value: Any) -> Any:
         """Return the projection with its left side evaluated, and split into its parts if that is text."""
         left, *rest = projection["children"]
         parts = parts_of(self.visit(left, value))
         return projection | {"children": [ast.literal(parts), *rest]}
 
-    def visit_comparator(self, node: _Node, value: Any) -> Any:
+    def visit_comparator(self, node: Node, value: Any) -> Any:
         left, right = (self.visit(child, value) for child in node["children"])
-        if node["value"] in _ORDERINGS:
-            return _is_in_order(_ORDERINGS[node["value"]], left, right)
-        return _are_equal(left, right) == (node["value"] == "eq")
+        return self.compare(node["value"], left, right)
+
+    def visit_function_expression(self, node: Node, value: Any) -> Any:
+        return self.call(node["value"], [self.visit(child, value) for child in node["children"]])
+
+    def compare(self, operator: str, left: Any, right: Any) -> bool | None:
+        if operator in _ORDERINGS:
+            return _is_in_order(_ORDERINGS[operator], left, right)
+        return are_equal(left, right) == (operator == "eq")
+
+    def call(self, name: str, arguments: list[Any]) -> Any:
+        return _FUNCTIONS.call_function(name, arguments)
 
 
 def _as_decimal(value: Any) -> Decimal | None:
@@ -185,7 +204,7 @@ def _as_decimal(value: Any) -> Decimal | None:
     return None
 
 
-def _are_equal(left: Any, right: Any) -> bool:
+def are_equal(left: Any, right: Any) -> bool:
     if isinstance(left, str) == isinstance(right, str):
         return same_value(left, right)
     if isinstance(left, str):
@@ -211,16 +230,16 @@ def _is_in_order(ordering: Callable[[Any, Any], bool], left: Any, right: Any) ->
     return None
 
 
-def _children(node: _Node) -> list[_Node]:
+def children_of(node: Node) -> list[Node]:
     if node["type"] == "slice":  # Its children are numbers, not nodes.
         return []
     return list(node["children"])
 
 
-def _leading_names(node: _Node) -> Iterator[list[str]]:
+def _leading_names(node: Node) -> Iterator[list[str]]:
     """Yield, for each part of the expression that reads the flow, the names that it starts with."""
     kind = node["type"]
-    children = _children(node)
+    children = children_of(node)
     if kind == "field":
         yield [node["value"]]
     elif kind == "current" or (kind == "value_projection" and children[0]["type"] == "identity"):
@@ -234,7 +253,7 @@ def _leading_names(node: _Node) -> Iterator[list[str]]:
             yield from _leading_names(child)
 
 
-def _leading_names_of_path(steps: list[_Node]) -> list[list[str]]:
+def _leading_names_of_path(steps: list[Node]) -> list[list[str]]:
     """Return `_leading_names` for steps that are joined by dots."""
     [first] = _leading_names(steps[0])
     rest = steps[1]
@@ -244,7 +263,7 @@ def _leading_names_of_path(steps: list[_Node]) -> list[list[str]]:
     return continued or [first]
 
 
-def _check_roots(tree: _Node) -> None:
+def _check_roots(tree: Node) -> None:
     """Raise `UsageError` unless every path in the expression starts at a field that flows have."""
     starts = list(_leading_names(tree))
     if not starts:
@@ -256,9 +275,9 @@ def _check_roots(tree: _Node) -> None:
             raise UsageError(unknown(f"part of a {root}", rest[0], SIDE_FIELDS[root]))
 
 
-def _with_labels_resolved(node: _Node, resolve_labels: Callable[[str], str]) -> _Node:
+def _with_labels_resolved(node: Node, resolve_labels: Callable[[str], str]) -> Node:
     if node["type"] in ("literal", "field") and isinstance(node["value"], str):
         return node | {"value": resolve_labels(node["value"])}
-    if not _children(node):
+    if not children_of(node):
         return node
     return node | {"children": [_with_labels_resolved(child, resolve_labels) for child in node["children"]]}

@@ -11,7 +11,7 @@ from flowtap.analysis.evidence.fields import Field, field_of
 from flowtap.analysis.evidence.quoting import Quoter, mask_names
 from flowtap.analysis.evidence.shapes import jwt_claims, jwt_expiry
 from flowtap.analysis.read_context import Coverage, ReadContext
-from flowtap.analysis.trace.hits import Hit, TracedValue, find_hits
+from flowtap.analysis.trace.hits import Hit, TracedValue, find_hits, hits_outside_secrets
 from flowtap_store.db.queries import Order
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.filter import Filter
@@ -78,6 +78,8 @@ class Trace:
     unsearchable: int
     """How many flows have a body that was cut, undecodable or not recorded."""
     searched: int
+    skipped_secrets: bool
+    """Whether a part of a secret would not have been found."""
     coverage: Coverage | None
 
 
@@ -151,13 +153,16 @@ def trace(context: ReadContext, value: str, filter: str | Filter) -> Trace:
     inside_words = _HitCounts()
     searched = 0
     unsearchable = 0
-    query = context.store.query(filter, Order.OLDEST)
+    query = context.query(filter, Order.OLDEST)
     scan = query.scan(seconds=context.seconds)
     for _, flow in scan:
         searched += 1
         if not all(side.content.complete for side in flow.sides.values()):
             unsearchable += 1
         hits = list(find_hits(flow, traced))
+        if hits and context.masked:
+            context.catch_up()
+            hits = hits_outside_secrets(context.store.vault, flow, traced, hits, by_label=asked != traced.text)
         whole_hits = [hit for hit in hits if hit.is_whole]
         if whole_hits:
             whole.add(flow, whole_hits)
@@ -182,6 +187,7 @@ def trace(context: ReadContext, value: str, filter: str | Filter) -> Trace:
         is_partial=is_partial,
         unsearchable=unsearchable,
         searched=searched,
+        skipped_secrets=context.masked and asked == traced.text,
         coverage=coverage,
     )
 

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote_plus, unquote
 
+from flowtap_store.filter.masked_flow import MaskedFlow
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, as_text, walk
-from flowtap_store.model.text import to_bytes, to_text
-from flowtap_store.secrets.discovery import scannable_text
+from flowtap_store.model.text import LABEL, to_bytes, to_text
+from flowtap_store.secrets.discovery import flow_secrets, scannable_text
 from flowtap_store.secrets.known_values import MIN_LENGTH, base64_forms
 from flowtap_store.secrets.spans import Span, find_spans
+from flowtap_store.secrets.vault import Vault
 
 _ENCODING_BY_ESCAPE = {"%": "URL-encoded", "\\": "JSON-escaped", "&": "HTML-escaped", "+": "URL-encoded"}
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9]+")
@@ -85,6 +87,8 @@ class TracedValue:
         return find_spans(text, self._literal_spans, ascii_only=self.text.isascii())
 
     def _literal_spans(self, text: str) -> Iterator[Span]:
+        if not LABEL.search(self.text):  # The letters and digits of a label are no captured text.
+            text = LABEL.sub(lambda label: "\0" * len(label[0]), text)
         for form in self._plain_forms + self._base64_forms:
             for match in re.finditer(re.escape(form), text):
                 start, end = match.span()
@@ -133,6 +137,23 @@ def find_hits(flow: Flow, value: TracedValue) -> Iterator[Hit]:
         if message.event_id:
             found += _in_fields(message.event_id, ("messages", index, "id"), value)
         yield from _as_hits(found, message.time or flow.started, sent=message.sender == "client")
+
+
+def hits_outside_secrets(vault: Vault, flow: Flow, value: TracedValue, hits: list[Hit], *, by_label: bool) -> list[Hit]:
+    """Drop the hits in which the value is only a part of a secret. They would spell that secret out."""
+    masked = MaskedFlow(vault, flow)
+    if not masked.secrets and masked.flow == flow:
+        return hits
+    # A secret may be found inside another, as a password is in Basic credentials.
+    is_secret = by_label or value.text in flow_secrets(flow) or value.text in masked.secrets.values()
+    labelled = masked.with_labels(value.text)
+    labelled_paths = set()
+    if labelled != value.text:
+        labelled_paths = {hit.path for hit in find_hits(masked.flow, TracedValue(labelled))}
+    kept = {hit.path: hit for hit in hits if hit.path in labelled_paths or (is_secret and hit.is_whole)}
+    for hit in find_hits(masked.flow, value):
+        kept.setdefault(hit.path, hit)
+    return list(kept.values())
 
 
 def _as_hits(found: _Occurrences, time: float, *, sent: bool) -> list[Hit]:

@@ -1,0 +1,105 @@
+"""Queries whose filters cannot spell out a secret, and that stay in SQL where the buckets prove that they do not."""
+
+import time
+from dataclasses import replace
+from typing import override
+
+from flowtap_store.db.database import Database
+from flowtap_store.db.queries import Query
+from flowtap_store.filter import attributes
+from flowtap_store.filter.filter import Contains, Filter
+from flowtap_store.filter.masked_flow import MaskedFlow
+from flowtap_store.filter.secret_guard import Confirmed, SecretGuard, contains
+from flowtap_store.model.flow import Flow
+from flowtap_store.model.text import LABEL
+from flowtap_store.protocols.endpoints import ID_PLACEHOLDER
+from flowtap_store.secrets.masking import Mask
+from flowtap_store.secrets.vault import Vault
+from flowtap_store.units import MB
+
+FEW_FLOWS = 50
+"""So few are each masked. That also finds a secret in a path that only the rest of its own flow gives away."""
+_MOST_DOUBTFUL_FLOWS = 500
+_MOST_WEIGHT = 4 * MB
+_CATCH_UP_SECONDS = 0.02
+_IN_BUCKETS = {
+    attributes.HOST: attributes.HOST,
+    attributes.PATH: attributes.ENDPOINT,
+    attributes.ENDPOINT: attributes.ENDPOINT,
+    attributes.URL: attributes.HOST_AND_ENDPOINT,
+    attributes.HOST_AND_ENDPOINT: attributes.HOST_AND_ENDPOINT,
+}
+"""What a bucket knows of each attribute. It has no ids and no query."""
+
+
+def guarded_query(query: Query, vault: Vault) -> Query:
+    """Return the same query, in which a secret matches only by its whole value or its label."""
+    guarded = _StoreGuard(query.database, vault).guard(query.filter)
+    return Query(query.database, query.filter, query.order, guarded)
+
+
+class _StoreGuard(SecretGuard):
+    def __init__(self, database: Database, vault: Vault) -> None:
+        super().__init__(vault)
+        self._database = database
+        self._next_catch_up = 0.0
+
+    @override
+    def _mask(self, flow: Flow) -> MaskedFlow:
+        if time.monotonic() > self._next_catch_up:  # A scan also meets the flows that are saved while it runs.
+            self._vault.catch_up()
+            self._next_catch_up = time.monotonic() + _CATCH_UP_SECONDS
+        return super()._mask(flow)
+
+    @override
+    def _contains(self, condition: Contains) -> Filter:
+        confirmed = super()._contains(condition)
+        if condition.attribute not in _IN_BUCKETS or Query(self._database, condition).needs_scan:
+            return confirmed
+        if condition.attribute != attributes.HOST:
+            ids = self._confirm_now(condition, confirmed, FEW_FLOWS)
+            if ids is not None:
+                return attributes.ID.one_of(*ids)
+        is_readable = self._readable_in_bucket(condition)
+        ids = self._confirm_now(condition & ~is_readable, confirmed, _MOST_DOUBTFUL_FLOWS)
+        if ids is None:
+            return Confirmed(condition, (is_readable | confirmed).matches)
+        if ids:
+            is_readable |= attributes.ID.one_of(*ids)
+        return condition & is_readable
+
+    def _confirm_now(self, candidates: Filter, confirmed: Filter, most: int) -> list[int] | None:
+        """Return the ids of the candidates that are confirmed, or None if they are too many or too big to mask now."""
+        query = Query(self._database, candidates).with_copies()
+        count = query.count()
+        if not count:
+            return []
+        if count > most or sum(entry.weight for entry in query.entries(total=count)) > _MOST_WEIGHT:
+            return None
+        return [flow.id for _, flow in query.scan() if confirmed.matches(flow)]
+
+    def _readable_in_bucket(self, condition: Contains) -> Filter:
+        """Match the flows whose host or endpoint has the text where masking leaves it readable."""
+        attribute = _IN_BUCKETS[condition.attribute]
+        pieces = condition.pieces
+        if condition.attribute == attributes.URL:
+            pieces = (pieces[0].removeprefix("http://").removeprefix("https://"), *pieces[1:])
+        in_bucket = replace(condition, attribute=attribute, pieces=pieces)
+        buckets = Query(self._database, in_bucket).buckets().values()
+        self._vault.catch_up()
+        mask = Mask(self._vault)
+        if attribute == attributes.HOST:
+            hosts = {bucket.host for bucket in buckets}
+            hidden = [host for host in hosts if not contains(LABEL.sub("\n", mask.text(host)), pieces)]
+            return in_bucket & ~attribute.one_of(*hidden)
+        hidden = []
+        for host, endpoint in {(bucket.host, bucket.endpoint) for bucket in buckets}:
+            path = endpoint
+            if attribute != condition.attribute:  # The flow's own URL has neither the operation nor `{id}`.
+                path = endpoint.partition(" (")[0].replace(ID_PLACEHOLDER, "\ufffc")
+            shown = LABEL.sub("\ufffc", mask.url(f"https://{host}{path}")).removeprefix("https://")
+            if attribute == attributes.ENDPOINT:
+                shown = "/" + shown.partition("/")[2]
+            if not contains(shown, pieces):
+                hidden.append(host + endpoint)
+        return in_bucket & ~attributes.HOST_AND_ENDPOINT.one_of(*hidden)
