@@ -1,6 +1,8 @@
 """Recordings built in one line, and where the ready-made ones are."""
 
+import io
 import json
+import zipfile
 from pathlib import Path
 
 INVENTED = Path(__file__).parents[1] / "server" / "formats" / "invented"
@@ -23,6 +25,13 @@ def har_entry(url="https://shop.test/", method="GET", *, request=(), response=()
 
 def har(*entries):
     return json.dumps({"log": {"version": "1.2", "pages": [{"id": "entries"}], "entries": entries}}).encode()
+
+
+def zipped(members):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return out.getvalue()
 
 
 def charles_entry(**fields):

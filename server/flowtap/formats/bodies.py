@@ -1,5 +1,6 @@
 """Bodies as recordings hold them: as text or bytes, with or without their Content-Encoding, or not at all."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from flowtap.formats.long_text import CutText
@@ -10,6 +11,8 @@ from flowtap_store.model.headers import Headers, split_content_type
 from flowtap_store.model.sides import Side
 from flowtap_store.model.text import python_charset, to_bytes, to_text
 from flowtap_store.settings import settings
+
+NOT_EXACT = "not exact: the tool that saved it replaced the bytes that were not text"
 
 
 def content_encoding(headers: Headers) -> str:
@@ -66,6 +69,14 @@ def repair_latin1(text: str) -> str:
     return text
 
 
+def line_end_variants(text: str) -> Iterator[str]:
+    """Yield the text, and then what it may have been before an editor or Git changed its file's line ends."""
+    yield text
+    with_lf = text.replace("\r\n", "\n")
+    yield with_lf
+    yield with_lf.replace("\n", "\r\n")
+
+
 def is_compressed(data: bytes, encoding: str) -> bool:
     """Whether a body is still compressed. Tools decompress what they can but keep the header, so this has to try."""
     trial = decompress(data, encoding, settings().max_decompressed)
@@ -91,6 +102,24 @@ def recorded_body(data: bytes, *, size: int | None = None, decompressed: bool = 
     return Body(body.data, state, size, decompressed)
 
 
+def body_under_headers(data: bytes, headers: Headers, whole_size: int | None = None) -> Body:
+    """Make a body of bytes that may or may not still be compressed. Give `whole_size` if they are only its start."""
+    encoding = content_encoding(headers)
+    decompressed = bool(data and encoding) and not is_compressed(data, encoding)
+    size = whole_size or headers.declared_length
+    return recorded_body(data, size=size, decompressed=decompressed, cut=whole_size is not None)
+
+
+def as_inexact(body: Body, sent_size: int | None) -> Body:
+    """Flag a body in which the recording has U+FFFD in place of some bytes."""
+    return replace(body, problem=NOT_EXACT, wire_size=sent_size or body.wire_size)
+
+
+def is_inexact(body: Body) -> bool:
+    """Whether U+FFFD stands in a body for bytes that the recording lost."""
+    return body.problem is not None and not body.is_cut and "\ufffd".encode() in body.data
+
+
 def size_if_cut(text: object, data: bytes, declared: int | None) -> int | None:
     """Return the whole size of a body whose text was too long to read, and None for any other body."""
     if isinstance(text, CutText):
@@ -100,7 +129,7 @@ def size_if_cut(text: object, data: bytes, declared: int | None) -> int | None:
 
 def with_content_type(body: Body, headers: Headers, content_type: str) -> Body:
     """Give a body the type that the recording states, if no header has one."""
-    if not content_type or content_type == "x-unknown" or headers.get("content-type"):
+    if not content_type or content_type in ("x-unknown", "none") or headers.get("content-type"):
         return body
     return replace(body, content_type=content_type)
 

@@ -47,6 +47,7 @@ type EntryResult = Flow | Skipped | Ignored
 type EntryConverter[Entry] = Callable[[Entry, str, Source], Flow | Ignored]
 """Makes a flow, with the given key and source, from one entry. It raises EntryError if the entry is damaged."""
 
+_MAX_EXPANSION = 500  # Real recordings expand 10 to 20 times. Deflate allows up to 1,032.
 CONTROL_REQUEST = Ignored(f"{CHARLES_CONTROL_HOST} request")
 
 
@@ -73,6 +74,16 @@ def convert_each[Entry](
 def entry_limit() -> int:
     """Return how many bytes of one entry may be held in memory. Two whole bodies in base64 always fit."""
     return max(settings().max_decompressed, 4 * settings().max_body)
+
+
+def check_expansion(produced: int, consumed: int) -> None:
+    """Raise RecordingError if so few bytes of a file stand for so many that it is a bomb."""
+    limit = settings().max_decompressed
+    if produced > max(limit, _MAX_EXPANSION * consumed):
+        raise RecordingError(
+            f"it expands more than {_MAX_EXPANSION}-fold, past the limit of {format_size(limit)}. "
+            "If you trust it, raise FLOWTAP_MAX_DECOMPRESSED"
+        )
 
 
 def not_a_recording() -> RecordingError:

@@ -7,6 +7,7 @@ import binascii
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Any
 
@@ -136,6 +137,15 @@ def as_start(value: object) -> float:
     return as_epoch(moment.timestamp()) or 0
 
 
+def as_http_date(value: object) -> float | None:
+    """Return epoch seconds, from a time as the `Date` header has it."""
+    try:
+        moment = parsedate_to_datetime(as_text(value))
+    except (ValueError, OverflowError):
+        return None
+    return as_epoch(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+
+
 def as_bytes(encoded: object, what: str) -> bytes:
     """Decode base64 in either alphabet, with or without padding. `what` names the value in the error."""
     text = "".join(as_body_text(encoded).split()).replace("-", "+").replace("_", "/")
@@ -211,6 +221,10 @@ def with_ssl_in_connect(timings: Mapping[Phase, float]) -> Mapping[Phase, float]
     if "connect" not in timings:
         return timings
     return {**timings, "connect": round(timings["connect"] + timings.get("ssl", 0), 6)}
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
 
 
 def named_values(pairs: Iterable[tuple[str, str]]) -> list[dict[str, str]]:

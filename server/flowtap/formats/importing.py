@@ -1,4 +1,4 @@
-"""Importing a recording as a capture. A file is known by its content, so importing it again adds nothing."""
+"""Importing a recording as a capture. A file is known by its content, so importing it again adds no flow twice."""
 
 import hashlib
 import io
@@ -12,6 +12,7 @@ from pathlib import Path
 from flowtap.formats.entries import Ignored, RecordingError, Skipped
 from flowtap.formats.reading import OpenedRecording, open_file, read_recording
 from flowtap_store.db.captures import CaptureDetails
+from flowtap_store.db.corrections import save_corrections
 from flowtap_store.db.store import Store
 from flowtap_store.jobs import Progress, report_progress, stop_if_cancelled
 from flowtap_store.model.flow import Flow, Source
@@ -29,6 +30,8 @@ class ImportReport:
     flows: int = 0
     added: int = 0
     """Fewer than `flows` if the file was imported before."""
+    corrected: int = 0
+    """How many flows of an earlier import were read differently this time, and replaced."""
     shared: int = 0
     """How many of its flows other captures have too. Across captures, each of them counts once."""
     shared_with: list[int] = field(default_factory=list)
@@ -73,7 +76,7 @@ def import_file(store: Store, path: Path, progress: Progress | None = None) -> I
 
 
 def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> int:
-    """Save the flows unless the store has them already. Return their capture."""
+    """Save the flows that the store does not have as they are. Return their capture."""
     with report.path.open("rb") as file:
         key = f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}"
     stop_if_cancelled()
@@ -81,13 +84,16 @@ def _save(store: Store, flows: Iterator[Flow], report: ImportReport) -> int:
     report.capture = store.captures.open(Source.FILE, report.path.name, key=key, details=details)
     store.captures.describe(report.capture, path=str(report.path))  # The same bytes may have come from elsewhere.
     before = store.captures.get(report.capture)
-    if not before.details["incomplete"] and before.details.get("flows") == before.flows:  # None was pruned since.
-        report.flows = before.flows
-        return report.capture
-    store.captures.describe(report.capture, incomplete=True, flows=None)  # It stays so if the import is cut short.
-    store.save(report.capture, flows)
+    was_whole = not before.details["incomplete"] and before.details.get("flows") == before.flows  # None was pruned.
+    if not was_whole:
+        store.captures.describe(report.capture, incomplete=True, flows=None)  # It stays so if this is cut short.
+    if before.flows:
+        report.corrected = save_corrections(store, report.capture, flows)
+    else:
+        store.save(report.capture, flows)
     store.mark_copies(report.capture)
-    store.captures.describe(report.capture, incomplete=not report.is_whole, flows=report.flows)
+    if report.is_whole or not was_whole:
+        store.captures.describe(report.capture, incomplete=not report.is_whole, flows=report.flows)
     report.added = store.captures.get(report.capture).flows - before.flows
     return report.capture
 

@@ -77,6 +77,15 @@ def array_items(file: io.BufferedReader, *path: str) -> Iterator[tuple[int, Any]
         raise RecordingError(f"something else follows the recording's end, at character {window.offset}")
 
 
+def find_value(file: io.BufferedReader, *path: str) -> Any:
+    """Return the value at `path`, and read no further. Return None if there is none, or the file breaks before it."""
+    window = _JsonWindow(TextReader(file))
+    with suppress(EOFError, RecordingError):
+        if all(window.enter_member(name) for name in path):
+            return window.read_value()
+    return None
+
+
 def write_items(items: Iterable[Any], out: BinaryIO) -> None:
     """Write an array with one item on each line. It is all ASCII, so it is safe to print on a terminal."""
     out.write(b"[")
@@ -132,9 +141,18 @@ class _JsonWindow:
                 break
             if member == name:
                 return True
-            self.read_value()
+            self._discard_value()
             has_more = self.take(",")
         return False
+
+    def _discard_value(self) -> None:
+        """Move past a value. An array may be as long as the file, so its items are read one at a time."""
+        if not self.take("["):
+            self.read_value()
+            return
+        while not self.take("]"):
+            self.read_value()
+            self.take(",")
 
     def read_value(self) -> Any:
         """Decode the next value. If that fails, skip the value and return an EntryError."""

@@ -22,15 +22,16 @@ class CutText(NamedTuple):
 class TextCollector:
     """Joins the pieces of a text, and keeps no more of it than a body at the recording limit needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, head_size: int = 0) -> None:
+        self._max_bytes = head_size + settings().max_body
         self.kept_length = 0
         self._pieces: list[str] = []
         self._length = 0
-        self._limit = 4 * math.ceil(settings().max_body * _BASE64_GROWTH / 4)
+        self._limit = 4 * math.ceil(self._max_bytes * _BASE64_GROWTH / 4)
 
     def add(self, piece: str) -> None:
         if not piece.isascii():  # Then it is not base64, and Python may need four bytes for each character.
-            self._limit = min(self._limit, settings().max_body + 1)
+            self._limit = min(self._limit, self._max_bytes + 1)
         self._length += len(piece)
         if self.kept_length < self._limit:
             kept = piece[: self._limit - self.kept_length]

@@ -10,17 +10,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from flowtap.formats.entries import EntryResult, RecordingError, Skipped, not_a_recording
+from flowtap.formats.entries import EntryResult, RecordingError, Skipped, check_expansion, not_a_recording
 from flowtap.formats.interim import ExchangeStatus, without_interims
 from flowtap.formats.registry import ALL_FORMATS
 from flowtap_store.errors import NotFoundError
 from flowtap_store.model.flow import Flow
-from flowtap_store.settings import settings
-from flowtap_store.units import format_size
 
 _BUFFER_SIZE = 2**16
 _GZIP_OR_ZLIB = re.compile(rb"\x1f\x8b\x08|\x78[\x01\x5e\x9c\xda]")
-_MAX_EXPANSION = 500  # Real recordings expand 10 to 20 times. Deflate allows up to 1,032.
 
 
 @dataclass(frozen=True)
@@ -67,15 +64,27 @@ def read_recording(file: io.BufferedReader) -> OpenedRecording:
     Raises:
         RecordingError: It is in no known format.
     """
-    if _GZIP_OR_ZLIB.match(file.peek()):
-        decompressed: Any = _DecompressedFile(file)
-        file = io.BufferedReader(decompressed, _BUFFER_SIZE)
+    file = _decompressed(file)
     if not file.peek():
         raise RecordingError("it is empty")
     for format in ALL_FORMATS:
         if format.reader and format.recognises and format.recognises(file):
             return OpenedRecording(format.name, _read_entries(format.reader, file))
     raise not_a_recording()
+
+
+@contextmanager
+def open_again(file: io.BufferedReader) -> Iterator[io.BufferedReader]:
+    """Open the file that a reader was given once more, at its start. For a reader that must look ahead."""
+    with Path(file.name).open("rb") as again:
+        yield _decompressed(again)
+
+
+def _decompressed(file: io.BufferedReader) -> io.BufferedReader:
+    if not _GZIP_OR_ZLIB.match(file.peek()):
+        return file
+    decompressed: Any = _DecompressedFile(file)
+    return io.BufferedReader(decompressed, _BUFFER_SIZE)
 
 
 def _read_entries(reader: str, file: io.BufferedReader) -> Iterator[EntryResult]:
@@ -97,6 +106,7 @@ class _DecompressedFile(io.RawIOBase):
     """Reads the content of a zlib or gzip file. If the file is cut short, the content ends early too."""
 
     def __init__(self, file: io.BufferedReader) -> None:
+        self.name = file.name
         self._file = file
         self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
         self._produced = 0
@@ -108,7 +118,7 @@ class _DecompressedFile(io.RawIOBase):
         target = memoryview(buffer)
         data = self._decompress(len(target))
         self._produced += len(data)
-        self._check_expansion()
+        check_expansion(self._produced, self._file.tell() - len(self._inflater.unconsumed_tail))
         target[: len(data)] = data
         return len(data)
 
@@ -123,12 +133,3 @@ class _DecompressedFile(io.RawIOBase):
             if data or not compressed:
                 return data
         return b""
-
-    def _check_expansion(self) -> None:
-        limit = settings().max_decompressed
-        consumed = self._file.tell() - len(self._inflater.unconsumed_tail)
-        if self._produced > max(limit, _MAX_EXPANSION * consumed):
-            raise RecordingError(
-                f"it expands more than {_MAX_EXPANSION}-fold, past the limit of {format_size(limit)}. "
-                "If you trust it, decompress it first"
-            )

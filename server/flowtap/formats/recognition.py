@@ -33,14 +33,20 @@ def zip_has_member(pattern: str) -> Recogniser:
     """Recognise a zip file by a regular expression for the name of one of its members."""
 
     def recognises(file: io.BufferedReader) -> bool:
-        if not file.seekable() or not file.peek().startswith(b"PK"):
+        start = file.peek()
+        if not file.seekable() or not start.startswith(b"PK"):
             return False
         try:
             with ZipFile(file) as archive:
                 return any(re.fullmatch(pattern, name) for name in archive.namelist())
         except (BadZipFile, NotImplementedError, ValueError):
-            return False
+            return re.fullmatch(pattern, _first_member_name(start)) is not None  # A cut zip lacks its list of members.
         finally:
             file.seek(0)
 
     return recognises
+
+
+def _first_member_name(start: bytes) -> str:
+    length = int.from_bytes(start[26:28], "little")
+    return start[30 : 30 + length].decode("cp437")

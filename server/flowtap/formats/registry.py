@@ -6,7 +6,7 @@ imported only when they are used, because some of them load mitmproxy, which is 
 
 from dataclasses import dataclass
 
-from flowtap.formats.recognition import Recogniser, bytes_start_with, text_starts_with
+from flowtap.formats.recognition import Recogniser, bytes_start_with, text_starts_with, zip_has_member
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +14,7 @@ class Format:
     name: str
     help: str
     """What users call such a file, as in "Give a HAR"."""
-    suffixes: tuple[str, ...]
+    suffixes: tuple[str, ...] = ()
     """An export gets the first one. Files with the others are only read."""
     recognises: Recogniser | None = None
     """Tells by its content whether a file is for `reader`."""
@@ -32,6 +32,31 @@ class Format:
 # The first format that recognises a file reads it. So a format that is one kind of JSON, XML or zip goes above the
 # entry that takes any JSON, XML or zip.
 ALL_FORMATS = [
+    Format(
+        name="playwright",
+        help="a HAR",
+        recognises=zip_has_member(r"(?i).*\.har"),
+        reader="flowtap.formats.har.reading:read_zipped_har",
+    ),
+    Format(
+        name="vcrpy",
+        help="a vcrpy cassette",
+        recognises=text_starts_with(r'\{\s*("version"\s*:\s*1\s*,\s*)?"interactions"'),
+        reader="flowtap.formats.vcrpy:read_json_cassette",
+    ),
+    Format(
+        name="saz",
+        help="a Fiddler archive",
+        suffixes=(".saz",),
+        recognises=zip_has_member(r"(?i)raw[/\\]([0-9]+_c\.txt)?"),
+        reader="flowtap.formats.fiddler:read_saz",
+    ),
+    Format(
+        name="burp",
+        help="Burp's XML",
+        recognises=text_starts_with(r"(?s)(<\?.*?\?>\s*|<!--.*?-->\s*)*+<(!DOCTYPE\s+)?items\b"),
+        reader="flowtap.formats.burp:read_burp",
+    ),
     Format(
         name="har",
         help="a HAR",
@@ -79,6 +104,12 @@ ALL_FORMATS = [
         reader="flowtap.formats.mitm.reading:read_mitm",
         writer="flowtap.formats.mitm.writing:write_mitm",
         is_text=False,
+    ),
+    Format(
+        name="vcrpy",
+        help="a vcrpy cassette",
+        recognises=text_starts_with(r"(?ms).*^interactions:"),
+        reader="flowtap.formats.vcrpy:read_yaml_cassette",
     ),
     Format(name="curl", help="curl commands", suffixes=(".sh",), writer="flowtap.formats.curl:write_curl"),
     Format(name="python", help="a Python script", suffixes=(".py",), writer="flowtap.formats.python:write_python"),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from flowtap.formats.bodies import NOT_EXACT, is_inexact
 from flowtap_store.errors import RefusedError
 from flowtap_store.http.outbound import HTTP_SCHEMES, for_http_client, has_secret_labels
 from flowtap_store.model.flow import Flow
@@ -49,6 +50,8 @@ def _warnings(recorded: Request, prepared: Request) -> list[str]:
         warnings.append("The body was not recorded, so it is missing here.")
     if body.is_cut:
         warnings.append(f"Only {format_size(len(body.data))} of the body's {format_size(body.size)} were recorded.")
+    if is_inexact(body):
+        warnings.append(f"The body is {NOT_EXACT}.")
     if any(not TOKEN.fullmatch(name.removeprefix(":")) for name, _ in recorded.headers):
         warnings.append("A header with an invalid name is left out.")
     if body.fields is not None or has_secret_labels(prepared):

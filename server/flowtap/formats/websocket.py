@@ -1,8 +1,9 @@
-"""WebSocket messages as the frames of RFC 6455, which is how Charles keeps them."""
+"""WebSocket messages as the frames of RFC 6455, which is how Charles and Fiddler keep them."""
 
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from flowtap.formats.bodies import recorded_body
@@ -45,6 +46,14 @@ class _Frame(NamedTuple):
         return self.flags & _OPCODE
 
 
+class LoggedFrame(NamedTuple):
+    """A frame's bytes as they were sent, with what a proxy noted about it."""
+
+    sender: Sender
+    time: float | None
+    data: bytes
+
+
 def message_kind(opcode: int) -> MessageKind:
     if opcode == BINARY:
         return MessageKind.BINARY
@@ -81,6 +90,22 @@ def with_bodies_as_messages(flow: Flow) -> Flow:
         response=response,
         frames=(*_read_messages(sent, "client"), *_read_messages(received, "server")),
         error=flow.error or _close_error(received) or _close_error(sent),
+    )
+
+
+def with_logged_frames(flow: Flow, log: list[LoggedFrame], state: BodyState) -> Flow:
+    """Give a flow the messages in a log of its frames. Each has the time of its last frame."""
+    senders: tuple[Sender, ...] = ("client", "server")
+    streams = {name: Body(b"".join(one.data for one in log if one.sender == name), state) for name in senders}
+    unplaced = {sender: iter(_read_messages(streams[sender], sender)) for sender in senders}
+    messages = []
+    for logged in log:
+        ends = sum(1 for frame in _read_frames(logged.data) if frame.flags & _FINAL and frame.opcode < _CLOSE)
+        messages += [replace(message, time=logged.time) for message in islice(unplaced[logged.sender], ends)]
+    return replace(
+        flow,
+        frames=(*messages, *unplaced["client"], *unplaced["server"]),
+        error=flow.error or _close_error(streams["server"]) or _close_error(streams["client"]),
     )
 
 

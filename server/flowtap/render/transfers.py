@@ -35,7 +35,11 @@ def _import_outcome(report: ImportReport) -> str:
     elif report.added:
         outcome = f"Completed the import of {name}: added {report.added} of its {flows} to capture {report.capture}."
     else:
-        outcome = f"{name} was already imported as capture {report.capture}, with {flows}. Nothing was added."
+        outcome = f"{name} was already imported as capture {report.capture}, with {flows}."
+        if not report.corrected:
+            outcome += " Nothing was added."
+    if report.corrected:
+        outcome += f" Corrected {counted(report.corrected, 'flow')}; the ids stay the same."
     return f"{outcome} Filter with capture:{report.capture}."
 
 

@@ -3,6 +3,7 @@ import io
 import json
 import zipfile
 import zlib
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -12,8 +13,10 @@ from mitmproxy.test import tflow
 
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.reading import read_flows
+from flowtap.render.transfers import render_import
 from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError, NotFoundError
+from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
 from tests.support.recordings import INVENTED, har, har_entry
@@ -200,3 +203,19 @@ def test_a_field_of_any_type_never_stops_an_import(api, write, name, data):
         parent[key] = data.draw(json_values)
     report = api.import_file(write(json.dumps(document).encode()))
     assert report.flows + report.skipped == len(entries)
+
+
+def test_importing_again_corrects_what_an_older_reader_stored(api, write):
+    path = write(har(har_entry(), har_entry(response={"content": {"text": "7b7d", "_isBinary": True}})))
+    capture = api.import_file(path).capture
+    right = api.flow(2)
+    api.store.save(capture, [replace(right, response=replace(right.response, body=Body(b"7b7d")))])
+    report = api.import_file(path)
+    assert (report.added, report.corrected, api.flow(2), api.count()) == (0, 1, right, 2)
+    assert "Corrected 1 flow" in render_import(report)
+
+
+@pytest.mark.parametrize("name", ["quirks.har", *SHOP])
+def test_importing_again_writes_no_flow_that_is_right(api, name):
+    api.import_file(INVENTED / name)
+    assert api.import_file(INVENTED / name).corrected == 0

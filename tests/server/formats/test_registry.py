@@ -63,7 +63,7 @@ def test_one_entry_adds_a_format_and_leaves_the_others_alone(read, monkeypatch, 
     assert [flow.request.body.data for flow in read(data)] == [data]
     for name in ("shop.chlz", "shop.chlsx"):
         assert len(read((INVENTED / name).read_bytes())) > 1
-    with pytest.raises(RecordingError, match="Give a trial, a HAR, a Charles session or a mitmproxy dump"):
+    with pytest.raises(RecordingError, match=r"Give a trial, a HAR, .*, a Charles session or a mitmproxy dump"):
         read(b"words")
 
 

@@ -208,7 +208,10 @@ def _body_with_data(data: bytes, fields: JsonObject, headers: Headers, sent_size
     if is_as_sent and len(data) < (sent_size or 0):
         is_cut = True  # The body began before the session was cleared.
     decompressed = bool(encoding) and _is_decompressed(fields, data, sent_size, encoding)
-    return bodies.recorded_body(data, size=whole_size or sent_size, decompressed=decompressed, cut=is_cut)
+    body = bodies.recorded_body(data, size=whole_size or sent_size, decompressed=decompressed, cut=is_cut)
+    if fields.get("inexact"):
+        return bodies.as_inexact(body, sent_size)
+    return body
 
 
 def _is_decompressed(fields: JsonObject, data: bytes, sent_size: int | None, encoding: str) -> bool:
@@ -371,7 +374,7 @@ def _write_body(side: Side, charset: str | None) -> JsonObject:
         body["decoded"] = decoded is not None
     if side.body.is_cut:
         body["cut"] = True
-    return body
+    return body | non_empty(inexact=bodies.is_inexact(side.body))
 
 
 def _frames_as_body(frames: bytes) -> JsonObject:

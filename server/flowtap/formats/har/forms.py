@@ -12,7 +12,7 @@ from flowtap_store.codecs.form import FORM_TYPE
 from flowtap_store.codecs.multipart import boundary_of, part_head
 
 _DEFAULT_BOUNDARY = "flowtap-boundary"
-_TEXT_TYPE = re.compile(r"^$|^text/|json|xml|javascript", re.IGNORECASE)
+TEXT_TYPE = re.compile(r"^$|^text/|json|xml|javascript", re.IGNORECASE)
 
 
 def is_multipart(content_type: str) -> bool:
@@ -69,7 +69,7 @@ def _text_content(parameter: JsonObject) -> bytes:
 
 def _base64_content(parameter: JsonObject) -> bytes:
     """Decode a part from base64, unless it has a text type or is not valid base64."""
-    if _TEXT_TYPE.search(as_text(parameter.get("contentType"))):
+    if TEXT_TYPE.search(as_text(parameter.get("contentType"))):
         return _text_content(parameter)
     try:
         return as_bytes(parameter.get("value"), "a part")

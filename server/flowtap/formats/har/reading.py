@@ -1,14 +1,17 @@
 """Reading HAR 1.2, including the ways in which browsers, proxies and API clients depart from it."""
 
 import io
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlencode
 
 from flowtap.formats import bodies, websocket
+from flowtap.formats.archive import Archive
 from flowtap.formats.charles.chlsj import UNEXPLAINED_FAILURE, is_in_flight
-from flowtap.formats.entries import CONTROL_REQUEST, EntryError, EntryResult, Ignored, convert_each
+from flowtap.formats.entries import CONTROL_REQUEST, EntryError, EntryResult, Ignored, RecordingError, convert_each
 from flowtap.formats.fields import (
     PHASES,
     JsonObject,
@@ -30,28 +33,65 @@ from flowtap.formats.fields import (
     as_version,
 )
 from flowtap.formats.har import forms
-from flowtap.formats.json_stream import array_items
+from flowtap.formats.har.content import read_content
+from flowtap.formats.har.side_files import SideFileReader, attach_side_files, read_from_archive, read_from_folder
+from flowtap.formats.json_stream import array_items, find_value
 from flowtap.formats.own_fields import read_own_fields
+from flowtap.formats.pages import read_pages
+from flowtap.formats.reading import open_again
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Phase, Source
-from flowtap_store.model.headers import Headers, split_content_type
+from flowtap_store.model.headers import Headers
 from flowtap_store.model.message import Message, Sender
+from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.sides import Request, Response
 from flowtap_store.model.text import to_bytes
 from flowtap_store.model.url import join_url
 from flowtap_store.units import MB
 
-_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x1f\x80-\x9f]")
 _FIREFOX_BODY_LIMIT = MB
 
 
 def read_har(file: io.BufferedReader) -> Iterator[EntryResult]:
-    return convert_each(array_items(file, "log", "entries"), _flow)
+    folder = Path(file.name).resolve().parent
+    return _read(file, partial(open_again, file), partial(read_from_folder, folder))
 
 
-def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
+def read_zipped_har(file: io.BufferedReader) -> Iterator[EntryResult]:
+    """Read a zip that holds a HAR and its side files, as Playwright writes it."""
+    archive = Archive(file)
+    names = [name for name in archive.members if name.lower().endswith(".har") and not name.startswith("__MACOSX/")]
+    if len(names) > 1:
+        raise RecordingError(f"it is a zip of {len(names)} HARs. Unpack it, and import those")
+    count = 0
+    for name in names:
+        open_har = partial(archive.stream, archive.members[name])
+        with open_har() as har:
+            for result in _read(har, open_har, partial(read_from_archive, archive, PurePosixPath(name).parent)):
+                count += 1
+                yield result
+    archive.check_whole(count)
+
+
+def _read(
+    file: io.BufferedReader,
+    open_har: Callable[[], AbstractContextManager[io.BufferedReader]],
+    read_side_file: SideFileReader,
+) -> Iterator[EntryResult]:
+    @cache
+    def pages() -> dict[str, PageLoad]:
+        with open_har() as again:  # They may come after the entries.
+            return read_pages(find_value(again, "log", "pages"))
+
+    return convert_each(array_items(file, "log", "entries"), partial(_flow, pages=pages, read_side_file=read_side_file))
+
+
+def _flow(
+    entry: Any, key: str, source: Source, *, pages: Callable[[], dict[str, PageLoad]], read_side_file: SideFileReader
+) -> Flow | Ignored:
     if not isinstance(entry, dict) or not isinstance(entry.get("request"), dict):
         raise EntryError("it has no request")
+    missing_files = attach_side_files(entry, read_side_file)
     sent = entry["request"]
     request = _request(sent)
     received = as_side(entry, "response")
@@ -60,13 +100,14 @@ def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
 
     own = as_fields(entry.get("_flowtap"))
     charles_state = as_text(received.get("_charlesStatus"))
-    messages = as_objects(entry.get("_webSocketMessages"))
+    messages = as_objects(entry.get("_webSocketMessages")) or _whistle_messages(entry, received)
     error = _error(entry, received, messages)
     pending = own.get("pending") is True or (is_in_flight(charles_state) and not error)
     duration = None
     if not pending and not own.get("untimed"):
         duration = as_milliseconds(entry.get("time"))
     notes = as_lines(entry.get("comment")) + as_lines(sent.get("comment")) + as_lines(received.get("comment"))
+    page_id = as_text(entry.get("pageref"))
     flow = Flow(
         key=key,
         source=source,
@@ -77,11 +118,13 @@ def _flow(entry: Any, key: str, source: Source) -> Flow | Ignored:
         timings=_timings(entry, own),
         error=error,
         pending=pending,
-        client=as_text(entry.get("_clientAddress")) or None,
+        client=as_text(entry.get("_clientAddress") or sent.get("ip")) or None,
         client_port=as_count(entry.get("_clientPort")) or None,
-        server_address=as_text(entry.get("serverIPAddress")).strip("[]") or None,
+        server_address=as_text(entry.get("serverIPAddress") or received.get("ip")).strip("[]") or None,
         frames=tuple(_frames(messages)),
-        notes=tuple(notes),
+        notes=(*notes, *missing_files),
+        page=pages().get(page_id) if page_id else None,
+        initiator=_initiator(entry.get("_initiator")),
         replayed=own.get("replayed") is True,
         **read_own_fields(own, error),
     )
@@ -102,7 +145,22 @@ def _error(entry: JsonObject, received: JsonObject, messages: list[JsonObject]) 
             return text
     if received.get("_charlesStatus") == "EXCEPTION":
         return UNEXPLAINED_FAILURE
+    if entry.get("whistleReqError") or entry.get("whistleResError") or entry.get("whistleCaptureError"):
+        return "Whistle recorded a failure without its cause"
     return None
+
+
+def _initiator(initiator: object) -> str | None:
+    """Find the URL of what asked for a request. For a script, Chrome has only the stack of calls."""
+    if isinstance(initiator, str):
+        return as_text(initiator) or None
+    places = [as_fields(initiator)]
+    stack = as_fields(places[0].get("stack"))
+    while stack:
+        places += as_objects(stack.get("callFrames"))
+        stack = as_fields(stack.get("parent"))
+    urls = (place.get("url") for place in places)
+    return next((as_text(url) for url in urls if url and isinstance(url, str)), None)
 
 
 def _timings(entry: JsonObject, own: JsonObject) -> dict[Phase, float]:
@@ -177,19 +235,20 @@ def _request_body(sent: JsonObject, headers: Headers) -> Body:
     mime_type = as_text(posted.get("mimeType"))
     content_type = headers.get("content-type") or mime_type
 
-    data = _data(posted, content_type, size)
+    found = read_content(posted, headers, size)
     parameters = as_objects(posted.get("params"))
     lacks_files = False
-    if parameters and not data:
+    if parameters and not found.data:
         data, mime_type = forms.rebuild_form(parameters, content_type, length or size)
+        found = Body(data)
         lacks_files = forms.lacks_files(parameters)
     elif forms.is_multipart(content_type):
-        lacks_files = len(data) < (length or 0)  # Browsers leave out the files that were uploaded.
+        lacks_files = len(found.data) < (length or 0)  # Browsers leave out the files that were uploaded.
 
-    if data:
+    if found.data:
         if lacks_files and "_cut" not in posted:
             size = length
-        body = _body(data, posted, headers, size, looks_cut=lacks_files)
+        body = _body(found, posted, headers, size, looks_cut=lacks_files)
     elif size or length or posted.get("_unrecorded") or sent.get("_requestBodyStatus"):
         body = Body.unrecorded(size or length or None)
     else:
@@ -207,11 +266,13 @@ def _response(received: JsonObject, method: str, events: list[JsonObject]) -> Re
     mime_type = as_text(content.get("mimeType"))
     size = as_count(content.get("size"))
     sent_size = as_count(received.get("bodySize"))
-    data = _data(content, headers.get("content-type") or mime_type, size) or _event_stream(events)
-    if data:
+    found = read_content(content, headers, size)
+    if not found.data:
+        found = Body(_event_stream(events))
+    if found.data:
         # Firefox cuts a long body, and shows that only by a size that is larger than the text.
-        looks_cut = _FIREFOX_BODY_LIMIT <= len(data) < (size or 0) / 1.01
-        body = _body(data, content, headers, sent_size, looks_cut=looks_cut)
+        looks_cut = _FIREFOX_BODY_LIMIT <= len(found.data) < (size or 0) / 1.01
+        body = _body(found, content, headers, sent_size, looks_cut=looks_cut)
     elif content.get("_unrecorded") or not bodies.has_no_body(method, status):
         body = _body_without_text(content, size, sent_size, headers.declared_length)
     else:
@@ -235,36 +296,17 @@ def _body_without_text(content: JsonObject, size: int | None, sent_size: int | N
     return Body.unrecorded(sent_size)
 
 
-def _data(content: JsonObject, content_type: str, size: int | None) -> bytes:
-    """Return the bytes that the `text` of a `content` or a `postData` stands for."""
-    if isinstance(content.get("text"), dict | list):
-        raise EntryError("a body's text is not a string")
-    encoding = as_text(content.get("encoding") or content.get("_encoding")).lower()
-    if encoding == "base64":
-        return as_bytes(content.get("text"), "a body")
-    text = as_body_text(content.get("text"))
-    if encoding == "latin-1" or _was_read_as_latin1(text, content_type, size):
-        return bodies.latin1_bytes(text)
-    return bodies.encode_text(text, content_type)
-
-
-def _was_read_as_latin1(text: str, content_type: str, size: int | None) -> bool:
-    """Whether each character stands for one byte. mitmproxy and Firefox do that if no charset is declared."""
-    if size != len(text) or text.isascii():
-        return False
-    _, charset = split_content_type(content_type)
-    if charset:
-        return False
-    return bodies.repair_latin1(text) != text or bool(_CONTROL_CHARACTER.search(text))
-
-
-def _body(data: bytes, content: JsonObject, headers: Headers, sent_size: int | None, *, looks_cut: bool) -> Body:
-    """Make a body that has data. Our own `_cut` field overrules `looks_cut`."""
+def _body(found: Body, content: JsonObject, headers: Headers, sent_size: int | None, *, looks_cut: bool) -> Body:
+    """Make a body from the data that was found. Our own `_cut` field overrules `looks_cut`."""
     encoding = bodies.content_encoding(headers)
-    decompressed = bool(encoding) and not (content.get("_compressed") or bodies.is_compressed(data, encoding))
-    whole_size = bodies.size_if_cut(content.get("text"), data, sent_size or as_count(content.get("size")))
-    cut = bool(whole_size or content.get("_cut", looks_cut))
-    return bodies.recorded_body(data, size=whole_size or sent_size, decompressed=decompressed, cut=cut)
+    decompressed = bool(encoding) and not (content.get("_compressed") or bodies.is_compressed(found.data, encoding))
+    if found.is_cut:
+        sent_size = sent_size or as_count(content.get("size")) or found.size
+    cut = bool(found.is_cut or content.get("_cut", looks_cut))
+    body = bodies.recorded_body(found.data, size=sent_size, decompressed=decompressed, cut=cut)
+    if found.problem and not body.is_cut:
+        return bodies.as_inexact(body, headers.declared_length or sent_size)
+    return body
 
 
 def _event_stream(events: list[JsonObject]) -> bytes:
@@ -282,6 +324,26 @@ def _event_stream(events: list[JsonObject]) -> bytes:
     return to_bytes("".join(lines))
 
 
+def _whistle_messages(entry: JsonObject, received: JsonObject) -> list[JsonObject]:
+    """Return a WebSocket's `frames` as Chrome writes messages, but with text too in `base64`."""
+    if as_status(received.get("status")) != 101:
+        return []
+    messages: list[JsonObject] = []
+    for frame in as_objects(entry.get("frames")):
+        if frame.get("err"):
+            messages.append({"type": "error", "data": frame["err"]})
+        elif not frame.get("closed"):
+            message = {
+                "type": "send" if frame.get("isClient") else "receive",
+                "time": as_text(frame.get("frameId")).partition("-")[0],
+                "opcode": frame.get("opcode"),
+                "base64": frame.get("base64"),
+                "length": frame.get("unzipLen") or frame.get("length"),
+            }
+            messages.append(message)
+    return messages
+
+
 def _frames(messages: list[JsonObject]) -> Iterator[Message]:
     for message in messages:
         opcode: int | None = websocket.TEXT
@@ -292,9 +354,15 @@ def _frames(messages: list[JsonObject]) -> Iterator[Message]:
 
 
 def _frame(message: JsonObject, opcode: int) -> Message:
-    text = message.get("data")
-    data = as_bytes(text, "a WebSocket message") if opcode == websocket.BINARY else to_bytes(as_body_text(text))
+    text = message.get("base64") or message.get("data")
+    if opcode == websocket.BINARY or message.get("base64"):
+        data = as_bytes(text, "a WebSocket message")
+    else:
+        data = to_bytes(as_body_text(text))
     whole_size = as_count(message.get("_size")) or bodies.size_if_cut(text, data, None)
+    length = as_count(message.get("length"))
+    if length and length > len(data):  # Whistle keeps only the start of a long message.
+        whole_size = length
     sender: Sender = "server"
     if as_text(message.get("type")).lower() in ("send", "sent"):
         sender = "client"

@@ -8,18 +8,27 @@ import base64
 import json
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import BinaryIO
 
 from flowtap.formats import bodies, websocket
-from flowtap.formats.fields import PHASES, JsonObject, named_values, non_empty, valid_unicode, with_ssl_in_connect
+from flowtap.formats.fields import (
+    PHASES,
+    JsonObject,
+    iso_time,
+    named_values,
+    non_empty,
+    valid_unicode,
+    with_ssl_in_connect,
+)
 from flowtap.formats.json_stream import write_items
 from flowtap.formats.own_fields import write_own_fields
+from flowtap.formats.pages import ExportedPages, page_id, write_page
 from flowtap_store.http.outbound import percent_encoded
 from flowtap_store.model.flow import Flow, Phase
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.message import Message
+from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.sides import Request, Response, Side
 from flowtap_store.model.text import to_text
 from flowtap_store.model.url import split_url
@@ -34,13 +43,17 @@ _PORTABLE_HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-f:.]+]", 
 def write_har(flows: Iterable[Flow], out: BinaryIO) -> None:
     creator = json.dumps({"name": "flowtap", "version": version("flowtap")})
     out.write(f'{{"log": {{"version": "1.2", "creator": {creator}, "entries": '.encode("ascii"))
-    write_items(map(_entry, flows), out)
+    pages = ExportedPages()
+    write_items((_entry(flow, pages.add(flow)) for flow in flows), out)
+    if pages.all():  # They come last, because the flows are seen only once.
+        out.write(b', "pages": ')
+        write_items(map(write_page, pages.all()), out)
     out.write(b"}}\n")
 
 
-def _entry(flow: Flow) -> JsonObject:
+def _entry(flow: Flow, page: PageLoad | None) -> JsonObject:
     entry: JsonObject = {
-        "startedDateTime": datetime.fromtimestamp(flow.started, UTC).isoformat(timespec="microseconds"),
+        "startedDateTime": iso_time(flow.started),
         "time": flow.duration_ms or 0,
         "request": _request(flow.request),
         "response": _response(flow.response or Response(status=None)) | non_empty(_error=flow.error),
@@ -53,6 +66,10 @@ def _entry(flow: Flow) -> JsonObject:
         _clientAddress=flow.client,
         _clientPort=flow.client_port,
     )
+    if page:
+        entry["pageref"] = page_id(page)
+    if flow.initiator:
+        entry["_initiator"] = {"type": "other", "url": flow.initiator}
     if flow.is_websocket:
         entry["_resourceType"] = "websocket"
     if flow.frames:
@@ -138,7 +155,10 @@ def _data_and_flags(side: Side) -> tuple[bytes, JsonObject]:
     flags = non_empty(_compressed=decoded is None and bool(body.data), _unrecorded=not body.is_recorded)
     if body.is_cut or side.media_type.startswith("multipart/"):  # A reader would guess that for a multipart body.
         flags["_cut"] = body.is_cut
-    return decoded or body.data, flags
+    data = decoded or body.data
+    if "\ufffd".encode() in data:  # A reader would guess that too.
+        flags["_inexact"] = bodies.is_inexact(body)
+    return data, flags
 
 
 def _message(frame: Message) -> JsonObject:

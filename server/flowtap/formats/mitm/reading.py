@@ -24,6 +24,7 @@ from flowtap.formats.fields import (
 )
 from flowtap.formats.mitm.records import DAMAGED_RECORD_ERRORS, CutBytes, not_a_flow, read_records
 from flowtap.formats.own_fields import read_own_fields
+from flowtap.formats.pages import read_page
 from flowtap_addon.convert import convert_flow
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import CHARLES_CONTROL_HOST, Flow, Source
@@ -139,6 +140,9 @@ def _with_own_fields(flow: Flow, own: JsonObject) -> Flow:
     response = flow.response
     if response:
         response = _with_own_body_fields(response, as_fields(own.get("response")))
+    page = as_fields(own.get("page"))
+    if page:
+        flow = replace(flow, page=read_page(page, as_count(page.get("number")) or 1))
     return replace(
         flow,
         request=request,
@@ -146,6 +150,7 @@ def _with_own_fields(flow: Flow, own: JsonObject) -> Flow:
         duration_ms=as_milliseconds(own.get("duration_ms")),
         timings=as_phases(own.get("timings")),
         pending=own.get("pending") is True,
+        initiator=as_text(own.get("initiator")) or None,
         **read_own_fields(own, flow.error),
     )
 
@@ -157,4 +162,6 @@ def _with_own_body_fields[S: Side](side: S, own: JsonObject) -> S:
         body = Body.unrecorded(size)
     elif own.get("cut"):
         body = bodies.recorded_body(body.data, size=size, cut=True)
+    elif own.get("inexact"):
+        body = bodies.as_inexact(body, size)
     return replace(side, body=bodies.with_content_type(body, side.headers, as_text(own.get("type"))))

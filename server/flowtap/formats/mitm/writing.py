@@ -8,10 +8,11 @@ from mitmproxy import connection, http, websocket
 from mitmproxy import flow as mitm
 from mitmproxy.io import FlowWriter
 
-from flowtap.formats.bodies import latin1_bytes
+from flowtap.formats.bodies import is_inexact, latin1_bytes
 from flowtap.formats.fields import JsonObject, valid_unicode
 from flowtap.formats.mitm.reading import OWN_METADATA
 from flowtap.formats.own_fields import write_own_fields
+from flowtap.formats.pages import ExportedPages, write_page
 from flowtap.formats.websocket import opcode_of
 from flowtap_addon.convert import url_of
 from flowtap_store.errors import RefusedError
@@ -25,8 +26,9 @@ from flowtap_store.model.text import to_bytes
 
 def write_mitm(flows: Iterable[Flow], out: BinaryIO) -> None:
     writer = FlowWriter(out)
+    pages = ExportedPages()
     for flow in flows:
-        writer.add(_mitmproxy_flow(flow))
+        writer.add(_mitmproxy_flow(replace(flow, page=pages.add(flow))))
 
 
 def _mitmproxy_flow(flow: Flow) -> http.HTTPFlow:
@@ -147,4 +149,10 @@ def _own_metadata(flow: Flow) -> JsonObject:
     for name, side in flow.sides.items():
         body = side.body
         own[name] = {"size": body.wire_size, "cut": body.is_cut, "type": valid_unicode(body.content_type or "")}
+        if is_inexact(body):
+            own[name]["inexact"] = True
+    if flow.page:
+        own["page"] = write_page(flow.page) | {"number": flow.page.number}
+    if flow.initiator:
+        own["initiator"] = valid_unicode(flow.initiator)
     return own

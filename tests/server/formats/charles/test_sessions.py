@@ -246,3 +246,19 @@ def test_an_export_has_no_null_members_but_its_bodies_keep_theirs(export):
 def test_a_zip_session_inside_gzip_says_what_to_do(read):
     with pytest.raises(RecordingError, match="Decompress it first"):
         read(gzip.compress((INVENTED / "shop.chlz").read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("side", "body", "text", "sent"),
+    [
+        ('body="9"', "", "çª&#145;ç&#130;&#137;â&#130;¬", "窑炉€"),
+        ('body="5"', 'decoded="true"', "çª&#145; it&#146;s", "窑 it&#146;s"),
+        ('body="9"', "", "it&#146;s", "it&#146;s"),
+        ('body="9" charset="utf-8"', "", "é&#146;s", "é&#146;s"),
+        ('body="5" charset="utf-8"', "", "é&#133;s", "é\x85s"),
+        ('body="5" charset="utf-8"', 'decoded="true"', "é&#146;s", "é&#146;s"),
+    ],
+)
+def test_xml_tells_escaped_bytes_from_references_in_the_body(read, side, body, text, sent):
+    [flow] = read(xml(transaction(f"<request {side}><body {body}><![CDATA[{text}]]></body></request>")))
+    assert flow.request.body.data == sent.encode()
