@@ -52,7 +52,7 @@ class _YamlReader:
         self._entry_limit = entry_limit() + _READ_AHEAD
         self._events = yaml.parse(self, yaml.CSafeLoader)
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = _READ_AHEAD, /) -> bytes:
         """Give the parser more of the file. It holds a text whole, so this is where a huge one is stopped."""
         data = to_bytes(self._text.read(size))
         self._bytes_read += len(data)

@@ -74,7 +74,10 @@ def _undeclared_bytes(text: object, headers: Headers, content_type: str, size: i
     with suppress(EntryError):
         if size and length == (size + 2) // 3 * 4 and _is_binary_type(content_type):  # ProxyPin.
             return as_bytes(text, "a body")
-        if compression and _HEX_CHUNKS.fullmatch(plain):  # The first versions of Polly.JS.
+        # The first versions of Polly.JS wrote hex.
+        if size and length == 2 * size and _is_binary_type(content_type) and not compression:
+            return _decode_chunks(text, "hex")
+        if compression and _HEX_CHUNKS.fullmatch(plain):
             data = _decode_chunks(plain, "hex")
             if bodies.is_compressed(data, compression):
                 return data

@@ -56,10 +56,11 @@ def test_pollys_long_chunks_are_cut_at_the_limit(read, configure):
     "content",
     [
         {"text": PNG.hex(), "_isBinary": True},
+        {"text": PNG.hex(), "size": 48},
         {"text": b64(PNG), "size": 48},
         {"text": PNG.decode(errors="replace"), "base64": b64(PNG), "size": 48},
     ],
-    ids=["polly", "proxypin", "whistle"],
+    ids=["polly 5", "polly 1", "proxypin", "whistle"],
 )
 def test_an_image_has_its_bytes(read, content):
     [flow] = read(replying(content, content_type="image/png"))
