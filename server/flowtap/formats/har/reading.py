@@ -363,12 +363,13 @@ def _frame(message: JsonObject, opcode: int) -> Message:
     length = as_count(message.get("length"))
     if length and length > len(data):  # Whistle keeps only the start of a long message.
         whole_size = length
+    is_cut = whole_size is not None or message.get("_truncated") is True
     sender: Sender = "server"
     if as_text(message.get("type")).lower() in ("send", "sent"):
         sender = "client"
     return Message(
         sender=sender,
         kind=websocket.message_kind(opcode),
-        body=bodies.recorded_body(data, size=whole_size, cut=whole_size is not None),
+        body=bodies.recorded_body(data, size=whole_size, cut=is_cut),
         time=as_epoch(message.get("time")),
     )

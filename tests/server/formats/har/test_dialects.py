@@ -109,3 +109,8 @@ def test_replaced_bytes_are_flagged_in_the_store_and_in_exports(api, write, read
     for copy in [flow, *(read(export(format, flow))[0] for format in ("har", "chlsj", "mitm"))]:
         assert (copy.request.content.problem[:9], copy.request.body.size) == ("not exact", 6)
     assert b"The body is not exact" in export("curl", flow)
+
+
+def test_a_message_that_proxypin_shortened_is_cut(read):
+    [flow] = read(har(har_entry(_webSocketMessages=[{"type": "send", "data": "a", "_truncated": True}])))
+    assert flow.messages[0].body.is_cut
