@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from flowtap_store.decoders.failures import take_failure_lines
 from flowtap_store.errors import UsageError
+from flowtap_store.model.content import SideName
 from flowtap_store.model.flow import Flow
 from flowtap_store.settings import Settings, config_file, settings
 
@@ -82,7 +83,7 @@ def with_decoders(flows: Iterable[Flow]) -> Iterator[Flow]:
             response = replace(response, body=decoder.attached_to(response.body, flow, "response"))
         frames = []
         for frame in flow.frames:
-            side = "request" if frame.sender == "client" else "response"
+            side: SideName = "request" if frame.sender == "client" else "response"
             frames.append(replace(frame, body=decoder.attached_to(frame.body, flow, side)))
         yield replace(flow, request=request, response=response, frames=tuple(frames))
 

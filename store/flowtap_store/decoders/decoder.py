@@ -13,7 +13,7 @@ from flowtap_store.filter.filter import Filter
 from flowtap_store.filter.parser import parse_filter
 from flowtap_store.model.body import Body
 from flowtap_store.model.codec import BodyCodec
-from flowtap_store.model.content import Content
+from flowtap_store.model.content import BodyContext, Content, SideName
 from flowtap_store.model.edit import Edit, Untyped
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import JSON_DECODER, as_text
@@ -42,7 +42,7 @@ class Decoder:
     def matches(self, flow: Flow) -> bool:
         return self._filter is not None and self._filter.matches(flow)
 
-    def attached_to(self, body: Body, flow: Flow, side: str) -> Body:
+    def attached_to(self, body: Body, flow: Flow, side: SideName) -> Body:
         if not body.data:
             return body
         return replace(body, codec=_DecoderCodec(self, flow, side))
@@ -83,7 +83,7 @@ def _read_filter(path: Path) -> str:
 class _DecoderCodec(BodyCodec):
     """Decodes one body. If the decoder fails or returns None, the body is left to the other codecs."""
 
-    def __init__(self, decoder: Decoder, flow: Flow, side: str) -> None:
+    def __init__(self, decoder: Decoder, flow: Flow, side: SideName) -> None:
         self.name = f"decoded by {decoder.name}"
         self._decoder = decoder
         self._flow = flow
@@ -108,7 +108,7 @@ class _DecoderCodec(BodyCodec):
         body = Body(self._reply.data)
         if self._reply.kind == "json":
             return Content(body, "application/json")
-        typed = Content(body, self._media_type or "")
+        typed = Content(body, self._media_type or "", context=BodyContext(self._flow, self._side))
         if typed.has_fields:
             return typed
         return Content(body)

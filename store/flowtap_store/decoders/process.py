@@ -115,4 +115,6 @@ class _FlowPickler(pickle.Pickler):
         if isinstance(value, type) or not dataclasses.is_dataclass(value):
             return NotImplemented
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
-        return partial(type(value), **fields), ()
+        fields.pop("message_types", None)  # Protobuf's descriptors cannot be pickled.
+        build: Any = type(value)
+        return partial(build, **fields), ()

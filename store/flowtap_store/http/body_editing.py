@@ -78,9 +78,10 @@ def _edited_data(content: Content, edit: Edit) -> bytes:
 def _replace_whole(content: Content, edit: Edit) -> bytes:
     if edit.removes:
         return b""
-    encoded = content.body.codec and content.body.codec.replace_whole(content, edit)
-    if encoded is not None:
-        return encoded
+    if content.body.codec:
+        encoded = content.body.codec.replace_whole(content, edit)
+        if encoded is not None:
+            return encoded
     if isinstance(edit.value, dict) and isinstance(_codec_for_editing(content), FormCodec):
         fields = []
         for name, value in edit.value.items():

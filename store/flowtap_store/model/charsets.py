@@ -15,9 +15,9 @@ def charset_of(data: bytes, content_type: str) -> str:
     media_type, declared = split_content_type(content_type)
     head = data[:_HEAD_BYTES]
     if "json" in media_type or head.startswith(_WIDE_MARKS):
-        charset = json.detect_encoding(head)
-        if not charset.startswith("utf-8") and _starts_like_json(head, charset):
-            return charset
+        detected = json.detect_encoding(head)
+        if not detected.startswith("utf-8") and _starts_like_json(head, detected):
+            return detected
     charset = python_charset(declared)
     if charset == "iso8859-1":  # Browsers read it so, and senders rely on that for the euro sign.
         return "cp1252"
