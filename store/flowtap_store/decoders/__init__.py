@@ -55,7 +55,7 @@ class _Configured:
             named = Settings.load().decoders
         except UsageError:  # The file was broken after this process started.
             return
-        self._paths = [file.parent / path.expanduser() for path in named]  # Never relative to the working folder.
+        self._paths = [file.parent / Path(path).expanduser() for path in named]  # Never from the working folder.
 
 
 def _version_of(path: Path) -> _Version:
