@@ -71,6 +71,12 @@ def test_it_opens_whole_and_stays_so(expected):
     assert_same(read_store(), expected["store"])
 
 
+def test_the_first_question_brings_every_flow_up_to_date(expected):
+    with flowtap.open() as traffic:
+        traffic.count()
+        assert traffic.store.derivation.count_outdated() == 0
+
+
 def test_checkpoints_and_saved_recordings_keep_their_flows(expected):
     assert read_tool_state() == expected["tools"]
 

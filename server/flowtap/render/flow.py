@@ -89,7 +89,7 @@ def _opening_lines(detail: Detail) -> list[str]:
     if len(flow.url) > _LONGEST_URL:
         url += f" [{len(flow.url)} characters; select request.url]"
     lines = [f"#{flow.id} {one_line(flow.method, 20)} {url} → {_status_text(flow)}", _facts_line(detail)]
-    if flow.operation and not flow.rpc:
+    if flow.operation and not flow.rpc and not flow.request.path.endswith(f"/{flow.operation}"):
         lines.append(f"operation: {one_line(flow.operation, 400)}")
     if flow.failure:
         lines.append(f"error: {one_line(flow.failure, 400)}")
