@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from flowtap_store.model.flow import Flow
+from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.json_values import as_text
 from flowtap_store.model.protocol import Protocol, batch_name
 from flowtap_store.protocols.failures import as_batch, error_event, error_message, replies_with, shorten
@@ -40,6 +40,8 @@ class JsonRpc(Protocol):
     """A call, or a batch of calls, in the body of a request."""
 
     def accepts(self, flow: Flow) -> bool:
+        if flow.source == Source.MCP:  # The members of its batch are flows of their own, and fail by themselves.
+            return False
         words = flow.request_words
         return (b"jsonrpc" in words or (b"method" in words and b"params" in words)) and bool(_calls(flow))
 
