@@ -104,9 +104,9 @@ class _MaskedDumper:
         mask = Mask(self._vault, converted)
         shown = copy(flow)
         shown.request = flow.request.copy()
-        origin = f"{flow.request.scheme}://host"
         if flow.request.path.startswith("/"):
-            shown.request.path = LABEL.sub(_HIDDEN, mask.url(origin + flow.request.path).removeprefix(origin))
+            masked_request = replace(converted.request, url=mask.url(converted.url))
+            shown.request.path = LABEL.sub(_HIDDEN, masked_request.target)
         if flow.error:
             shown.error = replace(flow.error, msg=mask.text(flow.error.msg))
         if ctx.options.flow_detail >= _SHOWS_HEADERS:
