@@ -10,9 +10,9 @@ from flowtap_addon.rules.matching.matcher import Miss
 from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, as_text
-from flowtap_store.secrets.discovery import carried_secrets
+from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.masking import Mask
-from flowtap_store.secrets.vault import WIDESPREAD_LENGTH
+from flowtap_store.secrets.values import looks_generated
 from flowtap_store.units import counted
 
 _MOST_DIFFERENCES = 8
@@ -26,9 +26,9 @@ def learn_secrets(recording: Iterable[Flow], context: ReadContext) -> None:
     """Have the store mask the secrets of a recording in every flow. It has not seen them otherwise."""
     secrets: set[str] = set()
     for flow in recording:
-        secrets.update(carried_secrets(flow))
+        secrets.update(carried_secrets(flow), issued_secrets(flow))
     for secret in secrets:
-        if len(secret) >= WIDESPREAD_LENGTH:
+        if looks_generated(secret):
             context.store.vault.widespread.add(secret)
 
 

@@ -1,12 +1,15 @@
 """The `secret` table, as the vault reads it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, delete, select
 
 from flowtap_store.db.database import Database
-from flowtap_store.db.tables import CAPTURE, META, SECRET
+from flowtap_store.db.tables import CAPTURE, FLOW, META, SECRET
 from flowtap_store.model.flow import Flow, Source
+from flowtap_store.secrets.discovery import harmless_values
+from flowtap_store.secrets.labels import digest_of
 from flowtap_store.secrets.vault import SavedSecret
 
 _SAVED_SINCE = (
@@ -15,6 +18,8 @@ _SAVED_SINCE = (
     .where(SECRET.c.change > bindparam("change"))
     .order_by("change")
 )
+_CHANGE_OF_FLOW = select(FLOW.c.change).where(FLOW.c.id == bindparam("flow")).scalar_subquery()
+_IS_ROW = (SECRET.c.digest == bindparam("of"), SECRET.c.capture_id == bindparam("in"))
 
 
 class StoredSecrets:
@@ -33,7 +38,7 @@ class StoredSecrets:
             rows = connection.execute(_SAVED_SINCE, {"change": change}).all()
         for row in rows:
             source = Source(row.source) if row.source else None  # Its capture may have been pruned.
-            yield SavedSecret(_decode(row.value), row.change, source)
+            yield SavedSecret(decode_secret(row.value), row.change, source)
 
     def find(self, digest_prefix: str) -> str | None:
         # Digests are hex, so "g" sorts after every digit.
@@ -42,11 +47,31 @@ class StoredSecrets:
             value = connection.execute(select(SECRET.c.value).where(has_prefix).limit(1)).scalar()
         if value is None:
             return None
-        return _decode(value)
+        return decode_secret(value)
 
     def flows(self) -> Iterable[Flow]:
         return self._flows()
 
 
-def _decode(value: bytes) -> str:
+def decode_secret(value: bytes) -> str:
+    """Return the secret in a row's `value`."""
     return value.decode("utf-8", "surrogatepass")
+
+
+def forget_outdated_secrets(
+    connection: Connection, label_key: bytes, flows: Iterable[Flow], new_rows: Sequence[dict[str, Any]]
+) -> None:
+    """Delete what an earlier version wrongly learnt from these flows. Call it before `new_rows` are inserted.
+
+    A row that is derived again is deleted too. It comes back newer than every old flow, and no later call deletes it.
+    """
+    harmless = [
+        {"of": digest_of(label_key, value), "in": flow.capture, "flow": flow.id}
+        for flow in flows
+        for value in harmless_values(flow)
+    ]
+    if harmless:
+        connection.execute(delete(SECRET).where(*_IS_ROW, SECRET.c.change <= _CHANGE_OF_FLOW), harmless)
+    if new_rows:
+        again = [{"of": row["digest"], "in": row["capture_id"]} for row in new_rows]
+        connection.execute(delete(SECRET).where(*_IS_ROW), again)

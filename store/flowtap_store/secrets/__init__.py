@@ -1,6 +1,7 @@
 """Credentials: finding them, labelling them and masking them.
 
-Secrets are found in text: after their name (`after_names`), by their place in HTTP (`places`), by their shape
-(`shapes`), or because they are known already (`values`). `discovery` lists those of a flow, and `masking` replaces
-them with labels. The `vault` knows the secrets of the whole store.
+A text is read as `fields`. `judging` decides about each by its name (`names`), its value (`values`) and its context.
+What has no fields is searched for names (`after_names`) and for `shapes`. `finding` does all that for one text, and
+`places` for a URL or a header. `discovery` lists the secrets of a flow, and `masking` replaces them with labels.
+The `vault` knows the secrets of the whole store.
 """

@@ -1,79 +1,278 @@
 """Which secrets a flow holds."""
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote_plus
 
 import re2
 
 from flowtap_store.codecs.form import FormCodec
-from flowtap_store.model.compression import decompress
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.json_values import to_json
 from flowtap_store.model.text import to_text
-from flowtap_store.secrets.after_names import by_name
-from flowtap_store.secrets.names import HINT, looks_generated
-from flowtap_store.secrets.places import basic_password, in_form, in_header, in_url
-from flowtap_store.secrets.shapes import SHAPE_HINT, by_shape
-from flowtap_store.secrets.spans import Span, find_spans
-from flowtap_store.units import KB
+from flowtap_store.secrets.finding import find_secrets, telling_names
+from flowtap_store.secrets.hints import Hints, current_hints
+from flowtap_store.secrets.judging import NO_CONTEXT, Context
+from flowtap_store.secrets.names import is_password_name, is_secret_name, words_of
+from flowtap_store.secrets.places import (
+    basic_password,
+    in_form,
+    in_header,
+    in_url,
+    is_telling_header,
+    mqtt_password,
+    suspects_in_header,
+)
+from flowtap_store.secrets.spans import SPARED, Span, find_spans
+from flowtap_store.secrets.values import is_placeholder, looks_generated
 
-_HINTS = b"(?i:%s)|%s|@" % (HINT.pattern, SHAPE_HINT.pattern.encode())
-# RE2 scans faster than `re`, but each call costs more.
-_SHORT_TEXT_HINTS = re.compile(_HINTS)
-_LONG_TEXT_HINTS = re2.compile(_HINTS)
-_SHORT_TEXT_LENGTH = 100
-_MAX_CACHED_HEADER_LENGTH = 2000
-_ISSUED_TOKEN = re2.compile(rb'(?i)(token|secret|password|api_?key|jwt)("\s*:\s*"|=)')
-_MAX_ISSUING_BODY = 16 * KB
+_MAX_CACHED_LENGTH = 2000
+_PATH_HINT = re.compile(r"log|sign|auth|token|sess|verif|otp|fa\b|passw|regist|secret|keys|refresh")
+_LOGIN_PATH = re.compile(
+    r"\b(?:log ?[io]n|sign ?(?:in|on|up)|authenticate|otp|[mt]?fa)\b(?! (?:history|events|attempts|logs?)\b)"
+    r"|\b(?:o?auth|authorize|token|session|verify|password|register|refresh)$"
+)
+_LOGIN_FIELD = re.compile(rb"grant_type|assword")
+_SECRET_STORE_PATH = re.compile(r"(?i)/secrets?(?:[/:]|$)|/(?:list|regenerate)keys?$")
+_NEVER_LEARNT_FROM = ("image/", "font/", "audio/", "video/", "text/css", "text/javascript", "application/javascript")
+_BYTES = re2.Options()
+_BYTES.encoding = re2.Options.Encoding.LATIN1
+_NAMED_TOKEN = re2.compile(
+    rb"(?i)(?:token|secret|passw|pwd|(?:api|access|private|session).?key|jwt|authorization|credential)[\w-]*"
+    rb"""(?:(?:[\s\\"':=>,\[{\x00-\x1f\x80-\xff]|%3D|%22|%3A|&quot;)+(?:value|content|bearer|basic)?)+"""
+    rb"""[^\s"'<\\]{16}[^\s"<]*""",
+    _BYTES,
+)
+_WINDOW_BYTES = 200
+_TOKEN_FIELD = re.compile(r"""(?<![\w$-])([\w$-]{0,60}[tT]oken)(?:"\s*:\s*"|=)([^\s"&]{16,})""")
 
 
-def text_secrets(text: str, placed: Iterable[Span] = ()) -> set[str]:
-    """Return the secrets in a text. `placed` are those that are known from their place, such as a URL's query."""
-    # Looking for hints rules out `by_name` and `by_shape` in a tenth of their time.
-    hints = _SHORT_TEXT_HINTS if len(text) < _SHORT_TEXT_LENGTH else _LONG_TEXT_HINTS
-    if not hints.search(text.encode("ascii", "replace")):
-        return {span.secret for span in placed if span.secret}
-    return {span.secret for span in find_spans(text, by_name, by_shape, placed=placed, ascii_only=True)}
+class _HeaderSecrets(NamedTuple):
+    spans: tuple[Span, ...]
+    secrets: frozenset[str]
+    suspects: frozenset[str]
+
+
+_NO_SECRETS = _HeaderSecrets((), frozenset(), frozenset())
+
+
+def _secrets_of(spans: Iterable[Span]) -> set[str]:
+    return {span.secret for span in spans if span.secret and not is_placeholder(span.secret)}
+
+
+def text_secrets(text: str) -> set[str]:
+    """Return the secrets in a text."""
+    return _secrets_of(find_spans(text, placed=find_secrets(text)))
+
+
+def url_spans(url: str, context: Context = NO_CONTEXT) -> list[Span]:
+    """Find the secrets in a URL."""
+    if not context.is_login and not current_hints().in_text(url):
+        return []
+    return [*in_url(url, context), *find_secrets(url)]
+
+
+def header_secrets(name: str, value: str, *, is_request: bool) -> _HeaderSecrets:
+    """Find the secrets in a header's value."""
+    if len(value) > _MAX_CACHED_LENGTH:
+        return _header_secrets(name, value, is_request, current_hints())
+    return _cached_header_secrets(name, value, is_request, current_hints())
+
+
+@lru_cache(maxsize=1024)
+def _is_telling_header(name: str, _settings: Hints) -> bool:
+    return is_telling_header(name)
+
+
+def _header_secrets(name: str, value: str, is_request: bool, hints: Hints) -> _HeaderSecrets:
+    if not _is_telling_header(name, hints) and not hints.in_text(value):
+        return _NO_SECRETS
+    suspected = list(suspects_in_header(name, value, is_request=is_request))
+    placed = list(in_header(name, value))
+    inside = find_secrets(value)
+    spared = [span for span in placed if span.secret == SPARED]
+    suspects = _secrets_of(suspected)
+    secrets = _secrets_of(placed) - suspects
+    if secrets and value[:6].lower() == "basic ":
+        secrets |= _secrets_of([Span(0, 0, basic_password(placed[0].secret) or "")])
+    secrets |= _secrets_of(find_spans(value, placed=spared + inside))
+    return _HeaderSecrets((*placed, *suspected, *inside), frozenset(secrets), frozenset(suspects))
+
+
+_cached_header_secrets = lru_cache(maxsize=2048)(_header_secrets)  # An app sends the same headers over and over.
+
+
+def _headers(flow: Flow) -> Iterator[_HeaderSecrets]:
+    """Yield the secrets of the headers that may have some. One scan rules out most headers together."""
+    hints = current_hints()
+    for side in flow.sides.values():
+        telling = []
+        others = []
+        for header in (*side.headers, *side.trailers):
+            (telling if _is_telling_header(header[0], hints) else others).append(header)
+        if hints.in_text("\n".join([value for _, value in others])):
+            telling += others
+        for name, value in telling:
+            yield header_secrets(name, value, is_request=side is flow.request)
+
+
+def flow_context(flow: Flow) -> Context:
+    """Return what a flow's path says about all its parts."""
+    if not _PATH_HINT.search(flow.url.partition("?")[0].lower()):
+        return NO_CONTEXT
+    path = flow.request.path[-200:]
+    words = words_of("/".join(path.rstrip("/").split("/")[-2:]))
+    is_login = _LOGIN_PATH.search(words) or (flow.method == "POST" and words.endswith(("sessions", "tokens")))
+    return Context(is_login=bool(is_login), is_secret_store=bool(_SECRET_STORE_PATH.search(path)))
+
+
+class Findings:
+    """The secrets that one flow shows by itself. Each part of the flow is searched once."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._spans: dict[Content, list[Span]] = {}
+
+    @cached_property
+    def context(self) -> Context:
+        context = flow_context(self._flow)
+        if not context.is_login and self._flow.method == "POST" and _sends_a_login(self._flow.request.content):
+            return context._replace(is_login=True)
+        return context
+
+    @cached_property
+    def in_url(self) -> list[Span]:
+        return url_spans(self._flow.url, self.context)
+
+    def in_content(self, content: Content) -> list[Span]:
+        """Find the secrets in the `scannable_text` of a body or a frame."""
+        if content not in self._spans:
+            self._spans[content] = self._search(content)
+        return self._spans[content]
+
+    def _search(self, content: Content) -> list[Span]:
+        text = scannable_text(content)
+        if not text:
+            return []
+        context = self.context
+        if "html" in content.media_type or "script" in content.media_type:
+            context = NO_CONTEXT  # A login's page is full of generated values that it does not issue.
+        is_request = content.side == "request"
+        is_error = not is_request and (self._flow.status or 0) >= 400
+        context = context._replace(is_request=is_request, is_error=is_error, is_binary=not content.is_text)
+        spans = find_secrets(text, context)
+        if isinstance(content.codec, FormCodec) and (context.tells_of_secrets or telling_names(text)):
+            return [*in_form(text, context=context), *spans]
+        if context.is_login and not is_request and not content.has_fields:
+            token = re.fullmatch(r'\s*+"?([\w.~+/=-]++)"?\s*', text)
+            if token and looks_generated(token[1]):
+                spans.append(Span(*token.span(1), token[1]))
+        return spans
+
+    def of_content(self, content: Content) -> set[str]:
+        """Return the secrets in a body or a frame."""
+        spans = self.in_content(content)
+        secrets = set()
+        if spans:
+            secrets = _secrets_of(find_spans(scannable_text(content), placed=spans))
+        password = mqtt_password(content.data)
+        if password:
+            secrets.add(password)
+        return secrets
+
+    @cached_property
+    def secrets(self) -> set[str]:
+        """All but the values that are only suspected, which are masked in their place and nowhere else."""
+        flow = self._flow
+        found = _secrets_of(find_spans(flow.url, placed=self.in_url))
+        for header in _headers(flow):
+            found |= header.secrets
+        contents = [side.content for side in flow.sides.values()]
+        if flow.frames:  # Other messages are parts of the bodies.
+            contents += [message.content for message in flow.messages]
+        for content in contents:
+            found |= self.of_content(content)
+        for joined in flow.joined.values():
+            found |= text_secrets(joined.text)
+        return found
+
+
+def _sends_a_login(content: Content) -> bool:
+    """Whether a request is a short one that has a password or an OAuth grant, whatever its path."""
+    if not 0 < len(content.body.data) <= _MAX_CACHED_LENGTH or not _LOGIN_FIELD.search(content.body.data):
+        return False
+    return isinstance(content.value, dict) and any(
+        name == "grant_type" or is_password_name(name) for name in content.value
+    )
+
+
+def flow_secrets(flow: Flow) -> set[str]:
+    """Return every value that is masked because of what this flow shows."""
+    return Findings(flow).secrets.union(*(header.suspects for header in _headers(flow)))
 
 
 def carried_secrets(flow: Flow) -> set[str]:
     """Return the secrets in the URL, headers, cookies and a tool's arguments. It runs for every flow that is saved."""
-    found = text_secrets(flow.url, in_url(flow.url))
-    for side in flow.sides.values():
-        for name, value in side.headers + side.trailers:
-            if len(value) < _MAX_CACHED_HEADER_LENGTH:
-                found.update(_cached_header_secrets(name, value))
-            else:
-                found.update(_header_secrets(name, value))
+    found: set[str] = set()
+    in_the_url = url_spans(flow.url)
+    if in_the_url:
+        found = _secrets_of(find_spans(flow.url, placed=in_the_url))
+    for header in _headers(flow):
+        found |= header.secrets
     if flow.source == Source.MCP and flow.tool:
-        found |= text_secrets(scannable_text(flow.request.content))
-    return found - {""}
+        found |= Findings(flow).of_content(flow.request.content)
+    return found
 
 
 def issued_secrets(flow: Flow) -> set[str]:
-    """Return the tokens that a small response issues. A later request may carry them under any name."""
-    response = flow.response
-    if not response or not 0 < len(response.body.data) <= _MAX_ISSUING_BODY:
-        return set()
-    data = response.body.data
-    encoding = response.headers.get("content-encoding")
-    if encoding and not response.body.decompressed:
-        data = decompress(data, encoding, _MAX_ISSUING_BODY * 4).data
-    if not _ISSUED_TOKEN.search(data):
-        return set()
-    return {secret for secret in text_secrets(to_text(data)) if looks_generated(secret)}
+    """Return the generated secrets in the bodies and frames. Another flow may hold them under any name.
+
+    It runs for every flow that is saved. So only a login is read in full, and any other body around its named tokens.
+    """
+    findings = Findings(flow)
+    found: set[str] = set()
+    for side in flow.sides.values():
+        if not side.body.data or side.content.media_type.startswith(_NEVER_LEARNT_FROM):
+            continue
+        content = side.content
+        if findings.context.tells_of_secrets:
+            found |= findings.of_content(content)
+        elif _NAMED_TOKEN.search(content.data):
+            found |= _around_named_tokens(content.data) if content.is_text else findings.of_content(content)
+    for frame in flow.frames:
+        data = frame.body.data
+        if _NAMED_TOKEN.search(data):
+            found |= _around_named_tokens(data) if frame.content.is_text else findings.of_content(frame.content)
+        found.add(mqtt_password(data) or "")
+    return set(filter(looks_generated, found))
 
 
-def _header_secrets(name: str, value: str) -> tuple[str, ...]:
-    placed = [span.secret for span in in_header(name, value)]
-    if placed and value[:6].lower() == "basic ":
-        placed.append(basic_password(placed[0]) or "")
-    return (*placed, *text_secrets(value))
+def _around_named_tokens(data: bytes) -> set[str]:
+    found: set[str] = set()
+    for hit in _NAMED_TOKEN.finditer(data):
+        before = to_text(data[max(0, hit.start() - _WINDOW_BYTES) : hit.start()])
+        named = before + to_text(hit.group())
+        window = named + to_text(data[hit.end() : hit.end() + _WINDOW_BYTES])
+        # What is beside the hit may have been cut, and has a hit of its own.
+        spans = find_spans(window, placed=find_secrets(window))
+        found |= _secrets_of(span for span in spans if len(before) <= span.start < len(named))
+    return found
 
 
-_cached_header_secrets = lru_cache(maxsize=2048)(_header_secrets)  # An app sends the same headers over and over.
+def harmless_values(flow: Flow) -> set[str]:
+    """Return the generated values that version 0.1.0 learnt from this flow, although they are no credentials."""
+    values: set[str] = set().union(*(header.suspects for header in _headers(flow)))
+    texts = [flow.url, *(f"{name}={value}" for side in flow.sides.values() for name, value in side.headers)]
+    if flow.response and b"oken" in flow.response.content.data:
+        texts.append(flow.response.content.text)
+    for text in texts:
+        for field in _TOKEN_FIELD.finditer(text):
+            if not is_secret_name(field[1]):
+                values |= {field[2], unquote_plus(field[2])}
+    return values
 
 
 def scannable_text(content: Content) -> str:
@@ -90,21 +289,3 @@ def scannable_text(content: Content) -> str:
 def has_packed_fields(content: Content) -> bool:
     """Whether the body decodes to values that masking cannot put labels into."""
     return content.codec.is_length_prefixed and not content.is_opaque and not content.is_empty
-
-
-def in_body(content: Content) -> Iterable[Span]:
-    """Find the secrets that a body has by their place. Only a form has such places."""
-    if isinstance(content.codec, FormCodec):
-        return in_form(content.text)
-    return ()
-
-
-def flow_secrets(flow: Flow) -> set[str]:
-    """Return every secret that the flow shows by name, by place or by shape."""
-    contents = [side.content for side in flow.sides.values()]
-    if flow.frames:  # Other messages are parts of the bodies.
-        contents += [message.content for message in flow.messages]
-    found = carried_secrets(flow)
-    for content in contents:
-        found |= text_secrets(scannable_text(content), in_body(content))
-    return found

@@ -32,6 +32,9 @@ class KnownValues:
         self._secrets_by_form: dict[str, str] = {}
         self._lengths_by_ending: dict[str, tuple[int, ...]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._secrets_by_form)
+
     def add(self, secret: str, *, thoroughly: bool = False) -> None:
         """Search for this secret from now on. `thoroughly` adds its lower-case and base64 forms."""
         if len(secret) < MIN_LENGTH:

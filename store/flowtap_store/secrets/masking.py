@@ -3,9 +3,11 @@
 Answers and exports are all made from masked flows, so none of them can disagree about what is secret.
 """
 
+import html
 import re
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -15,25 +17,31 @@ import msgpack
 
 from flowtap_store.codecs.json import JsonCodec
 from flowtap_store.codecs.msgpack import MsgpackCodec
+from flowtap_store.codecs.xml import XmlCodec
 from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.json_values import JSON_DECODER, JSON_STRING, to_json
 from flowtap_store.model.message import Message
-from flowtap_store.model.sides import Side
+from flowtap_store.model.sides import Request, Side
 from flowtap_store.model.streams import keep_message_times
 from flowtap_store.model.text import to_bytes, to_text, utf8
-from flowtap_store.secrets.after_names import by_name
-from flowtap_store.secrets.discovery import flow_secrets, has_packed_fields, in_body, scannable_text
+from flowtap_store.secrets.discovery import Findings, has_packed_fields, header_secrets, scannable_text, url_spans
+from flowtap_store.secrets.finding import find_secrets
 from flowtap_store.secrets.known_values import MIN_LENGTH, KnownValues
 from flowtap_store.secrets.names import is_secret_name
-from flowtap_store.secrets.places import in_header, in_url
-from flowtap_store.secrets.shapes import by_shape
-from flowtap_store.secrets.spans import Span, find_spans
+from flowtap_store.secrets.pieces import spans_in_pieces
+from flowtap_store.secrets.spans import CONTINUED, Span, find_spans
 from flowtap_store.secrets.vault import Vault
 
 _SCALAR = re.compile(rf"(?P<string>{JSON_STRING})(?P<is_key>\s*+:)?|-?[0-9][0-9.eE+-]*+", re.DOTALL)
+_CDATA = re.compile(r"<!\[CDATA\[.*?(?:]]>|\Z)", re.DOTALL)
+_BEFORE_A_JSON_VALUE = re.compile(r'(?<!\\)"\s*:\s*$')
+_BYTES_IN_HEX = re.compile(r"0x(?:[0-9a-f]{2}){8,}")
+_DEFAULT_PASSWORDS = frozenset({"password", "postgres", "administrator", "localhost", "rabbitmq", "minioadmin"})
+"""These words are all over ordinary traffic, so they are masked only under a telling name."""
+_LONGEST_ORDINARY_HEADER_NAME = 32
 _MEDIA_TYPES = (
     "image/",
     "font/",
@@ -66,23 +74,35 @@ class Mask:
         self._flow = flow
 
     @cached_property
+    def _findings(self) -> Findings:
+        assert self._flow, "this mask was made for no flow"
+        return Findings(self._flow)
+
+    @cached_property
     def _secrets(self) -> set[str]:
-        return flow_secrets(self._flow) if self._flow else set()
+        return self._findings.secrets if self._flow else set()
 
     @cached_property
     def _flow_values(self) -> KnownValues:
         values = KnownValues()
-        for secret in self._secrets:
+        for secret in self._secrets - _DEFAULT_PASSWORDS:
             values.add(secret, thoroughly=True)
         return values
 
-    def text(self, text: str, placed: Iterable[Span] = ()) -> str:
-        """Mask any text. `placed` are the secrets in it that are known from their place."""
-        return self._put_labels(text, self._spans(text, placed))
+    @cached_property
+    def _in_pieces(self) -> dict[Content, list[Span] | None]:
+        assert self._flow, "this mask was made for no flow"
+        return spans_in_pieces(self._flow, lambda text: self._spans(text, self._find(text)))
+
+    def text(self, text: str) -> str:
+        """Mask any text."""
+        return self._masked(text, self._find(text))
 
     def url(self, url: str) -> str:
         """Mask a URL, its query and its user info included."""
-        return self.text(url, in_url(url))
+        if self._flow and url == self._flow.url:
+            return self._masked(url, self._findings.in_url)
+        return self._masked(url, url_spans(url))
 
     def optional(self, text: str | None) -> str | None:
         """Mask a text that may be None."""
@@ -91,10 +111,7 @@ class Mask:
     def value(self, value: Any) -> Any:
         """Mask anything that JSON can hold. A value without secrets is returned as the same object."""
         text = to_json(value)
-        masked = self._put_labels_in_json(text, self._spans(text))
-        if masked == text:
-            return value
-        return JSON_DECODER.decode(masked)
+        return self._masked_value(value, text, self._find(text))
 
     def flow(self) -> Flow:
         """Return a masked copy of the flow that this mask was made for."""
@@ -109,6 +126,8 @@ class Mask:
             frames = tuple(self._masked_frame(frame) for frame in flow.messages)
         return replace(
             flow,
+            page=flow.page and flow.page._replace(title=self.url(flow.page.title)),
+            initiator=flow.initiator and self.url(flow.initiator),
             request=request,
             response=response,
             frames=frames,
@@ -118,27 +137,64 @@ class Mask:
             tool=self.optional(flow.tool),
         )
 
-    def _spans(self, text: str, placed: Iterable[Span] = ()) -> list[Span]:
-        """Find every secret in a text."""
+    def _find(self, text: str) -> list[Span]:
+        return find_secrets(text)
+
+    def _spans(self, text: str, found: Iterable[Span]) -> list[Span]:
+        """Return what to mask in a text: what was `found` in it, and the secrets that are known from elsewhere."""
         known = [self._flow_values, self._vault.widespread]
         if self._flow is None or self._flow.source == Source.MCP or self._flow.parent_key:
             known.append(self._vault.from_mcp)
-        finders = [values.find for values in known]
-        ascii_only = all(values.are_ascii for values in known)
-        return find_spans(text, by_name, by_shape, *finders, placed=placed, ascii_only=ascii_only)
+        finders = [values.find for values in known if len(text) >= MIN_LENGTH and values]
+        if not finders and not found:
+            return []
+        return find_spans(text, *finders, placed=found, ascii_only=all(values.are_ascii for values in known))
 
-    def _put_labels(self, text: str, spans: Iterable[Span], quoted: Container[int] = ()) -> str:
-        """Replace each span with its label. A span whose start is among the `quoted` gets quotes around it."""
+    def _masked(self, text: str, found: Iterable[Span]) -> str:
+        spans = self._spans(text, found)
+        if not spans:
+            return text
+        return self._put_labels(text, spans)
+
+    def _masked_value(self, value: Any, text: str, found: Iterable[Span]) -> Any:
+        spans = self._spans(text, found)
+        if not spans:
+            return value
+        return JSON_DECODER.decode(self._put_labels_in_json(text, spans))
+
+    def _put_labels(self, text: str, spans: Iterable[Span], write: Callable[[str, Span], str] | None = None) -> str:
+        """Replace each span with its label. `write` gives a label the quotes or escapes that its place needs."""
         pieces = []
         position = 0
-        for start, end, secret in spans:
-            label = self._vault.label(secret)
-            if start in quoted:
-                label = f'"{label}"'
-            pieces += [text[position:start], label]
-            position = end
+        for span in spans:
+            pieces.append(text[position : span.start])
+            if span.secret != CONTINUED:
+                label = self._vault.label(span.secret)
+                pieces.append(write(label, span) if write else label)
+            position = span.end
         pieces.append(text[position:])
         return "".join(pieces)
+
+    def _put_labels_in_xml(self, text: str, spans: list[Span]) -> str:
+        """Put labels into XML so that it stays valid. Their brackets are escaped, except in CDATA."""
+        cdata_edges = [edge for section in _CDATA.finditer(text) for edge in section.span()]
+
+        def write(label: str, span: Span) -> str:
+            is_in_cdata = bisect_right(cdata_edges, span.start) % 2
+            return label if is_in_cdata else html.escape(label)
+
+        return self._put_labels(text, spans, write)
+
+    def _put_labels_in_text(self, text: str, spans: list[Span]) -> str:
+        """Put labels into text that may have JSON in it, as an event stream does. A secret number becomes a string."""
+
+        def write(label: str, span: Span) -> str:
+            is_number = text[span.start : span.end].isdigit()
+            if is_number and _BEFORE_A_JSON_VALUE.search(text, max(0, span.start - 10), span.start):
+                return f'"{label}"'
+            return label
+
+        return self._put_labels(text, spans, write)
 
     def _put_labels_in_json(self, text: str, found: list[Span]) -> str:
         """Put labels into JSON so that it stays valid. Only strings change, and a secret number becomes a string."""
@@ -162,17 +218,24 @@ class Mask:
                 number_starts.add(start)
             elif not (scalar["is_key"] and _keeps_its_name(text[start:end], inside[0], start)):
                 clipped += [Span(max(span.start, start), min(span.end, end), span.secret) for span in inside]
-        return self._put_labels(text, clipped, quoted=number_starts)
+        return self._put_labels(
+            text, clipped, lambda label, span: f'"{label}"' if span.start in number_starts else label
+        )
 
-    def _masked_headers(self, headers: Headers) -> Headers:
-        return Headers((self.text(name), self.text(value, in_header(name, value))) for name, value in headers)
+    def _masked_headers(self, headers: Headers, *, is_request: bool) -> Headers:
+        masked = []
+        for name, value in headers:
+            in_name = self._find(name) if len(name) > _LONGEST_ORDINARY_HEADER_NAME else ()
+            in_value = header_secrets(name, value, is_request=is_request).spans
+            masked.append((self._masked(name, in_name), self._masked(value, in_value)))
+        return Headers(masked)
 
     def _masked_side[S: Side](self, side: S) -> S:
         masked = replace(
             side,
             body=self._masked_body(side.content),
-            headers=self._masked_headers(side.headers),
-            trailers=self._masked_headers(side.trailers),
+            headers=self._masked_headers(side.headers, is_request=isinstance(side, Request)),
+            trailers=self._masked_headers(side.trailers, is_request=isinstance(side, Request)),
         )
         return keep_message_times(side, masked)
 
@@ -187,7 +250,10 @@ class Mask:
         if not content.readable and not content.is_text:
             # Another tool might decompress what we could not search.
             return replace(Body.unrecorded(body.size), fields=f"[{content.problem}, withheld while masking]")
-        data = self._masked_data(content)
+        in_pieces = self._in_pieces.get(content, [])
+        if in_pieces is None:
+            return replace(Body.unrecorded(body.size), fields="[streams a secret in pieces, withheld while masking]")
+        data = self._masked_data(content, in_pieces)
         fields = self._masked_packed_fields(content)
         if fields is not None and self._must_repack(content):
             data = msgpack.packb(fields)
@@ -204,7 +270,9 @@ class Mask:
         """Return the masked fields of a binary body, or None if it has no secret fields."""
         if not has_packed_fields(content):
             return None
-        masked = self.value(content.value)
+        text = to_json(content.value)
+        found = self._find(text) if content.is_text else self._findings.in_content(content)
+        masked = self._masked_value(content.value, text, found)
         if masked is content.value:
             return None
         return masked
@@ -213,16 +281,19 @@ class Mask:
         """Whether a secret may be a MessagePack number, which has no digits to put stars over."""
         return isinstance(content.codec, MsgpackCodec) and any(secret.isdigit() for secret in self._secrets)
 
-    def _masked_data(self, content: Content) -> bytes:
+    def _masked_data(self, content: Content, in_pieces: list[Span]) -> bytes:
         if content.codec.is_length_prefixed:
             return content.codec.map_payloads(content, self._put_stars)
         text = scannable_text(content)
-        spans = self._spans(text, in_body(content))
+        spans = self._spans(text, [*in_pieces, *self._findings.in_content(content)])
         if not spans:
             return content.data
-        is_valid_json = isinstance(content.codec, JsonCodec) and content.value is not content.text
-        put_labels = self._put_labels_in_json if is_valid_json else self._put_labels
-        masked = put_labels(text, spans)
+        if isinstance(content.codec, JsonCodec) and content.value is not content.text:
+            masked = self._put_labels_in_json(text, spans)
+        elif content.media_type.endswith("xml") or (isinstance(content.codec, XmlCodec) and content.has_fields):
+            masked = self._put_labels_in_xml(text, spans)
+        else:
+            masked = self._put_labels_in_text(text, spans)
         if content.charset == "utf-8" or not content.is_text:
             return to_bytes(masked)
         return masked.encode(content.charset, "replace")
@@ -230,10 +301,13 @@ class Mask:
     def _put_stars(self, data: bytes) -> bytes:
         """Replace each byte of each secret with a star. A binary format breaks if a length changes."""
         text = to_text(data)
-        spans = self._spans(text)
+        spans = self._spans(text, self._find(text))
         for secret in self._secrets:
-            if len(secret) < MIN_LENGTH:
-                data = _put_stars_over_short_secret(data, secret)
+            if len(secret) < MIN_LENGTH or secret in _DEFAULT_PASSWORDS:
+                data = _put_stars_after_length(data, utf8(secret))
+            elif _BYTES_IN_HEX.fullmatch(secret):
+                raw = bytes.fromhex(secret[2:])
+                data = data.replace(raw, b"*" * len(raw))
         masked = bytearray(data)
         text_position = 0
         byte_position = 0
@@ -246,13 +320,11 @@ class Mask:
         return bytes(masked)
 
 
-def _put_stars_over_short_secret(data: bytes, secret: str) -> bytes:
-    """Mask a secret that is too short to search for by itself, wherever its length comes before it."""
-    protobuf_length = re.escape(bytes([len(secret)]))
-    msgpack_length = re.escape(bytes([0xA0 + len(secret)]))
-    encoded = utf8(secret)
-    pattern = b"(?<=[%s%s])%s" % (protobuf_length, msgpack_length, re.escape(encoded))
-    return re.sub(pattern, b"*" * len(encoded), data)
+def _put_stars_after_length(data: bytes, secret: bytes) -> bytes:
+    """Mask a secret that cannot be searched for by itself, wherever its length comes before it."""
+    # As protobuf and MQTT, a property list, CBOR and MessagePack write a length.
+    lengths = bytes(marker + len(secret) for marker in (0, 0x50, 0x60, 0xA0))
+    return re.sub(b"(?<=[%s])%s" % (re.escape(lengths), re.escape(secret)), b"*" * len(secret), data)
 
 
 def _starting_before(end: int, spans: Iterable[Span]) -> list[Span]:
@@ -269,8 +341,14 @@ def _keeps_its_name(key: str, span: Span, start: int) -> bool:
 class NoMask(Mask):
     """A mask that hides nothing."""
 
-    def _spans(self, text: str, placed: Iterable[Span] = ()) -> list[Span]:
+    def _find(self, text: str) -> list[Span]:
         return []
+
+    def _spans(self, text: str, found: Iterable[Span]) -> list[Span]:
+        return []
+
+    def url(self, url: str) -> str:
+        return url
 
     def flow(self) -> Flow:
         assert self._flow, "this mask was made for no flow"

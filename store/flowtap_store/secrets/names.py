@@ -1,75 +1,215 @@
-"""Which header and field names hold credentials.
+"""What a name says about its value.
 
-A name is mostly judged by its last words, so `X-Auth-Token` and `newPassword` do, while `token_type`,
-`X-RateLimit-Tokens-Left`, `session_id` and `signature` do not.
+A name is mostly judged by its last words, so `X-Auth-Token` and `newPassword` hold credentials, while `token_type`,
+`X-RateLimit-Tokens-Left` and `nextPageToken` do not.
 """
 
+import json
 import re
+import unicodedata
+from collections.abc import Iterator
+from enum import IntEnum
 from functools import lru_cache
+from urllib.parse import quote
 
-HINT = re.compile(
-    rb"pass|pwd|secret|token|key|auth|jwt|otp|cv[vc]|pin|credential|cookie|sess|sid|bearer|[cx]srf|code=|ticket="
+from flowtap_store.secrets.values import looks_generated
+from flowtap_store.settings import settings
+
+
+class Kind(IntEnum):
+    """Which values are secrets under a name. A higher kind needs less evidence from the value."""
+
+    SPARED = -1
+    """None: the user said so."""
+    NONE = 0
+    PARAMETER = 1
+    """A generated value, in a query, a form or a login: `code`, `key`."""
+    GENERATED = 2
+    """A generated value: `primaryKey`."""
+    NOT_WORDS = 3
+    """Any value that means nothing to a reader: `auth`."""
+    CODE = 4
+    """Any value but a status: `otp`, `cvv`."""
+    TOKEN = 5
+    """Any value but the other things that are called tokens, such as a ticker symbol."""
+    SECRET = 6
+    """Any value but a placeholder or a message: `password`, `api_key`."""
+    CHOSEN = 7
+    """Any value: the user said so."""
+
+
+_PASSWORD_IN_OTHER_LANGUAGES = """
+    passwort kennwort wachtwoord contraseña contrasenya senha palavra_passe mot_de_passe parola parool hasło heslo
+    jelszó lozinka geslo salasana lösenord adgangskode kodeord passord şifre kata_sandi kata_laluan mật_khẩu
+    slaptažodis nenosiri mima 密码 密碼 口令 密钥 パスワード 暗証番号 비밀번호 암호 пароль парола лозинка κωδικός סיסמה
+    كلمة_المرور كلمة_السر رمز_عبور گذرواژه पासवर्ड পাসওয়ার্ড รหัสผ่าน
+""".split()  # noqa: SIM905
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
+
+
+def words_of(name: str) -> str:
+    """Return a name as lower-case words without accents: `newPassword` gives `new password`."""
+    name = name[-100:]
+    if not name.isascii():
+        letters = unicodedata.normalize("NFKD", name.replace("ł", "l"))
+        name = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return " ".join(_WORD.findall(name)).lower()
+
+
+_FOREIGN = "|".join(words_of(word).replace(" ", "[ ]?") for word in _PASSWORD_IN_OTHER_LANGUAGES)
+_PASSWORD = rf"pass[ ]?(?:word|wd|wrd|phrase)|(?<![a-z])(?:{_FOREIGN})(?![a-z])"
+_CODE_PURPOSES = (
+    "verif(?:y|ication)|recovery|backup|scratch|security|mfa|[2t]fa|factor|sms|e?mail|time|login|reset|access|otp"
+    "|auth(?:orization|entication|enticator)?|activation"
 )
-"""Occurs in every secret name, in lower case. It lets a scan skip the rest of a text."""
-
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_NAME = re.compile(
-    r"""
-    pass(?:word|wd|phrase)  # This one counts anywhere in a name.
-    | (?: passcode | pwd | secrets? | (?<!progress\ )token | authorization | authentication
-        | jwt | credentials? | cookies? | (?:j|php)sess(?:ion)?id
-        | (?:api|access|secret|private|auth|session|subscription|app|application|client|consumer|master|license
-            |signing|encryption|functions|service|admin|account) \ ?keys?
-        | (?:access|refresh|auth|api|id|bearer|session|device) \ ?tokens
-        | \b(?:pass|auth|bearer|[th]?otp|cvv|cvc|pin|sessionid|[cx]srf)
-        | \b(?:auth|authorization|otp|pin) \ code )
-      (?: \ (?:confirm(?:ation)?|new|old|current|plain|hash|value|str(?:ing)?|text|header|access|refresh|v|base|b) )* $
+_SUFFIXES = (
+    r"(?:[ ](?:confirm(?:ation)?|repeat|again|new|old|current|plain|hash|value|str(?:ing)?|text|header|access|refresh"
+    r"|data|bin(?:ary)?|pem|hex|v|base|b))*$"
+)
+_METADATA = (
+    r"(?:id|type|kind|name|user|username|email|login|at|in|date|time|ttl|expires|expiry|expired|created|changed|scopes?"
+    r"|status|state|code|error|errors|message|reason|hint|label|placeholder|title|description|format|pattern|length"
+    r"|count|policy|strength|rules|required|enabled|url|link|path|file|domain|provider|method|mode|region|reset|ref"
+    r"|version|arn|selector)$"
+)
+IS_METADATA = re.compile(rf"\b{_METADATA}")
+"""Matches the words of a field that describes a credential, and does not hold it."""
+IS_IDENTIFIER = re.compile(
+    r"(?:id|ids|\b(?:sub|jti|etag|match|tag|nonce|state|hash|digest|checksum|sha|md|crc|signature|sig|sign|fingerprint"
+    r"|challenge|version|revision|commit|build|release|slug|ref|reference|cursor|address|avatar|image|user|account"
+    r"|customer|org|organization|tenant|workspace|project|device|client|request|context|for|data))$"
+    r"|trace|span|correlation|idempoten|public|publishable|cache|surrogate|partition|shard|routing|websocket"
+)
+"""Matches the words of a field whose value is generated, but opens nothing."""
+_HARMLESS = re.compile(
+    rf"""
+      ^(?:has|is|max|min|num|total|per|use|show|allow|require|requires|forgot|www)\b (?!.*reset\ token)
+    | rate\ ?limit | remaining | passwordless | \b(?:allow\ credentials|mcp\ session\ id)$
+    | (?:{_PASSWORD}) .* \b(?<!reset\ ){_METADATA}
+    | (?: page | paging | pagination | continuation | idempoten\w+
+        | \b(?: next | prev(?:ious)? | continue | sync | delta | skip | resume | cursor | scroll | marker | more | after
+              | before | start(?:ing)? | forward | backward | change | dedup\w* | client\ request | progress | per
+              | cancel\w* | first | [be]os | pad | unk | sep | cls | mask | stop | special | design | colou?r
+              | from | to | sell | buy | base | quote | src | dst | reward | native ) ) \ ?tokens?$
+    | \b(?: pub(?:lic)? | publishable | site | idempoten\w+ | dedup\w* | cache | surrogate | partition | shard | sort
+          | row | range | hash | foreign | routing | object | s | file | request | rate | (?:web)?socket | next | start
+          | evaluated | group | item | issue | project | flag | message | translation | lookup | unique ) \ ?keys?$
     """,
     re.VERBOSE,
 )
-_METADATA_NAME = (
-    r"(?:id|type|kind|name|user|username|email|login|at|in|date|time|ttl|expires|expiry|expired|created|changed|scopes?"
-    r"|status|state|code|error|errors|message|reason|hint|label|placeholder|title|description|format|pattern|length"
-    r"|count|policy|strength|rules|required|enabled|url|link|path|domain|provider|method|mode|region|reset|ref)$"
-)
-_ABOUT_A_SECRET = re.compile(
-    r"^(?:has|is|max|min|num|total|per|use|show|allow|require|requires|forgot|www)\b|rate ?limit|remaining|passwordless"
-    rf"|\b(?:allow credentials|per token|first token)$|pass(?:word|wd|phrase).*\b(?<!reset ){_METADATA_NAME}"
-)
-_HOLDS_SEVERAL = re.compile(r"pass(?:word|wd|phrase)|secret|credential|cookie|key|tokens")
-_HOLDS_THE_VALUE = re.compile(r"values?|raw|data|plain|text|new|old|current|key|access|refresh")
-SECRET_WHEN_LONG = frozenset({"key", "code", "sid", "session", "ticket"})
-"""Common parameter names that hold a secret only if their value looks generated."""
+_NAMES_BY_KIND = {
+    Kind.SECRET: rf"""
+        (?:{_PASSWORD}).* | pass\ ?code | secrets? | authorization | jwt | cookies? | (?:j|php)sess(?:ion)?id | mnemonic
+        | (?:seed|recovery|secret)\ (?:phrase|words) | (?:security|secret)\ answers? | code\ ?verifier
+        | \b(?:passw|pswd?|pword|mdp|sessionid|bearer|[cx]srf|saml\ ?(?:response|art|assertion)|wresult)
+        | (?:api|access|secret|private|auth|session|subscription|app|application|client|consumer|master|license
+            |signing|encryption|functions|service|admin|account) \ ?keys?
+        | (?:access|refresh|auth|api|\bid|bearer|session|device|security|[cx]srf) \ ?token
+        | (?:access|refresh|auth|api|\bid|bearer|session|device) \ ?tokens""",
+    Kind.TOKEN: r"token | pwd | \b(?:pass|pw)",
+    Kind.CODE: rf"""
+        \b(?: [th]?otp | cv[vcn] | csc | m?pin | iban | (?:card|cc)\ ?(?:number|num|no|code)
+            | (?:{_CODE_PURPOSES}|fa|pin)\ ?codes? )""",
+    Kind.NOT_WORDS: r"\b(?:auth|authentication|credentials?|creds|clave|pat|(?:device|oob)\ ?code|oauth\ verifier)",
+    Kind.GENERATED: r"[a-z]\ ?keys? | tokens | secret\ id | \b(?:assertion|plaintext)",
+    Kind.PARAMETER: r"^(?:keys?|code|appid) | \b(?:sid|sess|session|session\ id|ticket)",
+}
+_KINDS = {kind: re.compile(f"(?:{names}){_SUFFIXES}", re.VERBOSE) for kind, names in _NAMES_BY_KIND.items()}
+_PERSONAL = re.compile(r"\b(?:(?:tele|cell)?phone|mobile|tel|msisdn)(?: ?(?:number|no))?$")
 
 
-def _words(name: str) -> str:
-    """Return a name as lower-case words: `newPassword` gives `new password`."""
-    return " ".join(_WORD.findall(name[-100:])).lower()
+def kind_of(name: str) -> Kind:
+    """Return what a header's or a field's name says about its value."""
+    chosen = settings()
+    return _kind_of(name[-200:], chosen.mask_names, chosen.spare_names, chosen.mask_personal)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
+def _kind_of(name: str, masked: tuple[str, ...], spared: tuple[str, ...], masks_personal: bool) -> Kind:
+    if _is_among(name, masked):
+        return Kind.CHOSEN
+    if _is_among(name, spared):
+        return Kind.SPARED
+    words = words_of(name)
+    if _HARMLESS.search(words) or name == "ClientToken":  # That is AWS's name for an idempotency key.
+        return Kind.NONE
+    if masks_personal and _PERSONAL.search(words):
+        return Kind.CODE
+    for kind, pattern in _KINDS.items():
+        if pattern.search(words):
+            return kind
+    return Kind.NONE
+
+
+def _is_among(name: str, listed: tuple[str, ...]) -> bool:
+    """Whether a name, or the last step of one such as `user[ssn]`, is listed. Case and separators do not count."""
+    if not listed:
+        return False
+    last_step = re.split(r"[.\[]", name)[-1]
+    return not {_letters(name), _letters(last_step)}.isdisjoint(map(_letters, listed))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
 def is_secret_name(name: str) -> bool:
-    """Whether a header or a field of this name holds a credential."""
-    words = _words(name)
-    return bool(_SECRET_NAME.search(words)) and not _ABOUT_A_SECRET.search(words)
-
-
-def is_secret_within(container: str, name: str) -> bool:
-    """Whether the field `name` is a secret, inside an object that has the secret's name `container`.
-
-    Inside `passwords` or `api_keys`, every field is one except metadata. Inside `token` or `auth`, few are.
-    """
-    words = _words(name)
-    if is_secret_name(name) or _HOLDS_THE_VALUE.fullmatch(words):
-        return True
-    return bool(_HOLDS_SEVERAL.search(container.lower())) and not re.search(rf"\b{_METADATA_NAME}", words)
-
-
-def looks_generated(value: str) -> bool:
-    """Whether a value is long, and more than plain words."""
-    return len(value) >= 16 and not re.fullmatch(r"[A-Z_ .-]+|[a-z_ .-]+", value)
+    """Whether a header, a field or a variable of this name may hold a credential, wherever it is."""
+    return kind_of(name) >= Kind.GENERATED
 
 
 def is_secret_parameter(name: str, value: str) -> bool:
-    """Whether a parameter of a query or a form is a credential. For OAuth's `code`, the value decides."""
-    return is_secret_name(name) or (name.lower() in SECRET_WHEN_LONG and looks_generated(value))
+    """Whether a parameter of a query or a form is meant for a credential. For `code` or `key`, the value decides."""
+    kind = kind_of(name)
+    return kind >= Kind.CODE or (kind > Kind.NONE and looks_generated(value))
+
+
+def is_password_name(name: str) -> bool:
+    """Whether a name, or a caption, has the word for a password in it."""
+    return re.search(_PASSWORD, words_of(name)) is not None
+
+
+_BARE_NAME_HINT = r"(?:key|code|sid|sess|session|ticket|appid)"
+_HINTS = [
+    r"pass|pwd|psw|pword|secret|token|jwt|cred|cookie|sess(?:ion)?.?id|bearer|[cx]srf|mnemonic|verifier|assertion",
+    r"saml|wresult|plaintext|iban|clave|auth(?:[^o]|oriz)|[\w.-]key|keys|(?:seed|recovery).?(?:phrase|words)",
+    r"(?:otp|cv[vcn]|csc|pin|pw|pat|mdp)(?:(?-i:[^a-z])|$)|(?:card|cc)\W?_?(?:num|no|code)|security.?answer",
+    rf"(?:{_CODE_PURPOSES}|pin|device|oob).?code",
+    # These names are common, so a long value must follow.
+    rf"{_BARE_NAME_HINT}(?:\W|%3D|%22|%3A|&quot){{1,6}}[\w+/%.~-]{{16}}|name=\W{{0,2}}(?:code|ticket)",
+    _FOREIGN.replace("[ ]", "."),
+]
+_OTHER_HINTS = [
+    r"\Wkty\W|SecureString|\Wsensitive\W{1,4}true|\"(?:encrypted|concealed)\\?\"",  # They tell of a field beside them.
+    r"\\u00(?:6[1-9a-f]|7[0-9a])|%(?:6[1-9a-f]|7[0-9a])",  # An escaped letter may hide any name.
+]
+
+
+def _spellings(word: str) -> Iterator[str]:
+    """Yield patterns for a name as it is, in JSON and in a URL. Only its longest part is needed for a hint."""
+    part = max(re.split(r"[\s_.-]+", word), key=len)
+    yield re.escape(part)
+    if not part.isascii():
+        if part[0].upper() != part[0].lower():  # An escaped capital has other digits.
+            part = part[1:]
+        yield re.escape(json.dumps(part)[1:-1])
+        yield quote(part)
+
+
+def name_hint(chosen: tuple[str, ...], masks_personal: bool) -> str:
+    """Return an RE2 pattern that occurs in every telling name. `chosen` are the names in the user's settings.
+
+    If its first group matches, the place is worth a look whatever `kind_of` says of the word around it.
+    """
+    other_hints = list(_OTHER_HINTS)
+    for word in _PASSWORD_IN_OTHER_LANGUAGES:
+        if not word.isascii():
+            other_hints += _spellings(word)
+    for name in chosen:
+        other_hints.append(".?".join(map(re.escape, _letters(name))) or "$^")
+        if not name.isascii():
+            other_hints += _spellings(name)
+    hints = list(_HINTS)
+    if masks_personal:
+        hints.append("phone|mobile|tel|msisdn")
+    return f"(?i)({'|'.join(other_hints)})|{'|'.join(hints)}"

@@ -1,67 +1,117 @@
-"""Credentials in the places that HTTP has for them: URLs, forms, headers and cookies."""
+"""Credentials in the places that protocols have for them: URLs, forms, headers, cookies and MQTT's first packet."""
 
 import base64
 import re
 import sys
 from collections.abc import Iterator
-from urllib.parse import unquote_plus
 
 from flowtap_store.model.text import to_text
 from flowtap_store.model.url import split_url
-from flowtap_store.secrets.after_names import SCHEME
-from flowtap_store.secrets.names import is_secret_name, is_secret_parameter
+from flowtap_store.secrets.fields import Field, form_groups
+from flowtap_store.secrets.judging import NO_CONTEXT, SCHEME, Context, cookie_kind, judge_group, judge_value
+from flowtap_store.secrets.names import IS_IDENTIFIER, Kind, kind_of, words_of
 from flowtap_store.secrets.shapes import user_info
 from flowtap_store.secrets.spans import Span
+from flowtap_store.secrets.values import UUID, is_placeholder, looks_generated
 
-_PARAMETER = re.compile(r"(?:^|(?<=[&?#]))(?P<name>[^&=?#]*+)=(?P<value>[^&]*+)")
-_COOKIE = re.compile(r'(?:^|;)(?:[^=;]*+=)?\s*+"?(?P<value>[^;]*[^;"\s])?')
+_COOKIE = re.compile(r'(?:^|;)(?:(?P<name>[^=;]*+)=)?\s*+"?(?P<value>[^;]*[^;"\s])?')
 # Some proxies fold several cookies into one header, with commas.
 _NEXT_COOKIE = r",\s*+[\w.-]{1,100}+="
 _SET_COOKIE = re.compile(
-    rf'(?:^(?:[^=;\n]*+=)?|{_NEXT_COOKIE})[ \t]*+"?(?P<value>(?:(?!{_NEXT_COOKIE})[^;\n])*(?!{_NEXT_COOKIE})[^;"\s])?',
+    rf'(?:^|(?={_NEXT_COOKIE}),)(?:(?P<name>[^=;\n]*+)=)?[ \t]*+"?'
+    rf'(?P<value>(?:(?!{_NEXT_COOKIE})[^;\n])*(?!{_NEXT_COOKIE})[^;"\s])?',
     re.MULTILINE,
 )
 _COOKIE_HEADERS = {"cookie": _COOKIE, "set-cookie": _SET_COOKIE}
 _URL_HEADERS = frozenset({"location", "content-location", "referer", ":path", "x-original-url"})
 _ANY_SCHEME = re.compile(r"[A-Za-z][\w-]{0,30} +(?=\S)")
-_HARMLESS_KEY = re.compile(r"idempoten|websocket|cache|surrogate|public|partition|request|object|rate")
+_SUBPROTOCOL_PART = re.compile(r"(?:(?:[a-z][a-z0-9_-]{0,30}\.)++|(?i:bearer|token|auth)[_-])?+(?P<value>[^\s,]++)")
+_RANDOM_HEADER_VALUE = re.compile(r"[\w+/-]{20,200}={0,2}")
+_NAMES_A_THING = re.compile(r"cart|basket|order|checkout|last|recent|selected")
+_IN_A_HEADER = Context(is_request=True, is_parameter=True)
+_MQTT_CONNECT = re.compile(rb"\x10[\x80-\xff]{0,3}.\0(?:\x04MQTT|\x06MQIsdp)(?P<version>.)(?P<flags>.)..", re.DOTALL)
+_MQTT_SIZE = re.compile(rb"[\x80-\xff]{0,3}[\0-\x7f]")
 
 
-def in_form(text: str, start: int = 0, end: int = sys.maxsize) -> Iterator[Span]:
+def in_form(text: str, start: int = 0, end: int = sys.maxsize, context: Context = NO_CONTEXT) -> Iterator[Span]:
     """Find the secret parameters of a query or a form. There, only `&` ends a value."""
-    for parameter in _PARAMETER.finditer(text, start, end):
-        name = unquote_plus(parameter["name"][-300:])
-        if is_secret_parameter(name, parameter["value"]):
-            yield Span(*parameter.span("value"), unquote_plus(parameter["value"], errors="surrogateescape"))
+    context = context._replace(is_request=True, is_parameter=True)
+    for group in form_groups(text, start, end):
+        yield from judge_group(group, context)
 
 
-def in_url(url: str) -> Iterator[Span]:
+def in_url(url: str, context: Context = NO_CONTEXT) -> Iterator[Span]:
     """Find the secrets in a URL's user info, query and fragment."""
     parts = split_url(url)
     if parts["userinfo"]:
         yield from user_info(parts, "userinfo")
     for group in ("query", "fragment"):
         if parts[group]:
-            yield from in_form(url, *parts.span(group))
+            yield from in_form(url, *parts.span(group), context)
+
+
+def is_telling_header(name: str) -> bool:
+    """Whether a header may hold a secret because of its name."""
+    lowered = name.lower()
+    if kind_of(name) or lowered in _URL_HEADERS or lowered == "sec-websocket-protocol":
+        return True
+    words = words_of(name)
+    return lowered.startswith("x-") and not (IS_IDENTIFIER.search(words) or words.endswith(("key", "token")))
 
 
 def in_header(name: str, value: str) -> Iterator[Span]:
     """Find the secrets that a header's value holds because of the header's name."""
     lowered = name.lower()
-    if lowered in _COOKIE_HEADERS:
-        for cookie in _COOKIE_HEADERS[lowered].finditer(value):
-            if cookie["value"]:
-                yield Span(*cookie.span("value"), cookie["value"])
+    kind = kind_of(name)
+    if kind in (Kind.SPARED, Kind.CHOSEN):
+        yield from _judged(kind, Field(name, value, 0, len(value)))
+    elif lowered in _COOKIE_HEADERS:
+        for cookie in _cookies(lowered, value):
+            yield from _judged(cookie_kind(cookie.name, cookie.value), cookie)
     elif lowered in _URL_HEADERS:
         yield from in_url(value)
-    elif is_secret_name(name) or _is_vendor_key(lowered):
+    elif lowered == "sec-websocket-protocol":  # A browser can set no other header on a WebSocket.
+        yield from _in_subprotocols(value)
+    elif kind and not is_placeholder(value):
+        if kind < Kind.CODE and lowered.endswith(("-key", "-session", "auth")):
+            kind = Kind.TOKEN
         start = _scheme_length(lowered, value)
-        yield Span(start, len(value), value[start:])
+        yield from _judged(kind, Field(name, value[start:], start, len(value)))
 
 
-def _is_vendor_key(name: str) -> bool:
-    """Whether a header is a credential that a vendor named after itself, such as `X-RapidAPI-Key`."""
-    return name.endswith(("-key", "-session")) and not _HARMLESS_KEY.search(name)
+def suspects_in_header(name: str, value: str, *, is_request: bool) -> Iterator[Span]:
+    """Find generated values that may be credentials, but may as well be ids. They are masked only in their place."""
+    lowered = name.lower()
+    if lowered in _COOKIE_HEADERS:
+        for cookie in _cookies(lowered, value):
+            kind = cookie_kind(cookie.name, cookie.value)
+            words = words_of(cookie.name)
+            names_a_thing = IS_IDENTIFIER.search(words) or _NAMES_A_THING.search(words)
+            if kind < Kind.CODE and (names_a_thing or not looks_generated(cookie.value)):
+                yield from _judged(kind, cookie)
+    elif is_request and lowered.startswith("x-") and not kind_of(name) and is_telling_header(name):
+        if _RANDOM_HEADER_VALUE.fullmatch(value) and not UUID.fullmatch(value):
+            yield from _judged(Kind.GENERATED, Field(name, value, 0, len(value)))
+
+
+def _judged(kind: Kind, field: Field) -> Iterator[Span]:
+    span = judge_value(kind, field, _IN_A_HEADER)
+    if span:
+        yield span
+
+
+def _cookies(header: str, value: str) -> Iterator[Field]:
+    for cookie in _COOKIE_HEADERS[header].finditer(value):
+        if cookie["value"]:
+            yield Field((cookie["name"] or "").strip(), cookie["value"], *cookie.span("value"))
+
+
+def _in_subprotocols(value: str) -> Iterator[Span]:
+    previous = Kind.NONE
+    for part in _SUBPROTOCOL_PART.finditer(value):
+        kind = max(min(previous, Kind.NOT_WORDS), Kind.GENERATED)
+        yield from _judged(kind, Field("", part["value"], *part.span("value")))
+        previous = kind_of(part[0])
 
 
 def _scheme_length(name: str, value: str) -> int:
@@ -83,3 +133,28 @@ def basic_password(credentials: str) -> str | None:
     if colon and password.isprintable():
         return password
     return None
+
+
+def mqtt_password(packet: bytes) -> str | None:
+    """Return the password of an MQTT CONNECT packet."""
+    header = _MQTT_CONNECT.match(packet)
+    if not header:
+        return None
+    has_user, has_password, has_will = (bool(header["flags"][0] & flag) for flag in (0x80, 0x40, 0x04))
+    if not has_password:
+        return None
+    # Each "p" is a block of properties, which only MQTT 5 has. Each "s" is a string. The password is the last.
+    layout = "ps" + "pss" * has_will + "s" * has_user + "s"
+    if header["version"] != b"\5":
+        layout = layout.replace("p", "")
+    start = end = header.end()
+    for item in layout:
+        if item == "s":
+            start = end + 2
+            end = start + int.from_bytes(packet[end:start])
+        else:
+            size = _MQTT_SIZE.match(packet, end)
+            if not size:
+                return None
+            end = size.end() + sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(size[0]))
+    return to_text(packet[start:end]) or None

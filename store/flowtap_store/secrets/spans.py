@@ -4,7 +4,7 @@ import html
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -14,10 +14,17 @@ _MAX_ESCAPE_LAYERS = 3
 _ASCII_ESCAPE = re.compile(
     r'%[0-7][0-9a-fA-F]|\\u00[0-7][0-9a-fA-F]|\\["\\/nrtbf]|&(?:amp|quot|lt|gt|apos|#[0-9]{1,6}|#[xX][0-9a-fA-F]{1,5});'
 )
-_ANY_ESCAPE = re.compile(
+ANY_ESCAPE = re.compile(
     _ASCII_ESCAPE.pattern + r"|(?ai:%[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3}|%[0-9a-f]{2})"
     r"|\\u(?ai:d[89ab][0-9a-f]{2})\\u(?ai:d[c-f][0-9a-f]{2})|\\u[0-9a-fA-F]{4}"
 )
+JSON_ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\[\"\\/nrtbf]")
+_SHORT_JSON_ESCAPES = {'\\"': '"', "\\n": "\n", "\\/": "/", "\\\\": "\\"}
+
+SPARED = "<secret:000000000000>"
+"""The `secret` of a span that must stay as it is. Like any label, it hides the spans inside it."""
+CONTINUED = "\0continued"
+"""The `secret` of a span that holds a later piece of a secret. The first piece gets the label, and this one nothing."""
 
 
 class Span(NamedTuple):
@@ -33,12 +40,10 @@ type Finder = Callable[[str], Iterable[Span]]
 
 
 def find_spans(text: str, *finders: Finder, placed: Iterable[Span] = (), ascii_only: bool = False) -> list[Span]:
-    """Run finders under every layer of escapes. The result is in order, and never overlaps.
-
-    Text in other scripts is nearly all escapes, which `ascii_only` leaves alone to save time.
-    """
-    escapes = _ASCII_ESCAPE if ascii_only else _ANY_ESCAPE
-    found = [*placed, *_find_under_escapes(text, finders, escapes, _MAX_ESCAPE_LAYERS)]
+    """Run finders under every layer of escapes, and add the `placed` spans. Return them in order, without overlaps."""
+    found = list(placed)
+    if finders:
+        found += find_under_escapes(text, finders, ascii_only=ascii_only)
     if not found:
         return found
     # A label hides the spans inside it, and is then left out. So masking twice changes nothing.
@@ -60,31 +65,45 @@ def unescape(escape: str) -> str:
         return unquote(escape, errors="surrogateescape")
     if escape[0] == "&":
         return html.unescape(escape)
-    return str(json.loads(f'"{escape}"'))
+    return _SHORT_JSON_ESCAPES.get(escape) or str(json.loads(f'"{escape}"'))
 
 
-def _find_under_escapes(
-    text: str, finders: tuple[Finder, ...], escapes: re.Pattern[str], layers: int
-) -> Iterator[Span]:
-    for finder in finders:
-        yield from finder(text)
-    may_have_escapes = "%" in text or "\\" in text or "&" in text
-    if not layers or not may_have_escapes:
-        return
-    # After each escape: the position in the unescaped text, and how many characters were removed so far.
-    positions = [0]
-    removed = [0]
+class Unescaped:
+    """A text with one layer of escapes undone. `offset` is where the text starts within a larger one."""
 
-    def replace(match: re.Match[str]) -> str:
-        plain = unescape(match[0])
-        removed.append(removed[-1] + len(match[0]) - len(plain))
-        positions.append(match.end() - removed[-1])
+    def __init__(self, text: str, escapes: re.Pattern[str], offset: int = 0) -> None:
+        # After each escape: the position in the unescaped text, and what to add to it to get the original one.
+        self._positions = [0]
+        self._shifts = [offset]
+        self._offset = offset
+        self.text = text
+        if "%" in text or "\\" in text or "&" in text:
+            self.text = escapes.sub(self._replace, text)
+        self.has_changed = len(self._positions) > 1
+
+    def _replace(self, escape: re.Match[str]) -> str:
+        plain = unescape(escape[0])
+        self._shifts.append(self._shifts[-1] + len(escape[0]) - len(plain))
+        self._positions.append(self._offset + escape.end() - self._shifts[-1])
         return plain
 
-    def original_position(position: int) -> int:
-        return position + removed[bisect_right(positions, position) - 1]
+    def in_original(self, span: Span) -> Span:
+        """Return where a span of the unescaped text is in the original."""
+        start, end = (place + self._shifts[bisect_right(self._positions, place) - 1] for place in span[:2])
+        return Span(start, end, span.secret)
 
-    unescaped = escapes.sub(replace, text)
-    if len(positions) > 1:
-        for span in _find_under_escapes(unescaped, finders, escapes, layers - 1):
-            yield Span(original_position(span.start), original_position(span.end), span.secret)
+
+def find_under_escapes(
+    text: str, finders: Sequence[Finder], *, ascii_only: bool, layers: int = _MAX_ESCAPE_LAYERS
+) -> Iterator[Span]:
+    """Run finders on a text, and under each layer of its escapes.
+
+    Text in other scripts is nearly all escapes, which `ascii_only` leaves alone to save time.
+    """
+    for finder in finders:
+        yield from finder(text)
+    if layers:
+        plain = Unescaped(text, _ASCII_ESCAPE if ascii_only else ANY_ESCAPE)
+        if plain.has_changed:
+            found = find_under_escapes(plain.text, finders, ascii_only=ascii_only, layers=layers - 1)
+            yield from map(plain.in_original, found)

@@ -11,9 +11,10 @@ from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.discovery import flow_secrets
 from flowtap_store.secrets.known_values import KnownValues
 from flowtap_store.secrets.labels import digest_prefix, label_of
+from flowtap_store.secrets.values import GENERATED_LENGTH, is_location, looks_generated
 
-WIDESPREAD_LENGTH = 16
-"""A secret of this length or more is masked in every flow, and not only in those that show it by name or place."""
+WIDESPREAD_LENGTH = GENERATED_LENGTH
+"""A shorter secret is masked only in the flows that show it by name or place."""
 _MAX_CACHED_LABELS = 10_000
 
 
@@ -51,9 +52,9 @@ class Vault:
         self._loading = threading.Lock()
         self._loaded_through = 0
         self.widespread = KnownValues()
-        """The long secrets that any flow carried in a header, cookie or query, as of `catch_up`."""
+        """The generated secrets that any flow showed, as of `catch_up`."""
         self.from_mcp = KnownValues()
-        """The shorter ones that were found in MCP sessions, except plain words such as the user `postgres`."""
+        """The others that were found in MCP sessions, except plain words such as the user `postgres`."""
 
     @cached_property
     def key(self) -> bytes:
@@ -63,9 +64,9 @@ class Vault:
         """Learn the secrets that were saved since the last call."""
         with self._loading:
             for secret in self._storage.saved_since(self._loaded_through):
-                if len(secret.value) >= WIDESPREAD_LENGTH:
+                if looks_generated(secret.value):
                     self.widespread.add(secret.value)
-                elif secret.source == Source.MCP and not secret.value.isalpha():
+                elif secret.source == Source.MCP and not secret.value.isalpha() and not _is_path(secret.value):
                     self.from_mcp.add(secret.value)
                 self._loaded_through = secret.change
 
@@ -95,9 +96,21 @@ class Vault:
         # The secrets of most bodies have no row of their own, which keeps saving cheap. So search the flows.
         for flow in self._storage.flows():
             for secret in flow_secrets(flow):
-                if label in (secret, label_of(self.key, secret)):
+                if label == label_of(self.key, secret):
                     self._secrets_by_label[label] = secret
                     return secret
-            if label in flow.url or any(label.encode() in side.body.data for side in flow.sides.values()):
+            if _holds_label(flow, label):
                 return label  # It came in with a masked recording, where it is plain text.
         raise NotFoundError(f"No secret in this store has the label {label}. Copy one from a current answer.")
+
+
+def _is_path(value: str) -> bool:
+    return value.startswith("/") and is_location(value)
+
+
+def _holds_label(flow: Flow, label: str) -> bool:
+    inside = label.strip("<>")  # XML has the brackets escaped.
+    parts = (*flow.sides.values(), *flow.frames)
+    if inside in flow.url or any(inside.encode() in part.body.data for part in parts):
+        return True
+    return any(inside in value for side in flow.sides.values() for _, value in side.headers)

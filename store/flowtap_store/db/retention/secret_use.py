@@ -1,21 +1,24 @@
 """Which of the stored secrets the remaining flows need in order to stay masked."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import override
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, except_, select
 
 from flowtap_store.db.database import Database
-from flowtap_store.db.loading import load_flows
-from flowtap_store.db.saving import read_last_change
-from flowtap_store.db.secrets import StoredSecrets
-from flowtap_store.db.tables import CAPTURE, MARK, MEMO, RULE
+from flowtap_store.db.loading import in_batches, load_flows
+from flowtap_store.db.saving import insert_missing, read_last_change
+from flowtap_store.db.secrets import StoredSecrets, decode_secret
+from flowtap_store.db.tables import CAPTURE, FLOW, MARK, MEMO, RULE, SECRET
 from flowtap_store.model.flow import Flow
-from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
+from flowtap_store.model.text import to_text
+from flowtap_store.secrets.discovery import carried_secrets, issued_secrets, scannable_text
+from flowtap_store.secrets.known_values import KnownValues
 from flowtap_store.secrets.labels import digest_of
 from flowtap_store.secrets.masking import Mask
-from flowtap_store.secrets.spans import Span
+from flowtap_store.secrets.spans import Span, find_spans
+from flowtap_store.secrets.values import looks_generated
 from flowtap_store.secrets.vault import Vault
 
 _COLUMNS_WITH_USERS_TEXT = (
@@ -34,8 +37,8 @@ class _RecordingMask(Mask):
         self.hidden: set[str] = set()
 
     @override
-    def _spans(self, text: str, placed: Iterable[Span] = ()) -> list[Span]:
-        spans = super()._spans(text, placed)
+    def _spans(self, text: str, found: Iterable[Span]) -> list[Span]:
+        spans = super()._spans(text, found)
         self.hidden.update(span.secret for span in spans)
         return spans
 
@@ -72,3 +75,50 @@ class SecretUse:
 
     def _digests(self, secrets: set[str]) -> tuple[str, ...]:
         return tuple(digest_of(self._label_key, secret) for secret in secrets)
+
+
+def hand_over_secrets(database: Database) -> None:
+    """Give the secrets of deleted captures to a capture that still holds them, so that its flows stay masked."""
+    has_capture = SECRET.c.capture_id.in_(select(CAPTURE.c.id))
+    homeless = except_(select(SECRET.c.digest), select(SECRET.c.digest).where(has_capture))
+    with database.read() as connection:
+        rows = connection.execute(select(*SECRET.c["digest", "value", "change"]).where(SECRET.c.digest.in_(homeless)))
+        waiting = {decode_secret(row.value): row._asdict() for row in rows}
+    waiting = {secret: row for secret, row in waiting.items() if looks_generated(secret)}
+    if not waiting:
+        return
+    values = KnownValues()
+    for secret in waiting:
+        values.add(secret)
+    kept = []
+    for flow in _all_flows(database):
+        for span in find_spans(_all_text(flow), values.find, ascii_only=values.are_ascii):
+            if span.secret in waiting:
+                kept.append(waiting.pop(span.secret) | {"capture_id": flow.capture})
+        if not waiting:
+            break
+    if kept:
+        with database.write_to_free_space() as connection:
+            insert_missing(database, connection, SECRET, kept)
+
+
+def _all_flows(database: Database) -> Iterator[Flow]:
+    with database.read() as connection:
+        rows = connection.execute(select(*FLOW.c["id", "weight"])).all()
+    for batch in in_batches(rows, lambda row: row.weight):
+        with database.read() as connection:
+            flows = load_flows(connection, [row.id for row in batch])
+        yield from flows
+
+
+def _all_text(flow: Flow) -> str:
+    """Return every text of a flow in which a known secret would be masked."""
+    texts = [flow.url, flow.error or "", flow.initiator or "", *flow.notes]
+    if flow.page:
+        texts.append(flow.page.title)
+    for side in flow.sides.values():
+        texts += [f"{name}: {value}" for name, value in side.headers + side.trailers]
+    for part in (*flow.sides.values(), *flow.frames):
+        texts.append(scannable_text(part.content) or to_text(part.content.data))
+    texts += [joined.text for joined in flow.joined.values()]
+    return "\n".join(texts)

@@ -1,0 +1,273 @@
+"""Whether a field is a secret, judged by its name, its value and its context together."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from flowtap_store.secrets.fields import Field, Group
+from flowtap_store.secrets.names import IS_IDENTIFIER, IS_METADATA, Kind, is_password_name, kind_of, words_of
+from flowtap_store.secrets.spans import SPARED, Span
+from flowtap_store.secrets.values import (
+    UUID,
+    is_location,
+    is_placeholder,
+    is_readable,
+    is_sentence,
+    is_words,
+    looks_generated,
+)
+
+
+class Context(NamedTuple):
+    """What is known of the exchange that a text belongs to."""
+
+    is_request: bool = False
+    is_parameter: bool = False
+    """The field is in a query, a form or a command line."""
+    is_error: bool = False
+    is_login: bool = False
+    """The exchange logs in, verifies a code or issues tokens."""
+    is_secret_store: bool = False
+    is_binary: bool = False
+    """A field whose name is a number has lost its name, as in protobuf without a schema."""
+
+    @property
+    def tells_of_secrets(self) -> bool:
+        """Whether a field may be a secret although nothing in the text says so."""
+        return self.is_login or self.is_secret_store
+
+
+NO_CONTEXT = Context()
+SCHEME = re.compile(r"(?:bearer|basic|token|apikey|api-key|jwt|key|bot|oauth|negotiate|ntlm) +(?=\S)", re.I)
+
+_OTHER_TOKEN = re.compile(
+    r"""[a-z]{0,3}[A-Z]{2,6}(?:\.e)? | 0x[0-9a-fA-F]{40} | \#[0-9a-fA-F]{3,8}  # A ticker, a wallet, a colour.
+      | [$-]*+[a-z]+(?:\.(?:[a-z-]{1,20}|\d{1,4}))+ | [$-]*+(?:colou?r|font|spac(?:e|ing)|size|radius)[/_-][\w/-]{1,40}
+    """,
+    re.VERBOSE,
+)
+_STATUS = re.compile(r"[a-z_]+|[A-Z]+(?:_[A-Z]+)+|.{1,2}")
+_NAMES_A_FIELD = re.compile(r"\b(?:name|key|type|field|label|element|selector|id|header|param|variable|path)$")
+_HOLDS_A_VALUE = re.compile(r"\b(?:values?|val|content|text|data|default|input)$|^value\b")
+_HOLDS_THE_CREDENTIAL = re.compile(r"values?|raw|data|plain|text|new|old|current|key|access|refresh")
+_HOLDS_SEVERAL = re.compile(r"(?:passwords|secrets?|credentials?|keys|tokens|codes)$")
+_SECRET_TYPES = frozenset({"securestring", "secret", "secret_text", "encrypted", "sensitive", "concealed"})
+_PRIVATE_JWK_PARTS = frozenset({"d", "p", "q", "dp", "dq", "qi", "k"})
+_BESIDE_AN_OAUTH_CODE = frozenset({"grant type", "redirect uri", "client id", "code verifier", "state"})
+_BESIDE_A_TEXT_TOKEN = frozenset({"logprob", "prob", "score", "bytes", "start offset", "position", "symbol"})
+_BESIDE_A_POSTAL_CODE = frozenset({"city", "state", "district", "address", "street", "country"})
+_GRAPHQL_ARGUMENT = re.compile(r"\b(\w++)\s*+:\s*+\$(\w++)")
+_SESSION_COOKIE = re.compile(r"sess|auth|login|remember|sid\b|sso|saml|jwt")
+_PREFERENCE_COOKIE = re.compile(r"lang|locale|theme|currency|consent|variant|country|region|zone|\btz\b|pref|mode")
+
+_words = lru_cache(maxsize=4096)(words_of)
+
+
+def is_secret(kind: Kind, value: str, context: Context = NO_CONTEXT) -> bool:
+    """Whether a value is a secret, under a name of this kind."""
+    if kind <= Kind.NONE or is_placeholder(value):
+        return False
+    if kind == Kind.CHOSEN:
+        return True
+    if kind == Kind.PARAMETER:
+        return (context.is_parameter or context.is_login) and looks_generated(value)
+    if kind == Kind.GENERATED:
+        return looks_generated(value) and not _OTHER_TOKEN.fullmatch(value)
+    if kind == Kind.NOT_WORDS:
+        return not is_readable(value) or (":" in value and " " not in value and not is_location(value))
+    if not context.is_request and _is_message(value, context):
+        return False
+    if kind == Kind.CODE:
+        return not _STATUS.fullmatch(value)
+    if kind == Kind.TOKEN and not (context.is_login and context.is_request):
+        return not _OTHER_TOKEN.fullmatch(value) and not (value.startswith("/") and is_location(value))
+    return True
+
+
+def _is_message(value: str, context: Context) -> bool:
+    """Whether a value speaks about a credential, as a validation message or a caption does."""
+    if is_sentence(value):
+        return True
+    if not is_words(value):
+        return False
+    if context.is_error and (" " in value or "_" in value or not value.isascii() or value in ("required", "invalid")):
+        return True
+    return not value.islower() and value.replace(" ", "").isalpha() and is_password_name(value)
+
+
+def cookie_kind(name: str, value: str) -> Kind:
+    """Return what a cookie's name says. Any cookie may hold a session, so an unknown name says much."""
+    kind = kind_of(name)
+    words = _words(name)
+    if kind == Kind.SPARED or kind >= Kind.CODE:
+        return kind
+    if _SESSION_COOKIE.search(words) and not is_location(value):
+        return Kind.SECRET
+    if _PREFERENCE_COOKIE.search(words):
+        return Kind.GENERATED
+    return Kind.NOT_WORDS
+
+
+def judge_value(kind: Kind, field: Field, context: Context) -> Span | None:
+    """Return the span of a field's secret, without a scheme such as `Bearer`. None if it holds no secret."""
+    if kind == Kind.SPARED:
+        return Span(field.start, field.end, SPARED)
+    if kind == Kind.NONE:
+        return None
+    value = field.value
+    start = field.start
+    scheme = SCHEME.match(value)
+    if scheme and not is_sentence(value[scheme.end() :]):
+        value = value[scheme.end() :]
+        start += scheme.end()
+        is_as_long_as_written = len(field.value) == field.end - field.start
+        if not is_as_long_as_written and context.is_parameter:
+            start = field.start  # The space may be an escape.
+    if is_secret(kind, value, context):
+        return Span(start, field.end, value)
+    return None
+
+
+def judge_group(group: Group, context: Context) -> Iterator[Span]:
+    """Find the secrets among the fields of a group."""
+    if group.is_in_errors:
+        context = context._replace(is_error=True)
+    beside = {_words(field.name): field.value for field in group.fields}
+    paired = _kind_of_pair(group)
+    previous = ""
+    for field in group.fields:
+        kind = _kind_in_group(field, group, beside, context)
+        if kind != Kind.SPARED:
+            if group.is_list:
+                kind = max(kind, _kind_after(previous, group))
+            elif paired and _HOLDS_A_VALUE.search(_words(field.name)):
+                kind = _kind_of_paired_value(field, paired, kind)
+        previous = field.value
+        span = judge_value(kind, field, context)
+        if span:
+            yield span
+    for kind, field in _telling_members(group, beside):
+        span = judge_value(kind, field, context._replace(is_request=True))
+        if span:
+            yield span
+
+
+def _kind_in_group(field: Field, group: Group, beside: dict[str, str], context: Context) -> Kind:
+    """Return the kind of a field's name, as its group and its exchange change it."""
+    kind = kind_of(field.name)
+    words = _words(field.name)
+    if kind in (Kind.SPARED, Kind.CHOSEN):
+        return kind
+    if context.is_login and context.is_request and words in ("code", "token") and field.value.isdigit():
+        return Kind.CODE
+    if not field.is_string:  # A number is judged by its own name alone, and `pass` may count tests.
+        return kind if kind in (Kind.SECRET, Kind.CODE) else Kind.NONE
+    if context.is_binary and context.is_login and field.name.isdigit():
+        return Kind.CHOSEN
+    if "kty" in beside and field.name in _PRIVATE_JWK_PARTS:
+        return Kind.SECRET
+    if words == "code" and not _BESIDE_AN_OAUTH_CODE.isdisjoint(beside):
+        kind = Kind.GENERATED
+    if kind == Kind.TOKEN and not _BESIDE_A_TEXT_TOKEN.isdisjoint(beside):
+        return Kind.GENERATED
+    if words in ("pin code", "pincode") and not _BESIDE_A_POSTAL_CODE.isdisjoint(beside):
+        return Kind.NONE
+    if context.is_secret_store and _is_stored_value(words, group):
+        return Kind.SECRET
+    if context.is_login and not context.is_request and _is_issued(words, field.value):
+        kind = max(kind, Kind.GENERATED)
+    if group.is_list:
+        return kind
+    return max(kind, _kind_within(group, field))
+
+
+def _is_stored_value(words: str, group: Group) -> bool:
+    return words in ("value", "data") or (group.name == "data" and not IS_METADATA.search(words))
+
+
+def _is_issued(words: str, value: str) -> bool:
+    """Whether a field of a login's answer may be what the login gives, whatever it is called."""
+    return not (IS_IDENTIFIER.search(words) or IS_METADATA.search(words) or UUID.fullmatch(value))
+
+
+def _kind_within(group: Group, field: Field) -> Kind:
+    """Return what the name of an object says about a field in it.
+
+    Inside `passwords` or `api_keys`, every field is a secret except metadata. Inside `token` or `auth`, few are.
+    """
+    container = _words(group.name)
+    words = _words(field.name)
+    if container in ("card", "credit card") and words == "number":
+        return Kind.CODE
+    kind = kind_of(group.name)
+    if group.parent and not group.parent.is_list and _words(group.parent.name) == "secrets":
+        kind = Kind.SECRET
+    if kind <= Kind.NONE or field.name == "#text":
+        return Kind.NONE
+    if kind == Kind.CHOSEN:
+        return kind
+    if container in ("cookie", "cookies") and not (group.parent and group.parent.is_list):
+        return cookie_kind(field.name, field.value)
+    if _HOLDS_THE_CREDENTIAL.fullmatch(words) or (kind == Kind.CODE and words == "code"):
+        if kind == Kind.TOKEN and words == "text":
+            return Kind.GENERATED
+        return max(kind, Kind.GENERATED)
+    if IS_METADATA.search(words):
+        return Kind.NONE
+    if _HOLDS_SEVERAL.search(container) and kind > Kind.PARAMETER:
+        return kind
+    return Kind.NOT_WORDS if kind == Kind.SECRET else Kind.NONE
+
+
+def _kind_of_pair(group: Group) -> Kind:
+    """Return the kind of the name that one field gives to another, as in `{"name": "password", "value": …}`."""
+    strongest = Kind.NONE
+    if group.is_list:
+        return strongest
+    for field in group.fields:
+        words = _words(field.name)
+        is_flagged = words in ("secret", "is secret", "sensitive") and field.value == "true"
+        if is_flagged or (words == "type" and field.value.lower() in _SECRET_TYPES):
+            strongest = max(strongest, Kind.SECRET)
+        elif _NAMES_A_FIELD.search(words) and len(field.value) < 100:
+            kind = kind_of(re.sub(r"(?i) (?:input|field|box|textbox)\b", "", field.value))
+            if kind == Kind.SPARED:
+                return kind
+            strongest = max(strongest, kind)
+    return strongest
+
+
+def _kind_of_paired_value(field: Field, paired: Kind, own: Kind) -> Kind:
+    if paired == Kind.SPARED:
+        return paired
+    if paired == Kind.PARAMETER:
+        return max(own, Kind.GENERATED)
+    is_prose = field.name == "#text" or (paired == Kind.TOKEN and field.name in ("text", "content", "data"))
+    if is_prose and paired != Kind.CHOSEN:  # A caption, or a piece of a model's reply.
+        return max(own, min(paired, Kind.NOT_WORDS))
+    return max(own, paired)
+
+
+def _kind_after(previous: str, items: Group) -> Kind:
+    """Return what an item of a list says about the next, as in `["--token", …]` or `[["x-api-key", …]]`."""
+    if len(previous) > 60 or "=" in previous or " " in previous:
+        return Kind.NONE
+    kind = max(kind_of(previous), Kind.NONE)
+    is_flag = previous.startswith("-")
+    if is_flag and kind == Kind.PARAMETER:
+        return Kind.GENERATED
+    if is_flag or (len(items.fields) == 2 and items.parent and items.parent.is_list):
+        return kind
+    return min(kind, Kind.NOT_WORDS)  # It may be a list of names.
+
+
+def _telling_members(group: Group, beside: dict[str, str]) -> Iterator[tuple[Kind, Field]]:
+    """Yield the fields, one level down, that this group says something about."""
+    if beside.get("kind") == "Secret":
+        for field in group.members.get("data", []) + group.members.get("stringData", []):
+            yield Kind.SECRET, field
+    if "query" in beside and "variables" in group.members:
+        arguments = {variable: name for name, variable in _GRAPHQL_ARGUMENT.findall(beside["query"])}
+        for field in group.members["variables"]:
+            yield kind_of(arguments.get(field.name, "")), field
