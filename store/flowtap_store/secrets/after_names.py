@@ -49,6 +49,7 @@ _BEARER = _syntax(r"[ ]++(?P<plain>(?a:(?=[\w.~+/-]{0,40}[0-9])[\w.~+/=-]{12,}+|
 _CODE = re.compile(
     r"(?:await |new )?[A-Za-z_$][A-Za-z_$.]*+[(\[]|[a-z_$]{1,12}\.[A-Za-z_.]+\b(?!\w)|\$[a-z]\w{0,2}\b|[{\[(!]"
 )
+_MINIFIED_CODE = re.compile(r"[!(\[{]|[\w$]{1,2}(?![\w$-])|(?:this|null|void|function|new)\b")
 _TAKES_A_VALUE = re.compile(r"""(?:name|key)["']?[ ]?[:=][ ]*["']?$""", re.IGNORECASE)
 
 
@@ -60,7 +61,7 @@ def after_name(text: str, start: int, end: int, context: Context) -> Span | None
         if not match:
             continue
         group = match.lastgroup or ""
-        if group in ("plain", "line", "parameter") and _is_code(match[group], text[start - 1 : start]):
+        if group in ("plain", "line", "parameter") and _is_code(match[group], text[start - 1 : start], context):
             return None
         if group == "number" and kind == Kind.TOKEN:
             return None
@@ -97,10 +98,12 @@ def _syntaxes(text: str, start: int, end: int) -> Iterator[_Syntax]:
     yield from (_IN_A_SENTENCE, _NEXT_WORD)
 
 
-def _is_code(value: str, character_before_name: str) -> bool:
+def _is_code(value: str, character_before_name: str, context: Context) -> bool:
     """Whether an unquoted value is an expression, such as `request.form["pw"]`. In a query it never is."""
     if character_before_name in ("?", "&"):
         return False
+    if context.is_script and _MINIFIED_CODE.match(value):
+        return True
     return _CODE.match(value) is not None and not re.search(r"[0-9]", value.partition(" ")[0][:20])
 
 

@@ -23,7 +23,6 @@ from flowtap_store.secrets.places import (
     in_header,
     in_url,
     is_telling_header,
-    mqtt_password,
     suspects_in_header,
 )
 from flowtap_store.secrets.spans import SPARED, Span, find_spans
@@ -43,7 +42,7 @@ _BYTES.encoding = re2.Options.Encoding.LATIN1
 _NAMED_TOKEN = re2.compile(
     rb"(?i)(?:token|secret|passw|pwd|(?:api|access|private|session).?key|jwt|authorization|credential)[\w-]*"
     rb"""(?:(?:[\s\\"':=>,\[{\x00-\x1f\x80-\xff]|%3D|%22|%3A|&quot;)+(?:value|content|bearer|basic)?)+"""
-    rb"""[^\s"'<\\]{16}[^\s"<]*""",
+    rb"""[^\s"'<\\]{16}[^\s"<]*|\x00\x04MQTT|\x00\x06MQIsdp""",
     _BYTES,
 )
 _WINDOW_BYTES = 200
@@ -159,7 +158,7 @@ class Findings:
             return []
         context = self.context
         if "html" in content.media_type or "script" in content.media_type:
-            context = NO_CONTEXT  # A login's page is full of generated values that it does not issue.
+            context = Context(is_script=True)  # A login's page is full of generated values that it does not issue.
         is_request = content.side == "request"
         is_error = not is_request and (self._flow.status or 0) >= 400
         context = context._replace(is_request=is_request, is_error=is_error, is_binary=not content.is_text)
@@ -175,13 +174,9 @@ class Findings:
     def of_content(self, content: Content) -> set[str]:
         """Return the secrets in a body or a frame."""
         spans = self.in_content(content)
-        secrets = set()
-        if spans:
-            secrets = _secrets_of(find_spans(scannable_text(content), placed=spans))
-        password = mqtt_password(content.data)
-        if password:
-            secrets.add(password)
-        return secrets
+        if not spans:
+            return set()
+        return _secrets_of(find_spans(scannable_text(content), placed=spans))
 
     @cached_property
     def secrets(self) -> set[str]:
@@ -190,10 +185,7 @@ class Findings:
         found = _secrets_of(find_spans(flow.url, placed=self.in_url))
         for header in _headers(flow):
             found |= header.secrets
-        contents = [side.content for side in flow.sides.values()]
-        if flow.frames:  # Other messages are parts of the bodies.
-            contents += [message.content for message in flow.messages]
-        for content in contents:
+        for content in _contents(flow):
             found |= self.of_content(content)
         for joined in flow.joined.values():
             found |= text_secrets(joined.text)
@@ -234,20 +226,21 @@ def issued_secrets(flow: Flow) -> set[str]:
     """
     findings = Findings(flow)
     found: set[str] = set()
-    for side in flow.sides.values():
-        if not side.body.data or side.content.media_type.startswith(_NEVER_LEARNT_FROM):
+    for content in _contents(flow):
+        if not content.body.data or content.media_type.startswith(_NEVER_LEARNT_FROM):
             continue
-        content = side.content
         if findings.context.tells_of_secrets:
             found |= findings.of_content(content)
         elif _NAMED_TOKEN.search(content.data):
             found |= _around_named_tokens(content.data) if content.is_text else findings.of_content(content)
-    for frame in flow.frames:
-        data = frame.body.data
-        if _NAMED_TOKEN.search(data):
-            found |= _around_named_tokens(data) if frame.content.is_text else findings.of_content(frame.content)
-        found.add(mqtt_password(data) or "")
     return set(filter(looks_generated, found))
+
+
+def _contents(flow: Flow) -> list[Content]:
+    contents = [side.content for side in flow.sides.values()]
+    if flow.frames:  # Other messages are parts of the bodies.
+        contents += [message.content for message in flow.messages]
+    return contents
 
 
 def _around_named_tokens(data: bytes) -> set[str]:

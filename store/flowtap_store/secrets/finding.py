@@ -19,6 +19,7 @@ _MAX_DEPTH = 5
 """How many times a text may be inside another, or be escaped."""
 _HTML = re.compile(r"<(?:html|div|script)[ >]")
 _THROUGH_NEXT_TAG = re.compile(r"[^<]*+<?[^<>]*+>?")
+_INSIDE_A_LABEL = re.compile(r"secret(?::|%3A)[0-9a-f]{12}(?:>|&gt;|%3E|\\u003[eE])")
 _NAME_PART = re.compile(r"[\w.\[\]-]{0,80}+")
 _NAME_ATTRIBUTE = re.compile(r"name=\W{0,2}")
 _QUOTED_NAME_START = re.compile(r"""[\w .-]{0,60}+(?=["'])""")
@@ -105,7 +106,7 @@ def _length(pattern: re.Pattern[str], text: str, position: int) -> int:
 def _is_telling(text: str, start: int, end: int) -> bool:
     name = text[start:end]
     kind = kind_of(name)
-    if kind == Kind.NONE:
+    if kind == Kind.NONE or _INSIDE_A_LABEL.match(text, start):
         return False
     if kind > Kind.GENERATED:
         return True
@@ -131,7 +132,7 @@ def _by_name(text: str, context: Context, depth: int) -> Iterator[Span]:
     def can_skip(group: Group, start: int, end: int) -> bool:
         return not (context.tells_of_secrets or has_name(start, end) or kind_of(group.name))
 
-    inner_context = Context(is_request=context.is_request, is_error=context.is_error)
+    inner_context = Context(is_request=context.is_request, is_error=context.is_error, is_script=context.is_script)
     pieces = []
     position = 0
     while True:

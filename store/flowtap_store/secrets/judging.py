@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from flowtap_store.secrets.fields import Field, Group
-from flowtap_store.secrets.names import IS_IDENTIFIER, IS_METADATA, Kind, is_password_name, kind_of, words_of
+from flowtap_store.secrets.names import IS_IDENTIFIER, IS_METADATA, Kind, kind_of, words_of
 from flowtap_store.secrets.spans import SPARED, Span
 from flowtap_store.secrets.values import (
     UUID,
@@ -29,6 +29,8 @@ class Context(NamedTuple):
     is_login: bool = False
     """The exchange logs in, verifies a code or issues tokens."""
     is_secret_store: bool = False
+    is_script: bool = False
+    """The text is a script, or a page that may have some."""
     is_binary: bool = False
     """A field whose name is a number has lost its name, as in protobuf without a schema."""
 
@@ -93,7 +95,8 @@ def _is_message(value: str, context: Context) -> bool:
         return False
     if context.is_error and (" " in value or "_" in value or not value.isascii() or value in ("required", "invalid")):
         return True
-    return not value.islower() and value.replace(" ", "").isalpha() and is_password_name(value)
+    is_caption = not value.islower() and value.replace(" ", "").isalpha()
+    return is_caption and len(value.split()) == len(_words(value).split()) and kind_of(value) == Kind.SECRET
 
 
 def cookie_kind(name: str, value: str) -> Kind:

@@ -1,4 +1,4 @@
-"""Credentials in the places that protocols have for them: URLs, forms, headers, cookies and MQTT's first packet."""
+"""Credentials in the places that HTTP has for them: URLs, forms, headers and cookies."""
 
 import base64
 import re
@@ -12,7 +12,7 @@ from flowtap_store.secrets.judging import NO_CONTEXT, SCHEME, Context, cookie_ki
 from flowtap_store.secrets.names import IS_IDENTIFIER, Kind, kind_of, words_of
 from flowtap_store.secrets.shapes import user_info
 from flowtap_store.secrets.spans import Span
-from flowtap_store.secrets.values import UUID, is_placeholder, looks_generated
+from flowtap_store.secrets.values import UUID, is_placeholder
 
 _COOKIE = re.compile(r'(?:^|;)(?:(?P<name>[^=;]*+)=)?\s*+"?(?P<value>[^;]*[^;"\s])?')
 # Some proxies fold several cookies into one header, with commas.
@@ -29,8 +29,6 @@ _SUBPROTOCOL_PART = re.compile(r"(?:(?:[a-z][a-z0-9_-]{0,30}\.)++|(?i:bearer|tok
 _RANDOM_HEADER_VALUE = re.compile(r"[\w+/-]{20,200}={0,2}")
 _NAMES_A_THING = re.compile(r"cart|basket|order|checkout|last|recent|selected")
 _IN_A_HEADER = Context(is_request=True, is_parameter=True)
-_MQTT_CONNECT = re.compile(rb"\x10[\x80-\xff]{0,3}.\0(?:\x04MQTT|\x06MQIsdp)(?P<version>.)(?P<flags>.)..", re.DOTALL)
-_MQTT_SIZE = re.compile(rb"[\x80-\xff]{0,3}[\0-\x7f]")
 
 
 def in_form(text: str, start: int = 0, end: int = sys.maxsize, context: Context = NO_CONTEXT) -> Iterator[Span]:
@@ -87,10 +85,11 @@ def suspects_in_header(name: str, value: str, *, is_request: bool) -> Iterator[S
             kind = cookie_kind(cookie.name, cookie.value)
             words = words_of(cookie.name)
             names_a_thing = IS_IDENTIFIER.search(words) or _NAMES_A_THING.search(words)
-            if kind < Kind.CODE and (names_a_thing or not looks_generated(cookie.value)):
+            if kind < Kind.CODE and names_a_thing:
                 yield from _judged(kind, cookie)
-    elif is_request and lowered.startswith("x-") and not kind_of(name) and is_telling_header(name):
-        if _RANDOM_HEADER_VALUE.fullmatch(value) and not UUID.fullmatch(value):
+    elif is_request and lowered.startswith("x-") and _RANDOM_HEADER_VALUE.fullmatch(value):
+        is_unknown = is_telling_header(name) and not kind_of(name)
+        if is_unknown and not UUID.fullmatch(value):
             yield from _judged(Kind.GENERATED, Field(name, value, 0, len(value)))
 
 
@@ -133,28 +132,3 @@ def basic_password(credentials: str) -> str | None:
     if colon and password.isprintable():
         return password
     return None
-
-
-def mqtt_password(packet: bytes) -> str | None:
-    """Return the password of an MQTT CONNECT packet."""
-    header = _MQTT_CONNECT.match(packet)
-    if not header:
-        return None
-    has_user, has_password, has_will = (bool(header["flags"][0] & flag) for flag in (0x80, 0x40, 0x04))
-    if not has_password:
-        return None
-    # Each "p" is a block of properties, which only MQTT 5 has. Each "s" is a string. The password is the last.
-    layout = "ps" + "pss" * has_will + "s" * has_user + "s"
-    if header["version"] != b"\5":
-        layout = layout.replace("p", "")
-    start = end = header.end()
-    for item in layout:
-        if item == "s":
-            start = end + 2
-            end = start + int.from_bytes(packet[end:start])
-        else:
-            size = _MQTT_SIZE.match(packet, end)
-            if not size:
-                return None
-            end = size.end() + sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(size[0]))
-    return to_text(packet[start:end]) or None

@@ -24,7 +24,8 @@ _PLACEHOLDER = re.compile(
          | \[(?:object\ \w+|redacted|filtered|hidden|masked)] | [*•]+ | x{3,} | \.\.\. | …
          | (?:your|insert|replace)[_ -][a-z_ -]+ )
     | \$?\{\{[\w\s.$|-]*}} | [$\#]?\{[A-Za-z_][\w.:-]{0,60}} | \$\([\w -]+\) | \$[A-Z_]+ | \$[A-Z]+_[A-Z0-9_]+
-    | %[A-Za-z_]+% | %s | <[|/]?[A-Za-z_ -]+\|?> | <secret:\w{12}> | (?:process\.env|os\.environ)\b.*
+    | %[A-Za-z_]+% | %s | <[|/]?[A-Za-z_ -]+\|?> | (?:<|&lt;)secret:\w{12}(?:>|&gt;)
+    | (?:process\.env|os\.environ)\b.*
     """,
     re.VERBOSE,
 )

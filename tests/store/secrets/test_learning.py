@@ -82,6 +82,12 @@ def test_a_page_and_an_initiator_are_masked(store):
     assert shown.page.title == shown.initiator == url.replace("abc", store.vault.label("abc"))
 
 
+def test_a_script_without_secrets_keeps_its_bytes(store):
+    script = 'T={file:!0,password:!0,x:1};document.cookie=e+"=";i.withCredentials=!0;s={Cookies:"Request Cookies"}'
+    flow = make_flow(reply=script, reply_headers={"Content-Type": "text/javascript"})
+    assert Mask(store.vault, flow).flow() == flow
+
+
 def test_masked_xml_is_valid(store):
     body = '<a key="b" token="t0k"><password>x&amp;y</password><secret><![CDATA[z]]></secret></a>'
     shown = Mask(store.vault, make_flow(reply=body, reply_headers={"Content-Type": "text/xml"})).flow()
@@ -122,3 +128,23 @@ def test_names_can_be_masked_and_spared(api, save, configure):
 )
 def test_broken_text_of_any_depth_is_searched_to_its_end(piece):
     assert TOKEN in {span.secret for span in find_secrets(f'{piece * 2000}\n api_key="{TOKEN}"')}
+
+
+@pytest.mark.parametrize("size", [1, 3, 40])
+def test_a_token_that_is_split_over_streamed_pieces_is_masked_in_them(store, size):
+    key = "ghp_" + TOKEN + OTHER
+    text = f'Use "{key}", é, or password: {OTHER[:9]}\nDone'
+    chunks = [
+        {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": {"content": text[start : start + size]}}]}
+        for start in range(0, len(text), size)
+    ]
+    flow = make_flow(
+        "https://a.test/v1/chat/completions",
+        "POST",
+        body={"model": "m", "messages": [], "stream": True},
+        reply="".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n",
+        reply_headers={"Content-Type": "text/event-stream"},
+    )
+    shown = Mask(store.vault, flow).flow()
+    pieces = [message.data["choices"][0]["delta"]["content"] for message in shown.messages[:-1]]
+    assert "".join(pieces) == f'Use "{store.vault.label(key)}", é, or password: {store.vault.label(OTHER[:9])}\nDone'
