@@ -23,6 +23,7 @@ from flowtap_store.secrets.places import (
     in_header,
     in_url,
     is_telling_header,
+    mqtt_password,
     suspects_in_header,
 )
 from flowtap_store.secrets.spans import SPARED, Span, find_spans
@@ -108,8 +109,8 @@ def _headers(flow: Flow) -> Iterator[_HeaderSecrets]:
     """Yield the secrets of the headers that may have some. One scan rules out most headers together."""
     hints = current_hints()
     for side in flow.sides.values():
-        telling = []
-        others = []
+        telling: list[tuple[str, str]] = []
+        others: list[tuple[str, str]] = []
         for header in (*side.headers, *side.trailers):
             (telling if _is_telling_header(header[0], hints) else others).append(header)
         if hints.in_text("\n".join([value for _, value in others])):
@@ -174,9 +175,10 @@ class Findings:
     def of_content(self, content: Content) -> set[str]:
         """Return the secrets in a body or a frame."""
         spans = self.in_content(content)
-        if not spans:
-            return set()
-        return _secrets_of(find_spans(scannable_text(content), placed=spans))
+        if spans:
+            return _secrets_of(find_spans(scannable_text(content), placed=spans))
+        password = mqtt_password(content.data)
+        return {password} if password else set()
 
     @cached_property
     def secrets(self) -> set[str]:

@@ -1,11 +1,11 @@
-"""Credentials in the places that HTTP has for them: URLs, forms, headers and cookies."""
+"""Credentials in the places that protocols have for them: URLs, forms, headers and cookies."""
 
 import base64
 import re
 import sys
 from collections.abc import Iterator
 
-from flowtap_store.model.text import to_text
+from flowtap_store.model.text import LABEL, to_text
 from flowtap_store.model.url import split_url
 from flowtap_store.secrets.fields import Field, form_groups
 from flowtap_store.secrets.judging import NO_CONTEXT, SCHEME, Context, cookie_kind, judge_group, judge_value
@@ -28,6 +28,8 @@ _ANY_SCHEME = re.compile(r"[A-Za-z][\w-]{0,30} +(?=\S)")
 _SUBPROTOCOL_PART = re.compile(r"(?:(?:[a-z][a-z0-9_-]{0,30}\.)++|(?i:bearer|token|auth)[_-])?+(?P<value>[^\s,]++)")
 _RANDOM_HEADER_VALUE = re.compile(r"[\w+/-]{20,200}={0,2}")
 _NAMES_A_THING = re.compile(r"cart|basket|order|checkout|last|recent|selected")
+_MQTT_CONNECT = re.compile(rb"\x10.{1,4}\0(?:\x04MQTT|\x06MQIsdp).(?P<flags>.)", re.DOTALL)
+_MQTT_PASSWORD_FLAG = 0x40
 _IN_A_HEADER = Context(is_request=True, is_parameter=True)
 
 
@@ -70,6 +72,8 @@ def in_header(name: str, value: str) -> Iterator[Span]:
         yield from in_url(value)
     elif lowered == "sec-websocket-protocol":  # A browser can set no other header on a WebSocket.
         yield from _in_subprotocols(value)
+    elif kind and LABEL.fullmatch(value):  # It is masked already, but is still a credential.
+        yield Span(0, len(value), value)
     elif kind and not is_placeholder(value):
         if kind < Kind.CODE and lowered.endswith(("-key", "-session", "auth")):
             kind = Kind.TOKEN
@@ -120,6 +124,16 @@ def _scheme_length(name: str, value: str) -> int:
     if not scheme:
         return 0
     return scheme.end()
+
+
+def mqtt_password(packet: bytes) -> str | None:
+    """Return the password of an MQTT CONNECT packet that does not decode. It comes last, after its length."""
+    header = _MQTT_CONNECT.match(packet)
+    if header and header["flags"][0] & _MQTT_PASSWORD_FLAG:
+        for start in range(header.end() + 2, len(packet)):
+            if int.from_bytes(packet[start - 2 : start]) == len(packet) - start:
+                return to_text(packet[start:])
+    return None
 
 
 def basic_password(credentials: str) -> str | None:

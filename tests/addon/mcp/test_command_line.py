@@ -42,7 +42,7 @@ def test_any_name_makes_a_host():
         (["--env=API_KEY=a b"], '--env=API_KEY="*"'),
         (["--header", "X-API-Key:hunter2", "-v"], "--header X-API-Key: * -v"),
         (["--header=Authorization: Basic abc"], "--header= Authorization: Basic *"),
-        (["postgresql://ann:hunter2@db/shop"], "postgresql://*:*@db/shop"),
+        (["postgresql://ann:hunter2@db/shop"], "postgresql://ann:*@db/shop"),
         (["https://x.test/mcp?api_key=hunter2&v=1"], '"https://x.test/mcp?api_key=*&v=1"'),
         (["-c", "exec server --token hunter2"], '-c "exec server --token *"'),
     ],
