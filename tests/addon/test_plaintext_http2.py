@@ -56,6 +56,9 @@ def test_calls_and_streams_pass_and_are_recorded_and_mocked(api, start_tap, ride
         api.mocks.add(flow=quoted.id, set={"response.body[0].price_cents": 5})
         mocked = quote(rides, methods)
         assert (mocked.id, mocked.price_cents, len(rides.quoted)) == ("q1", 5, 2)
+        api.mocks.add(flow=failed.id)
+        with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+            quote(rides, methods)
 
 
 def test_it_passes_a_reverse_proxy_and_an_upstream_proxy(api, start_tap, rides):

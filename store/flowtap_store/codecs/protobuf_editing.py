@@ -191,7 +191,10 @@ def _item_json(field: FieldDescriptor, value: Any) -> Any:
         if value.startswith("0x") and stands_for_bytes(value):
             data = bytes.fromhex(value[2:])
         return base64.b64encode(data).decode()
-    return _typed(value)
+    value = _typed(value)
+    if isinstance(value, bool) and field.type != FieldDescriptor.TYPE_BOOL:
+        return as_text(value)  # It is then refused. The library would take it for a number.
+    return value
 
 
 def _message_json(descriptor: Descriptor, value: Any) -> Any:

@@ -107,6 +107,13 @@ def test_a_masked_body_in_base64_holds_no_secret(api, save):
     assert [secret for secret in ("hunter2", "k3y9Zq81") if secret in shown] == []
 
 
+def test_a_secret_in_an_escaped_status_message_is_masked(api, save):
+    message = "bad%20login%3A%20password%3Dhunter2hunter2"
+    save(call(WEB, frame(f"grpc-status:16\r\ngrpc-message:{message}".encode(), 0x80)))
+    save(call(WEB, b"", **{"grpc-status": "16", "grpc-message": message}))
+    assert ["hunter2" in flow.failure for flow in api.masked().flows()] == [False, False]
+
+
 def test_json_messages_are_edited_without_a_schema(api, save):
     save(call(CONNECT, b"", body=frame(b'{"a": 1.50, "b": 2}') + frame(b"{}")))
     preview = api.replay(1, set={"request.body[0].b": 3, "request.body[2]": {"c": 4}}, remove=["request.body[1]"])

@@ -50,8 +50,8 @@ class ProtobufSchemas:
         `filter` limits it to some flows. `request` and `response` name their message types, where the URL names no
         method.
         """
-        self._context.store.database.open(for_writing=True)
         if filter:
+            filter = storable(filter)
             _check_filter(self._context.store, filter)
         elif request or response:
             raise UsageError("Say which flows have these types, with a filter such as path:/v1/quote.")
