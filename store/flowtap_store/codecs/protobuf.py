@@ -110,4 +110,4 @@ def schema_warnings(messages: list[bytes], message_type: MessageType | None) -> 
 
     if all(has_known_field(data, message_type) for data in messages if data):
         return []
-    return [f"It does not fit {message_type.name}, so fields are shown by number. Check `flowtap schema list`."]
+    return [f"shown by number, since it does not fit {message_type.name}: see `flowtap schema list`"]

@@ -41,22 +41,21 @@ class Grpc(Protocol):
 
 def method_of(request: Request) -> str | None:
     """Return the method that a request calls, or None if it is no call."""
-    if request.method == "GET":
-        is_call = "connect=v1" in request.url and ("connect", "v1") in request.query
-    elif request.method == "POST":
-        is_call = is_framed(request.media_type) or _is_unary_call(request)
-    else:
-        is_call = False
-    if not is_call:
+    if request.method != "POST" and "connect=v1" not in request.url:
         return None
     path = _METHOD_PATH.search(request.path)
-    return path and path["method"]
+    if path and _is_call(request):
+        return path["method"]
+    return None
 
 
-def _is_unary_call(request: Request) -> bool:
-    """Whether this is a call of Connect without frames. Its header is optional, so a telling path counts too."""
-    if request.media_type not in _UNARY_MEDIA_TYPES:
-        return False
+def _is_call(request: Request) -> bool:
+    if request.method != "POST":
+        return request.method == "GET" and ("connect", "v1") in request.query
+    media_type = request.media_type
+    if media_type not in _UNARY_MEDIA_TYPES:
+        return is_framed(media_type)
+    # A unary call of Connect need not have its header, so a telling path counts too.
     return bool(_USUAL_METHOD_PATH.search(request.path) or request.headers.get("connect-protocol-version"))
 
 
