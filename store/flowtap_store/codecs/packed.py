@@ -63,8 +63,8 @@ class PackedCodec(Codec):
             fields = self.decode(content)
         except (RecursionError, TooManyValuesError):
             return True
-        except ValueError:
-            return False
+        except ValueError:  # Read as text, a frame that was cut would show its passwords.
+            return content.is_frame and content.body.is_cut
         return any(_is_word(value) or any(map(_is_word, path[-1:])) for path, value in walk(fields))
 
     def _with_real_keys(self, edit: Edit, value: Any) -> Edit:

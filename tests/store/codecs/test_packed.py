@@ -12,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowtap_store.model import codec
+from flowtap_store.model.body import Body
 from flowtap_store.model.json_values import to_json
+from flowtap_store.model.message import Message, MessageKind
 from tests.support.flows import make_flow
 from tests.support.frames import assert_hidden, make_socket
 
@@ -111,3 +113,9 @@ def test_the_cases(api):
     flows = api.masked().flows("OVERHEAT")
     assert ["OVERHEAT" in str(flow.view) and "glaze" not in str(flow.view) for flow in flows] == [True] * 4
     assert not any(b"glaze" in content.data for flow in flows for content in flow.contents.values())
+
+
+@pytest.mark.parametrize("pack", [msgpack.packb, cbor2.dumps])
+def test_a_frame_that_was_cut_is_not_shown_as_text(pack):
+    body = Body.capped(pack({"password": "glaze-Pw-7731x", "note": "x" * 90}), 80)
+    assert "glaze" not in Message(sender="client", kind=MessageKind.BINARY, body=body).data
