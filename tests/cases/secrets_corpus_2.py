@@ -1,4 +1,6 @@
-"""Writes corpus.har and cases.json into the current folder: credentials where real protocols put them, and values that
+# ruff: noqa
+# fmt: off
+"""Writes corpus.har and cases.json into the current folder: a second set of credentials where real protocols put them, and values that
 must stay readable. The labels are model-labelled. Every credential is seeded random; every host is under .test."""
 
 import base64, json, random, string, struct, zlib, msgpack

@@ -247,11 +247,17 @@ def _contents(flow: Flow) -> list[Content]:
 
 def _around_named_tokens(data: bytes) -> set[str]:
     found: set[str] = set()
+    runs: list[list[int]] = []  # The start and the end of hits that are close together.
     for hit in _NAMED_TOKEN.finditer(data):
-        before = to_text(data[max(0, hit.start() - _WINDOW_BYTES) : hit.start()])
-        named = before + to_text(hit.group())
-        window = named + to_text(data[hit.end() : hit.end() + _WINDOW_BYTES])
-        # What is beside the hit may have been cut, and has a hit of its own.
+        if runs and hit.start() - runs[-1][1] < 2 * _WINDOW_BYTES:
+            runs[-1][1] = hit.end()
+        else:
+            runs.append([hit.start(), hit.end()])
+    for start, end in runs:
+        before = to_text(data[max(0, start - _WINDOW_BYTES) : start])
+        named = before + to_text(data[start:end])
+        window = named + to_text(data[end : end + _WINDOW_BYTES])
+        # What is beside the hits may have been cut.
         spans = find_spans(window, placed=find_secrets(window))
         found |= _secrets_of(span for span in spans if len(before) <= span.start < len(named))
     return found

@@ -44,7 +44,8 @@ NO_CONTEXT = Context()
 SCHEME = re.compile(r"(?:bearer|basic|token|apikey|api-key|jwt|key|bot|oauth|negotiate|ntlm) +(?=\S)", re.I)
 
 _OTHER_TOKEN = re.compile(
-    r"""[a-z]{0,3}[A-Z]{2,6}(?:\.e)? | 0x[0-9a-fA-F]{40} | \#[0-9a-fA-F]{3,8}  # A ticker, a wallet, a colour.
+    r"""[ ][^\W\d]+  # A word of a model's reply.
+      | [a-z]{0,3}[A-Z]{2,6}(?:\.e)? | 0x[0-9a-fA-F]{40} | \#[0-9a-fA-F]{3,8}  # A ticker, a wallet, a colour.
       | [$-]*+[a-z]+(?:\.(?:[a-z-]{1,20}|\d{1,4}))+ | [$-]*+(?:colou?r|font|spac(?:e|ing)|size|radius)[/_-][\w/-]{1,40}
     """,
     re.VERBOSE,
@@ -59,6 +60,7 @@ _PRIVATE_JWK_PARTS = frozenset({"d", "p", "q", "dp", "dq", "qi", "k"})
 _BESIDE_AN_OAUTH_CODE = frozenset({"grant type", "redirect uri", "client id", "code verifier", "state"})
 _BESIDE_A_TEXT_TOKEN = frozenset({"logprob", "prob", "score", "bytes", "start offset", "position", "symbol"})
 _BESIDE_A_POSTAL_CODE = frozenset({"city", "state", "district", "address", "street", "country"})
+_PAGING = frozenset({"paging", "pagination", "page", "page info", "cursor", "continuation", "next page"})
 _GRAPHQL_ARGUMENT = re.compile(r"\b(\w++)\s*+:\s*+\$(\w++)")
 _SESSION_COOKIE = re.compile(r"sess|auth|login|remember|sid\b|sso|saml|jwt")
 _PREFERENCE_COOKIE = re.compile(r"lang|locale|theme|currency|consent|variant|country|region|zone|\btz\b|pref|mode")
@@ -172,10 +174,10 @@ def _kind_in_group(field: Field, group: Group, beside: dict[str, str], context: 
         return Kind.SECRET
     if words == "code" and not _BESIDE_AN_OAUTH_CODE.isdisjoint(beside):
         kind = Kind.GENERATED
+    if _has_another_meaning(kind, words, group, beside):
+        return Kind.NONE
     if kind == Kind.TOKEN and not _BESIDE_A_TEXT_TOKEN.isdisjoint(beside):
         return Kind.GENERATED
-    if words in ("pin code", "pincode") and not _BESIDE_A_POSTAL_CODE.isdisjoint(beside):
-        return Kind.NONE
     if context.is_secret_store and _is_stored_value(words, group):
         return Kind.SECRET
     if context.is_login and not context.is_request and _is_issued(words, field.value):
@@ -183,6 +185,13 @@ def _kind_in_group(field: Field, group: Group, beside: dict[str, str], context: 
     if group.is_list:
         return kind
     return max(kind, _kind_within(group, field))
+
+
+def _has_another_meaning(kind: Kind, words: str, group: Group, beside: dict[str, str]) -> bool:
+    """Whether a `token` is that of a page, or a `pin_code` that of a postal address."""
+    if kind == Kind.TOKEN:
+        return _words(group.name) in _PAGING
+    return words in ("pin code", "pincode") and not _BESIDE_A_POSTAL_CODE.isdisjoint(beside)
 
 
 def _is_stored_value(words: str, group: Group) -> bool:

@@ -41,7 +41,8 @@ class Kind(IntEnum):
 _PASSWORD_IN_OTHER_LANGUAGES = """
     passwort kennwort wachtwoord contraseña contrasenya senha palavra_passe mot_de_passe parola parool hasło heslo
     jelszó lozinka geslo salasana lösenord adgangskode kodeord passord şifre kata_sandi kata_laluan mật_khẩu
-    slaptažodis nenosiri mima 密码 密碼 口令 密钥 パスワード 暗証番号 비밀번호 암호 пароль парола лозинка κωδικός סיסמה
+    slaptažodis parol wagwoord pasahitza fjalëkalim lykilorð
+    nenosiri mima 密码 密碼 口令 密钥 パスワード 暗証番号 비밀번호 암호 пароль парола лозинка κωδικός סיסמה
     كلمة_المرور كلمة_السر رمز_عبور گذرواژه पासवर्ड পাসওয়ার্ড รหัสผ่าน
 """.split()  # noqa: SIM905
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
@@ -84,7 +85,7 @@ IS_IDENTIFIER = re.compile(
 _HARMLESS = re.compile(
     rf"""
       ^(?:has|is|max|min|num|total|per|use|show|allow|require|requires|forgot|www)\b (?!.*reset\ token)
-    | rate\ ?limit | remaining | passwordless | \b(?:allow\ credentials|mcp\ session\ id)$
+    | rate\ ?limit | remaining | passwordless | \b(?:(?:allow|with)\ credentials|mcp\ session\ id)$
     | (?:{_PASSWORD}) .* \b(?<!reset\ ){_METADATA}
     | (?: page | paging | pagination | continuation | idempoten\w+
         | \b(?: next | prev(?:ious)? | continue | sync | delta | skip | resume | cursor | scroll | marker | more | after
@@ -99,14 +100,16 @@ _HARMLESS = re.compile(
 )
 _NAMES_BY_KIND = {
     Kind.SECRET: rf"""
-        (?:{_PASSWORD}).* | pass\ ?code | secrets? | authorization | jwt | cookies? | (?:j|php)sess(?:ion)?id | mnemonic
-        | (?:seed|recovery|secret)\ (?:phrase|words) | (?:security|secret)\ answers? | code\ ?verifier
-        | \b(?:passw|pswd?|pword|mdp|sessionid|bearer|[cx]srf|saml\ ?(?:response|art|assertion)|wresult)
+        (?:{_PASSWORD}).* | pass\ ?code | secrets? | authorization | jwt | cookies?
+        | (?:j|php)sess(?:ion)?id | mnemonic | code\ ?verifier
+        | (?:seed|recovery|secret)\ (?:phrase|words) | (?:security|secret|challenge|recovery)\ answers?
+        | \b(?:passw|ps?wrd|pswd?|pword|mdp|sessionid|bearer|[cx]srf)
+        | \b(?:sam\ lart|saml\ ?(?:response|art|assertion)|wresult)
         | (?:api|access|secret|private|auth|session|subscription|app|application|client|consumer|master|license
             |signing|encryption|functions|service|admin|account) \ ?keys?
         | (?:access|refresh|auth|api|\bid|bearer|session|device|security|[cx]srf) \ ?token
         | (?:access|refresh|auth|api|\bid|bearer|session|device) \ ?tokens""",
-    Kind.TOKEN: r"token | pwd | \b(?:pass|pw)",
+    Kind.TOKEN: r"token | pwd | \b(?:u|user|login|db|admin|new|old)?(?:pass|pw)",
     Kind.CODE: rf"""
         \b(?: [th]?otp | cv[vcn] | csc | m?pin | iban | (?:card|cc)\ ?(?:number|num|no|code)
             | (?:{_CODE_PURPOSES}|fa|pin)\ ?codes? )""",
@@ -171,9 +174,9 @@ def is_password_name(name: str) -> bool:
 
 _BARE_NAME_HINT = r"(?:key|code|sid|sess|session|ticket|appid)"
 _HINTS = [
-    r"pass|pwd|psw|pword|secret|token|jwt|cred|cookie|sess(?:ion)?.?id|bearer|[cx]srf|mnemonic|verifier|assertion",
+    r"pass|pwr?d|psw|pword|secret|token|jwt|cred|cookie|sess(?:ion)?.?id|bearer|[cx]srf|mnemonic|verifier|assertion",
     r"saml|wresult|plaintext|iban|clave|auth(?:[^o]|oriz)|[\w.-]key|keys|(?:seed|recovery).?(?:phrase|words)",
-    r"(?:otp|cv[vcn]|csc|pin|pw|pat|mdp)(?:(?-i:[^a-z])|$)|(?:card|cc)\W?_?(?:num|no|code)|security.?answer",
+    r"(?:otp|cv[vcn]|csc|pin|pw|pat|mdp)(?:(?-i:[^a-z])|$)|(?:card|cc)\W?_?(?:num|no|code)|(?:security|challenge|recovery).?answer",
     rf"(?:{_CODE_PURPOSES}|pin|device|oob).?code",
     # These names are common, so a long value must follow.
     rf"{_BARE_NAME_HINT}(?:\W|%3D|%22|%3A|&quot){{1,6}}[\w+/%.~-]{{16}}|name=\W{{0,2}}(?:code|ticket)",
