@@ -1,5 +1,6 @@
 """Settings. The environment overrides the config file, which overrides the defaults."""
 
+import os
 import socket
 import tomllib
 from functools import cache
@@ -104,6 +105,13 @@ def _read_size(value: object) -> object:
         raise ValueError("write a size such as 512, 20KB or 16MB") from None
 
 
+def split_paths(value: Any) -> Any:
+    """Read several paths from one text, as PATH holds them. A list stays as it is."""
+    if isinstance(value, str):
+        return [path for path in value.split(os.pathsep) if path]
+    return value
+
+
 def _read_names(value: object) -> object:
     if not isinstance(value, str):
         return value
@@ -133,6 +141,8 @@ class Settings(LayeredSettings):
     max_queue: Size = 256 * MB
     max_nesting: int = Field(default=200, gt=0, le=300)  # Any deeper would near Python's recursion limit.
     search_seconds: float = Field(default=20, gt=0)
+    decoders: Annotated[tuple[str, ...], NoDecode, BeforeValidator(split_paths)] = ()
+    decoder_seconds: float = Field(default=5, gt=0, le=3600)
 
 
 @cache

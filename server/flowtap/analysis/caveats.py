@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.store import Store
+from flowtap_store.decoders import decoder_caveats
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import AttributeCondition, Filter, any_of
 from flowtap_store.filter.text_search import text_searches
@@ -28,7 +29,7 @@ _KEYS_THAT_MISS_SECRETS = ("url", "json")
 
 def store_caveats(store: Store) -> list[str]:
     """Return what may be missing from any answer about this store."""
-    caveats = []
+    caveats = decoder_caveats()
     dropped = store.captures.dropped()
     if dropped:
         caveats.append(f"{counted(dropped, 'flow')} passed unrecorded; see status.")

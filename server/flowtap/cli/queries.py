@@ -74,7 +74,10 @@ def mark(name: str, db: Db = None, as_json: AsJson = False) -> None:
 def summary(
     filter: FilterWords = None,
     by: Annotated[
-        str, Option(help="endpoint, host, path, method, status, class, type, client, capture or tool; or several.")
+        str,
+        Option(
+            help="endpoint, host, path, method, status, class, type, client, capture, tool or operation; or several."
+        ),
     ] = "endpoint",
     sort: Annotated[str, Option(help="count, errors, duration or size.")] = "count",
     limit: Annotated[int, Option(min=0, help="How many groups to show.")] = 30,

@@ -1,11 +1,13 @@
 """Bodies as recordings hold them: as text or bytes, with or without their Content-Encoding, or not at all."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from flowtap.formats.long_text import CutText
 from flowtap_store.http.body_editing import declared_layers
 from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.charsets import charset_of
 from flowtap_store.model.compression import decompress
 from flowtap_store.model.headers import Headers, split_content_type
 from flowtap_store.model.sides import Side
@@ -29,10 +31,15 @@ def encode_text(text: str, content_type: str) -> bytes:
     """Encode text in the charset of a content type, or in UTF-8 if it does not fit."""
     if not text:
         return b""  # UTF-16 would write a byte-order mark.
-    try:
-        return text.encode(_charset(content_type), "surrogateescape")
-    except UnicodeError:
-        return to_bytes(text)
+    charsets = []
+    if split_content_type(content_type)[1]:
+        charsets.append(_charset(content_type))
+    if not text.isascii() and "\0" not in text:  # HTML and XML may name their charset themselves.
+        charsets.append(charset_of(to_bytes(text[:4096]), content_type))
+    for charset in charsets:
+        with suppress(UnicodeError):
+            return text.encode(charset, "surrogateescape")
+    return to_bytes(text)
 
 
 def exact_text(data: bytes, content_type: str) -> str | None:

@@ -46,7 +46,10 @@ def summarize_flows(
     traffic: Traffic,
     filter: FilterText = "",
     by: Annotated[
-        str, Field(description="endpoint host path method status class type client capture tool; several with commas")
+        str,
+        Field(
+            description="endpoint host path method status class type client capture tool operation; several with commas"
+        ),
     ] = "endpoint",
     sort: Literal["count", "errors", "duration", "size"] = "count",
     limit: Limit = 20,

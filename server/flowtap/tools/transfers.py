@@ -15,7 +15,7 @@ from flowtap.tools.toolset import ADDS, tool
 
 @tool(ADDS)
 def import_file(traffic: Traffic, path: str) -> str:
-    """Use when the user has a saved recording: adds a HAR, a Charles session or a mitmproxy dump as a capture."""
+    """Use when the user has a saved recording: adds a HAR or a Charles, mitmproxy, Fiddler, Burp or vcrpy file."""
     return render_import(traffic.import_file(path))
 
 

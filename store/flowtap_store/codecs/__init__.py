@@ -1,5 +1,6 @@
 """Codecs: from a body's bytes to its fields, and back. To add one, write its module and list it here."""
 
+from flowtap_store.codecs.cbor import CborCodec
 from flowtap_store.codecs.form import FormCodec
 from flowtap_store.codecs.graphql import GraphqlCodec
 from flowtap_store.codecs.grpc import GrpcCodec
@@ -24,6 +25,7 @@ CODECS: list[Codec] = [
     MultipartCodec(),
     MqttCodec(),
     MsgpackCodec(),
+    CborCodec(),
     PlistCodec(),
     ProtobufCodec(),
     SocketIoCodec(),

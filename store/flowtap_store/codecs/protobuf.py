@@ -53,10 +53,9 @@ def type_of(content: Content) -> MessageType | None:
     if content.context is None:
         return None
     flow, side = content.context
-    message_types: dict[str, MessageType] | None = getattr(flow, "message_types", None)
-    if not message_types:
+    if not flow.message_types:
         return None
-    return message_types.get(side)
+    return flow.message_types.get(side)
 
 
 def decode_message(data: bytes, message_type: MessageType | None, count: ValueCount) -> Any:

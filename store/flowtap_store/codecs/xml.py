@@ -54,14 +54,10 @@ class XmlCodec(TextCodec):
 
 
 def _parse(content: Content) -> XmlDocument:
-    text = content.text
-    if content.charset == "utf-8":
-        text = to_text(content.data)  # Unlike `content.text`, with its BOM, which an edit must keep.
+    text = content.data.decode(content.charset, content.decoding_errors)  # With its BOM, which an edit must keep.
     if "<secret:" in text:  # A masked document has labels, which would read as elements.
         text = _CDATA_OR_LABEL.sub(_escape_label, text)
-    if content.declared_charset:  # The Content-Type overrules the encoding that the document declares.
-        return parse_xml(to_bytes(text), "utf-8")
-    return parse_xml(to_bytes(text), None)
+    return parse_xml(to_bytes(text))
 
 
 def _escape_label(match: re.Match[str]) -> str:

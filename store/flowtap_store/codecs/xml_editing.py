@@ -24,10 +24,9 @@ def edit_xml(document: XmlDocument, edit: Edit) -> bytes:
     if edit.removes and len(edit.steps) == 1:
         raise edit.rejected(f"a document needs its root. Remove {edit.path[0]}.body as a whole.")
     splices = _Editor(document.source, edit).splices(document.root, edit.steps[1:])
-    encoding = "utf-8" if document.is_utf8 else "ascii"
     edited = document.source
     for start, end, text in sorted(splices, reverse=True):  # From the end, so that the other positions stay valid.
-        edited = edited[:start] + text.encode(encoding, "xmlcharrefreplace") + edited[end:]
+        edited = edited[:start] + text.encode() + edited[end:]
     return edited
 
 

@@ -34,7 +34,6 @@ class XmlDocument:
 
     source: bytes
     root: XmlElement
-    is_utf8: bool
 
 
 def local_name(name: str) -> str:
@@ -46,18 +45,17 @@ def is_namespace_declaration(name: str) -> bool:
     return name.partition(":")[0] == "xmlns"
 
 
-def parse_xml(source: bytes, encoding: str | None) -> XmlDocument:
-    """Parse a document. An `encoding` overrules the one that the document declares.
+def parse_xml(source: bytes) -> XmlDocument:
+    """Parse a document that is in UTF-8, whatever encoding it declares.
 
     Raises:
         ValueError: It is not well-formed, or declares an entity.
         RecursionError: It is nested deeper than the limit.
     """
     skipped = len(source) - len(source.lstrip())  # Templates often put a blank line before the declaration.
-    parser = expat.ParserCreate(encoding)
+    parser = expat.ParserCreate("utf-8")
     outermost = XmlElement("", [], 0)
     open_elements = [outermost]
-    declared_encodings: list[str | None] = []
     max_nesting = settings().max_nesting
 
     def start_element(name: str, attributes: dict[str, str]) -> None:
@@ -82,15 +80,13 @@ def parse_xml(source: bytes, encoding: str | None) -> XmlDocument:
     parser.StartElementHandler = start_element
     parser.EndElementHandler = end_element
     parser.CharacterDataHandler = lambda text: open_elements[-1].texts.append(text)
-    parser.XmlDeclHandler = lambda _version, declared, _standalone: declared_encodings.append(declared)
     parser.EntityDeclHandler = refuse_entity
     try:
         parser.Parse(source[skipped:], True)
-    except (expat.ExpatError, LookupError) as error:
+    except expat.ExpatError as error:
         raise ValueError("not well-formed") from error
     finally:
         # These handlers refer to the parser, which makes a reference cycle.
         parser.StartElementHandler = None
         parser.EndElementHandler = None
-    used_encoding = encoding or next(iter(declared_encodings), None) or "utf-8"
-    return XmlDocument(source, outermost.children[0], is_utf8=used_encoding.lower() == "utf-8")
+    return XmlDocument(source, outermost.children[0])

@@ -16,6 +16,7 @@ from flowtap_store.db.database import Database
 from flowtap_store.db.filter_sql import SqlCondition, compile_filter
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.tables import BUCKET, FLOW
+from flowtap_store.decoders import with_decoders
 from flowtap_store.filter.filter import AllOf, Filter
 from flowtap_store.filter.secret_guard import Confirmed
 from flowtap_store.filter.text_search import text_searches
@@ -283,7 +284,7 @@ class Scan:
             entries = {entry.id: entry for entry in batch}
             with self._query.database.read() as connection:
                 flows = load_flows(connection, list(entries))
-            for flow in flows:
+            for flow in with_decoders(flows):
                 stop_if_cancelled()
                 if deadline and self.examined and time.monotonic() > deadline:
                     self.timed_out = True

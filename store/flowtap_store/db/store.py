@@ -22,6 +22,7 @@ from flowtap_store.db.schemas import StoredSchemas
 from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.tables import BUCKET, FLOW, META, storable_key
 from flowtap_store.db.updates import pair_twins
+from flowtap_store.decoders import with_decoders
 from flowtap_store.errors import NotFoundError
 from flowtap_store.filter.filter import Filter
 from flowtap_store.filter.parser import parse_filter
@@ -98,7 +99,7 @@ class Store:
 
     def load(self, ids: list[int], max_frames: int | None = None) -> dict[int, Flow]:
         with self.database.read() as connection:
-            return {flow.id: flow for flow in load_flows(connection, ids, max_frames)}
+            return {flow.id: flow for flow in with_decoders(load_flows(connection, ids, max_frames))}
 
     def id_of(self, key: str) -> int | None:
         """Return the id of the latest flow with this key, in any capture."""

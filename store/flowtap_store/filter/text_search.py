@@ -14,6 +14,7 @@ import re2
 
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.filter import AttributeCondition, Filter, TermValue
+from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.headers import Headers
@@ -144,8 +145,17 @@ class TextSearch(Filter):
             for message in flow.messages:
                 yield utf8(message.event or "")
                 yield from self._content_texts(message.content)
+        for _, content in self._joined_contents(flow):
+            yield from self._content_texts(content)
         if "remarks" in self.parts:
             yield utf8("\n".join(filter(None, (flow.method, flow.error, flow.rpc, flow.tool, *flow.notes))))
+
+    def _joined_contents(self, flow: Flow) -> Iterator[tuple[Path, Content]]:
+        """Yield the texts that came in pieces, if a part that holds those pieces is searched."""
+        in_body = "response.body" in self.parts and not flow.frames
+        if in_body or ("message" in self.parts and flow.messages):
+            for path, joined in flow.joined.items():
+                yield path, Content(Body(utf8(joined.text)))
 
     def _content_texts(self, content: Content) -> Iterator[bytes]:
         """Yield the ways of reading a body, the cheapest first."""
@@ -161,7 +171,15 @@ class TextSearch(Filter):
             yield utf8(unescape_unicode(content.text))
 
     def hits(self, flow: Flow) -> Iterator[TextHit]:
-        """Yield where the pattern occurs, the most specific place first."""
+        """Yield where the pattern occurs, the most specific place first. A joined text stands for its pieces."""
+        repeats: set[Path] = set()
+        for path, content in self._joined_contents(flow):
+            if any(map(self.pattern.occurs_in, self._content_texts(content))):
+                yield TextHit(path)
+                repeats |= flow.joined[path].piece_paths
+        yield from (hit for hit in self._hits_as_sent(flow) if hit.path not in repeats)
+
+    def _hits_as_sent(self, flow: Flow) -> Iterator[TextHit]:
         if "url" in self.parts:
             yield from self._url_hits(flow)
         in_messages = False

@@ -9,6 +9,7 @@ import brotli
 import zstandard
 
 from flowtap_store.codecs.form import FORM_TYPE, FormCodec, edit_urlencoded
+from flowtap_store.codecs.grpc import codec_by_schema
 from flowtap_store.codecs.json import JsonCodec
 from flowtap_store.errors import RefusedError
 from flowtap_store.model.body import Body
@@ -68,6 +69,9 @@ def _other_body(old: Body, data: bytes, *, decompressed: bool) -> Body:
 
 
 def _edited_data(content: Content, edit: Edit) -> bytes:
+    codec = codec_by_schema(content, edit)
+    if codec:
+        return codec.edit(content, edit)
     if not edit.steps:
         return _replace_whole(content, edit)
     if content.problem:

@@ -167,7 +167,7 @@ def servable(response: Response) -> Response:
         body = Body(response.content.data, codec=body.codec)
     if response.content_type and body.data:
         headers = headers.with_value("Content-Type", response.content_type)
-    return replace(response, headers=headers, body=body)
+    return replace(response, headers=headers, body=body).with_context(response.context)
 
 
 def _for_origin(request: Request) -> tuple[Request, list[str]]:

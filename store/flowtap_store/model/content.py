@@ -61,7 +61,7 @@ class Content:
         self.headers = headers
         self.context = context
         self.is_frame = is_frame
-        self.media_type, self.declared_charset = split_content_type(content_type)
+        self.media_type, _ = split_content_type(content_type)
         self._declared_encoding = ",".join(headers.get_all("content-encoding"))
 
     @property

@@ -12,10 +12,11 @@ from flowtap_store.model.expression import select
 from flowtap_store.model.interpreter import interpreter
 from flowtap_store.model.json_values import Path
 from flowtap_store.model.message import Message, Sender
+from flowtap_store.model.message_type import MessageType
 from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.protocol import JoinedText, Protocol, quoted_words
 from flowtap_store.model.sides import Request, Response
-from flowtap_store.model.streams import stream_messages
+from flowtap_store.model.streams import inflated_frames, stream_messages
 from flowtap_store.model.view import flow_view
 
 type Phase = Literal["blocked", "dns", "connect", "ssl", "send", "wait", "receive"]
@@ -80,6 +81,8 @@ class Flow:
     """The Charles capture that saw this exchange too."""
     client_behind_charles: str | None = None
     """With a `twin_capture`: the app's address, since `client` may be only that of Charles."""
+    message_types: Mapping[str, MessageType] | None = None
+    """By side: the protobuf types that the store's schemas give it."""
 
     def __post_init__(self) -> None:
         """Tell both sides which flow they belong to, for the codecs.
@@ -173,7 +176,7 @@ class Flow:
     @cached_property
     def messages(self) -> tuple[Message, ...]:
         """WebSocket frames, SSE events or gRPC messages, in order."""
-        messages = list(self.frames)
+        messages = list(inflated_frames(self.frames))
         if not messages:
             messages += stream_messages(self.request.content, "client")
             if self.response:

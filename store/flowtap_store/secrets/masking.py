@@ -257,6 +257,10 @@ class Mask:
         fields = self._masked_packed_fields(content)
         if fields is not None and self._must_repack(content):
             data = msgpack.packb(fields)
+        elif fields is not None:
+            rewritten = content.codec.masked_data(content, fields)
+            if rewritten is not None:
+                data = rewritten
         has_no_secrets = data == content.data and fields is None
         all_bytes_were_searched = content.complete or content.data is body.data
         if has_no_secrets and all_bytes_were_searched:
@@ -296,6 +300,8 @@ class Mask:
             masked = self._put_labels_in_text(text, spans)
         if content.charset == "utf-8" or not content.is_text:
             return to_bytes(masked)
+        if content.charset.endswith(("-le", "-be")):  # Its byte order mark may be all that names the charset.
+            masked = "\ufeff" + masked
         return masked.encode(content.charset, "replace")
 
     def _put_stars(self, data: bytes) -> bytes:

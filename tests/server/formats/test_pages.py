@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 
 import pytest
@@ -45,3 +46,16 @@ def test_an_export_keeps_the_pages_of_two_captures_apart(api, write, read, expor
     flows = read(export(format, *map(api.flow, range(1, 5))))
     assert [flow.page for flow in flows] == [HOME, CART, None, CART._replace(number=3)]
     assert [flow.initiator for flow in flows] == ["https://shop.test/", None, None, None]
+
+
+@pytest.mark.parametrize("format", ["har", "mitm"])
+def test_titles_and_initiators_are_masked(api, write, read, format):
+    url = "https://ada:hunter2@shop.test/back?access_token=tok-4f9a1c77e2b04d5f"
+    api.import_file(
+        write(document(pages=[{"id": "a", "title": url}], entries=[har_entry(pageref="a", _initiator=url)]))
+    )
+    api.masked().export("", format, out := io.BytesIO())
+    [flow] = read(out.getvalue())
+    assert flow.page.title == flow.initiator
+    assert "shop.test/back?access_token=<secret:" in flow.initiator
+    assert b"hunter2" not in out.getvalue()

@@ -30,7 +30,7 @@ def test_the_cases(api):
         (META.encode("utf-16"), "text/html", META),
         (f'{{"page":"{META.replace('"', "")}"}}'.encode(), "text/html", {"page": "<meta charset=gbk><p>窑炉</p>"}),
         ('["窑"]'.encode("utf-16-be"), "application/json", ["窑"]),
-        ('["窑"]'.encode("utf-32"), "", ["窑"]),
+        ('["窑"]'.encode("utf-32"), "application/json", ["窑"]),
         ("<meta charset=zip>ö".encode(), "text/html", "<meta charset=zip>ö"),
     ],
 )

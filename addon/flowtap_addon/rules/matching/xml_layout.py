@@ -12,7 +12,7 @@ from flowtap_store.model.text import to_bytes
 def xml_layout(content: Content, path: Path, is_ignored: Callable[[Path], bool]) -> Iterator[tuple[Path, str]]:
     """Yield the `#namespace` and `#order` fields of a body that is at `path`. Prefixes and indents change neither."""
     source = to_bytes(content.text.replace("<secret:", "&lt;secret:"))  # A label would read as an element.
-    root = parse_xml(source, "utf-8" if content.declared_charset else None).root
+    root = parse_xml(source).root
     return _layout(root, (*path, root.name), ChainMap(), is_ignored)
 
 

@@ -9,8 +9,10 @@ from urllib.parse import quote_plus, unquote
 from flowtap_store.filter.masked_flow import MaskedFlow
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.content import Content
+from flowtap_store.model.field_path import value_at
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, as_text, walk
+from flowtap_store.model.protocol import JoinedText
 from flowtap_store.model.text import LABEL, to_bytes, to_text
 from flowtap_store.secrets.discovery import flow_secrets, scannable_text
 from flowtap_store.secrets.known_values import MIN_LENGTH, base64_forms
@@ -124,6 +126,23 @@ def _is_part_of_a_word(text: str, start: int, end: int) -> bool:
 
 def find_hits(flow: Flow, value: TracedValue) -> Iterator[Hit]:
     """Yield each place once, under its most specific name: a cookie is not also a header, nor an event a body."""
+    repeats: set[Path] = set()
+    for path, joined in flow.joined.items():
+        if value.may_be_in(joined.text):
+            found = _in_fields(value_at(flow.view, path), path, value)
+            yield from _as_hits(found, _time_of(flow, joined), sent=False)
+            repeats |= joined.piece_paths
+    yield from (hit for hit in _hits_as_sent(flow, value) if hit.path not in repeats)
+
+
+def _time_of(flow: Flow, joined: JoinedText) -> float:
+    match joined.pieces[0].content:
+        case ("messages", int(index), _):
+            return flow.messages[index].time or flow.started
+    return flow.started
+
+
+def _hits_as_sent(flow: Flow, value: TracedValue) -> Iterator[Hit]:
     yield from _as_hits(_in_url(flow, value), flow.started, sent=True)
     body_is_read_as_messages = bool(flow.messages) and not flow.frames
     for name, side in flow.sides.items():
