@@ -152,3 +152,13 @@ def test_every_kind_of_mock_becomes_a_rule(expected):
             (7, None, "*/slow", "the origin's own answer after 1500ms", 3),
         ]
         assert traffic.mocks.add("*/new", status=204).id == 10
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_only_a_running_tap_keeps_the_memo_of_its_mocks(expected, is_running):
+    if is_running:
+        run_sql("UPDATE capture SET ended = NULL WHERE source = 'tap'")
+    else:
+        run_sql("UPDATE capture SET ended = started")
+    with flowtap.open() as traffic:
+        assert bool(traffic.store.memos.read("mocks")) == is_running

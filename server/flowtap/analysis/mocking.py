@@ -10,8 +10,8 @@ from flowtap.analysis.mock_responses import overridden, recorded_response
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.rules import Rule, RuleBook
 from flowtap_store.errors import NotFoundError, UsageError
-from flowtap_store.filter.parser import quote
-from flowtap_store.filter.url_glob import UrlGlob
+from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.terms import term
 from flowtap_store.model.actions import Action, Drop, Forward, Respond
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.headers import TOKEN
@@ -94,7 +94,7 @@ class Mocks:
                 method = method or recorded.method
         elif set or remove:
             raise UsageError("set and remove change a recorded response. Name its flow too, or give a body instead.")
-        filter = _filter_text(url or "", method or "")
+        filter = _mock_filter(url or "", method or "")
         self._context.store.database.open(for_writing=True)
         action: Action = Forward(delay=delay)
         if answers:
@@ -201,16 +201,14 @@ def _check_effect(*, answers: bool, seconds: float, drop: bool, times: int | Non
         raise UsageError("Say what the mock does: give a status, a body, a flow, a delay or drop.")
 
 
-def _filter_text(url: str, method: str) -> str:
-    """Write a mock's URL glob and method as the filter that the store keeps."""
-    glob = UrlGlob(storable(url.strip()))
-    text = f"glob:{quote(glob.text)}"
+def _mock_filter(url: str, method: str) -> Filter:
+    at_url = term("glob", storable(url.strip()))
     method = method.strip().upper()
     if method in ("", "*", "ANY"):
-        return text
+        return at_url
     if not TOKEN.fullmatch(method) or "|" in method or method == "CONNECT":
         raise UsageError("Give one method, such as GET or POST, or leave it out to match any.")
-    return f"{text} method:{quote(method)}"
+    return at_url & term("method", method)
 
 
 def _describe_action(action: Action) -> str:

@@ -16,6 +16,7 @@ from flowtap_store.db.saving import take_numbers
 from flowtap_store.db.store import Store
 from flowtap_store.db.tables import RuleRow, row_session
 from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.terms import filter_text
 from flowtap_store.model.actions import Action, Drop, Forward, Respond
 from flowtap_store.model.body import Body
 from flowtap_store.model.headers import Headers
@@ -68,13 +69,8 @@ class RuleBook:
                 rules.append(Rule(id=row.id, filter=filter, action=_read_action(row), times=row.times, taps=running))
         return rules
 
-    def add(self, filter: str, action: Action, times: int | None = None) -> int:
-        """Store a rule for the taps that run now, or else for the next one. Return its id.
-
-        Raises:
-            UsageError: The filter is not valid.
-        """
-        self._store.parse(filter)
+    def add(self, filter: Filter, action: Action, times: int | None = None) -> int:
+        """Store a rule for the taps that run now, or else for the next one. Return its id."""
         self.remove(self.stored_ids() - {rule.id for rule in self.in_force()})
         captures = self._store.captures.all()
         with self._store.database.write() as connection, row_session(connection) as session:
@@ -82,7 +78,7 @@ class RuleBook:
             row = RuleRow(
                 machine=self._store.machine,
                 id=rule_id,
-                filter=filter,
+                filter=filter_text(filter),
                 times=times,
                 created=to_micros(time.time()),
                 last_capture=max((capture.id for capture in captures), default=0),

@@ -1,4 +1,4 @@
-"""The second schema. It only adds to the first, so a tap that is running meanwhile loses no flow."""
+"""The second schema. It drops no column, so a tap that is running meanwhile loses no flow."""
 
 import base64
 from typing import Any
@@ -12,6 +12,7 @@ down_revision = "0001"
 _INT64 = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 _TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _MEMO = sa.table("memo", sa.column("machine"), sa.column("name"), sa.column("value", sa.JSON))
+_CAPTURE = sa.table("capture", *map(sa.column, ["machine", "source", "ended", "pid"]))
 _CAPTURE_COLUMNS: dict[str, Any] = {
     "path": _TEXT,
     "format": _TEXT,
@@ -91,11 +92,15 @@ def _move_mocks_to_rows() -> None:
         sa.PrimaryKeyConstraint("machine", "id"),
     )
     last_id = 0
-    _take_memos("mocks.revision")
-    for machine, memo in _take_memos("mocks"):
+    for machine, memo in _read_memos("mocks"):
         last_id = max(last_id, memo.get("last_id", 0))
         for mock in memo.get("rules", []):
             op.execute(sa.insert(rule).values(machine=machine, **_rule_columns(mock)))
+    # A running tap still reads the memos. Without them, it would send the requests that it mocks to their origins.
+    is_running = (_CAPTURE.c.source == "tap") & _CAPTURE.c.ended.is_(None) & _CAPTURE.c.pid.is_not(None)
+    busy_machines = sa.select(_CAPTURE.c.machine).where(is_running)
+    is_about_mocks = _MEMO.c.name.in_(["mocks", "mocks.revision"])
+    op.execute(sa.delete(_MEMO).where(is_about_mocks, _MEMO.c.machine.not_in(busy_machines)))
     op.add_column("meta", sa.Column("last_rule", _INT64, nullable=False, server_default="0"))
     op.execute(sa.update(sa.table("meta", sa.column("last_rule"))).values(last_rule=last_id))
 
@@ -135,10 +140,11 @@ def _move_charles_journal_to_rows() -> None:
         sa.Column("owner", _TEXT, nullable=False),
         sa.PrimaryKeyConstraint("machine", "position"),
     )
-    for machine, memo in _take_memos("charles journal"):
+    for machine, memo in _read_memos("charles journal"):
         for position, change in enumerate(memo.get("changes", []), start=1):
             columns = {name: _storable(value) for name, value in change.items()}
             op.execute(sa.insert(charles_change).values(machine=machine, position=position, **columns))
+    op.execute(sa.delete(_MEMO).where(_MEMO.c.name == "charles journal"))
 
 
 def _create_schema_table() -> None:
@@ -155,10 +161,9 @@ def _create_schema_table() -> None:
     op.add_column("meta", sa.Column("last_schema", _INT64, nullable=False, server_default="0"))
 
 
-def _take_memos(name: str) -> list[tuple[str, dict[str, Any]]]:
-    """Delete the memos of this name. Return each one's machine and value."""
+def _read_memos(name: str) -> list[tuple[str, dict[str, Any]]]:
+    """Return the machine and the value of each memo of this name."""
     rows = op.get_bind().execute(sa.select(_MEMO.c.machine, _MEMO.c.value).where(_MEMO.c.name == name)).all()
-    op.execute(sa.delete(_MEMO).where(_MEMO.c.name == name))
     return [(machine, value) for machine, value in rows]
 
 
