@@ -16,7 +16,6 @@ class FormCodec(TextCodec):
     """Decodes a form to its fields. A repeated name gets a list."""
 
     name = "form"
-    has_typed_values = False
 
     def accepts(self, content: Content) -> bool:
         return "x-www-form-urlencoded" in content.media_type

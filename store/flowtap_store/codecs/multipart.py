@@ -39,7 +39,6 @@ class MultipartCodec(Codec):
 
     name = "multipart"
     is_length_prefixed = False
-    has_typed_values = False
 
     def accepts(self, content: Content) -> bool:
         return content.media_type.startswith("multipart/") and content.readable

@@ -12,7 +12,7 @@ from flowtap_store.codecs.xml_tree import XmlDocument, XmlElement, parse_xml
 from flowtap_store.model.codec import check_value_count
 from flowtap_store.model.content import Content
 from flowtap_store.model.edit import Edit
-from flowtap_store.model.json_values import gather
+from flowtap_store.model.repeats import gather_repeatable
 from flowtap_store.model.text import LABEL, to_bytes, to_text
 
 _XML_TYPE = re.compile(r"(?!.*(svg|html)).*[/+]xml$")
@@ -26,7 +26,6 @@ class XmlCodec(TextCodec):
     """Decodes a document to `{ROOT: fields}`."""
 
     name = "xml"
-    has_typed_values = False
 
     def accepts(self, content: Content) -> bool:
         if self.is_declared(content):
@@ -74,4 +73,4 @@ def _element_value(element: XmlElement) -> Any:
         return text
     if text:
         fields.append(("#text", text))
-    return gather(fields)
+    return gather_repeatable(fields)

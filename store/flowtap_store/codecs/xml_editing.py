@@ -5,8 +5,8 @@ from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
 from flowtap_store.codecs.xml_tree import START_TAG, XmlDocument, XmlElement, is_namespace_declaration, local_name
-from flowtap_store.model.edit import Edit
-from flowtap_store.model.json_values import Path, as_text
+from flowtap_store.model.edit import Edit, Untyped
+from flowtap_store.model.json_values import JSON_DECODER, Path, as_text
 from flowtap_store.model.text import to_text
 
 _ATTRIBUTE = re.compile(rb"""\s++(?P<name>[^\s=]++)\s*+=\s*+(?P<value>"[^"]*+"|'[^']*+')""")
@@ -73,6 +73,9 @@ class _Editor:
         if self._edit.removes:
             return removals
         first = elements[0]
+        has_fields = len(elements) > 1 or first.children or first.attributes
+        if has_fields and isinstance(value, Untyped) and value.is_json and value.startswith(("{", "[")):
+            value = JSON_DECODER.decode(value)
         if len(elements) == 1 and not isinstance(value, dict | list):
             return [self._set_content(first, self._escaped_text(value))]
         declarations = ""

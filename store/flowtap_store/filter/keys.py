@@ -324,8 +324,8 @@ _KEYS = [
         _attribute_text(attributes.HOST, lambda flow: [flow.request.host, flow.request.authority]),
         takes="regexes",
     ),
-    FilterKey("path", _PART_OF_URL, _path, takes="regexes"),
-    FilterKey("url", _PART_OF_URL, _url, takes="regexes"),
+    FilterKey("path", _PART_OF_URL, _path, takes="text"),
+    FilterKey("url", _PART_OF_URL, _url, takes="text"),
     FilterKey(
         "endpoint",
         'One endpoint, as a summary prints it: `endpoint:"GET shop.test/orders/{id}"`',

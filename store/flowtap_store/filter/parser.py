@@ -33,7 +33,7 @@ _COMMON_MISTAKES = {
 _QUOTED = re.compile(rf"""(?P<tilde>~)?(?P<quoted>{JSON_STRING}|'[^']*+')(?=[\s,]|\Z)""", re.DOTALL)
 _UNCLOSED = re.compile(r'~?"[^"]*+\Z')
 _WORD = re.compile(r"[^\s,]*+")
-_THOUSANDS = r"(?<![0-9])[0-9]{1,3}(?:,[0-9]{2,3})*,[0-9]{3}(?![0-9])"  # As in 1,299.00 and 1,29,999.
+_THOUSANDS = r"(?<![0-9])(?<![0-9]\.)[0-9]{1,3}(?:,[0-9]{2,3})*,[0-9]{3}(?![0-9])"  # As in 1,299.00 and 1,29,999.
 _DECIMAL_COMMA = r"(?<=[0-9]),[0-9]{1,2}"  # As in 1.299,00.
 _WORDS = {
     "text": re.compile(rf"(?:{_THOUSANDS}|{_DECIMAL_COMMA}(?![0-9])|[^\s,])*+"),

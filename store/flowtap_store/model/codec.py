@@ -35,8 +35,6 @@ class Codec(ABC):
     """The bytes are text in the content's charset."""
     is_length_prefixed = True
     """Replacing some bytes with more or fewer may break the rest, so masking cannot put labels into them."""
-    has_typed_values = True
-    """False where a number can only be sent as text, as in a form."""
     stream_types: tuple[str, ...] = ()
     """Set it if a body is a series of `messages`: how its media types begin. The tap records when their bytes come."""
 

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import Any
 
 from flowtap_store.errors import UsageError, unknown
-from flowtap_store.model.field_path import format_path, is_within, parse_path, parts_of, value_at
+from flowtap_store.model.field_path import format_path, is_within, items_of, parse_pattern, paths_matching, value_at
 from flowtap_store.model.json_values import JSON_DECODER, Path, as_text
 from flowtap_store.model.text import to_bytes
 
@@ -17,6 +17,7 @@ _EDITABLE_PARTS = {
     "request": ("body", "query", "headers", "cookies", "path", "method", "url", "host"),
     "response": ("body", "headers", "status"),
 }
+_MAX_FIELDS_PER_PATH = 200  # Each edit writes the whole body anew.
 
 
 class Untyped(str):
@@ -149,13 +150,17 @@ def read_edits(side: str, view: dict[str, Any], set: Mapping[str, Any], remove: 
     """Return the edits in an order in which each path means what it means in `view`.
 
     Raises:
-        UsageError: A path is not a plain one within `side`, or a value is not JSON.
+        UsageError: A path is not one within `side`, or a value is not JSON.
         NotFoundError: There is nothing to remove at a path.
     """
     if isinstance(remove, str):
         remove = [remove]
-    edits = [Edit(_read_path(side, written), written, value) for written, value in set.items()]
-    removals = {_without_negative_indexes(view, _read_path(side, written)): written for written in remove}
+    edits = []
+    for written, value in set.items():
+        edits += [Edit(path, written, value) for path in _read_paths(side, view, written)]
+    removals = {}
+    for written in remove:
+        removals |= {_without_negative_indexes(view, path): written for path in _read_paths(side, view, written)}
     for edit in edits:
         if any(is_within(edit.path, path) or is_within(path, edit.path) for path in removals):
             raise edit.rejected("it overlaps a path to remove. Give only one of the two.")
@@ -169,17 +174,23 @@ def read_edits(side: str, view: dict[str, Any], set: Mapping[str, Any], remove: 
     return edits
 
 
-def _read_path(side: str, written: str) -> Path:
+def _read_paths(side: str, view: dict[str, Any], written: str) -> list[Path]:
+    """Return the fields that a path stands for: one, unless it has `[*]` or `.*`."""
     text = written.strip()
     if not text.startswith(("request.", "response.")):
         text = f"{side}.{text}"
-    path = parse_path(text)
+    path = parse_pattern(text)
     example = f"Write a plain field path such as {side}.body.items[0].id or {side}.headers.x-debug."
     if not path or path[0] != side:
         raise UsageError(f"{written[:200]!r} is no field of the {side}. {example}")
     if path[1] not in _EDITABLE_PARTS[side]:
         raise UsageError(f"{unknown(f'part of a {side}', str(path[1]), _EDITABLE_PARTS[side])} {example}")
-    return path
+    paths = paths_matching(view, path)
+    if not paths:
+        raise UsageError(f"{written[:200]!r} stands for no field of this {side}. Look at its fields with get_flow.")
+    if len(paths) > _MAX_FIELDS_PER_PATH:
+        raise UsageError(f"{written[:200]!r} stands for over {_MAX_FIELDS_PER_PATH} fields. Set the list as a whole.")
+    return paths
 
 
 def _without_negative_indexes(view: dict[str, Any], path: Path) -> Path:
@@ -187,5 +198,5 @@ def _without_negative_indexes(view: dict[str, Any], path: Path) -> Path:
     steps = list(path)
     for depth, step in enumerate(path):
         if isinstance(step, int):
-            steps[depth] = step % len(parts_of(value_at(view, path[:depth])))
+            steps[depth] = step % len(items_of(value_at(view, path[:depth])))
     return tuple(steps)

@@ -5,6 +5,7 @@ It differs from the library's in these ways:
 - Names and literals need no quotes, as in a field path, and header names match in any letter case.
 - Text compares with a number or a boolean by what it says, since queries, forms, headers and XML have only text.
 - A name or an index goes on into text that has parts, as in a field path.
+- A name that may repeat, such as an XML element, reads the same whether it occurs once or often (see `repeats`).
 - A `.*` projection goes on to the end of the path, as the specification says.
 - JMESPath answers a mistake with null, so an expression that starts at no field of a flow is refused.
 """
@@ -13,17 +14,19 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from itertools import product
 from typing import Any, ClassVar
 
 from jmespath import ast
 from jmespath.exceptions import ArityError, JMESPathError, UnknownFunctionError
-from jmespath.functions import Functions
+from jmespath.functions import Functions, signature
 from jmespath.parser import Parser
 from jmespath.visitor import TreeInterpreter
 
 from flowtap_store.errors import UsageError, unknown
-from flowtap_store.model.field_path import format_name, parse_path, parts_of, value_at
-from flowtap_store.model.json_values import JSON_STRING, is_number, same_value
+from flowtap_store.model.field_path import format_name, items_of, parse_path, parts_of, value_at
+from flowtap_store.model.json_values import JSON_DECODER, JSON_STRING, as_text, is_number, same_value
+from flowtap_store.model.repeats import Repeated, each_value
 from flowtap_store.model.view import FLOW_FIELDS, SIDE_FIELDS
 
 type Node = Any
@@ -43,8 +46,9 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_EXACT_NUMBER = "exact number"
+"""Carries a number's text through the library's lexer, which would round it."""
 _CHAINS = {"subexpression", "index_expression", "projection", "filter_projection", "value_projection", "pipe"}
-_FUNCTIONS = Functions()
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 
@@ -96,7 +100,7 @@ def parse_expression(text: str) -> Node:
     """
     try:
         return _Parser().parse(_TOKEN.sub(_add_quotes, text)).parsed
-    except (JMESPathError, RecursionError):
+    except (JMESPathError, RecursionError, ValueError):
         raise UsageError(
             "That is not a field path or valid JMESPath. Write it like response.body.items[0].id; "
             "in a comparison, put text in 'single quotes'."
@@ -125,18 +129,21 @@ def _add_quotes(token: re.Match[str]) -> str:
 
 
 def _number_literal(number: str) -> str:
-    # The library would round a long decimal. As text it keeps its digits, and still compares as a number.
-    is_exact = number.lstrip("-").isdecimal() or Decimal(number) == Decimal(repr(float(number)))
-    has_leading_zero = re.match(r"-?0[0-9]", number)
-    if is_exact and not has_leading_zero:
-        return f"`{number}`"
-    return f"'{number}'"
+    if re.match(r"-?0[0-9]", number):  # That is no JSON. As text, it still compares as a number.
+        return f"'{number}'"
+    return f'`{{"{_EXACT_NUMBER}":"{number}"}}`'
 
 
 class _Parser(Parser):
-    """The library's parser, with a `.*` projection that goes on to the end of the path."""
+    """The library's parser, with exact numbers, and a `.*` projection that goes on to the end of the path."""
 
     _CACHE: ClassVar[dict[str, Any]] = {}  # The library's own would hold trees that were parsed its way.
+
+    def _token_nud_literal(self, token: Any) -> Any:
+        value = token["value"]
+        if isinstance(value, dict) and _EXACT_NUMBER in value:
+            value = JSON_DECODER.decode(value[_EXACT_NUMBER])
+        return ast.literal(value)
 
     def _token_led_dot(self: Any, left: Node) -> Any:
         if self._current_token() != "star":
@@ -160,24 +167,29 @@ class Evaluator(TreeInterpreter):
     def visit_field(self, node: Node, value: Any) -> Any:
         if id(value) in self._header_blocks:
             return value.get(node["value"].lower())
+        if isinstance(value, Repeated):
+            return value.named(node["value"]) or None
         return super().visit_field(node, parts_of(value))
 
     def visit_index(self, node: Node, value: Any) -> Any:
-        return super().visit_index(node, parts_of(value))
+        return super().visit_index(node, items_of(value))
+
+    def visit_flatten(self, node: Node, value: Any) -> Any:
+        return super().visit_flatten(self._with_left_evaluated(node, value, items_of), value)
 
     def visit_projection(self, node: Node, value: Any) -> Any:
-        return super().visit_projection(self._with_left_evaluated(node, value), value)
+        return super().visit_projection(self._with_left_evaluated(node, value, items_of), value)
 
     def visit_filter_projection(self, node: Node, value: Any) -> Any:
-        return super().visit_filter_projection(self._with_left_evaluated(node, value), value)
+        return super().visit_filter_projection(self._with_left_evaluated(node, value, items_of), value)
 
     def visit_value_projection(self, node: Node, value: Any) -> Any:
-        return super().visit_value_projection(self._with_left_evaluated(node, value), value)
+        return super().visit_value_projection(self._with_left_evaluated(node, value, parts_of), value)
 
-    def _with_left_evaluated(self, projection: Node, value: Any) -> Any:
+    def _with_left_evaluated(self, projection: Node, value: Any, split: Callable[[Any], Any]) -> Any:
         """Return the projection with its left side evaluated, and split into its parts if that is text."""
         left, *rest = projection["children"]
-        parts = parts_of(self.visit(left, value))
+        parts = split(self.visit(left, value))
         return projection | {"children": [ast.literal(parts), *rest]}
 
     def visit_comparator(self, node: Node, value: Any) -> Any:
@@ -188,12 +200,32 @@ class Evaluator(TreeInterpreter):
         return self.call(node["value"], [self.visit(child, value) for child in node["children"]])
 
     def compare(self, operator: str, left: Any, right: Any) -> bool | None:
-        if operator in _ORDERINGS:
-            return _is_in_order(_ORDERINGS[operator], left, right)
-        return are_equal(left, right) == (operator == "eq")
+        pairs = list(product(each_value(left), each_value(right)))
+        if operator not in _ORDERINGS:
+            is_equal = are_equal(left, right) or any(are_equal(*pair) for pair in pairs)
+            return is_equal == (operator == "eq")
+        results = [_is_in_order(_ORDERINGS[operator], *pair) for pair in pairs]
+        return any(results) or results[0]
 
     def call(self, name: str, arguments: list[Any]) -> Any:
         return _FUNCTIONS.call_function(name, arguments)
+
+
+class _ExactFunctions(Functions):
+    """The library's functions, with every digit of a number where they would use its nearest float."""
+
+    @signature({"types": ["array", "string"]}, {"types": []})
+    def _func_contains(self, subject: Any, wanted: Any) -> bool:
+        if isinstance(subject, list):
+            return any(are_equal(item, wanted) for item in subject)
+        return as_text(wanted) in subject
+
+    @signature({"types": []})
+    def _func_to_string(self, value: Any) -> str:
+        return as_text(value)
+
+
+_FUNCTIONS = _ExactFunctions()
 
 
 def _as_decimal(value: Any) -> Decimal | None:

@@ -15,6 +15,7 @@ from flowtap_store.errors import NotFoundError, closest_match
 from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import JSON_STRING, Path
+from flowtap_store.model.repeats import Repeated, SingleFields, SingleText
 from flowtap_store.model.text import utf8
 
 
@@ -132,6 +133,14 @@ def parts_of(value: Any) -> Any:
     return embedded_fields(value)
 
 
+def items_of(value: Any) -> Any:
+    """Return what an index or `[*]` goes into. That is `parts_of`, but a name that may repeat is a list of one."""
+    parts = parts_of(value)
+    if isinstance(value, SingleFields | SingleText) and not isinstance(parts, list):
+        return [value]
+    return parts
+
+
 def value_at(root: Any, path: Path) -> Any:
     """Return the value that a path leads to.
 
@@ -140,12 +149,40 @@ def value_at(root: Any, path: Path) -> Any:
     """
     value = root
     for depth, step in enumerate(path):
-        container = parts_of(value)
+        container = items_of(value) if isinstance(step, int) else parts_of(value)
+        if isinstance(container, Repeated) and isinstance(step, str) and container.named(step):
+            container = {step: container.named(step)}
         try:
             value = container[step]
         except (LookupError, TypeError):
             raise MissingFieldError(path, depth, container or value) from None
     return value
+
+
+def paths_matching(root: Any, pattern: PathPattern) -> list[Path]:
+    """Put each index or name that `root` has in place of the wildcards. The steps after the last one need not exist.
+
+    Raises:
+        NotFoundError: The path to a wildcard leads nowhere.
+    """
+    paths: list[Path] = [()]
+    for step in pattern:
+        longer: list[Path] = []
+        for path in paths:
+            longer += [(*path, found) for found in _steps_for(step, root, path)]
+        paths = longer
+    return paths
+
+
+def _steps_for(step: str | int | Wildcard, root: Any, path: Path) -> list[str | int]:
+    if not isinstance(step, Wildcard):
+        return [step]
+    value = value_at(root, path)
+    if step is Wildcard.EACH_ITEM and isinstance(items_of(value), list):
+        return list(range(len(items_of(value))))
+    if step is Wildcard.ANY_NAME and isinstance(parts_of(value), dict):
+        return list(parts_of(value))
+    return []
 
 
 class MissingFieldError(NotFoundError):

@@ -166,7 +166,7 @@ def test_the_origin_cannot_be_changed(set):
         ({"headers.content-length": 1}, "follows from the body"),
         ({"body.a.b": 1}, "request.body.a has no fields"),
         ({"body.l[5]": 1}, "has 1 items"),
-        ({"body.l[*].x": 1}, "plain field path"),
+        ({"body.l[?x].x": 1}, "plain field path"),
         ({"body.a": float("nan")}, "JSON can hold"),
         ({"request.bdy.a": 1}, "Did you mean 'body'"),
         ({"response.status": 200}, "no field of the request"),

@@ -14,6 +14,7 @@ from flowtap_store.model.field_path import PathPattern, Wildcard, embedded_field
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, children
 from flowtap_store.model.message import Message
+from flowtap_store.model.repeats import Repeated
 from flowtap_store.protocols.endpoints import path_template
 
 URL_PATH: Path = ("request", "path")
@@ -118,6 +119,10 @@ def read_fields(parts: Parts, most_items: int) -> FieldValues:
         # A cookie or a header is masked as a whole, so no names may be taken from inside it.
         if isinstance(value, str) and not is_header_or_cookie(path):
             value = embedded_fields(value) or value
+        if isinstance(value, Repeated):  # It is the same field as in a flow that has it once.
+            is_cut |= len(value) > most_items
+            waiting.extend((field, (*path, index), item) for index, item in enumerate(value[:most_items]))
+            continue
         by_field.setdefault(field, []).append((path, value))
         if isinstance(value, dict) and not _is_keyed_by_ids(value):
             waiting.extend(((*field, name), (*path, name), child) for name, child in value.items())
