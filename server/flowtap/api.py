@@ -20,7 +20,7 @@ from flowtap.analysis.bookkeeping import Bookkeeping
 from flowtap.analysis.caveats import store_caveats, undecrypted_caveats
 from flowtap.analysis.detail import Detail, read_detail
 from flowtap.analysis.evidence.calls import flow_id_in
-from flowtap.analysis.listing import FlowRow, Page, all_rows, read_page
+from flowtap.analysis.listing import ListedFlow, Page, all_rows, read_page
 from flowtap.analysis.mocking import Mocks
 from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.sessions import McpSession, find_session, read_sessions
@@ -206,7 +206,7 @@ class Traffic:
         read_changes = partial(read_page, self._context, filter, order, limit)
         return self._waiters.wait_for_match(page, read_changes, deadline)
 
-    def rows(self, filter: str | Filter = "", *, sort: str = "newest") -> Iterator[FlowRow]:
+    def rows(self, filter: str | Filter = "", *, sort: str = "newest") -> Iterator[ListedFlow]:
         """Yield a row for every match, holding only a few in memory."""
         return all_rows(self._fresh(), filter, choose("sort", sort, Order))
 

@@ -17,7 +17,7 @@ from flowtap_store.protocols.resource_class import resource_class
 
 
 @dataclass(frozen=True, kw_only=True)
-class FlowRow:
+class ListedFlow:
     """A flow without its headers and bodies."""
 
     id: int
@@ -54,7 +54,7 @@ class Page:
     """The matches on all pages. With a `coverage`, only those that were found so far."""
     passed: int
     """How many of them were on earlier pages."""
-    rows: list[FlowRow]
+    rows: list[ListedFlow]
     order: Order
     changes_only: bool
     more: str | None
@@ -130,13 +130,13 @@ def _find_entries(context: ReadContext, query: Query, start: Position | None, li
     return _PageEntries(entries, remaining, next_position, coverage, unsearched)
 
 
-def all_rows(context: ReadContext, filter: str | Filter, order: Order) -> Iterator[FlowRow]:
+def all_rows(context: ReadContext, filter: str | Filter, order: Order) -> Iterator[ListedFlow]:
     """Yield every match, with no time limit and in constant memory."""
     query = context.store.query(filter, order)
     return _load_rows(context, query, replace(context, seconds=None).entries(query))
 
 
-def _load_rows(context: ReadContext, query: Query, entries: Iterable[FlowEntry]) -> Iterator[FlowRow]:
+def _load_rows(context: ReadContext, query: Query, entries: Iterable[FlowEntry]) -> Iterator[ListedFlow]:
     load = context.load_with_first_frames
     if query.searches:  # The text may be in any frame.
         load = context.store.load
@@ -162,10 +162,10 @@ def flags_of(flow: Flow) -> tuple[str, ...]:
     return tuple(name for name, holds in flags.items() if holds)
 
 
-def _make_row(context: ReadContext, query: Query, entry: FlowEntry, flow: Flow) -> FlowRow:
+def _make_row(context: ReadContext, query: Query, entry: FlowEntry, flow: Flow) -> ListedFlow:
     mask = context.mask(flow)
     matches, more_matches = find_matches(flow, query.searches, mask)
-    return FlowRow(
+    return ListedFlow(
         id=flow.id,
         capture=flow.capture,
         source=flow.source.value,

@@ -8,7 +8,7 @@ from typing import Annotated
 from rich.text import Text
 from typer import Argument, Option, Typer
 
-from flowtap.analysis.listing import FlowRow, Page
+from flowtap.analysis.listing import ListedFlow, Page
 from flowtap.analysis.summary import Summary
 from flowtap.api import Traffic
 from flowtap.cli.body_bytes import content_at, write_bytes
@@ -198,7 +198,7 @@ def _follow(traffic: Traffic, filter: str, limit: int, *, as_json: bool) -> None
         cursor = page.more or page.changes
 
 
-def _print_row(row: FlowRow, *, as_json: bool) -> None:
+def _print_row(row: ListedFlow, *, as_json: bool) -> None:
     if as_json:
         fields = dataclasses.asdict(row) | {"started": format_time(row.started)}
         fields["class"] = fields.pop("resource_class")
@@ -208,7 +208,7 @@ def _print_row(row: FlowRow, *, as_json: bool) -> None:
         say("\n".join([listing.row_line(row), *listing.match_lines(row)]))
 
 
-def _row_cells(row: FlowRow) -> list[str | Text]:
+def _row_cells(row: ListedFlow) -> list[str | Text]:
     description = Text(one_line(listing.subject(row), 160))
     description.append("".join(f" {flag}" for flag in row.flags), style="cyan")
     if row.error:

@@ -6,7 +6,7 @@ from typing import Annotated
 from rich.text import Text
 from typer import Argument, Option, Typer
 
-from flowtap.analysis.listing import FlowRow, Page
+from flowtap.analysis.listing import ListedFlow, Page
 from flowtap.analysis.sessions import McpSession
 from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
 from flowtap.cli.output import print_json, print_table, say, warn
@@ -94,7 +94,7 @@ def _state(session: McpSession) -> str:
     return "ended"
 
 
-def _call_name(row: FlowRow) -> str:
+def _call_name(row: ListedFlow) -> str:
     if row.rpc:
         return subject(row)
     if outcome(row) == "raw":
@@ -102,7 +102,7 @@ def _call_name(row: FlowRow) -> str:
     return f"{row.method} {subject(row)}"
 
 
-def _call_cells(row: FlowRow) -> list[str | Text]:
+def _call_cells(row: ListedFlow) -> list[str | Text]:
     result = outcome(row)
     description = Text(one_line(_call_name(row), 160))
     if row.error:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from flowtap.analysis.listing import FlowRow
+from flowtap.analysis.listing import ListedFlow
 from flowtap_addon.mcp.pairing import Method
 from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow
 from flowtap_store.units import format_time
 
 
-def outcome(call: Flow | FlowRow) -> str:
+def outcome(call: Flow | ListedFlow) -> str:
     """Return `ok`, `error`, `cancelled`, `pending`, `raw`, or `sent` for a message that expects no reply."""
     if call.error_kind is ErrorKind.CANCELLED:
         return "cancelled"
@@ -24,13 +24,13 @@ def outcome(call: Flow | FlowRow) -> str:
     return "ok"
 
 
-def _is_pending(call: Flow | FlowRow) -> bool:
+def _is_pending(call: Flow | ListedFlow) -> bool:
     if isinstance(call, Flow):
         return call.pending
     return "pending" in call.flags
 
 
-def sender(call: Flow | FlowRow) -> str:
+def sender(call: Flow | ListedFlow) -> str:
     """Return which end began the call: `client` or `server`."""
     if call.method in (Method.ASK, Method.PUSH):
         return "server"

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from flowtap.analysis.listing import FlowRow, Page
+from flowtap.analysis.listing import ListedFlow, Page
 from flowtap.render.text import ANSWER_CHARACTERS, Budget, coverage_line, one_line, unsearched_lines
 from flowtap_store.db.queries import Order
 from flowtap_store.protocols.endpoints import operation_suffix
@@ -55,7 +55,7 @@ def heading(page: Page, shown: int) -> str:
     return f"{total}; {_ORDER_NAMES[page.order]}."
 
 
-def row_line(row: FlowRow) -> str:
+def row_line(row: ListedFlow) -> str:
     """Return one line for a flow. Its subject and its error are cut to keep the line short."""
     start = f"#{row.id} {one_line(row.method, 12)} "
     place = _place(row)
@@ -73,7 +73,7 @@ def row_line(row: FlowRow) -> str:
     return start + one_line(place, place_width) + one_line(_operation(row), _OPERATION_WIDTH) + end
 
 
-def _row_facts(row: FlowRow) -> list[str]:
+def _row_facts(row: ListedFlow) -> list[str]:
     facts = []
     if row.status:
         facts.append(str(row.status))
@@ -85,7 +85,7 @@ def _row_facts(row: FlowRow) -> list[str]:
     return [*facts, *row.flags, short_time(row.started)]
 
 
-def match_lines(row: FlowRow) -> list[str]:
+def match_lines(row: ListedFlow) -> list[str]:
     """Return a line for each field in which the filter's text was found."""
     shown = row.matches[:_MATCHES_SHOWN]
     lines = [f"  {one_line(match.path, 200)}: {one_line(match.snippet, 220)}" for match in shown]
@@ -95,18 +95,18 @@ def match_lines(row: FlowRow) -> list[str]:
     return lines
 
 
-def subject(row: FlowRow) -> str:
+def subject(row: ListedFlow) -> str:
     """Return what was called: a URL without its scheme and with its operation, or an MCP method and tool."""
     return _place(row) + _operation(row)
 
 
-def _operation(row: FlowRow) -> str:
+def _operation(row: ListedFlow) -> str:
     if row.rpc or row.tool:
         return ""
     return operation_suffix(row.url, row.operation)
 
 
-def _place(row: FlowRow) -> str:
+def _place(row: ListedFlow) -> str:
     if row.rpc and row.tool:
         return f"{row.rpc} {row.tool}"
     if row.rpc:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from flowtap.analysis.listing import FlowRow
+from flowtap.analysis.listing import ListedFlow
 from flowtap.render.calls import outcome
 from flowtap.render.listing import short_time, subject
 from flowtap.render.text import one_line
@@ -25,7 +25,7 @@ class _Column(NamedTuple):
     title: str
     width: int
     """0 takes the width that the others leave."""
-    cell: Callable[[FlowRow], Text]
+    cell: Callable[[ListedFlow], Text]
     is_number: bool = False
     min_table_width: int = 0
     """In a narrower table, the column is left out."""
@@ -37,7 +37,7 @@ def bar(cells: float) -> str:
     return "█" * whole + _EIGHTHS[eighths].strip()
 
 
-def _duration_bar(row: FlowRow) -> Text:
+def _duration_bar(row: ListedFlow) -> Text:
     """Draw the duration on a fixed logarithmic scale, so that a bar's length does not depend on other rows."""
     if row.duration_ms is None:
         return Text()
@@ -46,12 +46,12 @@ def _duration_bar(row: FlowRow) -> Text:
     return Text(bar(share * _BAR_WIDTH), "yellow" if row.duration_ms >= _SLOW_MS else "cyan")
 
 
-def _status(row: FlowRow) -> Text:
+def _status(row: ListedFlow) -> Text:
     ending = outcome(row)
     return Text(str(row.status or _STATUS_BY_OUTCOME.get(ending, ending)), _OUTCOME_STYLES.get(ending, "green"))
 
 
-def _description(row: FlowRow) -> Text:
+def _description(row: ListedFlow) -> Text:
     text = Text(one_line(subject(row), _MAX_SUBJECT_LENGTH))
     text.append("".join(f" {flag}" for flag in row.flags), "cyan")
     if row.error:
@@ -59,7 +59,7 @@ def _description(row: FlowRow) -> Text:
     return text
 
 
-def _size(row: FlowRow) -> Text:
+def _size(row: ListedFlow) -> Text:
     return Text(format_size(row.request_size + row.response_size))
 
 
@@ -77,7 +77,7 @@ def _columns(width: int, highest_id: int) -> list[_Column]:
     return [column for column in columns if width >= column.min_table_width]
 
 
-def table_line(row: FlowRow | None, width: int, highest_id: int) -> Text:
+def table_line(row: ListedFlow | None, width: int, highest_id: int) -> Text:
     """Lay out one row or, without a row, the titles."""
     columns = _columns(width, highest_id)
     rest = max(1, width - sum(column.width + 1 for column in columns))

@@ -20,7 +20,7 @@ from textual.strip import Strip
 from textual.widgets import Tab as TabLabel
 from textual.widgets import Tabs
 
-from flowtap.analysis.listing import FlowRow
+from flowtap.analysis.listing import ListedFlow
 from flowtap.api import Traffic
 from flowtap.render.listing import match_lines
 from flowtap.render.text import one_line
@@ -85,7 +85,7 @@ class DetailView(ScrollView, can_focus=True, inherit_bindings=False):
 class _ViewOptions:
     """Everything that decides what the pane shows."""
 
-    row: FlowRow | None = None
+    row: ListedFlow | None = None
     reveal: bool = False
     tab: Tab = Tab.OVERVIEW
     max_length: int = FIRST_MAX_LENGTH
@@ -119,7 +119,7 @@ class Inspector(Vertical):
     def is_revealing(self) -> bool:
         return self._wanted.reveal
 
-    def is_showing(self, row: FlowRow | None) -> bool:
+    def is_showing(self, row: ListedFlow | None) -> bool:
         return self._shown == self._wanted and self._shown.row == row
 
     def compose(self) -> ComposeResult:
@@ -138,7 +138,7 @@ class Inspector(Vertical):
     def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
         self._request(replace(self._wanted, tab=Tab(event.tab.id or ""), max_length=FIRST_MAX_LENGTH))
 
-    def inspect(self, row: FlowRow | None) -> None:
+    def inspect(self, row: ListedFlow | None) -> None:
         """Show this row's flow. If it is another flow, secrets are masked and long bodies are cut again."""
         options = replace(self._wanted, row=row)
         if options.flow_and_tab != self._wanted.flow_and_tab:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from flowtap.analysis.listing import FlowRow, Page
+from flowtap.analysis.listing import ListedFlow, Page
 from flowtap.analysis.positions import Order, Position, cursor_after, position_of
 from flowtap.api import Traffic
 from flowtap_store.filter.filter import EVERYTHING, Filter
@@ -40,7 +40,7 @@ class RowWindow:
     stored: int
     """How many flows the store has, whatever the filter."""
     caveats: list[str]
-    rows: tuple[FlowRow, ...] = ()
+    rows: tuple[ListedFlow, ...] = ()
     positions: tuple[Position, ...] = ()
     older: Edge | None = None
     newer: Edge | None = None
@@ -175,10 +175,10 @@ class RowWindow:
             cursor = cursor_after(edge.position, order, self.filter)
         return self.traffic.page(self.filter, sort=order, limit=limit, cursor=cursor)
 
-    def _rows_by_position(self, page: Page) -> dict[Position, FlowRow]:
+    def _rows_by_position(self, page: Page) -> dict[Position, ListedFlow]:
         return {position_of(row.cursor, self.filter): row for row in page.rows}
 
-    def _with_rows(self, added: dict[Position, FlowRow], removed_ids: Iterable[int] = ()) -> Self:
+    def _with_rows(self, added: dict[Position, ListedFlow], removed_ids: Iterable[int] = ()) -> Self:
         outdated = set(removed_ids) | {row.id for row in added.values()}
         rows = dict(added)
         for position, row in zip(self.positions, self.rows, strict=True):

@@ -11,7 +11,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from flowtap.analysis.listing import FlowRow
+from flowtap.analysis.listing import ListedFlow
 from flowtap.analysis.positions import BEFORE_ALL, Position
 from flowtap.api import Traffic
 from flowtap.tui.cells import table_line
@@ -70,7 +70,7 @@ class FlowTable(Widget, can_focus=True):
         return self.window.index(self._position)
 
     @property
-    def selected(self) -> FlowRow | None:
+    def selected(self) -> ListedFlow | None:
         if not self._rows:
             return None
         return self._rows[self.index]
@@ -80,7 +80,7 @@ class FlowTable(Widget, can_focus=True):
         return self.window is not None and self.window.needs_rows(self._position) and not self.problem
 
     @property
-    def _rows(self) -> tuple[FlowRow, ...]:
+    def _rows(self) -> tuple[ListedFlow, ...]:
         if self.window is None:
             return ()
         return self.window.rows

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from flowtap.analysis.listing import FlowRow
+from flowtap.analysis.listing import ListedFlow
 from flowtap.formats.charles.chlsj import entry_from_flow
 from flowtap.tools.compat.bounded_json import JsonObject, fit_items, render_json, search_warnings
 from flowtap.tools.compat.charles_mcp.saved_files import SavedFile, all_recordings
@@ -74,7 +74,7 @@ def _regex_search(pattern: str) -> Filter:
 
 
 def _raw_entries(state: CharlesMcpState, path: str, filter: Filter, dropped_sides: list[str]) -> str:
-    def raw_entry(row: FlowRow) -> JsonObject:
+    def raw_entry(row: ListedFlow) -> JsonObject:
         entry = entry_from_flow(state.traffic.flow(row.id))
         for side in dropped_sides:
             del entry[side]

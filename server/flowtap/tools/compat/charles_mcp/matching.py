@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Literal, NamedTuple, Self
 
-from flowtap.analysis.listing import FlowRow
+from flowtap.analysis.listing import ListedFlow
 from flowtap.analysis.read_context import Coverage
 from flowtap.analysis.summary import Group, Summary
 from flowtap.api import Traffic
@@ -111,13 +111,13 @@ class EntrySearch:
 
     def top_ids(self, limit: int) -> list[int]:
         """Return the ids of the best matches: by priority, then failed ones first, then the newest first."""
-        best: list[FlowRow] = []
+        best: list[ListedFlow] = []
         deadline = time.monotonic() + settings().search_seconds
         for _, equal_tiers in groupby(self._criteria.tiers, key=lambda tier: tier.rank):
             missing = min(limit, self.count) - len(best)
             if missing <= 0:
                 break
-            rows: list[FlowRow] = []
+            rows: list[ListedFlow] = []
             for tier in equal_tiers:
                 page = self._raw_traffic_until(deadline).page(self.filter & tier.filter, limit=missing)
                 rows += page.rows
