@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import override
 
 from flowtap_store.db.database import Database
+from flowtap_store.db.loading import load_flows
 from flowtap_store.db.queries import Query
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import Contains, Filter
@@ -20,6 +21,7 @@ from flowtap_store.units import MB
 FEW_FLOWS = 50
 """So few are each masked. That also finds a secret in a path that only the rest of its own flow gives away."""
 _MOST_DOUBTFUL_FLOWS = 500
+_MOST_EXAMPLES = 20
 _MOST_WEIGHT = 4 * MB
 _CATCH_UP_SECONDS = 0.02
 _IN_BUCKETS = {
@@ -78,6 +80,15 @@ class _StoreGuard(SecretGuard):
             return None
         return [flow.id for _, flow in query.scan() if confirmed.matches(flow)]
 
+    def _example(self, host_and_endpoint: str) -> Flow | None:
+        """Return a flow of the endpoint, if it is quick to mask. The rest of it may show a secret in its path."""
+        query = Query(self._database, attributes.HOST_AND_ENDPOINT.one_of(host_and_endpoint))
+        entry = next(query.entries(first_page=1), None)
+        if entry is None or entry.weight > _MOST_WEIGHT / _MOST_EXAMPLES:
+            return None
+        with self._database.read() as connection:
+            return next(iter(load_flows(connection, [entry.id])), None)
+
     def _readable_in_bucket(self, condition: Contains) -> Filter:
         """Match the flows whose host or endpoint has the text where masking leaves it readable."""
         attribute = _IN_BUCKETS[condition.attribute]
@@ -93,7 +104,10 @@ class _StoreGuard(SecretGuard):
             hidden = [host for host in hosts if not contains(LABEL.sub("\n", mask.text(host)), pieces)]
             return in_bucket & ~attribute.one_of(*hidden)
         hidden = []
-        for host, endpoint in {(bucket.host, bucket.endpoint) for bucket in buckets}:
+        endpoints = {(bucket.host, bucket.endpoint) for bucket in buckets}
+        for host, endpoint in endpoints:
+            if len(endpoints) <= _MOST_EXAMPLES:
+                mask = Mask(self._vault, self._example(host + endpoint))
             path = endpoint
             if attribute != condition.attribute:  # The flow's own URL has neither the operation nor `{id}`.
                 path = endpoint.partition(" (")[0].replace(ID_PLACEHOLDER, "\ufffc")
