@@ -31,7 +31,7 @@ def frames(*texts):
     [
         {"reply": {"rows": ["x" * 50] * 2000, "access_token": TOKEN}},
         {"frames": frames(*["ping"] * 1200, json.dumps({"token": TOKEN}))},
-        {"url": "https://a.test/v1/sign-in", "reply": {"handle": TOKEN, "user": {"id": OTHER}}},
+        {"url": "https://a.test/v1/sign-in", "reply": {"handle": TOKEN, "cart": OTHER, "user": {"id": OTHER}}},
         {"method": "POST", "body": {"password": "a"}, "reply": {"handle": TOKEN}},
         {"body": {"user": {"password": TOKEN}}},
         {"reply": {"access_token": TOKEN, "next_page_token": OTHER}},
