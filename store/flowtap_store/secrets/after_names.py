@@ -63,6 +63,8 @@ def after_name(text: str, start: int, end: int, context: Context) -> Span | None
         group = match.lastgroup or ""
         if group in ("plain", "line", "parameter") and _is_code(match[group], text[start - 1 : start], context):
             return None
+        if match[group].endswith("=") and text.startswith(("+", " +"), match.end()):  # `cookie = "name=" + value`
+            return None
         if group == "number" and kind == Kind.TOKEN:
             return None
         is_parameter = syntax in (_PART, _FLAG) or (syntax is _PARAMETER and text[start - 1 : start] in "?&#-")

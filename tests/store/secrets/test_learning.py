@@ -84,6 +84,7 @@ def test_a_page_and_an_initiator_are_masked(store):
 
 def test_a_script_without_secrets_keeps_its_bytes(store):
     script = 'T={file:!0,password:!0,x:1};document.cookie=e+"=";i.withCredentials=!0;s={Cookies:"Request Cookies"}'
+    script += ';d.cookie = "sync_4f8a=" + v'
     flow = make_flow(reply=script, reply_headers={"Content-Type": "text/javascript"})
     assert Mask(store.vault, flow).flow() == flow
 
