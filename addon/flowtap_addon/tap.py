@@ -16,6 +16,7 @@ from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 from mitmproxy.utils.human import format_address
 
 from flowtap_addon.client_allowlist import ClientAllowlist
+from flowtap_addon.logs import mask_output
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.other_addons import keeps_whole_flows
 from flowtap_addon.plaintext_http2 import recognise_http2
@@ -137,6 +138,7 @@ class TapAddon:
         if keeps_whole_flows():
             ctx.options.store_streamed_bodies = True
         _filter_mitmproxy_log()
+        mask_output(self.store)
         for responder in self._responders:
             responder.start(self.store, self.writer)
 

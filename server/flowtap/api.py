@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from flowtap.analysis.body_entropy import EntropyRanking, rank_by_entropy
 from flowtap.analysis.bookkeeping import Bookkeeping
-from flowtap.analysis.caveats import store_caveats, undecrypted_caveats
+from flowtap.analysis.caveats import empty_search_caveats, store_caveats, undecrypted_caveats
 from flowtap.analysis.detail import Detail, read_detail
 from flowtap.analysis.evidence.calls import flow_id_in
 from flowtap.analysis.listing import ListedFlow, Page, all_rows, read_page
@@ -122,7 +122,8 @@ class Traffic:
 
         Ids and counts are far cheaper this way. Its text is raw, so a front end must not show it.
         """
-        view = self._with_context(ReadContext(self.store))
+        guards_filters = self._context.hides_secrets_from_filters
+        view = self._with_context(replace(self._context, masked=False, seconds=None, guards_filters=guards_filters))
         view._sync_charles = False
         return view
 
@@ -149,7 +150,7 @@ class Traffic:
         if self._sync_charles:
             caveats += self.charles.caveats()
         parsed = [self.store.parse(filter) for filter in filters if flow_id_in(filter) is None]
-        return caveats + undecrypted_caveats(self._context, parsed)
+        return empty_search_caveats(self._context, parsed) + caveats + undecrypted_caveats(self._context, parsed)
 
     @property
     def location(self) -> str:
@@ -262,11 +263,24 @@ class Traffic:
 
         return import_file(self.store, Path(path), progress)
 
-    def export(self, filter: str | Filter, format: str, out: BinaryIO) -> int:
-        """Write the matches as `har`, `chlsj`, `mitm`, `curl`, `python` or `openapi`. Return how many there were."""
-        from flowtap.formats.exporting import export_flows
+    def export(
+        self,
+        filter: str | Filter,
+        format: str,
+        out: BinaryIO,
+        *,
+        reveal: bool = False,
+        on_withheld: Callable[[int], None] = lambda _: None,
+    ) -> int:
+        """Write the matches as `har`, `chlsj`, `mitm`, `curl`, `python` or `openapi`. Return how many there were.
 
-        return export_flows(self.iter_flows(filter), format, out)
+        They are masked unless `reveal`. `on_withheld` receives the id of each flow that loses an undecodable body.
+        """
+        from flowtap.formats.exporting import export_flows, mask_for_export
+
+        masking = self.masked(reveal=reveal)._context
+        flows = (flow for _, flow in self._fresh().query(filter, Order.OLDEST).scan())
+        return export_flows(mask_for_export(masking, flows, on_withheld), format, out)
 
     def compare(self, a: str | Filter, b: str | Filter) -> "Comparison":
         """Rank the fields that separate the flows of two filters."""

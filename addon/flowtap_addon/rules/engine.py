@@ -27,10 +27,12 @@ from flowtap_store.db.rules import Rule, RuleBook
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.errors import StoreError
+from flowtap_store.filter.secret_guard import SecretGuard
 from flowtap_store.filter.url_glob import UrlGlob
 from flowtap_store.model.actions import Action, Drop, Forward, Respond
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.url import join_url
+from flowtap_store.secrets.vault import Vault
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +56,11 @@ _HANDLERS: dict[type[Action], _Handler] = {
 
 
 class _LoadedRule:
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: Rule, vault: Vault) -> None:
         self.rule = rule
+        self.filter = rule.filter
+        if rule.masked:  # Otherwise its hits would spell out a secret.
+            self.filter = SecretGuard(vault).guard(rule.filter)
         self.hits = 0
         self.globs = [
             condition
@@ -79,23 +84,27 @@ class RuleEngine:
         self._client_tls_first: _ClientTlsFirst | None = None
         self._writer: Writer | None = None
         self._book: RuleBook | None = None
+        self._vault: Vault | None = None
         self._loading = threading.Lock()
         self._reporting = threading.Lock()
 
     def start(self, store: Store, writer: Writer) -> None:
         self._book = RuleBook(store)
+        self._vault = store.vault
         self._writer = writer
         threading.Thread(target=self._poll, args=(writer, ctx.master), name="flowtap-rules", daemon=True).start()
 
     def refresh(self) -> None:
         """Load the rules now, if they have changed. It reads the store, so never call it on the event loop."""
-        if not (self._book and self._writer and self._writer.capture_id):
+        if not (self._book and self._vault and self._writer and self._writer.capture_id):
             return
         with self._loading:
             stored_ids = self._book.stored_ids()
             if stored_ids != self._loaded_ids:
-                self._load(self._book.in_force(), self._writer.capture_id)
+                self._load(self._book.in_force(), self._writer.capture_id, self._vault)
                 self._loaded_ids = stored_ids
+            if any(loaded.rule.masked for loaded in self._loaded):
+                self._vault.catch_up()
 
     def covers(self, host: str, port: int) -> bool:
         """Whether a rule may answer for this host, which must then not be tunnelled."""
@@ -169,7 +178,7 @@ class RuleEngine:
             return None
         candidates = _flows_to_match(flow)
         for loaded in usable:
-            if any(map(loaded.rule.filter.matches, candidates)):
+            if any(map(loaded.filter.matches, candidates)):
                 return loaded
         return None
 
@@ -182,10 +191,13 @@ class RuleEngine:
                 logger.debug("flowtap: %s", error)
             time.sleep(_POLL_SECONDS)
 
-    def _load(self, rules: list[Rule], capture_id: int) -> None:
+    def _load(self, rules: list[Rule], capture_id: int, vault: Vault) -> None:
         own_rules = [rule for rule in rules if any(tap.id == capture_id for tap in rule.taps)]
+        if any(rule.masked for rule in own_rules):
+            vault.catch_up()
+            _ = vault.key  # Read it here, so that the event loop never has to.
         known = {loaded.rule.id: loaded for loaded in self._loaded}
-        self._loaded = [known.get(rule.id) or _LoadedRule(rule) for rule in reversed(own_rules)]
+        self._loaded = [known.get(rule.id) or _LoadedRule(rule, vault) for rule in reversed(own_rules)]
         self._report_hits()
 
     def _report_hits(self) -> None:

@@ -82,7 +82,7 @@ def read_page(context: ReadContext, filter: str | Filter, order: Order, limit: i
     through = cursor.through
     if through is None:
         through = context.store.last_change()
-    query = context.store.query(filter, order)
+    query = context.query(filter, order)
     if cursor.after is not None:
         query = query.changed_between(cursor.after, through)
     found = _find_entries(context, query, cursor.position, limit)
@@ -132,7 +132,7 @@ def _find_entries(context: ReadContext, query: Query, start: Position | None, li
 
 def all_rows(context: ReadContext, filter: str | Filter, order: Order) -> Iterator[ListedFlow]:
     """Yield every match, with no time limit and in constant memory."""
-    query = context.store.query(filter, order)
+    query = context.query(filter, order)
     return _load_rows(context, query, replace(context, seconds=None).entries(query))
 
 

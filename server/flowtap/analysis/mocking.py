@@ -101,7 +101,7 @@ class Mocks:
             action = Respond(delay=delay, response=overridden(response, status, headers or {}, body), source_flow=flow)
         elif drop:
             action = Drop(delay=delay)
-        rule_id = self._book.add(filter, action, times)
+        rule_id = self._book.add(filter, action, times, masked=self._context.masked)
         self._await_taps(lambda: self._get(rule_id).state != MockState.UNCONFIRMED)
         return self._get(rule_id)
 

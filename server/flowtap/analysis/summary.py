@@ -43,6 +43,7 @@ GROUPINGS: dict[str, Callable[[BucketTotals], str]] = {
     "operation": lambda tally: tally.bucket.operations.strip(BATCH_SEPARATOR),
 }
 _MAY_HOLD_SECRETS = frozenset({"endpoint", "host", "path", "tool", "operation"})
+_SORTED_BY_PATH = frozenset({"endpoint", "path"})
 _EXAMPLES_PER_LOAD = 10
 
 
@@ -99,7 +100,7 @@ def summarize(context: ReadContext, filter: str | Filter, by: str, sort: str, li
     asked = [choose("grouping", name, GROUPINGS) for name in (by or "endpoint").split(",")]
     groupings = tuple(dict.fromkeys(asked))
     sort = choose("sort", sort, SORTS)
-    query = context.store.query(filter)
+    query = context.query(filter)
     entries = context.entries(query)
     tallies = _add_up(query, entries, groupings)
     grouped = tallies
@@ -116,10 +117,13 @@ def summarize(context: ReadContext, filter: str | Filter, by: str, sort: str, li
         key = tuple(GROUPINGS[name](tally) for name in groupings)
         by_key[key].append(tally)
     groups = [_make_group(key, by_key[key]) for key in sorted(by_key)]
+    if context.hides_secrets_from_filters and not _SORTED_BY_PATH.isdisjoint(groupings):
+        groups.sort(key=lambda group: group.example or 0)  # The order of raw keys would spell out a secret in them.
     groups.sort(key=SORTS[sort], reverse=True)
     shown = groups[:limit]
     if context.masked and _MAY_HOLD_SECRETS.intersection(groupings):
-        shown = _mask_keys(context, shown)
+        shown = sorted(_mask_keys(context, shown), key=lambda group: group.key)
+        shown.sort(key=SORTS[sort], reverse=True)
     return Summary(
         by=groupings,
         sort=sort,

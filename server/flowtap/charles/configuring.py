@@ -49,8 +49,10 @@ class Setting:
             UsageError: It is not valid for this setting.
         """
         field = self.group.model_fields[self.field]
+        if not isinstance(value, list):
+            value = str(value)
         try:
-            return TypeAdapter(field.rebuild_annotation()).validate_python(str(value))
+            return TypeAdapter(field.rebuild_annotation()).validate_python(value)
         except ValidationError as error:
             raise UsageError(f"{self.name} is invalid: {error.errors()[0]['msg']}.") from None
 
@@ -115,7 +117,9 @@ def save_setting(setting: Setting, text: str) -> SettingValue:
     if isinstance(value, os.PathLike) or (setting.field == "db" and "://" not in text):
         text = str(Path(text).expanduser().absolute())  # A server runs in another folder.
     is_plain_number = isinstance(value, int | float) and text.replace(".", "", 1).isdecimal()
-    if not isinstance(value, bool) and not is_plain_number:
+    if isinstance(value, tuple):
+        value = list(value)
+    elif not isinstance(value, bool) and not is_plain_number:
         value = text  # Such as `10MB`, which stays as the user wrote it.
     key = next(reversed(setting.keys_in(document)), setting.key)
     document.setdefault(setting.group.table(), tomlkit.table())[key] = value

@@ -24,6 +24,7 @@ from flowtap_store.errors import UsageError
 from flowtap_store.filter.ranges import read_integer
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text
+from flowtap_store.model.masked_expression import select_caveats
 from flowtap_store.units import counted, format_duration, format_size, format_time
 
 commands = Typer()
@@ -150,6 +151,8 @@ def show(
         _warn_of_decoder_failures(detail.flow)
         value = detail.flow[path]
         print_result(value, as_text(value), as_json=as_json)
+        for caveat in select_caveats(detail.flow.view, path):
+            warn(caveat)
     elif as_json:
         print_json(detail.flow.view)
     else:

@@ -50,7 +50,6 @@ def tap(
     if not playback and (ignore or match_body):
         raise UsageError("--ignore and --match-body are for --playback FILE. To leave hosts alone, use --ignore-hosts.")
 
-    # mitmdump's own line for each flow would show URLs unmasked.
     arguments = ["--set", "flow_detail=0", "--set", "termlog_verbosity=warn"]
     arguments += _listening_arguments(port, allow or [], context.args)
     if via_charles:

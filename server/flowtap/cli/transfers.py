@@ -15,7 +15,7 @@ from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, op
 from flowtap.cli.output import console, print_json, say, warn, warn_of_caveats
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.export_files import export_file
-from flowtap.formats.exporting import EXPORT_FORMATS, export_format, format_for_file
+from flowtap.formats.exporting import EXPORT_FORMATS, export_format, format_for_file, withheld_lines
 from flowtap.formats.registry import readable_formats
 from flowtap.render.text import one_line
 from flowtap_store.errors import NotFoundError, UsageError
@@ -106,16 +106,19 @@ def export(
 
     chosen = export_format(format or format_for_file(output).name)
     text = join_filter(filter)
+    withheld: list[int] = []
     with open_traffic(db, reveal=reveal) as traffic:
         if output and output != Path("-"):
             with export_file(output, overwrite=force) as out:
-                count = traffic.export(text, chosen.name, out)
+                count = traffic.export(text, chosen.name, out, reveal=reveal, on_withheld=withheld.append)
             say(render_export(count, chosen.name, output))
         elif sys.stdout.isatty() and not chosen.is_text:
             raise UsageError(f"The {chosen.name} format is binary. Add -o FILE, or pipe it to another program.")
         else:
-            count = traffic.export(text, chosen.name, sys.stdout.buffer)
+            count = traffic.export(text, chosen.name, sys.stdout.buffer, reveal=reveal, on_withheld=withheld.append)
             sys.stdout.buffer.flush()
         if not count:
             warn("No flows match.")
+        for line in withheld_lines(withheld, chosen):
+            warn(line)
         warn_of_caveats(traffic, text)

@@ -46,7 +46,9 @@ def script_request(flow: Flow) -> ScriptRequest:
 def _warnings(recorded: Request, prepared: Request) -> list[str]:
     body = recorded.body
     warnings = []
-    if not body.is_recorded:
+    if not body.is_recorded and body.fields is not None:
+        warnings.append("The body is withheld, as masking cannot decode it.")
+    elif not body.is_recorded:
         warnings.append("The body was not recorded, so it is missing here.")
     if body.is_cut:
         warnings.append(f"Only {format_size(len(body.data))} of the body's {format_size(body.size)} were recorded.")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from flowtap.analysis.caveats import SECRETS_NOT_SEARCHED
 from flowtap.analysis.trace import Jwt, Origin, Trace, Use
 from flowtap.render.findings import BRIEF_ANSWER, outcome_counts
 from flowtap.render.text import Budget, coverage_line, one_line
@@ -16,6 +17,8 @@ def render_trace(trace: Trace, characters: int = BRIEF_ANSWER) -> str:
     if trace.origin is None:
         missing = f"Not found in {counted(trace.searched, 'flow')}, whether plain, escaped or in base64."
         advice = "Letter case matters here; a list_flows search ignores it."
+        if trace.skipped_secrets:
+            closing.append(SECRETS_NOT_SEARCHED)
         return "\n".join([f"{missing} {advice}", *_expiry_lines(trace.jwt), *closing])
 
     opening = [_origin_line(trace.origin), *_expiry_lines(trace.jwt), _total_line(trace)]

@@ -7,6 +7,7 @@ import pytest
 from flowtap.testing.child_processes import set_variables
 from flowtap.testing.context import OwnerContext
 from flowtap.testing.marker import Marker
+from flowtap.testing.notices import show_notices
 from flowtap.testing.proxy import Proxy
 from flowtap_store.errors import FlowtapError
 
@@ -51,7 +52,7 @@ class FixtureContext(OwnerContext):
         set_variables(self._overridden_variables)
         try:
             if not self.plays_back:
-                self._proxy.call("record_fixture", owner_id=self.id, test_count=self.tests_begun)
+                show_notices(self._proxy.call("record_fixture", owner_id=self.id, test_count=self.tests_begun))
                 return
             # A teardown often cleans up after each test, and so has less to send when only some of them have run.
             ran_as_recorded = self.tests_passed >= self._proxy.call("recorded_test_count", owner_id=self.id)

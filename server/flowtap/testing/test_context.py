@@ -6,6 +6,7 @@ import pytest
 
 from flowtap.testing.context import OwnerContext
 from flowtap.testing.marker import is_marked, node_name, read_marker
+from flowtap.testing.notices import show_notices
 from flowtap.testing.proxy import Proxy
 from flowtap.testing.traffic import ScopedStore, TestTraffic
 from flowtap_store.errors import FlowtapError
@@ -92,6 +93,6 @@ class TestContext(OwnerContext):
                     raise FlowtapError(problem)
             elif self.passed and self._marker:
                 path = str(self._marker.path)
-                self._proxy.call("record_test", owner_id=self.id, fixture_ids=self.fixture_ids, path=path)
+                show_notices(self._proxy.call("record_test", owner_id=self.id, fixture_ids=self.fixture_ids, path=path))
         finally:
             self._proxy.tell("remove_owner", owner_id=self.id)

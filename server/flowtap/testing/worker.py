@@ -185,15 +185,17 @@ class Worker:
     def check_recordable(self, path: str) -> None:
         check_recordable(Path(path))
 
-    def record_test(self, owner_id: int, fixture_ids: list[int], path: str) -> None:
+    def record_test(self, owner_id: int, fixture_ids: list[int], path: str) -> list[str]:
         test = self._owners[owner_id]
         test.fixtures = self._find_owners(fixture_ids)
         self._writer.save_test(test, Path(path).resolve())
+        return self._writer.take_notices()
 
-    def record_fixture(self, owner_id: int, test_count: int) -> None:
+    def record_fixture(self, owner_id: int, test_count: int) -> list[str]:
         fixture = self._owners[owner_id]
         fixture.test_count = test_count
         self._writer.save_fixture(fixture)
+        return self._writer.take_notices()
 
     def _find_owners(self, owner_ids: list[int]) -> list[Owner]:
         """Return the owners that still exist. A fixture is torn down early when its parameter changes."""

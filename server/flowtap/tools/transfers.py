@@ -6,7 +6,7 @@ from pydantic import Field
 
 from flowtap.api import Traffic
 from flowtap.formats.export_files import export_file, new_export_path
-from flowtap.formats.exporting import EXPORT_FORMATS, export_format
+from flowtap.formats.exporting import EXPORT_FORMATS, export_format, withheld_lines
 from flowtap.render.text import ANSWER_CHARACTERS, printable
 from flowtap.render.transfers import render_export, render_import
 from flowtap.tools.arguments import FilterText, Reveal
@@ -30,8 +30,9 @@ def export_flows(
     traffic = traffic.masked(reveal=reveal)
     chosen = export_format(format)
     path = new_export_path(chosen.suffix)
+    withheld: list[int] = []
     with export_file(path) as out:
-        count = traffic.export(filter, chosen.name, out)
+        count = traffic.export(filter, chosen.name, out, reveal=reveal, on_withheld=withheld.append)
     if not count:
         path.unlink()
         return "No flows match, so nothing was exported."
@@ -40,7 +41,7 @@ def export_flows(
         if printable(text) == text:  # An answer can carry it unchanged.
             path.unlink()
             return text
-    return render_export(count, chosen.name, path)
+    return "\n".join([*withheld_lines(withheld, chosen), render_export(count, chosen.name, path)])
 
 
 TOOLS = [import_file, export_flows]

@@ -36,6 +36,8 @@ class Rule:
     action: Action
     times: int | None
     """How many requests it applies to in each tap. None stands for all."""
+    masked: bool
+    """It was added under masking, so its filter matches a secret only by its whole value or its label."""
     taps: list[Capture]
     """The running taps that it is for. There are none while it waits for one to start."""
 
@@ -66,10 +68,13 @@ class RuleBook:
             is_waiting = row.for_next_tap and not own_taps and time.time() < _end_of_waiting(row)
             if running or is_waiting:
                 filter = self._store.parse(row.filter)
-                rules.append(Rule(id=row.id, filter=filter, action=_read_action(row), times=row.times, taps=running))
+                action = _read_action(row)
+                rules.append(
+                    Rule(id=row.id, filter=filter, action=action, times=row.times, masked=row.masked, taps=running)
+                )
         return rules
 
-    def add(self, filter: Filter, action: Action, times: int | None = None) -> int:
+    def add(self, filter: Filter, action: Action, times: int | None = None, *, masked: bool = False) -> int:
         """Store a rule for the taps that run now, or else for the next one. Return its id."""
         self.remove(self.stored_ids() - {rule.id for rule in self.in_force()})
         captures = self._store.captures.all()
@@ -80,6 +85,7 @@ class RuleBook:
                 id=rule_id,
                 filter=filter_text(filter),
                 times=times,
+                masked=masked,
                 created=to_micros(time.time()),
                 last_capture=max((capture.id for capture in captures), default=0),
                 for_next_tap=not any(tap.live for tap in self._tap_runs(captures)),

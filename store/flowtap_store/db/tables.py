@@ -257,6 +257,7 @@ class RuleRow(_Row, table=True):
     """The newest capture when it was made."""
     for_next_tap: bool
     """No tap was running when it was made. Otherwise it is for those that were."""
+    masked: bool
     action: str = _text()
     delay: int = _number()
     # The `respond` action.

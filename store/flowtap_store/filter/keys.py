@@ -18,9 +18,8 @@ from flowtap_store.filter.ranges import parse_range, read_integer, read_milliont
 from flowtap_store.filter.text_search import EVERY_PART, RegexMatch, TextPattern, TextSearch
 from flowtap_store.filter.url_glob import UrlGlob
 from flowtap_store.model.entropy import shannon_entropy
-from flowtap_store.model.expression import Expression, WrongTypeError
+from flowtap_store.model.expression import Expression
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.json_values import is_number
 from flowtap_store.model.protocol import BATCH_SEPARATOR
 from flowtap_store.protocols.endpoints import ID_PLACEHOLDER
 from flowtap_store.protocols.resource_class import ResourceClass
@@ -280,15 +279,7 @@ def _parent(text: str, names: NameResolver) -> Filter:
 
 def _json(text: str, names: NameResolver) -> Filter:
     expression = Expression(text, names.resolve_labels)
-
-    def test(flow: Flow) -> bool:
-        try:
-            result = expression.evaluate(flow.view)
-        except WrongTypeError:
-            return False
-        return bool(result) or is_number(result)  # In JMESPath, 0 is true.
-
-    return Predicate(f"json:{text}", test)
+    return Predicate(f"json:{text}", lambda flow: expression.holds(flow.view))
 
 
 def _list_of_choices(names: Sequence[str]) -> str:

@@ -139,7 +139,7 @@ def require_calls(context: ReadContext, filter: str | Filter) -> FoundCalls:
 
 def find_calls(context: ReadContext, filter: str | Filter, most: int = _MOST_CALLS) -> FoundCalls:
     """Find the newest `most` flows that match a filter. There may be none."""
-    query = context.store.query(filter)
+    query = context.query(filter)
     matching = context.entries(query)
     entries = list(islice(matching, most))
     bucket_facts = {

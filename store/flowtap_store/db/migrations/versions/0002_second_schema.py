@@ -82,6 +82,7 @@ def _move_mocks_to_rows() -> None:
         sa.Column("created", _INT64, nullable=False),
         sa.Column("last_capture", _INT64, nullable=False),
         sa.Column("for_next_tap", sa.Boolean, nullable=False),
+        sa.Column("masked", sa.Boolean, nullable=False),
         sa.Column("action", _TEXT, nullable=False),
         sa.Column("delay", _INT64, nullable=False),
         sa.Column("source_flow", _INT64),
@@ -116,6 +117,7 @@ def _rule_columns(mock: dict[str, Any]) -> dict[str, Any]:
         "created": round(mock["created"] * 1_000_000),
         "last_capture": mock["last_capture"],
         "for_next_tap": not mock["taps"],
+        "masked": False,
         "delay": round(mock["delay"] * 1_000_000),
     }
     response = mock["response"]
