@@ -79,7 +79,7 @@ IS_IDENTIFIER = re.compile(
     r"(?:id|ids|\b(?:sub|jti|etag|match|tag|nonce|state|hash|digest|checksum|sha|md|crc|signature|sig|sign|fingerprint"
     r"|challenge|version|revision|commit|build|release|slug|ref|reference|cursor|address|avatar|image|user|account"
     r"|customer|org|organization|tenant|workspace|project|device|client|request|context|for|data"
-    r"|cart|basket|order|invoice|subscription|plan|team|company|shop|store|group|profile))$"
+    r"|cart|basket|order|invoice|subscription|plan))$"
     r"|trace|span|correlation|idempoten|public|publishable|cache|surrogate|partition|shard|routing|websocket"
 )
 """Matches the words of a field whose value is generated, but opens nothing."""
