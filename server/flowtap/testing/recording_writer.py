@@ -10,6 +10,7 @@ from typing import override
 from flowtap.formats.exporting import name_paths, opaque_paths, replace_bodies
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import FixtureRun, recorded_by, save_flows
+from flowtap_addon.rules.matching.strict import is_no_value
 from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.store import Store
 from flowtap_store.filter.attributes import ID
@@ -73,6 +74,8 @@ class _NumberingVault(Vault):
 
     @override
     def label(self, secret: str) -> str:
+        if is_no_value(secret):  # It is no secret, and in playback a label would not match it.
+            return secret
         if secret not in self._labels:
             self._labels[secret] = self._inherited.get(secret) or f"{self._label_start}{len(self._labels) + 1:06d}>"
         return self._labels[secret]
