@@ -29,6 +29,7 @@ from flowtap_store.db.saving import (
     stored_flows,
     take_numbers,
 )
+from flowtap_store.db.secrets import forget_outdated_secrets
 from flowtap_store.db.tables import BUCKET, DETAIL, FLOW, SECRET
 from flowtap_store.errors import StoreError
 from flowtap_store.jobs import Progress, stop_if_cancelled
@@ -119,6 +120,7 @@ def _update_batch(database: Database, label_key: bytes, ids: list[int]) -> None:
         rows = []
         for flow in flows:
             rows += [row | {"change": change} for row in secrets[flow.id]]
+        forget_outdated_secrets(connection, label_key, flows, rows)
         insert_missing(database, connection, SECRET, rows)
 
 

@@ -37,6 +37,8 @@ class Body:
     """For a stream: how many bytes had arrived at which time. It gives the messages their times."""
     fields: Any = field(default=None, repr=False)
     """Replaces what `data` decodes to. Masking needs it: a label does not fit into binary formats."""
+    unmasked_size: int | None = None
+    """The size after decompression, before masking changed `data`."""
     problem: str | None = None
     """Why `data` is not all that was sent. Masking sets it, since the masked bytes no longer show that."""
     codec: BodyCodec | None = field(default=None, repr=False, compare=False)

@@ -116,7 +116,9 @@ class Content:
 
     @property
     def size(self) -> int:
-        """The size after decompression. For a masked body that was sent uncompressed, the size before masking."""
+        """The size after decompression. For a masked body, the size before masking."""
+        if self.body.unmasked_size is not None:
+            return self.body.unmasked_size
         if self._declared_encoding or self.encoding or self.body.is_cut:
             return len(self.data)
         return self.body.size

@@ -266,6 +266,7 @@ class Mask:
         if has_no_secrets and all_bytes_were_searched:
             return body
         problem = None if content.complete else content.problem
+        body = replace(body, unmasked_size=content.size)
         return replace(
             body, data=data, wire_size=body.size, decompressed=True, arrivals=(), fields=fields, problem=problem
         )

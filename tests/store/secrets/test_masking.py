@@ -192,6 +192,12 @@ def test_a_masked_body_still_says_that_it_is_incomplete(masked, configure):
     assert shown.response.content.problem == "decompressed only up to the limit of 1.0 KB"
 
 
+def test_a_masked_body_has_the_size_of_the_real_one(masked):
+    data = json.dumps({"token": "a1" * 1750}).encode()
+    shown = masked(make_flow(reply=gzip.compress(data), reply_headers={"Content-Encoding": "gzip"}))
+    assert (shown.response.content.size, shown.response.body.size) == (len(data), len(gzip.compress(data)))
+
+
 def test_no_error_repeats_the_secret_behind_a_label(api, save):
     save(make_flow(headers={"X-Api-Key": "hunter2"}))
     label = api.masked().flow(1)["request.headers.x-api-key"]

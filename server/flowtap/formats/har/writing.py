@@ -114,7 +114,8 @@ def _post_data(request: Request) -> JsonObject:
 
 def _response(response: Response) -> JsonObject:
     data, flags = _data_and_flags(response)
-    content: JsonObject = {"size": len(data) or response.body.size, "mimeType": response.content_type, **flags}
+    size = response.body.unmasked_size or len(data) or response.body.size
+    content: JsonObject = {"size": size, "mimeType": response.content_type, **flags}
     text = bodies.exact_text(data, response.content_type)
     if text is None:
         content["text"] = base64.b64encode(data).decode("ascii")

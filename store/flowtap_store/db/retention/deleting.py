@@ -14,7 +14,7 @@ from flowtap_store.db.buckets import Bucket, adjust_counts, bucket_in
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.retention.flow_sizes import IS_IN_FLIGHT, AnyRow
-from flowtap_store.db.retention.secret_use import SecretUse
+from flowtap_store.db.retention.secret_use import SecretUse, hand_over_secrets
 from flowtap_store.db.saving import read_last_change, stored_flows
 from flowtap_store.db.tables import BODY, BUCKET, CAPTURE, CHUNK, DETAIL, FLOW, FRAME, SECRET
 from flowtap_store.db.updates import part_twins
@@ -58,6 +58,7 @@ class Deleter:
         self._delete_unused_bodies()
         self._delete_orphaned_pieces(CHUNK)
         self._delete_orphaned_pieces(FRAME)
+        hand_over_secrets(self._database)
         orphaned = select(*SECRET.c["digest", "capture_id"]).where(SECRET.c.capture_id.not_in(select(CAPTURE.c.id)))
         with self._database.read() as connection:
             secrets = connection.execute(orphaned).all()
