@@ -59,7 +59,7 @@ def type_of(content: Content) -> MessageType | None:
 
 
 def decode_message(data: bytes, message_type: MessageType | None, count: ValueCount) -> Any:
-    """Return the fields of a message. One that is not valid for its type is read as if it had none.
+    """Return the fields of a message. One that does not fit its type is read as if it had none.
 
     Raises:
         ValueError: It is not protobuf.
@@ -68,7 +68,7 @@ def decode_message(data: bytes, message_type: MessageType | None, count: ValueCo
         from flowtap_store.codecs.protobuf_schema import decode_by_name, parse
 
         message = parse(data, message_type)
-        if message is not None:
+        if message is not None and (message.ListFields() or not data):
             return decode_by_name(message, count)
     return decode_by_number(data, count)
 

@@ -26,7 +26,7 @@ def _plain_fields(kind: Any, *packed_otherwise: str) -> tuple[str, ...]:
 _FLOW_FIELDS = _plain_fields(Flow, "source", "request", "response", "frames", *_GIVEN_BY_THE_STORE)
 _MESSAGE_FIELDS = _plain_fields(Message, "kind", "body")
 _SIDE_FIELDS = {side: _plain_fields(side, "body") for side in (Request, Response)}
-_BODY_FIELDS = _plain_fields(Body, "data", "state", "arrivals", "fields")  # Only masking adds `fields`.
+_BODY_FIELDS = _plain_fields(Body, "data", "state", "arrivals", "fields", "codec")  # Only reading adds the last two.
 
 
 def _pack(fields: dict[str, Any]) -> bytes:

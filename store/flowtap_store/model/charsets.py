@@ -8,7 +8,8 @@ from flowtap_store.model.headers import split_content_type
 from flowtap_store.model.text import python_charset
 
 _HEAD_BYTES = 4096
-_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[\[{]")
+_JSON_START = re.compile(rb"""[^<\[{]{0,200}+(?:\[|\{\s*+["}])""")
+"""Also behind an XSSI prefix, or in a JSONP call."""
 
 
 def charset_of(data: bytes, content_type: str) -> str:

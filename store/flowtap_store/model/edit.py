@@ -158,7 +158,7 @@ def read_edits(side: str, view: dict[str, Any], set: Mapping[str, Any], remove: 
     edits = []
     for written, value in set.items():
         edits += [Edit(path, written, value) for path in _read_paths(side, view, written)]
-    removals = {}
+    removals: dict[Path, str] = {}
     for written in remove:
         removals |= {_without_negative_indexes(view, path): written for path in _read_paths(side, view, written)}
     for edit in edits:

@@ -40,14 +40,21 @@ def replies_with(flow: Flow, marker: bytes) -> Iterator[Any]:
     Only what has the marker in its bytes is decoded, so a reply without a failure costs little.
     """
     if not flow.frames:
-        if flow.response is None or marker not in flow.response.content.data:
+        if flow.response is None or not _has_marker(flow.response.content.data, marker):
             return
         if not flow.is_sse:
             yield from as_batch(flow.response.content.value)
             return
     for message in flow.frames or flow.messages:
-        if message.sender == "server" and marker in message.body.data:
+        if message.sender == "server" and _has_marker(message.body.data, marker):
             yield from as_batch(message.data)
+
+
+def _has_marker(data: bytes, marker: bytes) -> bool:
+    """Whether a reply holds a piece of JSON. CBOR and MessagePack, which start outside ASCII, lack quotes."""
+    if not data[:1].isascii():
+        return marker.strip(b'"') in data
+    return marker in data
 
 
 def as_batch(value: Any) -> list[Any]:

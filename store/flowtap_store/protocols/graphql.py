@@ -33,7 +33,7 @@ class Graphql(Protocol):
     def accepts(self, flow: Flow) -> bool:
         path = flow.request.path.lower().rstrip("/")
         if path.endswith(("graphql", "gql")):
-            return True
+            return bool(flow.request.body.size or flow.request.query or flow.is_websocket or flow.is_sse)
         if "graphql" in path:  # This may also be a REST resource, such as /graphql-settings.
             return flow.is_websocket or any(call.keys() & _TELLING_MEMBERS for call in _calls(flow))
         return _may_be_graphql(flow) and (flow.is_websocket or any(map(_has_graphql_shape, _calls(flow))))
@@ -82,7 +82,7 @@ def _has_graphql_shape(call: dict[str, Any]) -> bool:
     match call:
         case {"extensions": dict(extensions) | str(extensions)} if "persistedQuery" in extensions:
             return True
-        case {"query": str(document)}:
+        case {"query": str(document)} if call.keys() <= _TELLING_MEMBERS | _REQUEST_MEMBERS:  # Not a saved query.
             with suppress(ValueError):
                 return any(_read_operations(document))
         case {"operationName": str(), "variables": _}:

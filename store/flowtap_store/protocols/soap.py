@@ -1,8 +1,12 @@
 """SOAP 1.1 and 1.2, in which one URL serves many actions."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
+from flowtap_store.codecs.multipart import read_parts
+from flowtap_store.model.body import Body
+from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text
 from flowtap_store.model.protocol import Protocol, batch_name
@@ -55,10 +59,19 @@ def _action(flow: Flow) -> str:
 
 
 def _body(side: Side) -> dict[str, Any]:
-    match side.content.value:
+    document = side.content.value
+    if side.media_type == "multipart/related":  # With attachments (MTOM), the envelope is the first part.
+        document = _first_part(side)
+    match document:
         case {"Envelope": {"Body": dict(body)}}:
             return body
     return {}
+
+
+def _first_part(side: Side) -> Any:
+    with suppress(ValueError, IndexError):
+        return Content(Body(read_parts(side.content)[0].data), "text/xml").value
+    return None
 
 
 def _text(element: Any) -> str:

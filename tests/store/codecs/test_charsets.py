@@ -29,6 +29,8 @@ def test_the_cases(api):
         (META.encode(), "text/html; charset=utf-8", META),
         (META.encode("utf-16"), "text/html", META),
         (f'{{"page":"{META.replace('"', "")}"}}'.encode(), "text/html", {"page": "<meta charset=gbk><p>窑炉</p>"}),
+        ('cb(["<meta charset=gbk>ö"])'.encode(), "text/html", ["<meta charset=gbk>ö"]),
+        (')]}\'\n{"a":"<meta charset=gbk>ö"}'.encode(), "text/html", {"a": "<meta charset=gbk>ö"}),
         ('["窑"]'.encode("utf-16-be"), "application/json", ["窑"]),
         ('["窑"]'.encode("utf-32"), "application/json", ["窑"]),
         ("<meta charset=zip>ö".encode(), "text/html", "<meta charset=zip>ö"),

@@ -96,7 +96,7 @@ def test_fields_have_their_names_and_true_types(flow_of, full):
         (b"\x32\x00", {"note": ""}),
         (b"\x15\x00\x00\xc0\x7f", {"ratio": "NaN"}),
         (b"\x15\xff\xff\x7f\x7f", {"ratio": 3.4028235e38}),
-        (b"\x0a\x02hi", {"1": "hi"}),
+        (b"\x0a\x02hi\x20\x09", {"1": "hi", "color": 9}),
         (write_delimited(5, b"\x08\x01\x12\x06inside"), {"blob": {"1": 1, "2": "inside"}}),
         (write_delimited(14, b"\x08" + b"\xff" * 8 + b"\x7f"), {"at": {"seconds": 2**63 - 1, "nanos": 0}}),
         (write_delimited(15, b"\x0a\x03x/Y\x12\x02\x08\x01"), {"any": {"type_url": "x/Y", "value": "0x0801"}}),
@@ -196,3 +196,7 @@ def test_any_bytes_give_something_that_json_can_hold(flow_of, full, data):
 def test_any_edit_is_made_or_refused(flow_of, full, path, value):
     with suppress(UsageError):
         assert edited(flow_of(full), {f"body.{path}": value})["request.body.99"] == "kept"
+
+
+def test_a_message_with_no_known_field_gets_no_defaults(flow_of):
+    assert flow_of(b"\x0a\x02hi")["request.body"] == {"1": "hi"}

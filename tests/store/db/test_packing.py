@@ -3,6 +3,7 @@ import dataclasses
 import msgpack
 
 from flowtap_store.db.packing import pack_head, unpack_flow
+from flowtap_store.decoders.configuring import add_decoder
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
@@ -10,9 +11,11 @@ from flowtap_store.model.headers import Headers
 from flowtap_store.model.message import Message, MessageKind
 from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.sides import Request, Response
+from tests.support.flows import make_flow
 
 GIVEN_BY_THE_STORE = {"id", "capture", "twin", "twin_capture", "client_behind_charles"}
-NOT_AT_REST = {"fields", "problem", "offset", "growing"}  # Those of masked bodies, and of snapshots.
+# Those of masked bodies, of snapshots, and of flows that were read for a question.
+NOT_AT_REST = {"fields", "problem", "unmasked_size", "offset", "growing", "codec", "message_types"}
 BODY = Body(b"x", BodyState.CUT, wire_size=9, decompressed=True, content_type="a/b", arrivals=[(1, 2.5)])
 SIDE = {"version": "HTTP/2", "headers": Headers([("a", "1")]), "trailers": Headers([("b", "2")]), "body": BODY}
 FLOW = Flow(
@@ -63,3 +66,10 @@ def test_only_a_head_of_format_1_takes_its_error_kind_from_the_text():
     old_head = msgpack.unpackb(packed)
     del old_head["error_kind"]
     assert unpack_flow(msgpack.packb(old_head), b"", b"").error_kind is ErrorKind.CLIENT_LEFT
+
+
+def test_a_replay_of_a_decoded_flow_is_stored(api, save, origin, tmp_path):
+    (tmp_path / "mine.py").write_text("FILTER = ''\ndef decode(body, flow, side): return {'size': len(body)}")
+    add_decoder(tmp_path / "mine.py")
+    save(make_flow(f"{origin.http}/echo", "POST", body=b"\0\1"))
+    assert api.replay(1, confirm=True).flow["request.body.size"] == 2
