@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from flowtap.analysis.body_entropy import EntropyRanking, rank_by_entropy
 from flowtap.analysis.bookkeeping import Bookkeeping
-from flowtap.analysis.caveats import empty_search_caveats, store_caveats, undecrypted_caveats
+from flowtap.analysis.caveats import decoded_caveats, empty_search_caveats, store_caveats, undecrypted_caveats
 from flowtap.analysis.detail import Detail, read_detail
 from flowtap.analysis.evidence.calls import flow_id_in
 from flowtap.analysis.listing import ListedFlow, Page, all_rows, read_page
@@ -91,7 +91,7 @@ class Traffic:
         self.on_update_progress: Progress = report_progress
         """Receives the progress while flows of an earlier version are brought up to date."""
         self._sync_charles = sync_charles
-        self._context = ReadContext(store)
+        self._context = ReadContext(store, learns_from_decoders=True)
         self._waiters = Waiters(lambda: self._fresh().store.last_change())
         self._cleanup = ExitStack()
 
@@ -141,6 +141,7 @@ class Traffic:
         self.store.derivation.update(self.on_update_progress, seconds)
         if self._sync_charles:
             self.charles.sync_if_due()
+        self._context.learn_decoded_secrets()
         stop_if_cancelled()  # A sync is never cut short, since the next call needs it too.
         return self._context
 
@@ -150,6 +151,7 @@ class Traffic:
         if self._sync_charles:
             caveats += self.charles.caveats()
         parsed = [self.store.parse(filter) for filter in filters if flow_id_in(filter) is None]
+        caveats += decoded_caveats(self._context, parsed)
         return empty_search_caveats(self._context, parsed) + caveats + undecrypted_caveats(self._context, parsed)
 
     @property
@@ -280,6 +282,7 @@ class Traffic:
 
         masking = self.masked(reveal=reveal)._context
         flows = (flow for _, flow in self._fresh().query(filter, Order.OLDEST).scan())
+        replace(masking, seconds=None).learn_decoded_secrets()  # A file cannot be masked again later.
         return export_flows(mask_for_export(masking, flows, on_withheld), format, out)
 
     def compare(self, a: str | Filter, b: str | Filter) -> "Comparison":
@@ -348,7 +351,9 @@ class Traffic:
 
     def prune(self, plan: PrunePlan) -> PruneReport:
         """Delete what was planned, and give the space back to the disk."""
-        return prune(self.store.database, plan)
+        report = prune(self.store.database, plan)
+        self.store.decoded_secrets.start_again()
+        return report
 
 
 def _checked_limit(limit: int | None) -> int | None:

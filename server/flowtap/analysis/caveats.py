@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.store import Store
-from flowtap_store.decoders import decoder_caveats
+from flowtap_store.decoders import configured_decoders, decoder_caveats
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import AttributeCondition, Filter, any_of
 from flowtap_store.filter.text_search import text_searches
@@ -22,6 +22,14 @@ _KNOWN_OF_A_TUNNEL = (
     attributes.HOST,
 )
 """What the requests in a tunnel share with it. Any other condition may hold for them."""
+_SAME_WHEN_DECODED = (
+    *_KNOWN_OF_A_TUNNEL,
+    attributes.STARTED,
+    attributes.METHOD,
+    attributes.PATH,
+    attributes.URL,
+    attributes.STATUS,
+)
 _HOSTS_NAMED = 3
 SECRETS_NOT_SEARCHED = "Secrets were not searched: they match only by their whole value or their label."
 _KEYS_THAT_MISS_SECRETS = ("url", "json")
@@ -69,6 +77,24 @@ def _is_empty_search(context: ReadContext, filter: Filter) -> bool:
             has_matches = query.has_scanned_a_match.is_set() if query.needs_scan else query.count()
             return query.guarded is not None and not has_matches
     return False
+
+
+def decoded_caveats(context: ReadContext, filters: Sequence[Filter]) -> list[str]:
+    """Say what the store does not know of the bodies that users' decoders read."""
+    caveats = []
+    if context.masked and context.store.decoded_secrets.is_behind:
+        caveats.append(
+            "The time ran out before every decoded body was searched for secrets, so one may show unmasked where "
+            "another flow repeats it. The next question goes on."
+        )
+    for decoder in configured_decoders():
+        candidates = (decoder.filter & filter.relaxed_to(_SAME_WHEN_DECODED) for filter in filters)
+        if not decoder.problem and any(context.query(filter).count() for filter in candidates):
+            caveats.append(
+                "Error counts, is:error, operation: and endpoints may miss failures and operations in what "
+                f"{decoder.name} decodes. Search for those, as with json:response.body.errors."
+            )
+    return caveats
 
 
 def undecrypted_caveats(context: ReadContext, filters: Sequence[Filter]) -> list[str]:

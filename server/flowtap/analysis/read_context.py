@@ -59,6 +59,8 @@ class ReadContext:
     """The time limit of a search. None means no limit."""
     guards_filters: bool = False
     """Whether filters treat secrets as under masking, even though the text is raw."""
+    learns_from_decoders: bool = False
+    """Whether users' decoders are run to find secrets. The tap's context never does that."""
     recent_queries: deque[Query] = field(default_factory=lambda: deque(maxlen=32), compare=False, repr=False)
     """The caveats look here to learn, without searching again, that a search found nothing."""
 
@@ -83,8 +85,16 @@ class ReadContext:
 
     def catch_up(self) -> None:
         """Learn the secrets that were stored meanwhile. Call it after reading flows and before masking them."""
-        if self.masked:
-            self.store.vault.catch_up()
+        if not self.masked:
+            return
+        if not self.store.decoded_secrets.is_behind:  # Otherwise this question has used up its time for that.
+            self.learn_decoded_secrets()
+        self.store.vault.catch_up()
+
+    def learn_decoded_secrets(self) -> None:
+        """Learn the secrets that only users' decoders can read, in a part of the time limit."""
+        if self.masked and self.learns_from_decoders:
+            self.store.decoded_secrets.learn(self.with_time_divided_by(2).seconds)
 
     def flow(self, flow_id: int) -> Flow:
         flow = self.store.get(flow_id)

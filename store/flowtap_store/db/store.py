@@ -11,6 +11,7 @@ from flowtap_store.db.buckets import BUCKET_COLUMNS, Bucket, bucket_in
 from flowtap_store.db.captures import Captures
 from flowtap_store.db.charles_changes import CharlesChanges
 from flowtap_store.db.database import Database
+from flowtap_store.db.decoded_secrets import DecodedSecrets
 from flowtap_store.db.derivation import Derivation
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.marks import Marks
@@ -48,6 +49,7 @@ class Store:
         self.schemas = StoredSchemas(self.database)
         self.vault = Vault(StoredSecrets(self.database, lambda: self.flows(order=Order.NEWEST)))
         self.derivation = Derivation(self.database, self.vault)
+        self.decoded_secrets = DecodedSecrets(self.database, self.memos, self.vault)
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,7 @@
 """Users' own decoders: Python files that make an encrypted or private encoding readable.
 
 - Only the files that the `decoders` setting names are run, and only in a worker process.
-- A flow gets a decoder only through `with_decoders`. The store calls it on reading, and the tap's writer never does.
+- A flow gets a decoder only on reading. The store attaches it then, and the tap's writer never does.
 - A decoder runs when a body is first looked at, and sees the flow unmasked. Masking follows.
 """
 
@@ -76,16 +76,21 @@ def with_decoders(flows: Iterable[Flow]) -> Iterator[Flow]:
         decoder = next((decoder for decoder in decoders if decoder.matches(flow)), None)
         if decoder is None:
             yield flow
-            continue
-        request = replace(flow.request, body=decoder.attached_to(flow.request.body, flow, "request"))
-        response = flow.response
-        if response:
-            response = replace(response, body=decoder.attached_to(response.body, flow, "response"))
-        frames = []
-        for frame in flow.frames:
-            side: SideName = "request" if frame.sender == "client" else "response"
-            frames.append(replace(frame, body=decoder.attached_to(frame.body, flow, side)))
-        yield replace(flow, request=request, response=response, frames=tuple(frames))
+        else:
+            yield with_decoder(flow, decoder)
+
+
+def with_decoder(flow: Flow, decoder: "Decoder") -> Flow:
+    """Return the flow with this decoder for its bodies and frames."""
+    request = replace(flow.request, body=decoder.attached_to(flow.request.body, flow, "request"))
+    response = flow.response
+    if response:
+        response = replace(response, body=decoder.attached_to(response.body, flow, "response"))
+    frames = []
+    for frame in flow.frames:
+        side: SideName = "request" if frame.sender == "client" else "response"
+        frames.append(replace(frame, body=decoder.attached_to(frame.body, flow, side)))
+    return replace(flow, request=request, response=response, frames=tuple(frames))
 
 
 def decoder_caveats() -> list[str]:

@@ -1,15 +1,17 @@
 """One decoder file, and the codec through which a body reaches it."""
 
 import ast
+import hashlib
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from flowtap_store.decoders.failures import note_failure
 from flowtap_store.decoders.process import Reply, Worker
 from flowtap_store.errors import FlowtapError, UsageError
-from flowtap_store.filter.filter import Filter
+from flowtap_store.filter.filter import NOTHING, Filter
 from flowtap_store.filter.parser import parse_filter
 from flowtap_store.model.body import Body
 from flowtap_store.model.codec import BodyCodec
@@ -32,15 +34,25 @@ class Decoder:
         self.filter_text = ""
         self.problem: str | None = None
         """Why it cannot be used."""
-        self._filter: Filter | None = None
+        self.filter: Filter = NOTHING
+        self.version = ""
+        """A hash of the file."""
         try:
-            self.filter_text = _read_filter(path)
-            self._filter = parse_filter(self.filter_text)
+            source = _read_source(path)
+            self.version = hashlib.sha256(source).hexdigest()
+            self.filter_text = _read_filter(source)
+            self.filter = parse_filter(self.filter_text)
         except FlowtapError as error:
             self.problem = str(error)
 
     def matches(self, flow: Flow) -> bool:
-        return self._filter is not None and self._filter.matches(flow)
+        return self.filter.matches(flow)
+
+    def with_own_worker(self) -> Self:
+        """Return the same decoder with another process, which hangs and is paused by itself."""
+        decoder = copy(self)
+        decoder.worker = Worker(self.path)
+        return decoder
 
     def attached_to(self, body: Body, flow: Flow, side: SideName) -> Body:
         if not body.data:
@@ -64,11 +76,16 @@ class Decoder:
         return names
 
 
-def _read_filter(path: Path) -> str:
+def _read_source(path: Path) -> bytes:
     try:
-        module = ast.parse(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise UsageError(f"It cannot be read: {error.strerror}. Check the path.") from None
+
+
+def _read_filter(source: bytes) -> str:
+    try:
+        module = ast.parse(source)
     except SyntaxError as error:
         raise UsageError(f"Line {error.lineno or 1} is not valid Python. Mend it.") from None
     for statement in reversed(module.body):

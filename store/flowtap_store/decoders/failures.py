@@ -1,6 +1,8 @@
 """Counting the flows on which a decoder failed, so that the answer that met them can say so."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from flowtap_store.units import counted
 
@@ -20,6 +22,17 @@ _failures = _Failures()
 
 def note_failure(decoder: str, flow_id: int, reason: str) -> None:
     _failures.reasons.setdefault(decoder, {}).setdefault(flow_id, reason)
+
+
+@contextmanager
+def failures_set_aside() -> Iterator[dict[str, dict[int, str]]]:
+    """Collect the failures of a block apart, so that no answer counts them."""
+    of_the_question = _failures.reasons
+    _failures.reasons = {}
+    try:
+        yield _failures.reasons
+    finally:
+        _failures.reasons = of_the_question
 
 
 def take_failure_lines() -> list[str]:

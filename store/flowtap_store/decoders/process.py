@@ -42,12 +42,15 @@ class Worker:
         self._paused_until = 0.0
         self._fatal_calls: dict[int, Reply] = {}
         """By their hashes. One answer may read a flow several times, and must not wait for it each time."""
+        self.deaths = 0
+        """How many calls ended in a hang or a crash, or were not made because they did before."""
 
     def call(self, action: str, kind: Kind, data: bytes, flow: Flow | None, side: str) -> Reply:
         stop_if_cancelled()
         with self._lock:
             key = hash((action, data, flow and flow.key, side))
             if key in self._fatal_calls:
+                self.deaths += 1
                 return self._fatal_calls[key]
             started = time.monotonic()
             if started < self._paused_until:
@@ -58,6 +61,7 @@ class Worker:
                 reply = self._process.call(action, kind, data, flow, side)
             except (OSError, EOFError, pickle.UnpicklingError):
                 self._process = None
+                self.deaths += 1
                 self._fatal_calls[key] = self._after_exit(time.monotonic() - started)
                 return self._fatal_calls[key]
             except BaseException:  # After an interrupt, the next call would read this one's reply.

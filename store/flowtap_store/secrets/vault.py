@@ -70,6 +70,11 @@ class Vault:
                     self.from_mcp.add(secret.value)
                 self._loaded_through = secret.change
 
+    def learn(self, secret: str) -> None:
+        """Mask a generated secret in every flow, whether or not it can be saved."""
+        with self._loading:
+            self.widespread.add(secret)
+
     def label(self, secret: str) -> str:
         """Return the label of a secret, and remember it for `resolve`."""
         label = label_of(self.key, secret)

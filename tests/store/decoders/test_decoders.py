@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from hypothesis import given
 from hypothesis import strategies as st
 
+import flowtap
 from flowtap_store.decoders import with_decoders
 from flowtap_store.decoders.configuring import add_decoder, list_decoders, remove_decoder
 from flowtap_store.errors import NotFoundError, UsageError
@@ -157,3 +159,88 @@ def test_a_decoder_whose_file_is_gone_is_named_until_it_is_removed(add, api):
     assert list_decoders() == []
     with pytest.raises(NotFoundError):
         remove_decoder("mine.py")
+
+
+TOKEN = "SEKRtok99887766xyz"
+
+
+def encoded(value, path="/secure"):
+    return make_flow(f"https://a.test{path}", "POST", reply=json.dumps(value)[::-1])
+
+
+def using_the_token():
+    return make_flow(f"https://a.test/items/{TOKEN}", "POST", body={"ref": TOKEN})
+
+
+def masked_url(api, flow_id):
+    """Ask as a new command does, which knows only what the store has."""
+    with flowtap.open(api.location) as traffic:
+        return traffic.masked().flow(flow_id).url
+
+
+@pytest.mark.parametrize("path", ["/secure/login", "/secure"])
+def test_a_decoded_token_is_masked_in_other_flows(add, save, api, agent, path):
+    save(using_the_token(), encoded({"access_token": TOKEN, "order": "ORDER99887766xyzAB"}, path))
+    assert TOKEN in agent("list_flows")
+    add(REVERSING)
+    assert TOKEN not in agent("list_flows", filter="id:1") + agent("get_flow", id=1)
+    assert api.masked().flow(1)["request.body.ref"] == api.masked().flow(2)["response.body.access_token"]
+    assert api.masked().flow(2)["response.body.order"] == "ORDER99887766xyzAB"
+
+
+def test_an_export_waits_for_every_decoded_token(add, save, api):
+    add(REVERSING)
+    save(using_the_token(), encoded({}), encoded([]), encoded({"access_token": TOKEN}))
+    out = io.BytesIO()
+    assert api.within(0).export("id:1", "har", out) == 1
+    assert TOKEN.encode() not in out.getvalue()
+
+
+def test_each_flow_is_decoded_for_its_secrets_once(add, save, api, tmp_path):
+    calls = tmp_path / "calls"
+    add(REVERSING.replace("return", f"open({str(calls)!r}, 'a').write('x'); return"))
+    save(using_the_token(), encoded({}))
+    assert TOKEN in masked_url(api, 1)
+    save(encoded({"access_token": TOKEN}))
+    assert TOKEN not in masked_url(api, 1) + masked_url(api, 1)
+    assert calls.read_text() == "xx"
+
+
+def test_learning_goes_on_when_the_time_ran_out(add, save, api):
+    add(REVERSING)
+    save(using_the_token(), encoded({}), encoded({"access_token": TOKEN}))
+    hurried = api.masked().within(0)
+    hurried.flow(1)
+    assert "The time ran out" in hurried.caveats()[0]
+    assert TOKEN not in hurried.flow(1).url
+    assert hurried.caveats() == []
+
+
+def test_a_flow_is_read_again_once_the_decoder_has_its_key(add, save, api, tmp_path):
+    add(REVERSING.replace("return", f"open({str(tmp_path / 'key')!r}); return"))
+    save(using_the_token(), encoded({"access_token": TOKEN}))
+    assert TOKEN in masked_url(api, 1)
+    (tmp_path / "key").touch()
+    assert TOKEN not in masked_url(api, 1)
+
+
+def test_a_read_only_store_learns_in_memory(add, save, api, monkeypatch):
+    add(REVERSING)
+    save(using_the_token(), encoded({"access_token": TOKEN}))
+    last_change = api.store.last_change()
+    monkeypatch.setattr(api.store.database.backend, "is_open_read_only", True)
+    assert TOKEN not in api.masked().flow(1).url
+    assert api.store.last_change() == last_change
+
+
+def test_an_answer_says_that_decoded_failures_are_not_counted(add, save, api):
+    request = json.dumps({"query": "query Cart { a }"})[::-1]
+    reply = json.dumps({"errors": [{"message": "no"}]})[::-1]
+    save(make_flow("https://a.test/secure", "POST", body=request, reply=reply), make_flow("https://b.test/other"))
+    add(REVERSING)
+    for filter in ("", "is:error", "host:a.test"):
+        assert "miss failures and operations in what mine.py decodes" in api.caveats(filter)[0]
+    assert api.caveats("host:b.test") == api.caveats("path:/other") == []
+    assert api.count("json:response.body.errors") == 1
+    remove_decoder("mine.py")
+    assert api.caveats("") == []
