@@ -16,18 +16,24 @@ from mitmproxy.addons.dumper import Dumper
 from mitmproxy.master import Master
 
 from flowtap_addon.convert import convert_flow
+from flowtap_store.db.saving import derived_secrets
 from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.store import Store
 from flowtap_store.errors import StoreError
-from flowtap_store.model.flow import Source
-from flowtap_store.model.snapshots import head_only
+from flowtap_store.model.body import Body
+from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.snapshots import head_only, with_bodies
 from flowtap_store.model.text import LABEL, to_bytes
 from flowtap_store.secrets.masking import Mask
+from flowtap_store.secrets.values import looks_generated
 from flowtap_store.secrets.vault import Vault
 from flowtap_store.settings import settings
+from flowtap_store.units import KB
 
 _HIDDEN = "<secret>"
 _CATCH_UP_SECONDS = 0.25
+_MAX_LEARNT_BODY_BYTES = 64 * KB
+"""Reading a larger body would hold up the event loop. Its secrets come from the store, a moment later."""
 _SHOWS_HEADERS = 2
 """The `flow_detail` from which mitmdump prints more of a flow than its URL."""
 
@@ -36,6 +42,18 @@ class _KeylessVault(Vault):
     @override
     def label(self, secret: str) -> str:
         return "<secret:000000000000>"
+
+    def learn_from(self, flow: Flow) -> None:
+        """Learn a flow's secrets at once. The next request may use one before the store has it."""
+
+        def small_body(side: str, body: Body) -> Body:
+            if len(body.data) > _MAX_LEARNT_BODY_BYTES or flow.sides[side].content.size > _MAX_LEARNT_BODY_BYTES:
+                return Body()
+            return body
+
+        for secret in derived_secrets(replace(with_bodies(flow, small_body), frames=())):
+            if looks_generated(secret):
+                self.widespread.add(secret)  # Not `learn`, whose lock may be waiting for the store.
 
 
 def mask_output(store: Store) -> None:
@@ -75,7 +93,7 @@ class _MaskingFormatter(logging.Formatter):
 class _MaskedDumper:
     """Steps into mitmdump's dumper, which has no hook for this. It cuts long URLs, so it gets masked copies."""
 
-    def __init__(self, vault: Vault, dumper: Dumper) -> None:
+    def __init__(self, vault: _KeylessVault, dumper: Dumper) -> None:
         self._vault = vault
         self._echo = dumper.echo
         self._echo_flow = dumper.echo_flow
@@ -99,6 +117,7 @@ class _MaskedDumper:
 
     def _masked_copy(self, flow: http.HTTPFlow) -> http.HTTPFlow:
         converted = convert_flow(flow, Source.TAP)
+        self._vault.learn_from(converted)
         if ctx.options.flow_detail <= _SHOWS_HEADERS:
             converted = head_only(converted)
         mask = Mask(self._vault, converted)

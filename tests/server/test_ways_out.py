@@ -158,6 +158,17 @@ def test_mitmdump_prints_no_secret(db, origin, start_tap, detail):
     assert OTHER not in tap.log
 
 
+def test_mitmdump_hides_a_token_that_is_used_straight_after_its_login(db, origin, start_tap):
+    origin.routes["/login"] = lambda handler: handler.reply({"handle": SECRET})
+    tap = start_tap(command=(MITMDUMP, "-s", SCRIPT), env={"COLUMNS": "200"})
+    with tap.client() as app:
+        token = app.post(f"{origin.http}/login").json()["handle"]
+        app.get(f"{origin.http}/now/{token}")
+    eventually(lambda: "/now/" in tap.log)
+    assert "/now/<secret>" in tap.log
+    assert SECRET not in tap.log
+
+
 def test_a_servers_secrets_are_learnt_and_only_those_that_show_are_stored(api, db, tmp_path):
     environment = {"SHOP_TOKEN": SECRET, "MAPS_KEY": "unused-0123456789", "PWD": str(tmp_path), "LANG": "en_US.UTF-8"}
     secrets = given_secrets(["server", "--key", OTHER, "--tls-key", "./a.pem", "--port", "12345678"], environment)

@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.text import utf8
-from flowtap_store.secrets.masking import Mask
+from flowtap_store.secrets.masking import SearchMask
 from flowtap_store.secrets.vault import Vault
 
 FIRST_MARK = 0xF0000
@@ -42,7 +42,7 @@ class MaskedFlow:
 
     def __init__(self, vault: Vault, raw: Flow) -> None:
         noting = _NotingVault(vault)
-        self.flow = Mask(noting, raw).flow()
+        self.flow = SearchMask(noting, raw).flow()
         self.secrets: Mapping[str, str] = noting.noted
 
     def with_labels(self, question: str) -> str:

@@ -34,7 +34,7 @@ class Group:
     is_list: bool = False
     fields: list[Field] = field(default_factory=list)
     members: dict[str, list[Field]] = field(default_factory=dict)
-    """The fields of the objects directly inside it, by the name of each."""
+    """The fields of the objects and lists directly inside it, by the name of each."""
     is_in_errors: bool = False
 
     def child(self, name: str, *, is_list: bool = False) -> "Group":
@@ -118,7 +118,7 @@ def _json_text(escaped: str) -> str:
 def _leave(group: Group) -> Group:
     parent = group.parent
     assert parent, "the outermost group is never left"
-    if not parent.is_list and not group.is_list:
+    if not parent.is_list:
         parent.members[group.name] = group.fields
     return parent
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from flowtap_store.secrets.fields import Field, Group
-from flowtap_store.secrets.names import IS_IDENTIFIER, IS_METADATA, Kind, kind_of, words_of
+from flowtap_store.secrets.names import IS_IDENTIFIER, IS_METADATA, LOGIN_VERB, VERB_FIELD, Kind, kind_of, words_of
 from flowtap_store.secrets.spans import SPARED, Span
 from flowtap_store.secrets.values import (
     UUID,
@@ -61,6 +62,9 @@ _BESIDE_AN_OAUTH_CODE = frozenset({"grant type", "redirect uri", "client id", "c
 _BESIDE_A_TEXT_TOKEN = frozenset({"logprob", "prob", "score", "bytes", "start offset", "position", "symbol"})
 _BESIDE_A_POSTAL_CODE = frozenset({"city", "state", "district", "address", "street", "country"})
 _PAGING = frozenset({"paging", "pagination", "page", "page info", "cursor", "continuation", "next page"})
+_VERB_FIELDS = VERB_FIELD.split("|")
+_LOGIN_VERB = re.compile(LOGIN_VERB, re.IGNORECASE)
+_ARGUMENTS = frozenset({"params", "args", "arguments", "data", "payload", "value"})
 _GRAPHQL_ARGUMENT = re.compile(r"\b(\w++)\s*+:\s*+\$(\w++)")
 _SESSION_COOKIE = re.compile(r"sess|auth|login|remember|sid\b|sso|saml|jwt")
 _PREFERENCE_COOKIE = re.compile(r"lang|locale|theme|currency|consent|variant|country|region|zone|\btz\b|pref|mode")
@@ -275,7 +279,11 @@ def _kind_after(previous: str, items: Group) -> Kind:
 
 
 def _telling_members(group: Group, beside: dict[str, str]) -> Iterator[tuple[Kind, Field]]:
-    """Yield the fields, one level down, that this group says something about."""
+    """Yield the fields, in this group or one level down, that it says something about."""
+    if any(_LOGIN_VERB.fullmatch(beside[name]) for name in _VERB_FIELDS if name in beside):
+        for field in chain(group.fields, *group.members.values()):
+            if field.name in _ARGUMENTS and kind_of(field.name) != Kind.SPARED:
+                yield Kind.GENERATED, field
     if beside.get("kind") == "Secret":
         for field in group.members.get("data", []) + group.members.get("stringData", []):
             yield Kind.SECRET, field

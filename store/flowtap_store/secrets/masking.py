@@ -7,16 +7,17 @@ import html
 import re
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Any, override
 
 import msgpack
 
 from flowtap_store.codecs.json import JsonCodec
 from flowtap_store.codecs.msgpack import MsgpackCodec
+from flowtap_store.codecs.multipart import MultipartCodec, read_parts
 from flowtap_store.codecs.xml import XmlCodec
 from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
@@ -32,15 +33,15 @@ from flowtap_store.secrets.finding import find_secrets
 from flowtap_store.secrets.known_values import MIN_LENGTH, KnownValues
 from flowtap_store.secrets.names import is_secret_name
 from flowtap_store.secrets.pieces import spans_in_pieces
-from flowtap_store.secrets.spans import CONTINUED, Span, find_spans
+from flowtap_store.secrets.spans import CONTINUED, JSON_ESCAPE, Span, Unescaped, find_spans
+from flowtap_store.secrets.values import DEFAULT_PASSWORDS
 from flowtap_store.secrets.vault import Vault
 
 _SCALAR = re.compile(rf"(?P<string>{JSON_STRING})(?P<is_key>\s*+:)?|-?[0-9][0-9.eE+-]*+", re.DOTALL)
 _CDATA = re.compile(r"<!\[CDATA\[.*?(?:]]>|\Z)", re.DOTALL)
+_XML_DOCUMENT = re.compile(r"\s*+<(?!secret:)[\w?!].*(?:</[\w:.-]++\s*+>|/>)\s*", re.DOTALL)
 _BEFORE_A_JSON_VALUE = re.compile(r'(?<!\\)"\s*:\s*$')
 _BYTES_IN_HEX = re.compile(r"0x(?:[0-9a-f]{2}){8,}")
-_DEFAULT_PASSWORDS = frozenset({"password", "postgres", "administrator", "localhost", "rabbitmq", "minioadmin"})
-"""These words are all over ordinary traffic, so they are masked only under a telling name."""
 _LONGEST_ORDINARY_HEADER_NAME = 32
 _MEDIA_TYPES = (
     "image/",
@@ -55,15 +56,35 @@ _MEDIA_START = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF|wOF[F2]|OTTO|\0\x01\0\0\0|OggS|fLaC|ID3|\x1aE\xdf\xa3|....(?:ftyp|styp|moof)",
     re.DOTALL,
 )
+_MAX_NESTED_MULTIPARTS = 3
 
 
 def is_opaque(content: Content) -> bool:
-    """Whether a body cannot be decoded, and is no image, font or media. It may hold secrets that nothing finds."""
-    if not content.body.data or content.is_text:
+    """Whether a body, or a part of it, cannot be decoded and is no media. It may hold secrets that nothing finds."""
+    if not content.body.data:
         return False
-    if content.media_type.startswith(_MEDIA_TYPES) or _MEDIA_START.match(content.data):
-        return False
-    return content.is_opaque
+    if isinstance(content.codec, MultipartCodec):
+        return _has_binary_part(content)
+    return not content.is_text and not _is_media(content) and content.is_opaque
+
+
+def _is_media(content: Content) -> bool:
+    return content.media_type.startswith(_MEDIA_TYPES) or _MEDIA_START.match(content.data) is not None
+
+
+def _has_binary_part(multipart: Content, depth: int = 1) -> bool:
+    """Whether a part is neither plain text nor media. Masking does not unpack the parts of a multipart body."""
+    try:
+        parts = [Content(Body(part.data), part.content_type) for part in read_parts(multipart) if part.data]
+    except ValueError:
+        return not multipart.looks_like_text
+    for part in parts:
+        if isinstance(part.codec, MultipartCodec):
+            if depth == _MAX_NESTED_MULTIPARTS or _has_binary_part(part, depth + 1):
+                return True
+        elif (part.encoding or not part.is_text) and not _is_media(part):
+            return True
+    return False
 
 
 class Mask:
@@ -85,7 +106,7 @@ class Mask:
     @cached_property
     def _flow_values(self) -> KnownValues:
         values = KnownValues()
-        for secret in self._secrets - _DEFAULT_PASSWORDS:
+        for secret in self._secrets - DEFAULT_PASSWORDS:
             values.add(secret, thoroughly=True)
         return values
 
@@ -201,6 +222,7 @@ class Mask:
         remaining = deque(found)
         clipped: list[Span] = []
         number_starts = set()
+        starts_in_xml: set[int] = set()
         for scalar in _SCALAR.finditer(text):
             start, end = scalar.span()
             if scalar["string"]:  # Its quotes stay.
@@ -218,9 +240,16 @@ class Mask:
                 number_starts.add(start)
             elif not (scalar["is_key"] and _keeps_its_name(text[start:end], inside[0], start)):
                 clipped += [Span(max(span.start, start), min(span.end, end), span.secret) for span in inside]
-        return self._put_labels(
-            text, clipped, lambda label, span: f'"{label}"' if span.start in number_starts else label
-        )
+                starts_in_xml.update(_starts_in_xml(text[start:end], start, inside))
+
+        def write(label: str, span: Span) -> str:
+            if span.start in number_starts:
+                return f'"{label}"'
+            if span.start in starts_in_xml:
+                return html.escape(label)
+            return label
+
+        return self._put_labels(text, clipped, write)
 
     def _masked_headers(self, headers: Headers, *, is_request: bool) -> Headers:
         masked = []
@@ -307,24 +336,48 @@ class Mask:
 
     def _put_stars(self, data: bytes) -> bytes:
         """Replace each byte of each secret with a star. A binary format breaks if a length changes."""
-        text = to_text(data)
-        spans = self._spans(text, self._find(text))
+        spans = list(self._spans_in_bytes(data))
         for secret in self._secrets:
-            if len(secret) < MIN_LENGTH or secret in _DEFAULT_PASSWORDS:
+            if len(secret) < MIN_LENGTH or secret in DEFAULT_PASSWORDS:
                 data = _put_stars_after_length(data, utf8(secret))
             elif _BYTES_IN_HEX.fullmatch(secret):
                 raw = bytes.fromhex(secret[2:])
                 data = data.replace(raw, b"*" * len(raw))
         masked = bytearray(data)
+        for start, end, _ in spans:
+            masked[start:end] = b"*" * (end - start)
+        return bytes(masked)
+
+    def _spans_in_bytes(self, data: bytes) -> Iterator[Span]:
+        """Yield what to mask in binary data, with positions that count bytes."""
+        text = to_text(data)
         text_position = 0
         byte_position = 0
-        for start, end, _ in spans:
+        for start, end, secret in self._spans(text, self._find(text)):
             byte_position += len(to_bytes(text[text_position:start]))
             length = len(to_bytes(text[start:end]))
-            masked[byte_position : byte_position + length] = b"*" * length
+            yield Span(byte_position, byte_position + length, secret)
             text_position = end
             byte_position += length
-        return bytes(masked)
+
+
+class SearchMask(Mask):
+    """Puts labels in place of the stars in a body that cannot be decoded, so that a search can tell its secrets apart.
+
+    That changes the body's length, so the flow is not for showing or exporting.
+    """
+
+    @override
+    def _masked_body(self, content: Content) -> Body:
+        body = super()._masked_body(content)
+        if body is content.body or not content.is_opaque or len(body.data) != len(content.data):
+            return body
+        pieces = []
+        position = 0
+        for start, end, secret in self._spans_in_bytes(content.data):
+            pieces += [body.data[position:start], utf8(self._vault.label(secret))]
+            position = end
+        return replace(body, data=b"".join([*pieces, body.data[position:]]))
 
 
 def _put_stars_after_length(data: bytes, secret: bytes) -> bytes:
@@ -332,6 +385,17 @@ def _put_stars_after_length(data: bytes, secret: bytes) -> bytes:
     # As protobuf and MQTT, a property list, CBOR and MessagePack write a length.
     lengths = bytes(marker + len(secret) for marker in (0, 0x50, 0x60, 0xA0))
     return re.sub(b"(?<=[%s])%s" % (re.escape(lengths), re.escape(secret)), b"*" * len(secret), data)
+
+
+def _starts_in_xml(string: str, offset: int, spans: list[Span]) -> list[int]:
+    """Return the starts of the spans whose labels must be escaped, if the JSON string at `offset` holds XML."""
+    plain = Unescaped(string, JSON_ESCAPE, offset)
+    if not _XML_DOCUMENT.fullmatch(plain.text):
+        return []
+    sections = [plain.in_original(Span(*section.span(), "")) for section in _CDATA.finditer(plain.text)]
+    cdata_edges = [edge for section in sections for edge in (section.start, section.end)]
+    # A span that starts with the string is a secret that is XML itself.
+    return [span.start for span in spans if span.start > offset and bisect_right(cdata_edges, span.start) % 2 == 0]
 
 
 def _starting_before(end: int, spans: Iterable[Span]) -> list[Span]:

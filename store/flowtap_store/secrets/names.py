@@ -89,13 +89,15 @@ _HARMLESS = re.compile(
     | rate\ ?limit | remaining | passwordless | \b(?:(?:allow|with)\ credentials|mcp\ session\ id)$
     | (?:{_PASSWORD}) .* \b(?<!reset\ ){_METADATA}
     | (?: page | paging | pagination | continuation | idempoten\w+
-        | \b(?: next | prev(?:ious)? | continue | sync | delta | skip | resume | cursor | scroll | marker | more | after
-              | before | start(?:ing)? | forward | backward | change | dedup\w* | client\ request | progress | per
+        | \b(?: next | prev(?:ious)? | continue | sync | delta | skip | resum\w+ | cursor | scroll | marker | more
+              | after | before | (?:next|prev(?:ious)?|delta)\ ?(?:link|batch|results?)
+              | start(?:ing)? | forward | backward | change | dedup\w* | client\ request | progress | per
               | cancel\w* | first | [be]os | pad | unk | sep | cls | mask | stop | special | design | colou?r
               | from | to | sell | buy | base | quote | src | dst | reward | native ) ) \ ?tokens?$
     | \b(?: pub(?:lic)? | publishable | site | idempoten\w+ | dedup\w* | cache | surrogate | partition | shard | sort
           | row | range | hash | foreign | routing | object | s | file | request | rate | (?:web)?socket | next | start
-          | evaluated | group | item | issue | project | flag | message | translation | lookup | unique ) \ ?keys?$
+          | evaluated | group | item | issue | project | flag | message | translation | lookup | unique
+          | page | paging | pagination | continuation | cursor | marker | offset | scroll | after | before ) \ ?keys?$
     """,
     re.VERBOSE,
 )
@@ -183,7 +185,11 @@ _HINTS = [
     rf"{_BARE_NAME_HINT}(?:\W|%3D|%22|%3A|&quot){{1,6}}[\w+/%.~-]{{16}}|name=\W{{0,2}}(?:code|ticket)",
     _FOREIGN.replace("[ ]", "."),
 ]
+VERB_FIELD = "action|op|method|type|event|cmd|command"
+LOGIN_VERB = "auth(?:enticate|orize)?|log_?[io]n|sign_?in"
+"""A message such as `{"op": "auth", "args": […]}` logs in."""
 _OTHER_HINTS = [
+    rf'"(?:{VERB_FIELD})\\?"\s*:\s*\\?"(?:{LOGIN_VERB})\\?"',
     r"\Wkty\W|SecureString|\Wsensitive\W{1,4}true|\"(?:encrypted|concealed)\\?\"",  # They tell of a field beside them.
     r"\\u00(?:6[1-9a-f]|7[0-9a])|%(?:6[1-9a-f]|7[0-9a])",  # An escaped letter may hide any name.
 ]

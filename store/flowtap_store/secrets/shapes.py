@@ -129,6 +129,7 @@ class _Shape(NamedTuple):
 
 
 _ARGUMENT = r"""(?:'([^'\n]++)'|"([^"\n\\]++)"|([^\s"'\\-][^\s"'\\]*+))"""
+_TAKES_USER_AND_PASSWORD = r"(?:auth ?= ?|(?:basic|digest|ntlm|proxy)_?auth|(?:network|password|basic)credentials?)\("
 _SHAPES = {
     "jwt": _Shape(r"eyJ[\w-]{8,}\.", r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]*+\.[\w-]*+(?:\.[\w-]++\.[\w-]++)?"),
     "aws": _Shape(r"A[KS]IA[A-Z0-9]{16}", r"(?<![\w-])A[KS]IA[A-Z0-9]{16}\b"),
@@ -147,6 +148,10 @@ _SHAPES = {
         r"\s(?:-u|--user|--proxy-user)\W[^\s:]*:",
         r"""\s(?:-u|--user|--proxy-user)[ =]["']?[^\s:"']{0,100}:(?!\d{1,5}\s)([^\s"'\\]++)""",
     ),
+    "user and password": _Shape(
+        rf"(?i){_TAKES_USER_AND_PASSWORD}",
+        rf"""(?i){_TAKES_USER_AND_PASSWORD}\s*+[^\s,()]{{1,100}}+,\s*+(?:'([^'\n]++)'|"([^"\n\\]++)")\s*+[,)]""",
+    ),
     "password flag": _Shape(
         r"(?:mysql|mariadb|sshpass|login|mongo|redis-cli)[^\n]* -[pa]",
         r"\b(?:(?:mysql\w*|mariadb)\b[^\n]{0,200}? -p"
@@ -154,7 +159,7 @@ _SHAPES = {
     ),
     "signature": _Shape(
         r"(?i)(?:sig|signature|hmac)=",
-        r"(?i)[?&~](?P<vendor>x-\w+-)?(?P<name>sig|signature|hmac)=(?P<value>[\w%+/=~.-]++)",
+        r"(?i)[?&~](?:(?P<vendor>(?:\w++-){1,4})|\w{1,30}[_.])?(?P<name>sig|signature|hmac)=(?P<value>[\w%+/=~.-]++)",
         _signature,
     ),
     "link": _Shape(

@@ -5,6 +5,8 @@ from urllib.parse import unquote
 
 GENERATED_LENGTH = 16
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+DEFAULT_PASSWORDS = frozenset({"password", "postgres", "administrator", "localhost", "rabbitmq", "minioadmin"})
+"""These words are all over ordinary traffic, so they are masked only under a telling name."""
 
 _LONGEST_READ = 400
 _CHUNK = re.compile(r"[^\W_]+")

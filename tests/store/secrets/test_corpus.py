@@ -23,7 +23,8 @@ def exported_text(entry):
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
-    ("corpus", "hidden", "readable"), [("secrets_corpus.py", 1, 1), ("secrets_corpus_2.py", 0.9, 0.85)]
+    ("corpus", "hidden", "readable"),
+    [("secrets_corpus.py", 1, 1), ("secrets_corpus_2.py", 0.9, 0.85), ("secrets_corpus_3.py", 1, 1)],
 )
 def test_credentials_are_hidden_and_other_values_readable(api, tmp_path, monkeypatch, corpus, hidden, readable):
     monkeypatch.chdir(tmp_path)

@@ -1,7 +1,9 @@
 import base64
 import gzip
+import io
 import json
 from urllib.parse import quote_plus
+from xml.etree import ElementTree
 
 import msgpack
 import pytest
@@ -9,7 +11,7 @@ import pytest
 import flowtap
 from flowtap_store.model.body import Body
 from flowtap_store.model.text import LABEL
-from flowtap_store.secrets.masking import Mask
+from flowtap_store.secrets.masking import Mask, is_opaque
 from tests.support.flows import make_flow
 from tests.support.origin import grpc_frame
 
@@ -55,8 +57,17 @@ TEXTS = {
     "GET /\nAuthorization: Bearer abc\n": "GET /\nAuthorization: Bearer *\n",
     "rejected Bearer abcdef1234567.": "rejected Bearer *",
     "run --api-key abc --db postgres://u:p@h/d GH_TOKEN=x": "run --api-key * --db postgres://u:*@h/d GH_TOKEN=*",
+    "/o?q-signature=9f86d081884c7d659a2feaa0c55ad015": "/o?q-signature=*",
+    "/o?expires=1&cdn_signature=9f86d081884c7d659a2feaa0c55ad015": "/o?expires=1&cdn_signature=*",
+    '{"action":"auth","params":"q7Xw3KvZ9mB2nR8tY4cL"}': '{"action":"auth","params":"*"}',
+    '{"args":["ada","q7Xw3KvZ9mB2nR8tY4cL"],"op":"login"}': '{"args":["ada","*"],"op":"login"}',
+    "get(u, auth=('bo', 'a b'))": "get(u, auth=('bo', '*'))",
+    json.dumps(['HTTPBasicAuth(user, "a")']): json.dumps(['HTTPBasicAuth(user, "*")']),
 }
 READABLE = [
+    "/o?oauth_signature=9f86d081884c7d659a2feaa0c55ad015 requireAuth('admin', 'editor')",
+    '[{"op":"subscribe","args":["q7Xw3KvZ9mB2nR8tY4cL"]},{"op":"auth","id":"q7Xw3KvZ9mB2nR8tY4cL","data":"ok"}]',
+    json.dumps(dict.fromkeys(["nextLink_token", "resumptionToken", "startAfterKey", "page_key"], "q7Xw3KvZ9mB2nR8tY4")),
     "var a=1,token=e.token,password=this.password;f(secret=t)",
     '{"max_tokens":4096,"token_type":"Bearer","usage":{"input_tokens":7},"tokens":12,"has_password":true}',
     '{"session_id":"0123456789abcdef0123","nonce":"0123456789abcdef","signature":"0123456789abcdef0123"}',
@@ -215,3 +226,52 @@ def test_an_issued_token_is_masked_under_whatever_name_it_is_sent(api, save):
     )
     label, shown = api.masked().flow(login)["response.body.access_token"], api.masked().flow(use)
     assert (shown["request.query.t"], shown["request.headers.x-me"]) == (label, label)
+
+
+@pytest.mark.parametrize("bracket", ["<", "\\u003c"])
+def test_xml_in_a_json_string_stays_valid(masked, bracket):
+    xml = '<r token="t0k">\n<password>a</password><secret><![CDATA[b]]></secret></r>'
+    text = json.dumps({"xml": xml, "password": "<b>c</b>"}).replace("<", bracket)
+    shown = masked(make_flow(reply=text)).response.content.value
+    root = ElementTree.fromstring(shown["xml"])
+    assert all(map(LABEL.fullmatch, [root.get("token"), root[0].text, root[1].text, shown["password"]]))
+
+
+def multipart(content_type, data, boundary=b"b"):
+    head = b'Content-Disposition: form-data; name="f"; filename="f"\r\nContent-Type: ' + content_type
+    return b"--%s\r\n%s\r\n\r\n%s\r\n--%s--\r\n" % (boundary, head, data, boundary)
+
+
+@pytest.mark.parametrize(
+    ("content_type", "data", "expected"),
+    [
+        (b"application/x-pkcs12", b"\x30\x82\xff\xfe\x80OPAQUEKEYBYTES\x00\x81", True),
+        (b"application/json", gzip.compress(b'{"password":"a"}', mtime=0), True),
+        (b"multipart/mixed; boundary=c", multipart(b"application/zip", b"PK\3\4\xff\0\0", b"c"), True),
+        (b"multipart/mixed; boundary=c", multipart(b"text/plain", b"hello", b"c"), False),
+        (b"application/octet-stream", b"\x89PNG\r\n\x1a\n\0\0", False),
+        (b"application/octet-stream", b"hello", False),
+        (b"application/octet-stream", b"", False),
+    ],
+)
+def test_a_multipart_body_is_opaque_if_a_part_is_binary_and_no_media(api, save, content_type, data, expected):
+    flow = make_flow(headers={"Content-Type": "multipart/form-data; boundary=b"}, body=multipart(content_type, data))
+    assert is_opaque(flow.request.content) == expected
+    withheld = []
+    ids = save(flow)
+    api.export("", "har", io.BytesIO(), on_withheld=withheld.append)
+    assert withheld == list(ids) * expected
+
+
+def test_a_search_finds_a_whole_secret_in_a_binary_body_and_no_part_of_one(api, save):
+    token, other = "q7Xw3KvZ9mB2nR8tY4cL", "h5Jd1PsA6fG0eU3iO7zM"
+    noise = bytes(range(128, 256)) + b"\0"
+    save(
+        make_flow(reply={"access_token": token, "refresh_token": other}),
+        make_flow(reply=noise + token.encode() + b"\0firmware"),
+        make_flow(reply=b"\x89PNG\r\n\x1a\n\xff\0" + token.encode(), reply_headers={"Content-Type": "image/png"}),
+        make_flow(reply=noise + other.encode() + b"\0firmware"),
+    )
+    label = api.masked().flow(1)["response.body.access_token"]
+    expected = {token: [1, 2, 3], label: [1, 2, 3], f"-{label}": [4], "firmware": [2, 4], token[:-1]: [], "secret": []}
+    assert {text: sorted(flow.id for flow in api.masked().flows(text)) for text in expected} == expected
