@@ -101,7 +101,7 @@ def test_the_store_s_state(shop):
 
 def test_masking_and_exporting(shop):
     raw, masked = io.BytesIO(), io.BytesIO()
-    assert shop.export("path:login", "curl", raw) == shop.masked().export("path:login", "curl", masked) == 1
+    assert shop.export("path:login", "curl", raw, reveal=True) == shop.export("path:login", "curl", masked) == 1
     assert b"correct horse" in raw.getvalue()
     assert b"correct horse" not in masked.getvalue()
 

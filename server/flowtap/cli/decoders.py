@@ -18,7 +18,7 @@ commands.add_typer(decoder, name="decoder")
 
 @decoder.command()
 def add(
-    file: Annotated[Path, Argument(help="A Python file with FILTER, decode and perhaps encode.")], _: UnusedDb = None
+    file: Annotated[Path, Argument(help="The Python file that holds the decoder.")], _: UnusedDb = None
 ) -> None:
     """Use a decoder for every question, on old captures too. Example: flowtap decoder add pay.py"""
     from flowtap_store.decoders.configuring import add_decoder

@@ -215,7 +215,7 @@ class Worker:
         if not misses:
             return []
         self.flush()
-        context = ReadContext(self._store, masked=True)
+        context = ReadContext(self._store, masked=True, learns_from_decoders=True)
         learn_secrets(owner.matcher.flows, context)
         texts = [render_miss(miss, context) for miss in misses[:_MAX_EXPLAINED_MISSES]]
         if len(misses) > _MAX_EXPLAINED_MISSES:

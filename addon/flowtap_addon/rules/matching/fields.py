@@ -154,7 +154,10 @@ def body_fields(request: Request, is_ignored: Callable[[Path], bool] = lambda pa
     if value == {} and not content.complete:
         return {}
     fields: Fields = {BODY: f"[{content.codec.name}]"}  # A form is not the same as JSON that has the same fields.
-    fields.update(leaves(value, BODY))
+    for path, leaf in leaves(value, BODY):
+        fields[path] = leaf
+        if isinstance(leaf, str) and "&lt;secret:" in leaf:  # XML in a JSON string has its labels escaped.
+            fields[path] = re.sub(r"&lt;(secret:[0-9a-f]{12})&gt;", r"<\1>", leaf)
     if isinstance(content.codec, XmlCodec) and isinstance(value, dict):
         fields.update(xml_layout(content, BODY, is_ignored))
     if isinstance(value, list) and _is_json_lines(content):
