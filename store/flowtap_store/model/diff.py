@@ -37,7 +37,7 @@ def differing_fields(
     before: Any, after: Any, path: Path = (), are_same: Callable[[Any, Any], bool] = same_value
 ) -> Iterator[tuple[Path, Any, Any]]:
     """Yield the path and both values of each difference. A part that only one side has is one difference."""
-    if isinstance(before, dict | list) and type(before) is type(after):
+    if any(isinstance(before, kind) and isinstance(after, kind) for kind in (dict, list)):
         old = dict(children(before))
         new = dict(children(after))
         for step in old | new:

@@ -148,7 +148,7 @@ def map_scalars(value: Any, change: Callable[[Any], Any]) -> Any:
     """Return a copy in which `change` was applied to every scalar."""
     if isinstance(value, dict):
         return {name: map_scalars(child, change) for name, child in value.items()}
-    if type(value) in (list, tuple):
+    if isinstance(value, list) or type(value) is tuple:
         return [map_scalars(child, change) for child in value]
     return change(value)
 

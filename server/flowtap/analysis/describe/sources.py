@@ -225,7 +225,7 @@ def _texts_in(parts: Parts) -> Iterator[tuple[str, Field]]:
         if field[1:] == ("headers", "content-type"):
             continue
         for _, value in values:
-            if type(value) in (str, int):
+            if isinstance(value, str) or type(value) is int:
                 for text in _with_inner_texts(str(value)):
                     yield text, field
 
