@@ -17,9 +17,7 @@ commands.add_typer(decoder, name="decoder")
 
 
 @decoder.command()
-def add(
-    file: Annotated[Path, Argument(help="The Python file that holds the decoder.")], _: UnusedDb = None
-) -> None:
+def add(file: Annotated[Path, Argument(help="The Python file that holds the decoder.")], _: UnusedDb = None) -> None:
     """Use a decoder for every question, on old captures too. Example: flowtap decoder add pay.py"""
     from flowtap_store.decoders.configuring import add_decoder
 
