@@ -13,7 +13,7 @@ def test_the_public_names():
 def test_a_recording_opens_in_a_store_that_closing_deletes(api, save, tmp_path):
     save(make_flow(headers={"Authorization": "Bearer hunter2"}), make_flow(status=500))
     with (tmp_path / "two.har").open("wb") as file:
-        assert api.export("", "har", file) == 2
+        assert api.export("", "har", file, reveal=True) == 2
     with flowtap.open_recording(tmp_path / "two.har") as traffic:
         assert [flow["request.headers.authorization"] for flow in traffic.flows("status:200")] == ["Bearer hunter2"]
     assert not traffic.store.database.path.parent.exists()

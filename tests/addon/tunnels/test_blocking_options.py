@@ -23,7 +23,7 @@ def option_for_the_bank(proxy, mode="transparent"):
 
 
 @pytest.mark.parametrize(
-    ("flow_id_ranges", "may_apply"),
+    ("flow_filter", "may_apply"),
     [
         ("~d bank.test", True),
         ("~d 192.0.2.1", True),

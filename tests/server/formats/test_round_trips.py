@@ -141,7 +141,8 @@ def test_a_file_that_states_no_error_kind_gets_it_from_the_text(export, read):
 def test_mitmproxy_reads_the_bodies_of_a_masked_export(api, save, format):
     reply = gzip.compress(b'{"access_token": "s3cr3t-s3cr3t", "ok": true}')
     headers = {"Content-Encoding": "gzip", "Content-Type": "application/json", "Content-Length": str(len(reply))}
-    save(make_flow(method="POST", body=b"\x00\xff\xfe", reply=reply, reply_headers=headers))
+    image = {"headers": {"Content-Type": "image/png"}, "body": b"\x00\xff\xfe"}  # Other binary bodies are withheld.
+    save(make_flow(method="POST", reply=reply, reply_headers=headers, **image))
     api.masked().export("", format, out := io.BytesIO())
     [dumped] = FlowReader(io.BytesIO(out.getvalue())).stream()
     assert dumped.request.content == b"\x00\xff\xfe"
