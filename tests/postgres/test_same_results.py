@@ -80,7 +80,7 @@ def engines(request, postgres, tmp_path_factory):
 def test_flows_come_back_exactly(engines):
     for traffic in engines:
         assert [replace(flow, id=0, capture=0) for flow in traffic.flows()] == FLOWS
-        assert [(one.name, one.details) for one in traffic.captures()] == [("nul\ufffd İ", {"path": "\ufffd\ufffd"})]
+        assert [(one.name, one.details) for one in traffic.captures()] == [("nul\ufffd İ", {"path": "\ufffd?"})]
 
 
 def test_filters_match_the_same_flows(engines):

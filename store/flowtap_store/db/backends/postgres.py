@@ -25,10 +25,13 @@ _DEFAULT_PARAMETERS = {
     "tcp_user_timeout": "30000",
 }
 # Sessions that may still see rows from before a transaction. Autovacuum's workers have no user, and do not count.
+# A writer in any database does, since it holds back the snapshot of VACUUM itself.
 _OLDER_SNAPSHOTS = text(
     "SELECT count(*) FROM ("
-    "  SELECT unnest(ARRAY[backend_xmin, backend_xid]) FROM pg_stat_activity"
+    "  SELECT backend_xmin FROM pg_stat_activity"
     "  WHERE usesysid IS NOT NULL AND pid <> pg_backend_pid() AND (datname = current_database() OR datname IS NULL)"
+    "  UNION ALL SELECT backend_xid FROM pg_stat_activity"
+    "  UNION ALL SELECT transaction FROM pg_prepared_xacts"
     "  UNION ALL SELECT xmin FROM pg_replication_slots"
     ") AS snapshot (oldest) WHERE age(oldest) > age(CAST(:transaction AS xid))"
 )
