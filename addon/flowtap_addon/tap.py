@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cache
 from typing import Unpack
 
 from mitmproxy import addonmanager, connection, ctx, http, master
@@ -59,10 +59,7 @@ class TapAddon:
         interpret: Callable[[Flow], Iterable[Flow]] | None = None,
         announce: bool = True,
     ) -> None:
-        if isinstance(store, str):
-            self.store = Store(store)
-        elif store:
-            self.store = store
+        self._store = Store(store) if isinstance(store, str) else store
         self.writer = writer
         self.rules = RuleEngine()
         self._source = source
@@ -77,10 +74,14 @@ class TapAddon:
         self._next_tick: asyncio.TimerHandle | None = None
         self.addons = [ClientAllowlist(self._describe), *self._responders, self._tunnels]
 
-    @cached_property
     def store(self) -> Store:
-        """The store that was given, or else the one that the options name."""
-        return Store(ctx.options.flowtap_db)
+        """Return the store that was given, or else the one that the options name.
+
+        It is no property: mitmproxy reads every attribute of an addon before it has applied `--set`.
+        """
+        if self._store is None:
+            self._store = Store(ctx.options.flowtap_db)
+        return self._store
 
     def load(self, loader: addonmanager.Loader) -> None:
         loader.add_option("flowtap_db", str, "", "The store: a file or a postgresql:// URL. Default: FLOWTAP_DB.")
@@ -96,7 +97,7 @@ class TapAddon:
         self._tick()
         _stop_on_hangup()
         if self._announce:
-            _print_announcement(listening, self.store)
+            _print_announcement(listening, self.store())
 
     def client_connected(self, _: connection.Client) -> None:
         self._start()  # A client can connect before `running`.
@@ -129,8 +130,8 @@ class TapAddon:
         self._started = True
         try:
             if not self.writer:
-                self.store.database.check_writable()
-                self.writer = Writer(self.store, self._source, self._capture_name)
+                self.store().database.check_writable()
+                self.writer = Writer(self.store(), self._source, self._capture_name)
         except FlowtapError as error:
             logger.error(f"flowtap: {error}")  # During start-up, this makes mitmdump exit.
             return
@@ -138,9 +139,9 @@ class TapAddon:
         if keeps_whole_flows():
             ctx.options.store_streamed_bodies = True
         _filter_mitmproxy_log()
-        mask_output(self.store)
+        mask_output(self.store())
         for responder in self._responders:
-            responder.start(self.store, self.writer)
+            responder.start(self.store(), self.writer)
 
     def _add_recorder(self) -> None:
         """Put the recorder at the end of the chain, after all of the user's scripts."""
@@ -155,7 +156,7 @@ class TapAddon:
         self._tunnels.stop()
         if self.writer and self._owns_writer:
             self.writer.close()
-            self.store.close()
+            self.store().close()
 
     def _tick(self) -> None:
         self._next_tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)

@@ -12,12 +12,21 @@ import pytest
 from mitmproxy.io import read_flows_from_paths
 from sqlalchemy import text
 
+import flowtap
 from flowtap_store.db.updates import INTERRUPTED
 from flowtap_store.model.error_kind import ErrorKind
 from tests.support.processes import eventually
 from tests.support.tap import FLOWTAP_TAP, MITMDUMP, SCRIPT
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+
+
+def test_the_option_names_the_store(start_tap, origin, api, tmp_path):
+    with start_tap("--set", f"flowtap_db={tmp_path / 'other.db'}").client() as client:
+        client.get(f"{origin.http}/echo")
+    with flowtap.open(tmp_path / "other.db") as other:
+        eventually(lambda: other.count("path:echo") == 1)
+    assert api.count() == 0
 
 
 @posix_only

@@ -94,7 +94,7 @@ def _playback_tap(file: Path, ignore: list[str], match_body: bool, db: str | Non
 
     matcher = Matcher(read_flows(file), ignore=ignore, match_body=match_body)
     addon = TapAddon(Playback(matcher, print_miss), store=db or settings().db)
-    read_context = ReadContext(addon.store, masked=settings().secrets != "raw")
+    read_context = ReadContext(addon.store(), masked=settings().secrets != "raw")
     learn_secrets(matcher.flows, read_context)
     warn(f"Playing back {counted(len(matcher.flows), 'request')} from {file}. Nothing reaches the network.")
     return addon
