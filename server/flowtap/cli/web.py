@@ -29,11 +29,11 @@ def web(
     with open_traffic(db, reveal=reveal) as traffic:
         traffic.parse_filter(text)  # A wrong filter or store is reported here, and not in the browser.
         server = ViewerServer(traffic, port, reveal=reveal)
-        url = server.url
+        view = ""
         if text:
-            url += "#" + urlencode({"filter": text}, errors="replace")
-        say(url)
+            view = "#" + urlencode({"filter": text}, errors="replace")
+        say(server.url + view)
         warn("Anyone on this machine who has that address can read the traffic. Press Ctrl-C to stop.")
         if not no_open:  # With some browsers, `open` returns only when they quit.
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=[server.one_time_url + view], daemon=True).start()
         server.run()

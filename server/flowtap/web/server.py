@@ -2,6 +2,8 @@
 
 The token is in each request's query. A cookie would also go to every other server on this machine, and by the query
 a tap knows which requests not to record.
+
+Other users can read a browser's command line. So a browser is started with a ticket, which leads to the token once.
 """
 
 import asyncio
@@ -17,7 +19,7 @@ from typing import Any
 import uvicorn
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from flowtap.api import Traffic
@@ -52,11 +54,15 @@ class ViewerServer:
         self._answers = Answers(traffic, reveal=reveal)
         self._page = viewer_page()
         self._token = new_viewer_token()
+        self._ticket = new_viewer_token()
+        self._is_ticket_used = False
         try:
             self._listener = socket.create_server((_HOST, port))
         except OSError as error:
             raise UsageError(f"Cannot listen on port {port}: {error.strerror}. Give --port another one.") from None
-        self.url = f"http://{_HOST}:{self._listener.getsockname()[1]}/?token={self._token}"
+        origin = f"http://{_HOST}:{self._listener.getsockname()[1]}"
+        self.url = f"{origin}/?token={self._token}"
+        self.one_time_url = f"{origin}/?token={self._ticket}"
         config = uvicorn.Config(
             self._serve,
             interface="asgi3",
@@ -87,7 +93,11 @@ class ViewerServer:
         host, _, port = request.headers.get("host", "").lower().partition(":")
         if host not in _HOST_NAMES or not (port or "80").isdecimal():
             return PlainTextResponse(f"This server answers only as {' or '.join(_HOST_NAMES)}.", 403)
-        if not hmac.compare_digest(request.query_params.get("token", "").encode(), self._token.encode()):
+        token = request.query_params.get("token", "").encode()
+        if not self._is_ticket_used and hmac.compare_digest(token, self._ticket.encode()):
+            self._is_ticket_used = True
+            return RedirectResponse(self.url)
+        if not hmac.compare_digest(token, self._token.encode()):
             return PlainTextResponse("Open the address that `flowtap web` printed. Each run has a new token.", 403)
         if request.method != "GET":
             return PlainTextResponse("The viewer only reads.", 405, {"Allow": "GET"})

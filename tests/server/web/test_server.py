@@ -148,12 +148,16 @@ def test_a_port_that_is_taken(api):
         ViewerServer(api, taken.getsockname()[1])
 
 
-def test_the_command_prints_its_address(db):
-    command = [sys.executable, "-m", "flowtap", "web", "--no-open", "status:5xx"]
+def test_the_command_prints_its_address_and_gives_the_browser_one_that_works_once(db):
+    script = "import runpy, webbrowser; webbrowser.open = print; runpy.run_module('flowtap', run_name='__main__')"
+    command = [sys.executable, "-u", "-c", script, "web", "status:5xx"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
-            url = process.stdout.readline().strip()
-            assert url.endswith("#filter=status%3A5xx")
+            printed, opened = (process.stdout.readline().strip() for _ in range(2))
+            url, _, view = printed.partition("#")
+            assert view == opened.partition("#")[2] == "filter=status%3A5xx"
+            assert get(opened).headers["location"] == url
+            assert get(opened).status_code == 403
             assert get(url).status_code == 200
         finally:
             process.terminate()
