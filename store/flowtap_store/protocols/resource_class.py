@@ -65,8 +65,13 @@ def resource_class(flow: Flow) -> ResourceClass:
     extension = flow.request.path.rpartition(".")[2].lower()
     if extension in _BY_EXTENSION:
         return _BY_EXTENSION[extension]
-    if "json" in flow.request.headers.get("accept", "") or flow.method not in ("GET", "HEAD"):
+    accept = flow.request.headers.get("accept", "")
+    if "json" in accept or flow.method not in ("GET", "HEAD"):
         return ResourceClass.API
+    # A 304 seldom repeats the media type of what it confirms.
+    preferred = _class_of_media_type(accept.partition(",")[0])
+    if flow.status == 304 and preferred:
+        return preferred
     if is_error_page:
         return ResourceClass.DOCUMENT
     if media_type in ("", "text/plain"):
