@@ -27,7 +27,7 @@ def android(
     ] = None,
     db: Db = None,
 ) -> None:
-    """Point an Android device or emulator at the tap over adb, until Ctrl-C. Example: flowtap android"""
+    """Point an Android device at the tap over adb, until Ctrl-C. Example: flowtap android"""
     if sum([undo, forget is not None, port is not None]) > 1:
         raise UsageError("--undo, --forget and --port do not go together. Give one of them.")
     if forget is not None:

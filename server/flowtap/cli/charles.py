@@ -41,7 +41,10 @@ def throttle_either(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Slow the network until `off` or a reset: in Charles if it runs, else in the tap. Example: flowtap throttle 3G"""
+    """Slow the network until `off` or a reset. Charles does it if it runs, else the tap.
+
+    Example: flowtap throttle 3G
+    """
     with open_traffic(db) as traffic:
         result = traffic.throttle(
             " ".join(preset or []), host=host, down=down, up=up, latency=latency, jitter=jitter, fail=fail, via=via

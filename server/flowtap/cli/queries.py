@@ -36,7 +36,7 @@ _FLOW_BUDGET = 20_000
 
 @commands.command()
 def status(db: Db = None, as_json: AsJson = False) -> None:
-    """Say which sources are alive, which hop is broken, and what to do next."""
+    """Say which sources are alive, what is broken, and what to do."""
     from flowtap.render.status import render_status
 
     with open_traffic(db) as traffic:

@@ -22,7 +22,7 @@ _File = Annotated[Path, Argument(help="A TOML file.", show_default=False)]
 
 commands = Typer()
 rules = Typer(no_args_is_help=True)
-commands.add_typer(rules, name="rules", help="Keep mocks, rewrites and throttling in a file, and list or clear them.")
+commands.add_typer(rules, name="rules", help="Save, load, list or clear mocks, rewrites and throttling.")
 
 
 @rules.command()

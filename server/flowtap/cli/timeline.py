@@ -20,7 +20,7 @@ def timeline(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw a waterfall, led by the chain of requests that decided the total. Example: flowtap timeline page:1"""
+    """Say where the time went, and draw a waterfall. Example: flowtap timeline page:1"""
     text = join_filter(filter)
     with open_traffic(db, reveal=reveal) as traffic:
         found = traffic.timeline(text, limit=limit)

@@ -28,6 +28,11 @@ def test_the_help_groups_the_commands_by_job():
         assert listed[job] == list(names)
 
 
+def test_the_help_cuts_no_command_s_summary():
+    commands = CliRunner().invoke(app, ["--help"], terminal_width=78).output.partition("Options:")[2]
+    assert [line for line in commands.splitlines() if line.endswith("...")] == []
+
+
 def test_a_mistyped_command_gets_a_suggestion():
     assert "Did you mean 'timeline'?" in CliRunner().invoke(app, ["timelin"]).output
 
