@@ -9,7 +9,7 @@ from benchmarks.stores import Recipe
 from benchmarks.timing import listed_ids, race
 from benchmarks.workshop import FLOWTAP, Workshop
 
-_LIBRARIES = "import pydantic_settings, rich.console, rich.table, sqlalchemy.dialects.sqlite, sqlmodel, typer"
+_LIBRARIES = "import rich.console, rich.table, sqlalchemy.dialects.sqlite, sqlmodel, typer"
 
 
 def beside_release(workshop: Workshop) -> Rows:

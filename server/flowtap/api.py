@@ -16,16 +16,13 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from flowtap.analysis.bookkeeping import Bookkeeping
-from flowtap.analysis.caveats import decoded_caveats, empty_search_caveats, store_caveats, undecrypted_caveats
-from flowtap.analysis.evidence.calls import flow_id_in
-from flowtap.analysis.ignored_flows import ignored_caveats
+from flowtap.analysis.caveats import answer_caveats
 from flowtap.analysis.listing import ListedFlow, Page, all_rows, read_page
 from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.waiting import Waiters
 from flowtap.capture.android_proxy import DeviceProxies
 from flowtap.charles.control import Charles
 from flowtap.charles.errors import CharlesError
-from flowtap.rules_file import AllRules
 from flowtap_store.db.captures import Capture
 from flowtap_store.db.marks import Mark
 from flowtap_store.db.name_resolver import StoreNameResolver
@@ -56,6 +53,7 @@ if TYPE_CHECKING:
     from flowtap.analysis.trace import Trace
     from flowtap.charles.throttling import ThrottleResult
     from flowtap.formats.importing import ImportReport
+    from flowtap.rules_file import AllRules
     from flowtap.viewer.table import FlowTable
     from flowtap_addon.mcp.reverse import HttpRelay
     from flowtap_store.db.retention.pruning import PrunePlan, PruneReport
@@ -160,13 +158,10 @@ class Traffic:
 
     def caveats(self, *filters: str | Filter) -> list[str]:
         """Say what an answer may be missing. Give the filters of its question, to learn what concerns those too."""
-        caveats = store_caveats(self.store)
+        of_charles = []
         if self._sync_charles:
-            caveats += self.charles.caveats()
-        parsed = [self.store.parse(filter) for filter in filters if flow_id_in(filter) is None]
-        caveats += decoded_caveats(self._context)
-        caveats += ignored_caveats(self._context, parsed)
-        return empty_search_caveats(self._context, parsed) + caveats + undecrypted_caveats(self._context, parsed)
+            of_charles = self.charles.caveats()
+        return answer_caveats(self._context, filters, of_charles)
 
     @property
     def location(self) -> str:
@@ -334,20 +329,19 @@ class Traffic:
         They are masked unless `reveal`. `on_withheld` receives the id of each flow that loses an undecodable body.
         An `html` file opens with `note`. Its size is capped, and `on_left_out` receives each sentence on what it lacks.
         """
-        from flowtap.formats.exporting import export_flows, export_format, mask_for_export
+        from flowtap.formats.exporting import Export
 
-        masking = self.masked(reveal=reveal)._context
-        context = self._fresh()
-        replace(masking, seconds=None).learn_from_decoders()  # A file cannot be masked again later.
-        if export_format(format).name == "html":
-            from flowtap.formats.html import export_html
-
-            caveats = partial(self.caveats, filter)
-            return export_html(context, masking, filter, out, note, caveats, on_withheld, on_left_out)
-        if note:
-            raise UsageError("Only the html format has a note. Choose that format, or leave the note out.")
-        flows = (flow for _, flow in context.query(filter, Order.OLDEST).scan())
-        return export_flows(mask_for_export(masking, flows, on_withheld), format, out)
+        return Export(
+            masking=self.masked(reveal=reveal)._context,
+            context=self._fresh(),
+            filter=filter,
+            format=format,
+            out=out,
+            note=note,
+            caveats=partial(self.caveats, filter),
+            on_withheld=on_withheld,
+            on_left_out=on_left_out,
+        ).write()
 
     @property
     def table(self) -> "FlowTable":
@@ -432,8 +426,10 @@ class Traffic:
         return Rewrites(self._context)
 
     @property
-    def rules(self) -> AllRules:
+    def rules(self) -> "AllRules":
         """The rules of every kind: mocks, rewrites and throttles. It also saves and loads them."""
+        from flowtap.rules_file import AllRules
+
         return AllRules(self._context)
 
     def resume(
@@ -490,14 +486,7 @@ class Traffic:
         """Choose flows by age in seconds, by the store's size in bytes, or by capture. Nothing is deleted yet."""
         from flowtap_store.db.retention.pruning import plan_pruning
 
-        if older_than is None and max_size is None and not captures:
-            raise UsageError("Say what to prune: by age, by size or by capture.")
-        before = None
-        if older_than is not None:
-            before = max(0, time.time() - older_than)
-        store = self._fresh().store
-        capture_ids = [store.captures.get(capture).id for capture in captures]  # An unknown id raises.
-        return plan_pruning(store.database, before=before, max_size=max_size, captures=capture_ids)
+        return plan_pruning(self._fresh().store, older_than=older_than, max_size=max_size, captures=captures)
 
     def prune(self, plan: "PrunePlan") -> "PruneReport":
         """Delete what was planned, and give the space back to the disk."""

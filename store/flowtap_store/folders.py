@@ -17,8 +17,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from flowtap_store.atomic_files import write_atomically
 from flowtap_store.db.backends.sqlite_files import may_hold_flows
 
@@ -107,6 +105,8 @@ def _read_choice(record: Path) -> FolderChoice | None:
 def _default_folder(on_linux: str) -> Path:
     """Return the platform's folder. platformdirs cannot be told to ignore XDG_*, so it is asked only on Windows."""
     if sys.platform == "win32":
+        import platformdirs
+
         return platformdirs.user_data_path("flowtap", appauthor=False)
     if sys.platform == "darwin":
         return Path.home() / "Library/Application Support/flowtap"

@@ -2,7 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 
 def make_private_folder(folder: Path) -> None:
@@ -20,3 +23,10 @@ def create_private_file(path: Path) -> BinaryIO:
     """
     make_private_folder(path.parent)
     return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def private_lock(path: Path, wait: float) -> "FileLock":
+    """Return a lock between processes. Taking it raises `TimeoutError` after `wait` seconds."""
+    from filelock import FileLock  # It is slow to import, and a question takes no lock.
+
+    return FileLock(path, timeout=wait, mode=0o600)

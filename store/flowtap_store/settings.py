@@ -7,10 +7,9 @@ import tomllib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
-from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from flowtap_store.config_keys import KnownKeys, unknown_entries
 from flowtap_store.errors import UsageError
@@ -60,27 +59,20 @@ def _read_config_file() -> dict[str, Any]:
     return config
 
 
-class LayeredSettings(BaseSettings):
-    """Settings whose `env_prefix` also names their table in the config file: `FLOWTAP_` is `[flowtap]`."""
+class LayeredSettings(BaseModel):
+    """A group of settings. Their names count in any letter case, and an empty variable counts as unset."""
 
-    model_config = SettingsConfigDict(extra="ignore", frozen=True, env_ignore_empty=True)
+    model_config = ConfigDict(extra="ignore", frozen=True)
 
-    @classmethod
-    def table(cls) -> str:
-        """Return the name of these settings' table in the config file."""
-        return cls.model_config["env_prefix"].rstrip("_").lower()
+    table: ClassVar[str]
+    """Their table in the config file. It also begins their variables: `[flowtap]` goes with `FLOWTAP_`."""
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        saved = {name.lower(): value for name, value in _read_config_file().get(cls.table(), {}).items()}
-        return init_settings, env_settings, InitSettingsSource(settings_cls, saved)
+    def from_environment(cls) -> dict[str, str]:
+        """Return the variables of this group, by their keys in the config file."""
+        prefix = f"{cls.table}_"
+        variables = {name.lower(): text for name, text in os.environ.items() if text}
+        return {name.removeprefix(prefix): text for name, text in variables.items() if name.startswith(prefix)}
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
@@ -89,11 +81,12 @@ class LayeredSettings(BaseSettings):
         Raises:
             UsageError: One of them is invalid, or the config file has an entry that is no setting.
         """
+        saved = {key.lower(): value for key, value in _read_config_file().get(cls.table, {}).items()}
         try:
-            return cls(**overrides)
+            return cls.model_validate(saved | cls.from_environment() | overrides)
         except ValidationError as error:
             problem = error.errors()[0]
-            name = f"{cls.table()}_{problem['loc'][0]}".upper()
+            name = f"{cls.table}_{problem['loc'][0]}".upper()
             message = f"{name} is invalid: {problem['msg']}. Set it in the environment or in {config_file()}."
             raise UsageError(message) from None  # The cause would print the value, which may be a password.
 
@@ -146,8 +139,8 @@ def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
     return hosts
 
 
-Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_read_names)]
-"""A list in the file, or one text with commas. `NoDecode` keeps pydantic from reading that text as JSON."""
+Names = Annotated[tuple[str, ...], BeforeValidator(_read_names)]
+"""A list in the file, or one text with commas."""
 Size = Annotated[int, BeforeValidator(_read_size), Field(gt=0)]
 StoreSize = Annotated[Size, AfterValidator(_check_store_size)]
 Age = Annotated[str, AfterValidator(_check_age)]
@@ -157,7 +150,7 @@ Secrets = Annotated[Literal["mask", "reveal", "raw", "locked"], BeforeValidator(
 class Settings(LayeredSettings):
     """The settings that begin with `FLOWTAP_`."""
 
-    model_config = SettingsConfigDict(env_prefix="FLOWTAP_")
+    table = "flowtap"
 
     db: str = Field(default_factory=lambda: str(data_folder() / STORE_NAME), repr=False)
     exports: Path = Field(default_factory=lambda: data_folder() / "exports")
@@ -177,7 +170,7 @@ class Settings(LayeredSettings):
     search_seconds: float = Field(default=20, gt=0)
     index: bool = True
     pause_seconds: float = Field(default=120, gt=0)
-    decoders: Annotated[tuple[str, ...], NoDecode, BeforeValidator(split_paths)] = ()
+    decoders: Annotated[tuple[str, ...], BeforeValidator(split_paths)] = ()
     decoder_seconds: float = Field(default=5, gt=0, le=3600)
 
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from flowtap.analysis.evidence.calls import flow_id_in
+from flowtap.analysis.ignored_flows import ignored_caveats
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.store import Store
 from flowtap_store.decoders import decoder_caveats
@@ -26,6 +28,19 @@ _HOSTS_NAMED = 3
 SECRETS_NOT_SEARCHED = "Secrets were not searched: they match only by their whole value or their label."
 _KEYS_THAT_MISS_SECRETS = ("url", "json")
 _HEADERS_WITH_SECRETS = {"authorization", "cookie", "set-cookie", "x-api-key"}
+
+
+def answer_caveats(context: ReadContext, filters: Sequence[str | Filter], of_sources: list[str]) -> list[str]:
+    """Return every caveat of an answer to these filters. `of_sources` are those that only a source can tell."""
+    parsed = [context.store.parse(filter) for filter in filters if flow_id_in(filter) is None]
+    return [
+        *empty_search_caveats(context, parsed),
+        *store_caveats(context.store),
+        *of_sources,
+        *decoded_caveats(context),
+        *ignored_caveats(context, parsed),
+        *undecrypted_caveats(context, parsed),
+    ]
 
 
 def store_caveats(store: Store) -> list[str]:

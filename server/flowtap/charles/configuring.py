@@ -40,7 +40,7 @@ class Setting:
 
     @property
     def name(self) -> str:
-        return f"{self.group.table()}_{self.key}".upper()
+        return f"{self.group.table}_{self.key}".upper()
 
     def parse(self, value: object) -> Any:
         """Convert a value to the setting's type.
@@ -69,15 +69,15 @@ class Setting:
 
     def keys_in(self, document: tomlkit.TOMLDocument) -> list[str]:
         """Return the setting's keys in the file, in whichever letter case they are written."""
-        return [key for key in document.get(self.group.table(), {}) if key.lower() == self.key]
+        return [key for key in document.get(self.group.table, {}) if key.lower() == self.key]
 
     def _find_value(self, document: tomlkit.TOMLDocument) -> tuple[Any, _Origin]:
-        environment = {name.upper(): text for name, text in os.environ.items()}
-        if environment.get(self.name):
-            return environment[self.name], "environment"
+        environment = self.group.from_environment()
+        if self.key in environment:
+            return environment[self.key], "environment"
         keys = self.keys_in(document)
         if keys:
-            return document.unwrap()[self.group.table()][keys[-1]], "file"
+            return document.unwrap()[self.group.table][keys[-1]], "file"
         return self.group.model_fields[self.field].get_default(call_default_factory=True), "default"
 
     def _without_password(self, value: Any) -> Any:
@@ -99,7 +99,7 @@ def find_setting(name: str) -> Setting:
     wanted = re.sub(r"[-. ]", "_", name.strip().lower())
     for setting in SETTINGS:
         keys = {setting.key, setting.field, setting.key.removeprefix("proxy_").removeprefix("request_")}
-        if wanted.removeprefix(f"{setting.group.table()}_") in keys:
+        if wanted.removeprefix(f"{setting.group.table}_") in keys:
             return setting
     # If `pass=secret` was given as one word, the error must not show the secret.
     raise UsageError(unknown("setting", name.partition("=")[0], [setting.key for setting in SETTINGS]))
@@ -122,7 +122,7 @@ def save_setting(setting: Setting, text: str) -> SettingValue:
     elif not isinstance(value, bool) and not is_plain_number:
         value = text  # Such as `10MB`, which stays as the user wrote it.
     key = next(reversed(setting.keys_in(document)), setting.key)
-    document.setdefault(setting.group.table(), tomlkit.table())[key] = value
+    document.setdefault(setting.group.table, tomlkit.table())[key] = value
     write_document(document)
     return setting.show(document)
 
@@ -132,14 +132,14 @@ def forget_setting(setting: Setting) -> SettingValue:
     keys = setting.keys_in(document)
     if keys:
         for key in keys:
-            del document[setting.group.table()][key]
+            del document[setting.group.table][key]
         write_document(document)
     return setting.show(document)
 
 
 def _read() -> tomlkit.TOMLDocument:
     document = read_document()
-    for table in {setting.group.table() for setting in SETTINGS}:
+    for table in {setting.group.table for setting in SETTINGS}:
         if not isinstance(document.get(table, {}), dict):
             advice = f"Mend it, or run `flowtap config reset {table}`."
             raise UsageError(f"In {config_file()}, {table} must be a table: [{table}]. {advice}")

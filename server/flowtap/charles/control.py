@@ -1,6 +1,7 @@
 """Charles, as the API offers it.
 
 An action that may empty its session needs `confirm`. An action after which it cannot be exported syncs it first.
+Every question loads this module, so what only one action needs is imported by that action.
 """
 
 import logging
@@ -11,10 +12,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from flowtap.charles import lifecycle
-from flowtap.charles.diagnosis import diagnose
 from flowtap.charles.errors import ASK_TO_CONFIRM
 from flowtap.charles.journal import SESSION, Journal
-from flowtap.charles.presets import OFF, ON, resolve_preset
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.syncing import QUERY_TIMEOUT_SECONDS, Syncer, SyncReport
 from flowtap.charles.undoing import Undoer
@@ -81,6 +80,8 @@ class Charles:
 
     def diagnose(self) -> list[str]:
         """Return a line with Charles's state, then one for each broken hop, with its fix."""
+        from flowtap.charles.diagnosis import diagnose
+
         try:
             web = WebInterface.checked(self.settings, self._store, QUERY_TIMEOUT_SECONDS)
         except FlowtapError as error:
@@ -106,6 +107,8 @@ class Charles:
 
     def set_throttling(self, preset: str) -> Throttling:
         """Set one of Charles's presets, by its full or short name. `on` uses the current settings, and `off` none."""
+        from flowtap.charles.presets import OFF, ON, resolve_preset
+
         with self._changing() as web:
             name, remark = resolve_preset(preset, web.presets())
             chosen = None if name in (ON, OFF) else name

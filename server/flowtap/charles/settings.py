@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
-from pydantic_settings import SettingsConfigDict
+from pydantic import AfterValidator, ConfigDict, Field
 
 from flowtap_store.settings import LayeredSettings
 
@@ -40,7 +39,9 @@ def _usual_config_path() -> Path:
 class CharlesSettings(LayeredSettings):
     """Charles's settings. They are loaded for each operation, so that a running server follows `flowtap config set`."""
 
-    model_config = SettingsConfigDict(env_prefix="CHARLES_", env_prefix_target="all", coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    table = "charles"
 
     user: str = "admin"
     """Empty sends no credentials."""

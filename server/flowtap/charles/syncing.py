@@ -11,21 +11,21 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from filelock import FileLock, Timeout
-
-from flowtap.charles.clock import NewEntries
 from flowtap.charles.errors import AbsentError, CharlesError, RecordingStoppedError, SilentError
-from flowtap.charles.pairing import FlowPairer
 from flowtap.charles.settings import CharlesSettings
 from flowtap.charles.web import RECORDING_STOPPED, WebInterface
 from flowtap_store.db.store import Store
 from flowtap_store.errors import FlowtapError, RefusedError, StoreBusyError
-from flowtap_store.private_files import make_private_folder
+from flowtap_store.private_files import make_private_folder, private_lock
 from flowtap_store.settings import data_folder
 from flowtap_store.units import counted
+
+if TYPE_CHECKING:
+    from flowtap.charles.pairing import FlowPairer
 
 INTERVAL_SECONDS = 2
 QUERY_TIMEOUT_SECONDS = 3
@@ -98,7 +98,6 @@ class SyncState:
 class Syncer:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._pairer = FlowPairer(store)
         self._thread_lock = threading.Lock()
         self._next_probe = 0.0
         self._next_retry = 0.0
@@ -107,6 +106,12 @@ class Syncer:
         self._local_problem: str | None = None
         """Why this process cannot sync: a setting is wrong, or the store cannot be written to."""
         self._paired_through = 0
+
+    @cached_property
+    def _pairer(self) -> "FlowPairer":
+        from flowtap.charles.pairing import FlowPairer  # It is slow to import, and most users have no Charles.
+
+        return FlowPairer(self._store)
 
     def state(self, address: str) -> SyncState:
         return SyncState(**self._store.memos.read(_memo_name(address)))
@@ -121,11 +126,11 @@ class Syncer:
         path = data_folder() / "charles.lock"
         if self._store.database.path:
             path = Path(f"{self._store.database.path}.charles.lock")
-        lock = FileLock(path, mode=0o600)
+        lock = private_lock(path, wait)
         try:
             make_private_folder(path.parent)
-            lock.acquire(wait)
-        except Timeout:
+            lock.acquire()
+        except TimeoutError:
             raise CharlesError("Another call is still syncing or controlling Charles. Try again.") from None
         except OSError as error:
             raise StoreBusyError(f"Cannot create {path}: {error.strerror}. Choose another store with --db.") from None
@@ -310,6 +315,8 @@ class Syncer:
 
     def _finish_sync(self, address: str, changed_after: int, added_starts: list[float], **changes: Any) -> None:
         """Pair the flows that a sync has stored, and update the state that all processes share."""
+        from flowtap.charles.clock import NewEntries
+
         now = time.time()
         last_change = self._store.last_change()
         if added_starts:

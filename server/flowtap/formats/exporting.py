@@ -1,14 +1,16 @@
 """Exporting flows. A masked export also leaves out the bodies that masking cannot look into."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, BinaryIO
 
 from flowtap.analysis.read_context import ReadContext
 from flowtap.formats.registry import ALL_FORMATS, Format, one_of
+from flowtap_store.db.queries import Order
 from flowtap_store.errors import UsageError, choose
+from flowtap_store.filter.filter import Filter
 from flowtap_store.model.body import Body
 from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
@@ -18,6 +20,37 @@ from flowtap_store.secrets.opaque import is_opaque
 _PATHS_NAMED = 5
 EXPORT_FORMATS = {format.name: format for format in ALL_FORMATS if format.writer}
 """The formats that can be written, by name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """One call of `Traffic.export`, which explains the rest of these fields."""
+
+    context: ReadContext
+    """Finds the flows."""
+    masking: ReadContext
+    """Masks them."""
+    filter: str | Filter
+    format: str
+    out: BinaryIO
+    note: str
+    caveats: Callable[[], list[str]]
+    on_withheld: Callable[[int], None]
+    on_left_out: Callable[[str], None]
+
+    def write(self) -> int:
+        """Write the matches in the format's own way, and return how many the file has."""
+        exporter: Callable[[Export], int] = resolve_name(export_format(self.format).exporter)
+        replace(self.masking, seconds=None).learn_from_decoders()  # A file cannot be masked again later.
+        return exporter(self)
+
+
+def export_every_match(export: Export) -> int:
+    """Write all the matches, oldest first."""
+    if export.note:
+        raise UsageError("Only the html format has a note. Choose that format, or leave the note out.")
+    flows = (flow for _, flow in export.context.query(export.filter, Order.OLDEST).scan())
+    return export_flows(mask_for_export(export.masking, flows, export.on_withheld), export.format, export.out)
 
 
 def export_format(name: str) -> Format:

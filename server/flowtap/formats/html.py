@@ -11,7 +11,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import BinaryIO
@@ -20,7 +20,7 @@ from flowtap.analysis.problems import find_problems
 from flowtap.analysis.problems.result import Problems
 from flowtap.analysis.read_context import ReadContext
 from flowtap.formats.curl import curl_command
-from flowtap.formats.exporting import mask_for_export, name_flows
+from flowtap.formats.exporting import Export, mask_for_export, name_flows
 from flowtap.viewer.field_tree import FieldTrees
 from flowtap.viewer.page import viewer_page
 from flowtap.viewer.records import flow_record, problems_record
@@ -59,17 +59,9 @@ class Report:
     """Sentences on what the file lacks. Writing it adds them."""
 
 
-def export_html(
-    context: ReadContext,
-    masking: ReadContext,
-    filter: str | Filter,
-    out: BinaryIO,
-    note: str,
-    caveats: Callable[[], list[str]],
-    on_withheld: Callable[[int], None],
-    on_left_out: Callable[[str], None],
-) -> int:
-    """Write the matches in `context` with their problems, masked as `masking` says. Return how many the file has."""
+def export_html(export: Export) -> int:
+    """Write the matches that fit, with their problems. Return how many the file has."""
+    context, masking, filter, note = export.context, export.masking, export.filter, export.note
     if len(note) > _LONGEST_NOTE:
         raise UsageError(f"A note has at most {_LONGEST_NOTE:,} characters. Shorten it.")
     deadline = math.inf
@@ -80,7 +72,7 @@ def export_html(
     weights, matches = _choose_flows(context, filter, _flows_named_in(note), problems)
     masking.catch_up()
     mask = masking.mask()
-    report = Report(mask.text(note), masked=masking.masked, matches=matches, caveats=caveats())
+    report = Report(mask.text(note), masked=masking.masked, matches=matches, caveats=export.caveats())
     if isinstance(filter, str):
         report.filter = mask.text(filter)
     report.problems = problems_record(problems)
@@ -95,11 +87,11 @@ def export_html(
                 if time.monotonic() > deadline:
                     return
 
-    count = write_html(mask_for_export(masking, load(), report.withheld.append), out, report)
+    count = write_html(mask_for_export(masking, load(), report.withheld.append), export.out, report)
     for flow_id in report.withheld:
-        on_withheld(flow_id)
+        export.on_withheld(flow_id)
     for sentence in report.left_out:
-        on_left_out(sentence)
+        export.on_left_out(sentence)
     return count
 
 

@@ -22,6 +22,8 @@ class Format:
     """`module:function`. The function takes the open file, and yields an `EntryResult` for each entry."""
     writer: str | None = None
     """`module:function`. The function takes the flows and a binary file."""
+    exporter: str = "flowtap.formats.exporting:export_every_match"
+    """`module:function`. The function takes an `Export`, chooses its flows, writes them, and returns how many."""
     is_text: bool = True
 
     @property
@@ -111,7 +113,13 @@ ALL_FORMATS = [
         recognises=text_starts_with(r"(?ms).*^interactions:"),
         reader="flowtap.formats.vcrpy:read_yaml_cassette",
     ),
-    Format(name="html", help="a page for people", suffixes=(".html",), writer="flowtap.formats.html:write_html"),
+    Format(
+        name="html",
+        help="a page for people",
+        suffixes=(".html",),
+        writer="flowtap.formats.html:write_html",
+        exporter="flowtap.formats.html:export_html",
+    ),
     Format(name="curl", help="curl commands", suffixes=(".sh",), writer="flowtap.formats.curl:write_curl"),
     Format(name="python", help="a Python script", suffixes=(".py",), writer="flowtap.formats.python:write_python"),
     Format(

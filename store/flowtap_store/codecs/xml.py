@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 from flowtap_store.codecs.plain import TextCodec
-from flowtap_store.codecs.xml_editing import edit_xml
 from flowtap_store.codecs.xml_tree import XmlDocument, XmlElement, parse_xml
 from flowtap_store.model.codec import check_value_count
 from flowtap_store.model.content import Content
@@ -41,6 +40,8 @@ class XmlCodec(TextCodec):
         return {root.name: _element_value(root)}
 
     def edit(self, content: Content, edit: Edit) -> bytes:
+        from flowtap_store.codecs.xml_editing import edit_xml  # Its escaping imports all of urllib, which is slow.
+
         if not content.has_fields:
             raise edit.rejected(f"the body has no fields (not valid xml). Set {edit.path[0]}.body as a whole.")
         edited = edit_xml(_parse(content), edit)

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack, cast
 
-import psutil
 from sqlalchemy import Connection, bindparam, case, func, update
 from sqlmodel import col, select
 
@@ -287,6 +286,8 @@ class Captures:
         # The host name alone does not identify a machine: clones of one image share it.
         if (row.machine, row.hostname) != (self._machine, socket.gethostname()):
             return time.time() - last_beat < HEARTBEAT_SECONDS * _MISSED_HEARTBEATS
+        import psutil  # It is slow to import, and needed only while a recorder runs.
+
         try:
             process = psutil.Process(row.pid)
             # A process that began after the last heartbeat has merely inherited the number.

@@ -133,7 +133,7 @@ def test_reset_deletes_nothing_that_it_cannot_back_up():
 
 def test_the_known_keys_are_exactly_those_that_set_writes():
     known = {(table, key) for table, keys in known_keys().items() for key in keys}
-    assert known == {(setting.group.table(), setting.key) for setting in SETTINGS}
+    assert known == {(setting.group.table, setting.key) for setting in SETTINGS}
 
 
 @pytest.mark.parametrize(

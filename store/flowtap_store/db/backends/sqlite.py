@@ -8,11 +8,10 @@ import shutil
 import sqlite3
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any, override
 
-from filelock import FileLock
 from sqlalchemy import URL, ColumnElement, Connection, Engine, Table, create_engine, event, exc, func
 from sqlalchemy.dialects import sqlite
 
@@ -22,7 +21,7 @@ from flowtap_store.db.backends.sqlite_files import file_size, first_unwritable, 
 from flowtap_store.db.backends.sqlite_read_only import ReadOnlyFile
 from flowtap_store.db.backends.sqlite_sole_use import close_connections_on_request, sole_use
 from flowtap_store.errors import StoreBusyError, StoreError
-from flowtap_store.private_files import create_private_file
+from flowtap_store.private_files import create_private_file, private_lock
 from flowtap_store.units import KB, MB
 
 _RESERVE_BYTES = 256 * KB
@@ -206,9 +205,9 @@ class SqliteBackend(Backend):
         if self._path.is_dir():
             raise StoreError(f"{self._path} is a folder. Give --db the path of a file, such as one in that folder.")
 
-    def _lock_file(self) -> FileLock:
+    def _lock_file(self) -> AbstractContextManager[object]:
         """Return the lock that is held while the schema or the journal mode changes."""
-        return FileLock(f"{self._path}.lock", timeout=10 * LOCK_WAIT_SECONDS, mode=0o600)
+        return private_lock(Path(f"{self._path}.lock"), wait=10 * LOCK_WAIT_SECONDS)
 
     def _open_read_only(self) -> Engine:
         self._read_only_file = ReadOnlyFile(self._path)

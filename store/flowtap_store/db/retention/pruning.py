@@ -7,6 +7,7 @@
 """
 
 import math
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -17,9 +18,10 @@ from flowtap_store.db.retention.deleting import Deleter
 from flowtap_store.db.retention.flow_sizes import IS_IN_FLIGHT, AnyRow, FlowSizes
 from flowtap_store.db.retention.size_budget import KeptFlows, choose_kept, oldest_above
 from flowtap_store.db.saving import read_last_change
+from flowtap_store.db.store import Store
 from flowtap_store.db.tables import BUCKET, FLOW
 from flowtap_store.db.text_index.segments import delete_segments
-from flowtap_store.errors import StoreBusyError
+from flowtap_store.errors import StoreBusyError, UsageError
 from flowtap_store.units import counted, to_micros
 
 # The shares of `max_size` that the plan aims at, and that each later step aims at.
@@ -65,12 +67,17 @@ class PruneReport:
 
 
 def plan_pruning(
-    database: Database, *, before: float | None, max_size: int | None, captures: Collection[int]
+    store: Store, *, older_than: float | None, max_size: int | None, captures: Collection[int]
 ) -> PrunePlan:
     """Choose the flows that meet any of the conditions. For `max_size` those are the oldest."""
+    if older_than is None and max_size is None and not captures:
+        raise UsageError("Say what to prune: by age, by size or by capture.")
+    for capture in captures:
+        store.captures.get(capture)  # An unknown id raises.
+    database = store.database
     is_named: ColumnElement[bool] = false()
-    if before is not None:
-        is_named |= FLOW.c.started < to_micros(before)
+    if older_than is not None:
+        is_named |= FLOW.c.started < to_micros(max(0, time.time() - older_than))
     if captures:
         is_named |= FLOW.c.capture_id.in_(captures)
     with database.read() as connection:

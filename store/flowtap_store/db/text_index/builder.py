@@ -7,14 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from flowtap_store.db.backends.sqlite_files import side_file
-from flowtap_store.private_files import make_private_folder
+from flowtap_store.private_files import make_private_folder, private_lock
 from flowtap_store.settings import data_folder
 
 _SECONDS_BETWEEN_STARTS = 10
@@ -64,11 +62,11 @@ class IndexBuilder:
             self._process.kill()
             self._process.wait()
 
-    def lock(self, wait: float) -> FileLock:
+    def lock(self, wait: float) -> AbstractContextManager[object]:
         """Return the lock that this machine's one builder holds."""
         if isinstance(self._location, Path):
             path = side_file(self._location, ".index.lock")
         else:
             path = data_folder() / f"index-{hashlib.sha256(self._location.encode()).hexdigest()[:8]}.lock"
             make_private_folder(path.parent)
-        return FileLock(path, timeout=wait, mode=0o600)
+        return private_lock(path, wait)
