@@ -91,15 +91,13 @@ class TapProcess:
         self.stop()
 
 
-def start_tap(
-    arguments: Sequence[str] = (), *, db: str | None = None, stderr: int | IO[bytes] | None = None
-) -> TapProcess:
+def start_tap(arguments: Sequence[str], *, db: str | None = None) -> TapProcess:
     """Start `flowtap tap` with these arguments. With `--port 0`, it takes a free port."""
     variables = {}
     if db:
         variables["FLOWTAP_DB"] = db  # It may hold a password, and other users can read a process's arguments.
     arguments = ["tap", "--as-child", *arguments]
-    return TapProcess("flowtap", arguments, variables=variables, stderr=stderr)
+    return TapProcess("flowtap", arguments, variables=variables)
 
 
 class ParentPipe:

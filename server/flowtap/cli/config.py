@@ -132,8 +132,6 @@ def _value_text(shown: "SettingValue") -> str:
         return ",".join(shown.value)
     if isinstance(shown.value, bool):
         return as_text(shown.value)  # In lower case, as the file has it.
-    if isinstance(shown.value, tuple):
-        return ", ".join(map(str, shown.value)) or "-"
     return str(shown.value)
 
 

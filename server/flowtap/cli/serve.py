@@ -11,7 +11,7 @@ from typer import Option, Typer
 from flowtap.cli.options import Db, open_traffic
 from flowtap.cli.output import warn
 from flowtap.cli.stop_signals import ignore_stop_signals, on_stop_signals
-from flowtap.cli.tap import tap_process
+from flowtap_addon.launch import TapProcess, start_tap
 from flowtap_store.errors import choose
 from flowtap_store.jobs import report_progress
 from flowtap_store.quick_imports import quick_imports
@@ -53,13 +53,21 @@ def serve(
         traffic.on_update_progress = report_progress  # To the MCP client.
         stack.enter_context(traffic.charles.undoing_on_exit())
         if runs_tap:
-            stack.enter_context(tap_process(db, tap_port))
+            stack.enter_context(_start_tap(db, tap_port))
         stack.callback(ignore_stop_signals)  # Clients follow the end of stdin with SIGTERM.
         server = ToolServer(module.toolset(traffic))
         if http:
             _serve_http(server, http)
         else:
             server.run()
+
+
+def _start_tap(db: str | None, port: int | None) -> TapProcess:
+    """Start the tap in a process of its own, so that no search delays traffic."""
+    arguments = []
+    if port is not None:
+        arguments = ["--port", str(port)]
+    return start_tap(arguments, db=db)
 
 
 def _serve_http(server: "ToolServer", port: int) -> None:

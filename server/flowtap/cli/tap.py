@@ -9,7 +9,7 @@ from flowtap.cli.options import Db
 from flowtap.cli.output import warn
 from flowtap.cli.playback import IgnoredFields, MatchBody, PlaybackFile, load_playback
 from flowtap.cli.rules import RulesOption, own_rules
-from flowtap_addon.launch import ParentPipe, TapProcess, start_tap
+from flowtap_addon.launch import ParentPipe
 from flowtap_store.errors import UsageError
 from flowtap_store.quick_imports import quick_imports
 from flowtap_store.settings import settings
@@ -49,23 +49,17 @@ def tap(
         arguments += via_charles_arguments(charles_ca)
     add_rules = own_rules(rules, db)
     with load_playback(playback, ignore, match_body, db) as responder:
-        addon = TapAddon(store=db or None, prunes=True)
         if responder and responder.matcher:
             addon = TapAddon(responder, store=db or settings().db, prunes=True)
             requests = counted(len(responder.matcher.flows), "request")
             warn(f"Playing back {requests} from {playback}. Nothing reaches the network.")
+        else:
+            addon = TapAddon(store=db or None, prunes=True)
         addon.rules.add_own_rules = add_rules
         on_listening = None
         if as_child:
             on_listening = ParentPipe().send_address
         run_tap(addon, arguments + context.args, until_stdin_closes=as_child, on_listening=on_listening)
-
-
-def tap_process(db: str | None, port: int | None) -> TapProcess:
-    """Start the tap in a process of its own, so that no search delays traffic."""
-    if port is None:
-        return start_tap(db=db)
-    return start_tap(["--port", str(port)], db=db)
 
 
 def _listening_arguments(port: int | None, networks: list[str], user_arguments: list[str]) -> list[str]:

@@ -25,6 +25,7 @@ class Format:
     exporter: str = "flowtap.formats.exporting:export_every_match"
     """`module:function`. The function takes an `Export`, chooses its flows, writes them, and returns how many."""
     is_text: bool = True
+    """Whether `writer` writes text, which a terminal or an answer can show."""
 
     @property
     def suffix(self) -> str:
@@ -88,7 +89,6 @@ ALL_FORMATS = [
         suffixes=(".chlz",),
         recognises=bytes_start_with(rb"PK(\x03\x04|\x05\x06)"),
         reader="flowtap.formats.charles.chlz:read_chlz",
-        is_text=False,
     ),
     Format(
         name="chls",
@@ -96,7 +96,6 @@ ALL_FORMATS = [
         suffixes=(".chls",),
         recognises=bytes_start_with(rb"\xac\xed\x00\x05"),
         reader="flowtap.formats.charles.chls:read_chls",
-        is_text=False,
     ),
     Format(
         name="mitm",

@@ -67,7 +67,7 @@ def render_flow(detail: Detail, characters: int = ANSWER_CHARACTERS) -> str:
     return "\n".join([opening, *Budget(characters - len(opening)).share(sections)])
 
 
-def render_value(value: Any, path: str, offset: int = 0, characters: int = ANSWER_CHARACTERS) -> str:
+def render_value(value: Any, path: str, offset: int) -> str:
     """Return the value alone or, if it is too long, one piece of it and how to get the next.
 
     Raises:
@@ -76,7 +76,7 @@ def render_value(value: Any, path: str, offset: int = 0, characters: int = ANSWE
     text = as_text(value) or '""'
     if offset >= len(text):
         raise UsageError(f"The offset is past the end: {one_line(path, 200)} has {len(text)} characters.")
-    shown, taken = head_of(text[offset : offset + characters], characters - _NEXT_STEP_LINE)
+    shown, taken = head_of(text[offset : offset + ANSWER_CHARACTERS], ANSWER_CHARACTERS - _NEXT_STEP_LINE)
     if taken == len(text):
         return shown
     end = offset + taken
