@@ -8,7 +8,8 @@ from typer import Argument, FileBinaryRead, Option, Typer
 from flowtap.cli.edits import RemoveFields, SetFields
 from flowtap.cli.options import AsJson, Db, open_traffic
 from flowtap.cli.output import print_result
-from flowtap.render.rules import render_added, render_removed, render_rules
+from flowtap.cli.rules import print_rules, remove_rules
+from flowtap.render.rules import render_added, render_removed
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.ranges import read_integer
 from flowtap_store.model.edit import read_assignments
@@ -70,8 +71,7 @@ def add(
 def list_mocks(db: Db = None, as_json: AsJson = False) -> None:
     """List the mocks and their hits."""
     with open_traffic(db) as traffic:
-        mocks = traffic.mocks.all()
-    print_result(mocks, render_rules(mocks, "mock"), as_json=as_json)
+        print_rules(traffic.mocks, "mock", as_json=as_json)
 
 
 @mock.command("remove")
@@ -82,16 +82,12 @@ def remove_mocks(
     as_json: AsJson = False,
 ) -> None:
     """Remove a mock. Example: flowtap mock remove 3"""
-    if everything == bool(which):
-        raise UsageError("Name one mock to remove, or give --all.")
     with open_traffic(db) as traffic:
-        if not which:
-            removed = traffic.mocks.clear()
-        elif which.isdecimal():
-            removed = traffic.mocks.remove(read_integer(which))
-        else:
+        if which and not which.isdecimal() and not everything:
             removed = traffic.mocks.remove(url=which)
-    print_result(removed, render_removed(removed, "mock"), as_json=as_json)
+            print_result(removed, render_removed(removed, "mock"), as_json=as_json)
+        else:
+            remove_rules(traffic.mocks, "mock", id=which, everything=everything, as_json=as_json)
 
 
 def _read_headers(lines: list[str]) -> dict[str, list[str]]:

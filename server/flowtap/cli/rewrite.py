@@ -7,8 +7,8 @@ from typer import Argument, Option, Typer
 from flowtap.cli.edits import RemoveFields, SetFields, ToOrigin, WithCredentials
 from flowtap.cli.options import AsJson, Db, FilterWords, join_filter, open_traffic
 from flowtap.cli.output import print_result
-from flowtap.render.rules import render_added_rewrite, render_removed, render_resumed, render_rules
-from flowtap_store.errors import UsageError
+from flowtap.cli.rules import print_rules, remove_rules
+from flowtap.render.rules import render_added_rewrite, render_resumed
 from flowtap_store.filter.ranges import read_integer
 from flowtap_store.model.edit import read_assignments
 
@@ -49,8 +49,7 @@ def add(
 def list_rewrites(db: Db = None, as_json: AsJson = False) -> None:
     """List the rewrites, their hits and their problems."""
     with open_traffic(db) as traffic:
-        rewrites = traffic.rewrites.all()
-    print_result(rewrites, render_rules(rewrites, "rewrite"), as_json=as_json)
+        print_rules(traffic.rewrites, "rewrite", as_json=as_json)
 
 
 @rewrite.command("remove")
@@ -61,11 +60,8 @@ def remove_rewrites(
     as_json: AsJson = False,
 ) -> None:
     """Remove a rewrite. The flows that it has paused go on. Example: flowtap rewrite remove 3"""
-    if everything == bool(id):
-        raise UsageError("Name one rewrite to remove, or give --all.")
     with open_traffic(db) as traffic:
-        removed = traffic.rewrites.remove(read_integer(id)) if id else traffic.rewrites.clear()
-    print_result(removed, render_removed(removed, "rewrite"), as_json=as_json)
+        remove_rules(traffic.rewrites, "rewrite", id=id, everything=everything, as_json=as_json)
 
 
 @commands.command()

@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from flowtap.analysis.rules import Rules
 from flowtap.api import Traffic
 from flowtap.cli.options import AsJson, Db, open_traffic
 from flowtap.cli.output import print_result, warn
 from flowtap.render.rules import render_loaded, render_removed, render_rules
 from flowtap.render.text import one_line
+from flowtap_store.errors import UsageError
+from flowtap_store.filter.ranges import read_integer
 from flowtap_store.units import counted
 
 if TYPE_CHECKING:
@@ -58,16 +61,30 @@ def load(
 def list_rules(db: Db = None, as_json: AsJson = False) -> None:
     """List the mocks, rewrites and throttles, with their hits."""
     with open_traffic(db) as traffic:
-        listed = traffic.rules.all()
-    print_result(listed, render_rules(listed, "rule"), as_json=as_json)
+        print_rules(traffic.rules, "rule", as_json=as_json)
 
 
 @rules.command()
 def clear(db: Db = None, as_json: AsJson = False) -> None:
     """Remove every mock, rewrite and throttle from the taps."""
     with open_traffic(db) as traffic:
-        removed = traffic.rules.clear()
-    print_result(removed, render_removed(removed, "rule"), as_json=as_json)
+        remove_rules(traffic.rules, "rule", id=None, everything=True, as_json=as_json)
+
+
+def print_rules(kind: Rules, noun: str, *, as_json: bool) -> None:
+    listed = kind.all()
+    print_result(listed, render_rules(listed, noun), as_json=as_json)
+
+
+def remove_rules(kind: Rules, noun: str, *, id: str | None, everything: bool, as_json: bool) -> None:
+    """Remove the rule with this id or, with `everything`, all of its kind."""
+    if everything == bool(id):
+        raise UsageError(f"Name one {noun} to remove, or give --all.")
+    if id:
+        removed = kind.remove(read_integer(id))
+    else:
+        removed = kind.clear()
+    print_result(removed, render_removed(removed, noun), as_json=as_json)
 
 
 def own_rules(path: Path | None, db: str | None) -> "AddRules | None":
