@@ -36,10 +36,9 @@ def load_playback(
         return
 
     # These are slow to import.
-    from flowtap.capture.recording import open_recording
-    from flowtap.render.playback import learn_secrets, render_miss
+    from flowtap.capture.playback import open_playback
+    from flowtap.render.playback import render_miss
     from flowtap_addon.rules.playback import Playback
 
-    with open_recording(file, db, ignore=ignore or [], match_body=match_body) as (matcher, context):
-        learn_secrets(matcher.flows, context)
+    with open_playback(file, db, ignore=ignore or [], match_body=match_body) as (matcher, context):
         yield Playback(matcher, lambda miss: print(render_miss(miss, context), file=sys.stderr, flush=True))

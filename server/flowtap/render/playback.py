@@ -1,6 +1,5 @@
 """Why a request was not answered from a recording."""
 
-from collections.abc import Iterable
 from os.path import commonprefix
 
 from flowtap.analysis.read_context import ReadContext
@@ -10,9 +9,7 @@ from flowtap_addon.rules.matching.matcher import Miss
 from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, as_text
-from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.masking import Mask
-from flowtap_store.secrets.values import looks_generated
 from flowtap_store.units import counted
 
 _MOST_DIFFERENCES = 8
@@ -20,16 +17,6 @@ _URL_LENGTH = 400
 _PATH_LENGTH = 120
 _VALUE_LENGTH = 160
 _LENGTH_BEFORE_DIFFERENCE = 40
-
-
-def learn_secrets(recording: Iterable[Flow], context: ReadContext) -> None:
-    """Have the store mask the secrets of a recording in every flow. It has not seen them otherwise."""
-    secrets: set[str] = set()
-    for flow in recording:
-        secrets.update(carried_secrets(flow), issued_secrets(flow))
-    for secret in secrets:
-        if looks_generated(secret):
-            context.store.vault.widespread.add(secret)
 
 
 def render_miss(miss: Miss, context: ReadContext) -> str:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from flowtap.analysis.read_context import ReadContext
-from flowtap.render.playback import learn_secrets, render_miss
+from flowtap.capture.playback import learn_secrets
+from flowtap.render.playback import render_miss
 from flowtap.testing.owners import Owner
 from flowtap.testing.random_log import RandomLogReader
 from flowtap.testing.recording_file import check_recordable, read_recording_file
