@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from flowtap.analysis.detail import Detail
-from flowtap.analysis.evidence.quoting import common_prefix_length, literal
+from flowtap.analysis.evidence.quoting import literal
 from flowtap.analysis.listing import flags_of
 from flowtap.analysis.related import Hop
 from flowtap.analysis.wanted_frames import MESSAGES_AT_EACH_END
+from flowtap.render.differences import without_common_start
 from flowtap.render.listing import row_lines
 from flowtap.render.model_call import model_call_sections
 from flowtap.render.outline import outline
@@ -38,6 +39,7 @@ _NOTES_SHOWN = 4
 _CHANGES_SHOWN = 6
 _HOPS_SHOWN = 9
 _LONGEST_CHANGE = 100
+_BEFORE_A_DIFFERENCE = _LONGEST_CHANGE // 3
 _LONGEST_URL = 500
 _LONGEST_HEADER_VALUE = 300
 _LONGEST_MESSAGE = 300
@@ -195,10 +197,7 @@ def _change_text(change: FieldChange) -> str:
     if change.kind == "removed":
         return f"removed {literal(before, _LONGEST_CHANGE)}"
     if isinstance(before, str) and isinstance(after, str):
-        start = common_prefix_length(before, after) - _LONGEST_CHANGE // 3
-        if start > _LONGEST_CHANGE // 3:  # Otherwise both would be cut before they differ.
-            before = f"…{before[start:]}"
-            after = f"…{after[start:]}"
+        before, after = without_common_start(before, after, longest=2 * _BEFORE_A_DIFFERENCE, kept=_BEFORE_A_DIFFERENCE)
     return f"{literal(before, _LONGEST_CHANGE)} → {literal(after, _LONGEST_CHANGE)}"
 
 

@@ -1,8 +1,7 @@
 """Why a request was not answered from a recording."""
 
-from os.path import commonprefix
-
 from flowtap.analysis.read_context import ReadContext
+from flowtap.render.differences import without_common_start
 from flowtap.render.text import one_line
 from flowtap_addon.rules.matching.fields import Fields, RawBytes, body_fields, url_fields
 from flowtap_addon.rules.matching.matcher import Miss
@@ -54,10 +53,9 @@ def _request_line(flow: Flow, masks: list[Mask]) -> str:
 
 
 def _difference(path: Path, recorded: Fields, sent: Fields, masks: list[Mask]) -> str:
-    texts = [_masked(_value_text(fields, path), masks) for fields in (recorded, sent)]
-    common_length = len(commonprefix(texts))  # noqa: RUF071  These are texts, not paths.
-    if common_length > _VALUE_LENGTH - _LENGTH_BEFORE_DIFFERENCE:  # The difference would be cut off.
-        texts = ["…" + text[common_length - _LENGTH_BEFORE_DIFFERENCE :] for text in texts]
+    recorded_value, sent_value = (_masked(_value_text(fields, path), masks) for fields in (recorded, sent))
+    longest = _VALUE_LENGTH - _LENGTH_BEFORE_DIFFERENCE
+    texts = without_common_start(recorded_value, sent_value, longest=longest, kept=_LENGTH_BEFORE_DIFFERENCE)
     recorded_text, sent_text = (one_line(text, _VALUE_LENGTH) for text in texts)
     path_text = one_line(_masked(format_path(path), masks), _PATH_LENGTH)
     return f"{path_text}: recorded {recorded_text}, sent {sent_text}"

@@ -3,6 +3,7 @@
 from typing import Any
 
 from flowtap.analysis.replay import Replay
+from flowtap.render.differences import without_common_start
 from flowtap.render.flow import body_title
 from flowtap.render.outline import outline
 from flowtap.render.rules import ALLOWING_CREDENTIALS
@@ -113,21 +114,14 @@ def _change_line(change: FieldChange) -> str:
     if change.kind == "removed":
         return f"{path}: removed, was {_value(before)}"
     if isinstance(before, str) and isinstance(after, str) and before != after:
-        shared = _common_prefix_length(before, after)
-        if shared > _MAX_VALUE_LENGTH / 2:  # Show long texts from just before their first difference.
-            start = shared - _CONTEXT_BEFORE_DIFFERENCE
-            before = f"…{before[start:]}"
-            after = f"…{after[start:]}"
+        before, after = without_common_start(
+            before, after, longest=_MAX_VALUE_LENGTH // 2, kept=_CONTEXT_BEFORE_DIFFERENCE
+        )
     return f"{path}: {_value(before)} → {_value(after)}"
 
 
 def _value(value: Any) -> str:
     return one_line(to_json(value), _MAX_VALUE_LENGTH)
-
-
-def _common_prefix_length(one: str, other: str) -> int:
-    shorter = min(len(one), len(other))
-    return next((position for position in range(shorter) if one[position] != other[position]), shorter)
 
 
 def _body_line(path: str, content: Content, budget: int, next_step: str = "") -> str:
