@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from mitmproxy import addonmanager, connection, ctx, http, master, tls
+from mitmproxy import addonmanager, connection, ctx, http, master
 from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy import layers, server_hooks
 from mitmproxy.proxy.layer import NextLayer
@@ -24,6 +24,7 @@ from flowtap_addon.rules.messages import SocketRules
 from flowtap_addon.rules.reading import readings_of
 from flowtap_addon.rules.run import RuleRun
 from flowtap_addon.rules.silent_tunnels import dial_if_client_is_silent
+from flowtap_addon.unconnected_tunnels import ClientTlsFirst, accept_connect
 from flowtap_store.codecs import is_message_stream
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
@@ -62,7 +63,7 @@ class RuleEngine:
         self._runs: dict[str, RuleRun] = {}  # By flow.
         self._sockets: dict[str, SocketRules] = {}  # By flow.
         self._decrypted_clients: set[str] = set()  # A rule wants their tunnels, though the options ignore them.
-        self._client_tls_first: _ClientTlsFirst | None = None
+        self._client_tls_first: ClientTlsFirst | None = None
 
     def load(self, loader: addonmanager.Loader) -> None:
         loader.add_option("flowtap_take_rules", bool, False, "Also apply the rules that other taps have at the start.")
@@ -112,8 +113,7 @@ class RuleEngine:
         host = flow.request.host
         port = flow.request.port
         if self._replaces_origin(host, port) and not flow.response:
-            flow.response = http.Response.make(200)
-            flow.response.headers.clear()
+            accept_connect(flow)
             if not self._names_host(host, port):
                 dial_if_client_is_silent(flow)
         if (ctx.options.ignore_hosts or ctx.options.allow_hosts) and self._names_host(host, port):
@@ -121,7 +121,7 @@ class RuleEngine:
 
     def next_layer(self, next_layer: NextLayer) -> None:
         if self._changing and not self._client_tls_first:  # Not sooner, since every addon makes every hook slower.
-            self._client_tls_first = _ClientTlsFirst(self._replaces_origin)
+            self._client_tls_first = ClientTlsFirst("flowtap-rules-tls", self._replaces_origin)
             ctx.master.addons.add(self._client_tls_first)
         context = next_layer.context
         if context.client.id not in self._decrypted_clients or next_layer.layer:
@@ -239,15 +239,3 @@ class RuleEngine:
             self.refresh()
         except FlowtapError as error:  # The writer reports a store's faults. The rules that are loaded stay in force.
             logger.debug("flowtap: %s", error)
-
-
-class _ClientTlsFirst:
-    """Shakes hands with the client without the origin. It ends the chain, since TlsConfig overrules a script."""
-
-    def __init__(self, is_covered: Callable[[str, int], bool]) -> None:
-        self._is_covered = is_covered
-
-    def tls_clienthello(self, data: tls.ClientHelloData) -> None:
-        server = data.context.server
-        if server.address and not server.connected and self._is_covered(*server.address[:2]):
-            data.establish_server_tls_first = False

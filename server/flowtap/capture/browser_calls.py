@@ -4,10 +4,11 @@ import re
 import time
 from collections.abc import Iterable
 
-from mitmproxy import ctx, http, tls
+from mitmproxy import ctx, http
 
 from flowtap_addon.mcp.http import HttpCalls
 from flowtap_addon.page_loads import is_browsers_own
+from flowtap_addon.unconnected_tunnels import ClientTlsFirst, accept_connect
 from flowtap_store.model.flow import Flow
 
 # Pages use these domains too, so a host alone never makes a request the browser's own.
@@ -41,17 +42,16 @@ class BrowserCalls:
         return self._last_change is not None and not self._unanswered and now - self._last_change > _QUIET_SECONDS
 
     def running(self) -> None:
-        ctx.master.addons.add(_BrowserTlsFirst())
+        ctx.master.addons.add(ClientTlsFirst("flowtap-browser-tls", lambda host, _: _is_makers_host(host)))
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
         if _PUSH_HOSTS.search(flow.request.host):
             flow.response = http.Response.make(403)
-        elif _MAKERS_HOSTS.search(flow.request.host) and not flow.response:
-            flow.response = http.Response.make(200)  # mitmproxy does not connect for a CONNECT that is answered.
-            flow.response.headers.clear()
+        elif _is_makers_host(flow.request.host) and not flow.response:
+            accept_connect(flow)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if is_browsers_own(flow.request.headers) and _MAKERS_HOSTS.search(flow.request.host) and flow.killable:
+        if is_browsers_own(flow.request.headers) and _is_makers_host(flow.request.host) and flow.killable:
             flow.kill()
 
     def interpret(self, flow: Flow) -> Iterable[Flow]:
@@ -66,13 +66,8 @@ class BrowserCalls:
         return self._interpret(flow)
 
 
-class _BrowserTlsFirst:
-    """Shakes hands with the browser before any maker's host. It ends the chain, since TlsConfig overrules a script."""
-
-    def tls_clienthello(self, data: tls.ClientHelloData) -> None:
-        address = data.context.server.address
-        if address and _MAKERS_HOSTS.search(address[0]):
-            data.establish_server_tls_first = False
+def _is_makers_host(host: str) -> bool:
+    return _MAKERS_HOSTS.search(host) is not None
 
 
 def _is_noise(flow: Flow) -> bool:
@@ -81,4 +76,4 @@ def _is_noise(flow: Flow) -> bool:
     if flow.is_undecrypted:
         return False
     # A browser opens connections ahead of need, and closes those that it did not use.
-    return not flow.failed or _MAKERS_HOSTS.search(flow.request.host) is not None
+    return not flow.failed or _is_makers_host(flow.request.host)

@@ -21,6 +21,7 @@ from flowtap_addon.rules.throttle.connection import PacedConnection, check_mitmp
 from flowtap_addon.rules.throttle.link import Link
 from flowtap_addon.rules.throttle.pipe import start_task
 from flowtap_addon.tunnels.recorder import TunnelRecorder
+from flowtap_addon.unconnected_tunnels import accept_connect
 from flowtap_store.errors import RefusedError
 from flowtap_store.model.actions import Throttle
 from flowtap_store.model.error_kind import ErrorKind
@@ -85,8 +86,7 @@ class Throttler:
         if paced:
             paced.link = None
         if self._is_offline(flow) and not flow.response:
-            flow.response = http.Response.make(200)
-            flow.response.headers.clear()
+            accept_connect(flow)
 
     async def next_layer(self, next_layer: NextLayer) -> None:
         await self._begin_if_undecrypted(next_layer.context.client)
