@@ -20,7 +20,7 @@ from mitmproxy.net.server_spec import ServerSpec
 from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode
 
 from flowtap_addon.environment import java_properties
-from flowtap_addon.rules.holding import stream_of
+from flowtap_addon.proxy_internals import stream_of
 from flowtap_addon.socks_proxy import SOCKS_SCHEMES, SocksProxy
 from flowtap_store.errors import UsageError
 from flowtap_store.model.url import join_url

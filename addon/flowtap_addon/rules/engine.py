@@ -17,7 +17,8 @@ from mitmproxy.proxy.layer import NextLayer
 from mitmproxy.proxy.layers.http import HTTPMode
 
 from flowtap_addon.convert import convert_flow
-from flowtap_addon.rules.http_versions import HTTP2, frame_body_for_http1, is_grpc_without_tls
+from flowtap_addon.plaintext_http2 import HTTP2
+from flowtap_addon.rules.http_versions import frame_body_for_http1, is_grpc_without_tls
 from flowtap_addon.rules.loaded import LoadedRule, LoadedRules
 from flowtap_addon.rules.marks import add_note, restore_reason, withholds_credentials
 from flowtap_addon.rules.messages import SocketRules

@@ -7,16 +7,15 @@ the layer that carries the one flow. That is no public API, and the tests of rew
 import json
 import re
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from mitmproxy import ctx, http
+from mitmproxy import http
 from mitmproxy.proxy import commands, events, layer
-from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layers.http import HttpLayer, HttpStream
+from mitmproxy.proxy.layers.http import HttpStream
 from mitmproxy.proxy.layers.http._events import RequestData, RequestProtocolError, ResponseData
 
+from flowtap_addon.proxy_internals import stream_of
 from flowtap_addon.rules.loaded import in_thread
 from flowtap_addon.rules.marks import marked_fields
 from flowtap_store.codecs import is_message_stream
@@ -166,22 +165,6 @@ class Backlog:
         if not self._stream:
             return []
         return list(self._stream._paused_event_queue)
-
-
-def stream_of(flow: http.HTTPFlow) -> HttpStream | None:
-    """Return the layer that carries a flow. One that mitmproxy replays by itself has none that can be found."""
-    handler = ctx.master.addons.get("proxyserver").connections.get(flow.client_conn.id)
-    if not handler:
-        return None
-    return next((stream for stream in _streams_in(handler.layer.context) if vars(stream).get("flow") is flow), None)
-
-
-def _streams_in(context: Context) -> Iterator[HttpStream]:
-    for candidate in context.layers:
-        if isinstance(candidate, HttpLayer) and candidate.context is context:
-            for stream in candidate.streams.values():
-                yield stream
-                yield from _streams_in(stream.context)  # Those inside a CONNECT.
 
 
 def _is_one_grpc_message(flow: Flow, side: SideName, schemas: list[StoredSchema]) -> bool:

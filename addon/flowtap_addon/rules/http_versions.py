@@ -8,10 +8,9 @@ from mitmproxy.proxy import events, layer
 from mitmproxy.proxy.layers.http import SendHttp
 from mitmproxy.proxy.layers.http._events import RequestHeaders
 
-from flowtap_addon.rules.holding import stream_of
+from flowtap_addon.plaintext_http2 import HTTP2
+from flowtap_addon.proxy_internals import stream_of
 from flowtap_store.model.headers import split_content_type
-
-HTTP2 = b"h2"
 
 
 def frame_body_for_http1(flow: http.HTTPFlow) -> None:

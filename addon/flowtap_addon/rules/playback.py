@@ -8,6 +8,7 @@ from mitmproxy import connection, ctx, http, tls
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from flowtap_addon.convert import convert_flow
+from flowtap_addon.proxy_internals import CLOSED_BEFORE_CERTIFICATE
 from flowtap_addon.rules.matching.matcher import Matcher, Miss, RecordedAnswer
 from flowtap_addon.rules.respond import to_mitmproxy
 from flowtap_addon.rules.responder import claim
@@ -76,7 +77,7 @@ class Playback:
             self._report(_tunnel_miss(data.server, "opens a tunnel, which cannot be played back"))
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
-        if self.matcher and data.conn.error != "connection closed early":  # These are mitmproxy's words.
+        if self.matcher and data.conn.error != CLOSED_BEFORE_CERTIFICATE:
             self._report(_tunnel_miss(data.context.server, "failed: the client does not trust the tap's CA"))
 
 

@@ -8,7 +8,7 @@ from mitmproxy import http
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layer import CommandGenerator, NextLayer
 
-from flowtap_addon.rules.holding import stream_of
+from flowtap_addon.proxy_internals import stream_of
 
 _SILENT_SECONDS = 1
 

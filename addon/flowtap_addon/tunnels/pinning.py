@@ -22,6 +22,7 @@ from mitmproxy.proxy.layer import NextLayer
 from flowtap_addon.convert import ip_address_of
 from flowtap_addon.ignored_hosts import is_ignored
 from flowtap_addon.other_addons import OtherAddons
+from flowtap_addon.proxy_internals import CLOSED_BEFORE_CERTIFICATE, open_handlers
 from flowtap_addon.tunnels.blocking_options import blocking_option, sample_request
 from flowtap_addon.tunnels.handshake import HandshakeOutcome, HandshakeWatcher
 from flowtap_store.model.url import join_url
@@ -187,7 +188,7 @@ class PinnedHosts:
             self._report()
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
-        if data.conn.error == "connection closed early":  # Then it never saw our certificate.
+        if data.conn.error == CLOSED_BEFORE_CERTIFICATE:
             return
         route = _route(data.context)
         silently = str(data.conn.error).startswith("The client disconnected")  # It sent no alert.
@@ -276,7 +277,7 @@ def _can_tunnel(context: Context) -> bool:
 
 
 def _close(client: connection.Client) -> None:
-    handler = ctx.master.addons.get("proxyserver").connections.get(client.id)
+    handler = open_handlers().get(client.id)
     if handler and client in handler.transports:
         handler.close_connection(client)
 

@@ -13,11 +13,12 @@ from mitmproxy import connection, ctx, http, tls
 from mitmproxy.proxy.layer import NextLayer
 
 from flowtap_addon.convert import convert_flow, declared_length
+from flowtap_addon.proxy_internals import open_handlers
 from flowtap_addon.recorder import HttpRecorder
 from flowtap_addon.rules.engine import RuleEngine
 from flowtap_addon.rules.loaded import LoadedRule
 from flowtap_addon.rules.marks import break_off, mark, mark_throttled, marked_fields, set_being_delivered
-from flowtap_addon.rules.throttle.connection import PacedConnection, check_mitmproxy, open_handlers
+from flowtap_addon.rules.throttle.connection import PacedConnection, check_mitmproxy
 from flowtap_addon.rules.throttle.link import Link
 from flowtap_addon.rules.throttle.pipe import start_task
 from flowtap_addon.tunnels.recorder import TunnelRecorder

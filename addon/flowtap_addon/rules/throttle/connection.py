@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from mitmproxy import ctx, version
+from mitmproxy import version
 from mitmproxy.connection import Connection, ConnectionState
 from mitmproxy.proxy import events
 from mitmproxy.proxy.server import ConnectionHandler
@@ -37,12 +37,6 @@ def check_mitmproxy() -> None:
                 f"The tap cannot throttle with mitmproxy {version.VERSION}, which has no ConnectionHandler.{name}. "
                 "Upgrade flowtap, or install mitmproxy 12.3."
             )
-
-
-def open_handlers() -> dict[str, ConnectionHandler]:
-    """Return mitmproxy's handler of each client connection, by the client's id."""
-    handlers: dict[str, ConnectionHandler] = ctx.master.addons.get("proxyserver").connections
-    return handlers
 
 
 class PacedConnection:
