@@ -7,8 +7,14 @@ from typing import Any
 from mitmproxy import connection, http, websocket
 from mitmproxy.proxy.mode_specs import RegularMode, ReverseMode, UpstreamMode
 
-from flowtap_addon.rules.marks import marked_fields, notes_of, original_frame_of, originals_of
-from flowtap_addon.rules.responder import is_claimed, is_only_delayed
+from flowtap_addon.rules.marks import (
+    is_claimed,
+    is_only_delayed,
+    marked_fields,
+    notes_of,
+    original_frame_of,
+    originals_of,
+)
 from flowtap_store.model.body import Body
 from flowtap_store.model.error_kind import read_error_kind
 from flowtap_store.model.flow import Flow, Phase, Source

@@ -8,7 +8,7 @@ from mitmproxy import ctx, http
 
 from flowtap_addon.convert import declared_length
 from flowtap_addon.other_addons import OtherAddons, rule_needs_request
-from flowtap_addon.rules.responder import is_claimed
+from flowtap_addon.rules.marks import is_claimed
 from flowtap_store.codecs import is_message_stream
 from flowtap_store.model.arrivals import ARRIVAL, PackedArrivals
 from flowtap_store.model.body import Body, BodyState

@@ -12,11 +12,32 @@ from mitmproxy.flow import Error
 from flowtap_store.model.body import Body
 from flowtap_store.model.originals import Originals
 
+_CLAIMED = "flowtap_mocked"
+_ONLY_DELAYED = "flowtap_only_delayed"
 _FIELDS = "flowtap_fields"
 _NOTES = "flowtap_notes"
 _ORIGINAL = "flowtap_original"
 _WITHHOLDS_CREDENTIALS = "flowtap_withholds_credentials"
 _BEING_DELIVERED = "flowtap_being_delivered"
+
+
+def claim(flow: http.HTTPFlow) -> None:
+    """Mark a flow as mocked, and hold its request until the `request` hook. Call it in `requestheaders`."""
+    flow.metadata[_CLAIMED] = True
+    flow.request.stream = False
+
+
+def is_claimed(flow: http.HTTPFlow) -> bool:
+    return _CLAIMED in flow.metadata
+
+
+def mark_only_delayed(flow: http.HTTPFlow) -> None:
+    """Say of a claimed flow that the origin answers it after all."""
+    flow.metadata[_ONLY_DELAYED] = True
+
+
+def is_only_delayed(flow: http.HTTPFlow) -> bool:
+    return _ONLY_DELAYED in flow.metadata
 
 
 def add_note(flow: http.HTTPFlow, note: str) -> None:

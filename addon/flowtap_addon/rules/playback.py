@@ -9,9 +9,9 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from flowtap_addon.convert import convert_flow
 from flowtap_addon.proxy_internals import CLOSED_BEFORE_CERTIFICATE
+from flowtap_addon.rules.marks import claim
 from flowtap_addon.rules.matching.matcher import Matcher, Miss, RecordedAnswer
 from flowtap_addon.rules.respond import to_mitmproxy
-from flowtap_addon.rules.responder import claim
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
 from flowtap_store.http.outbound import servable

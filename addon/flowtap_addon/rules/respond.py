@@ -7,8 +7,7 @@ from mitmproxy import http
 
 from flowtap_addon.convert import convert_flow
 from flowtap_addon.rules.loaded import LoadedRule, LoadedRules, in_thread
-from flowtap_addon.rules.marks import add_note
-from flowtap_addon.rules.responder import claim, mark_only_delayed
+from flowtap_addon.rules.marks import add_note, claim, mark_only_delayed
 from flowtap_store.errors import FlowtapError
 from flowtap_store.http.answers import read_served_file, with_call_ids
 from flowtap_store.model.actions import Drop, MockAction, Respond
