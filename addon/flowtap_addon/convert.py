@@ -19,13 +19,13 @@ from flowtap_store.model.body import Body
 from flowtap_store.model.error_kind import read_error_kind
 from flowtap_store.model.flow import Flow, Phase, Source
 from flowtap_store.model.headers import NO_HEADERS, Headers
+from flowtap_store.model.http_version import normal_version
 from flowtap_store.model.message import Message, MessageKind
 from flowtap_store.model.sides import Request, Response
-from flowtap_store.model.text import to_text
+from flowtap_store.model.text import to_bytes, to_text
 from flowtap_store.model.url import join_url
 from flowtap_store.settings import settings
 
-_VERSIONS = {"HTTP/2.0": "HTTP/2", "HTTP/3.0": "HTTP/3"}
 _NORMAL_CLOSE_CODES = (None, 1000, 1001, 1005)
 # The operating systems word these differently, and asyncio hides the first behind "Connect call failed".
 _CAUSES = {
@@ -94,6 +94,10 @@ def convert_frame(message: websocket.WebSocketMessage) -> Message:
     )
 
 
+def mitmproxy_headers(headers: Headers) -> http.Headers:
+    return http.Headers((to_bytes(name), to_bytes(value)) for name, value in headers)
+
+
 def ip_address_of(peer: connection.Connection) -> str | None:
     if not peer.peername:
         return None
@@ -140,7 +144,7 @@ def connection_timings(server: connection.Server) -> dict[Phase, float]:
 
 def _head(message: http.Message) -> dict[str, Any]:
     return {
-        "version": _VERSIONS.get(message.http_version, message.http_version),
+        "version": normal_version(message.http_version),
         "headers": _convert_headers(message.headers),
         "trailers": _convert_headers(message.trailers),
     }

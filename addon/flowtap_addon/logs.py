@@ -15,7 +15,7 @@ from mitmproxy import ctx, http
 from mitmproxy.addons.dumper import Dumper
 from mitmproxy.master import Master
 
-from flowtap_addon.convert import convert_flow
+from flowtap_addon.convert import convert_flow, mitmproxy_headers
 from flowtap_store.db.saving import derived_secrets
 from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.store import Store
@@ -23,7 +23,7 @@ from flowtap_store.errors import StoreError
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.snapshots import head_only, with_bodies
-from flowtap_store.model.text import LABEL, to_bytes
+from flowtap_store.model.text import LABEL
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.values import looks_generated
 from flowtap_store.secrets.vault import Vault
@@ -132,8 +132,8 @@ class _MaskedDumper:
             shown.response = flow.response and flow.response.copy()
             for name, side in mask.flow().sides.items():
                 message: http.Message = getattr(shown, name)
-                message.headers = http.Headers([(to_bytes(key), to_bytes(value)) for key, value in side.headers])
-                message.trailers = http.Headers([(to_bytes(key), to_bytes(value)) for key, value in side.trailers])
+                message.headers = mitmproxy_headers(side.headers)
+                message.trailers = mitmproxy_headers(side.trailers)
                 if message.raw_content and ctx.options.flow_detail > _SHOWS_HEADERS:
                     message.headers.pop("content-encoding", None)
                     message.raw_content = side.content.data

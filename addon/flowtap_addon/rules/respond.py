@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mitmproxy import http
 
-from flowtap_addon.convert import convert_flow
+from flowtap_addon.convert import convert_flow, mitmproxy_headers
 from flowtap_addon.rules.loaded import LoadedRule, LoadedRules, in_thread
 from flowtap_addon.rules.marks import add_note, claim, mark_only_delayed
 from flowtap_store.errors import FlowtapError
@@ -13,7 +13,6 @@ from flowtap_store.http.answers import read_served_file, with_call_ids
 from flowtap_store.model.actions import Drop, MockAction, Respond
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
-from flowtap_store.model.headers import Headers
 from flowtap_store.model.sides import Response
 from flowtap_store.model.text import to_bytes
 
@@ -68,7 +67,3 @@ def to_mitmproxy(response: Response, request: http.Request) -> http.Response:
         framed.trailers = mitmproxy_headers(response.trailers)
     framed.timestamp_end = None  # mitmproxy sets it on sending, and the recorder takes it for the end.
     return framed
-
-
-def mitmproxy_headers(headers: Headers) -> http.Headers:
-    return http.Headers((to_bytes(name), to_bytes(value)) for name, value in headers)

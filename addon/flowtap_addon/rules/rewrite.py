@@ -10,8 +10,8 @@ from typing import Any
 from mitmproxy import http
 from mitmproxy.net.http.status_codes import RESPONSES
 
+from flowtap_addon.convert import mitmproxy_headers
 from flowtap_addon.rules.marks import keep_originals
-from flowtap_addon.rules.respond import mitmproxy_headers
 from flowtap_store.errors import FlowtapError, RefusedError
 from flowtap_store.http.editing import edit_request, edit_response
 from flowtap_store.model.actions import EditAction, is_body_path

@@ -14,12 +14,11 @@ from flowtap.formats.mitm.reading import OWN_METADATA
 from flowtap.formats.own_fields import write_own_fields
 from flowtap.formats.pages import ExportedPages, write_page
 from flowtap.formats.websocket import opcode_of
-from flowtap_addon.convert import url_of
+from flowtap_addon.convert import mitmproxy_headers, url_of
 from flowtap_store.errors import RefusedError
 from flowtap_store.http.body_editing import compressed, declared_layers
 from flowtap_store.http.outbound import HTTP_SCHEMES
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.headers import Headers
 from flowtap_store.model.sides import Side
 from flowtap_store.model.text import to_bytes
 
@@ -109,11 +108,16 @@ def _message_fields(side: Side) -> dict[str, Any]:
     version = side.version or "HTTP/1.1"
     if version == "HTTP/2":
         version = "HTTP/2.0"
-    fields = {"http_version": to_bytes(version), "headers": _headers(side.headers), "content": None, "trailers": None}
+    fields = {
+        "http_version": to_bytes(version),
+        "headers": mitmproxy_headers(side.headers),
+        "content": None,
+        "trailers": None,
+    }
     if side.body.is_recorded:
         fields["content"] = side.body.data
     if side.trailers:
-        fields["trailers"] = _headers(side.trailers)
+        fields["trailers"] = mitmproxy_headers(side.trailers)
     return fields
 
 
@@ -129,10 +133,6 @@ def _as_on_the_wire(side: Side) -> Side:
     if is_cut or side.headers.get("content-length") is None:
         return side
     return replace(side, headers=side.headers.with_value("content-length", str(len(side.body.data))))
-
-
-def _headers(headers: Headers) -> http.Headers:
-    return http.Headers((to_bytes(name), to_bytes(value)) for name, value in headers)
 
 
 def _websocket_messages(flow: Flow) -> list[websocket.WebSocketMessage]:
