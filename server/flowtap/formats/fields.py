@@ -15,7 +15,9 @@ from flowtap.formats.long_text import CutText
 from flowtap_store.model.flow import Phase
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.http_version import normal_version
+from flowtap_store.model.sides import Request
 from flowtap_store.model.text import to_bytes
+from flowtap_store.model.url import join_url
 
 type JsonObject = dict[str, Any]
 
@@ -159,6 +161,13 @@ def as_bytes(encoded: object, what: str) -> bytes:
 def as_version(value: object) -> str | None:
     """Read an HTTP version, such as `h2` or `http/1.1`, into the form that `Side.version` has."""
     return normal_version(as_text(value)[:40].strip())
+
+
+def as_tunnel_url(url: str) -> str:
+    """Return one form for what tools write as `host:443`, `http://host:443` or `https://host:443/`."""
+    authority = url.rpartition("://")[2]
+    tunnel = Request(method="CONNECT", url=f"https://{authority}")
+    return join_url("https", tunnel.host, tunnel.port)
 
 
 def as_headers(value: object) -> Headers:

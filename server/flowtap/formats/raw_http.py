@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flowtap.formats import bodies
 from flowtap.formats.entries import EntryError
-from flowtap.formats.fields import as_status, as_version
+from flowtap.formats.fields import as_status, as_tunnel_url, as_version
 from flowtap_store.model.body import Body
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.sides import Request, Response
@@ -51,8 +51,7 @@ def read_request(message: RawMessage, scheme: str, authority: str = "") -> Reque
     headers = message.headers
     url = line["target"]
     if line["method"] == "CONNECT":
-        tunnel = Request(method="CONNECT", url=f"https://{url.rpartition('://')[2]}")
-        url = join_url("https", tunnel.host, tunnel.port)
+        url = as_tunnel_url(url)
     elif url.startswith(("/", "*")):
         authority = authority or headers.get("host") or headers.get(":authority", "")
         origin = Request(method="GET", url=f"{headers.get(':scheme', scheme)}://{authority}")

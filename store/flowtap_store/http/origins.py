@@ -35,6 +35,12 @@ def host_and_port(origin: str) -> tuple[str, int]:
     return request.host, request.port or 0
 
 
+def host_of(authority: str) -> str:
+    """Return the host of `shop.test:8443` or `[::1]:80`, as `Request.host` has it."""
+    host, _ = host_and_port(f"//{authority}")
+    return host
+
+
 def is_loopback(origin: str) -> bool:
     host, _ = host_and_port(origin)
     try:

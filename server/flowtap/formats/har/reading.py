@@ -30,6 +30,7 @@ from flowtap.formats.fields import (
     as_status,
     as_text,
     as_timings,
+    as_tunnel_url,
     as_version,
 )
 from flowtap.formats.har import forms
@@ -46,7 +47,6 @@ from flowtap_store.model.message import Message, Sender
 from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.sides import Request, Response
 from flowtap_store.model.text import to_bytes
-from flowtap_store.model.url import join_url
 from flowtap_store.units import MB
 
 _FIREFOX_BODY_LIMIT = MB
@@ -198,15 +198,8 @@ def _url(sent: JsonObject, method: str) -> str:
     if not url or not isinstance(url, str):
         raise EntryError("its request has no URL")
     if method == "CONNECT":
-        return _tunnel_url(as_text(url))
+        return as_tunnel_url(as_text(url))
     return _with_listed_query(as_text(url), sent)
-
-
-def _tunnel_url(url: str) -> str:
-    """Return one form for what tools write as `host:443`, `http://host:443` or `https://host:443/`."""
-    authority = url.rpartition("://")[2]
-    tunnel = Request(method="CONNECT", url=f"https://{authority}")
-    return join_url("https", tunnel.host, tunnel.port)
 
 
 def _with_listed_query(url: str, sent: JsonObject) -> str:

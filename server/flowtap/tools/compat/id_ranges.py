@@ -132,10 +132,3 @@ def id_before_first(traffic: Traffic, filter: Filter) -> int:
 
 def matching_ids(traffic: Traffic, filter: Filter) -> list[int]:
     return [row.id for row in traffic.as_stored().rows(filter)]
-
-
-def without_port(authority: str) -> str:
-    host, _, port = authority.rpartition(":")
-    if not port.isdecimal():
-        host = authority
-    return host.strip("[]")

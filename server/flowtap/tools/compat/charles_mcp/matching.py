@@ -16,7 +16,7 @@ from flowtap.tools.compat.charles_mcp.criteria import Criteria
 from flowtap.tools.compat.charles_mcp.entries import entry_id_of
 from flowtap.tools.compat.charles_mcp.priority import CLASS_NAMES, class_name
 from flowtap.tools.compat.charles_mcp.state import CallScope
-from flowtap.tools.compat.id_ranges import without_port
+from flowtap_store.http.origins import host_of
 from flowtap_store.model.flow import Flow
 from flowtap_store.settings import settings
 
@@ -40,7 +40,7 @@ class _GroupKey(NamedTuple):
         authority, path, status, resource_class, method = group.key
         if not status.isdecimal():
             status = ""
-        return cls(without_port(authority), path, status, CLASS_NAMES[resource_class], method)
+        return cls(host_of(authority), path, status, CLASS_NAMES[resource_class], method)
 
     @classmethod
     def of_flow(cls, flow: Flow) -> Self:

@@ -12,7 +12,7 @@ from flowtap.analysis.summary import Group
 from flowtap.render.text import mocked_and_replayed_lines
 from flowtap.tools.arguments import Limit
 from flowtap.tools.compat.bounded_json import JsonObject, fit_items, render_json, search_warnings
-from flowtap.tools.compat.id_ranges import matching_ids, without_port
+from flowtap.tools.compat.id_ranges import matching_ids
 from flowtap.tools.compat.pi_charles import entries
 from flowtap.tools.compat.pi_charles.checkpoints import Checkpoint, PiCharlesState
 from flowtap.tools.toolset import READS, tool
@@ -20,6 +20,7 @@ from flowtap_store.errors import NotFoundError
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import Filter
 from flowtap_store.filter.terms import term
+from flowtap_store.http.origins import host_of
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.url import split_url
 from flowtap_store.settings import settings
@@ -69,7 +70,7 @@ def summarize_traffic(state: PiCharlesState) -> str:
     result = {
         "checkpoint_id": checkpoint.id,
         "total": summary.total.count,
-        "top_hosts": most_common(lambda group: without_port(group.key[0]), lambda flow: flow.request.host),
+        "top_hosts": most_common(lambda group: host_of(group.key[0]), lambda flow: flow.request.host),
         "top_paths": most_common(lambda group: _path_start(group.key[1]), lambda flow: _path_start(flow.request.path)),
         "status_dist": most_common(
             lambda group: group.key[2].removeprefix("pending"), lambda flow: str(flow.status or "unknown")
