@@ -15,8 +15,8 @@ from flowtap_addon.launch import ParentPipe
 from flowtap_addon.mcp.command_line import as_host, given_secrets, join_for_masking, server_name
 from flowtap_addon.mcp.feed import POINTER_TO_EXEC, STDERR, STDOUT, FeedRecord, close_output, read_records, warn
 from flowtap_addon.mcp.links import CallLinker
-from flowtap_addon.mcp.processes import end_orphans
 from flowtap_addon.mcp.transcript import Transcript
+from flowtap_addon.processes import end_orphans
 from flowtap_store.db.captures import LastingDetails
 from flowtap_store.db.learning_store import LearningStore
 from flowtap_store.db.store import Store

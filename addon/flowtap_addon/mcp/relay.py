@@ -16,7 +16,14 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from flowtap_addon.mcp.feed import POINTER_TO_EXEC, STDERR, STDIN, STDOUT, Feed, RecorderProcess, close_output, warn
-from flowtap_addon.mcp.processes import STOP_SIGNALS, ProcessTree, exit_code, make_blocking, start_server
+from flowtap_addon.processes import (
+    STOP_SIGNALS,
+    ProcessTree,
+    exit_code,
+    explain_start_failure,
+    make_blocking,
+    start_server,
+)
 
 if TYPE_CHECKING:
     from flowtap_store.model.message import Sender
@@ -56,8 +63,8 @@ def relay(
     try:
         server, tree = start_server(command, environment)
     except OSError as error:
-        warn(f"flowtap: Cannot start {command[0]!r}: {error.strerror}. Check its path and PATH.")
-        code = 127 if isinstance(error, FileNotFoundError) else 126  # As in a shell.
+        code, problem = explain_start_failure(command, error)
+        warn(f"flowtap: {problem}")
     else:
         recorder.feed.send_facts(pid=server.pid)
         code = _serve(server, tree, recorder.feed, events)

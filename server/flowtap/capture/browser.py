@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from flowtap_addon.launch import TapAddress
-from flowtap_addon.mcp.processes import ProcessTree
+from flowtap_addon.processes import ProcessTree
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
 from flowtap_store.settings import settings
 

@@ -9,14 +9,13 @@ from flowtap.capture.own_tap import own_tap
 from flowtap_addon.environment import proxy_environment
 from flowtap_addon.mcp.command_line import command_name
 from flowtap_addon.origin_failures import OriginFailures
+from flowtap_addon.processes import explain_start_failure
 from flowtap_addon.rules.engine import AddRules
 from flowtap_addon.rules.playback import Playback
 
 _ELSEWHERE = ("docker", "docker-compose", "podman", "kubectl", "ssh", "sudo", "doas", "su", "systemctl", "open", "wsl")
 _BROWSERS = ("chrome", "chromium", "chromium-browser", "google-chrome", "firefox", "msedge")
 _SKIPS_LOCALHOST = ("go", "ruby", "bundle", "rails", "rake", "rspec")
-_CANNOT_RUN = 126  # As in a shell.
-_NOT_FOUND = 127
 
 
 class CommandResult(NamedTuple):
@@ -48,8 +47,7 @@ def capture_command(
         try:
             returncode = foreground.run(command, environment)
         except OSError as error:
-            problem = f"Cannot start {command[0]!r}: {error.strerror}. Check its path and PATH."
-            return CommandResult(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN, problem)
+            return CommandResult(*explain_start_failure(command, error))
     return CommandResult(returncode, tap.summary(_why_nothing_arrived(command, returncode)))
 
 

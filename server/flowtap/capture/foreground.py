@@ -15,7 +15,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NoReturn, Self
 
-from flowtap_addon.mcp.processes import STOP_SIGNALS, exit_code, popen_arguments
+from flowtap_addon.processes import STOP_SIGNALS, exit_code, popen_arguments
 
 _SIGNALS = STOP_SIGNALS + [getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGALRM") if hasattr(signal, name)]
 _EXITED = 0  # Any other event is a signal's number.

@@ -9,8 +9,8 @@ from typer import Argument, Exit, Option, Typer
 
 from flowtap.cli.options import Db, open_traffic
 from flowtap_addon.mcp.feed import warn
-from flowtap_addon.mcp.processes import STOP_SIGNALS
 from flowtap_addon.mcp.relay import relay
+from flowtap_addon.processes import STOP_SIGNALS
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.terms import capture_term, term
 

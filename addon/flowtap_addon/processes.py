@@ -1,4 +1,4 @@
-"""Starting a server, and ending it with its children. This differs between POSIX and Windows."""
+"""Starting a program, and ending it with its children. This differs between POSIX and Windows."""
 
 import errno
 import os
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK") if hasattr(signal, name)
 ]
+_CANNOT_RUN = 126
+_NOT_FOUND = 127
 _KILL_AFTER_SECONDS = 1.5
 """Less than the 2 seconds after which the SDKs' clients kill us."""
 
@@ -169,6 +171,14 @@ else:
 
     def make_blocking(descriptor: int) -> None:
         os.set_blocking(descriptor, True)
+
+
+def explain_start_failure(command: Sequence[str], error: OSError) -> tuple[int, str]:
+    """Return the code to exit with, as a shell would, and the message for a command that could not be started."""
+    code = _CANNOT_RUN
+    if isinstance(error, FileNotFoundError):
+        code = _NOT_FOUND
+    return code, f"Cannot start {command[0]!r}: {error.strerror}. Check its path and PATH."
 
 
 def exit_code(returncode: int) -> int:

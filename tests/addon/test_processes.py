@@ -1,6 +1,6 @@
 import pytest
 
-from flowtap_addon.mcp.processes import batch_command_line, exit_code, windows_program
+from flowtap_addon.processes import batch_command_line, exit_code, windows_program
 
 
 def test_arguments_of_a_cmd_launcher_stay_text():
