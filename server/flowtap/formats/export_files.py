@@ -1,4 +1,4 @@
-"""Export files. Only the user can read them, and they are written whole or not at all."""
+"""Files that a user asks for. They are written whole or not at all, and by default only that user can read them."""
 
 import time
 import uuid
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from flowtap_store.atomic_files import atomic_file
+from flowtap_store.atomic_files import Access, atomic_file
 from flowtap_store.errors import RefusedError, UsageError
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.settings import settings
@@ -20,7 +20,7 @@ def new_export_path(suffix: str) -> Path:
 
 
 @contextmanager
-def export_file(path: Path, *, overwrite: bool = False) -> Iterator[BinaryIO]:
+def export_file(path: Path, *, overwrite: bool = False, access: Access = Access.PRIVATE) -> Iterator[BinaryIO]:
     """Open a file to export into. If the export fails or is cancelled, what was at `path` stays as it was.
 
     Raises:
@@ -33,7 +33,7 @@ def export_file(path: Path, *, overwrite: bool = False) -> Iterator[BinaryIO]:
             raise RefusedError(f"{path} is not a regular file. Name a new file.")
         if is_taken and not overwrite:
             raise RefusedError(f"{path} exists. Choose another name, or add --force to replace it.")
-        with atomic_file(path, overwrite=overwrite) as out:
+        with atomic_file(path, access=access, overwrite=overwrite) as out:
             yield out
             stop_if_cancelled()
     except OSError as error:

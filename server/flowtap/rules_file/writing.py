@@ -15,9 +15,10 @@ from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.rule_text import split_url_terms
 from flowtap.charles.presets import TAP_PRESETS
 from flowtap.charles.throttling import hosts_filter
+from flowtap.formats.export_files import export_file
 from flowtap.rules_file.reading import THROTTLE_FIGURES, Table
 from flowtap.rules_file.secret_check import SecretCheck
-from flowtap_store.atomic_files import Access, atomic_file
+from flowtap_store.atomic_files import Access
 from flowtap_store.db.rules import Rule
 from flowtap_store.errors import RefusedError, UsageError
 from flowtap_store.http.answers import read_served_file
@@ -55,20 +56,9 @@ def write_rules(context: ReadContext, rules: Sequence[Rule], path: Path, *, over
         remarks += [f"Rule {rule.id}: {remark}" for remark in own]
         subject = "" if text else f"A {_kind_of(rule)} stood here. "
         sections.append("".join(f"# {subject}{_NOT_PRINTABLE_ASCII.sub('?', remark)}\n" for remark in own) + text)
-    _write_file(path, "\n".join(sections), overwrite=overwrite)
+    with export_file(path, overwrite=overwrite, access=Access.KEPT_OR_DEFAULT) as out:
+        out.write("\n".join(sections).encode())
     return count, remarks
-
-
-def _write_file(path: Path, text: str, *, overwrite: bool) -> None:
-    try:
-        if path.exists() and not path.is_file():
-            raise RefusedError(f"{path} is not a regular file. Name a new file.")
-        with atomic_file(path, access=Access.KEPT_OR_DEFAULT, overwrite=overwrite) as out:
-            out.write(text.encode())
-    except FileExistsError:
-        raise RefusedError(f"{path} exists. Choose another name, or add --force to replace it.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _kind_of(rule: Rule) -> str:
