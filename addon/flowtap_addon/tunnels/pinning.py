@@ -38,7 +38,7 @@ _MAX_ROUTES = 10_000
 _MAX_REPORTED_HOSTS = 20
 
 
-class Route(NamedTuple):
+class DeviceAndHost(NamedTuple):
     """One device and one host. Devices are kept apart, since a phone may lack our CA while a laptop has it."""
 
     device: str
@@ -60,9 +60,9 @@ class PinningPolicy:
     """Decides when a route is tunnelled, from its past handshakes. It does no I/O."""
 
     def __init__(self) -> None:
-        self._routes: dict[Route, _RouteHistory] = {}
+        self._routes: dict[DeviceAndHost, _RouteHistory] = {}
 
-    def failed(self, route: Route, now: float, *, silently: bool = False) -> float | None:
+    def failed(self, route: DeviceAndHost, now: float, *, silently: bool = False) -> float | None:
         """Note that the device rejected our certificate. If that starts a tunnel, return its length in seconds."""
         history = self._history(route)
         history.is_rejecting = True
@@ -83,17 +83,17 @@ class PinningPolicy:
         history.tunnel_worked = False
         return history.tunnel_seconds
 
-    def succeeded(self, route: Route, now: float) -> bool:
+    def succeeded(self, route: DeviceAndHost, now: float) -> bool:
         """Note that the device accepted our certificate. Return whether it had been rejecting it."""
         was_rejecting = self._history(route).is_rejecting
         self._routes[route] = _RouteHistory(last_success=now)
         return was_rejecting
 
-    def succeeded_in_tunnel(self, route: Route) -> None:
+    def succeeded_in_tunnel(self, route: DeviceAndHost) -> None:
         """Note that the device accepted the origin's own certificate."""
         self._history(route).tunnel_worked = True
 
-    def may_check_late(self, route: Route) -> bool:
+    def may_check_late(self, route: DeviceAndHost) -> bool:
         """Return whether a connection that is closed unused may mean a rejection.
 
         Clients that check after the handshake, as Node does, reject us with no alert.
@@ -101,7 +101,7 @@ class PinningPolicy:
         history = self._history(route)
         return history.rejects_silently and not history.tunnel_worked
 
-    def failed_in_tunnel(self, route: Route, now: float) -> None:
+    def failed_in_tunnel(self, route: DeviceAndHost, now: float) -> None:
         """End the tunnel, since the device rejected the origin's own certificate too."""
         history = self._history(route)
         if history.tunnel_worked:  # Some app needs the tunnel, and gets it back after one failure.
@@ -109,11 +109,11 @@ class PinningPolicy:
         else:
             self.cancel_tunnel(route)
 
-    def cancel_tunnel(self, route: Route) -> None:
+    def cancel_tunnel(self, route: DeviceAndHost) -> None:
         """End the tunnel. The next one needs as many failures as the first did."""
         self._history(route).tunnel_ends = -math.inf
 
-    def tunnel_ends(self, route: Route) -> float:
+    def tunnel_ends(self, route: DeviceAndHost) -> float:
         """Return when we decrypt again. The time is in the past if the route is not tunnelled."""
         return self._routes.get(route, _RouteHistory()).tunnel_ends
 
@@ -122,7 +122,7 @@ class PinningPolicy:
         hosts = (route.host for route, history in reversed(self._routes.items()) if history.is_rejecting)
         return list(dict.fromkeys(hosts))[:_MAX_REPORTED_HOSTS]
 
-    def _history(self, route: Route) -> _RouteHistory:
+    def _history(self, route: DeviceAndHost) -> _RouteHistory:
         """Find or make the route's history, and forget the one that was used longest ago if there are too many."""
         history = self._routes.pop(route, None) or _RouteHistory()
         self._routes[route] = history
@@ -135,7 +135,7 @@ class PinningPolicy:
 class PinnedConnection:
     """An open connection that passes undecrypted."""
 
-    route: Route
+    route: DeviceAndHost
     sample: http.HTTPFlow
     error: str | None = None
 
@@ -152,7 +152,7 @@ class PinnedHosts:
         self._is_mocked = is_mocked
         self._other_addons = OtherAddons()
         self._policy = PinningPolicy()
-        self._tunnelled: dict[Route, http.HTTPFlow] = {}  # Each with a sample request, to check rules against.
+        self._tunnelled: dict[DeviceAndHost, http.HTTPFlow] = {}  # Each with a sample request, to check rules against.
         self._watched: set[str] = set()
 
     def configure(self, _: set[str]) -> None:
@@ -216,7 +216,7 @@ class PinnedHosts:
                 pinned.error = f"The tap closed this tunnel, since {rule} may apply to its host."
                 _close(pinned.sample.client_conn)
 
-    def _start(self, route: Route, context: Context, seconds: float) -> None:
+    def _start(self, route: DeviceAndHost, context: Context, seconds: float) -> None:
         if not _can_tunnel(context):
             self._policy.cancel_tunnel(route)
             return
@@ -232,7 +232,7 @@ class PinnedHosts:
             f"{route.device} keeps rejecting the tap's certificate. Make it trust the CA from http://mitm.it."
         )
 
-    def _end(self, route: Route, reason: str) -> None:
+    def _end(self, route: DeviceAndHost, reason: str) -> None:
         if self._tunnelled.pop(route, None):
             _log(f"flowtap stops tunnelling {route.host} for {route.device}, and decrypts it again: {reason}.")
             self._report()
@@ -265,10 +265,10 @@ class PinnedHosts:
         self._describe(tunnelled=latest_ends, rejecting=self._policy.rejecting())
 
 
-def _route(context: Context) -> Route:
+def _route(context: Context) -> DeviceAndHost:
     host, port = context.server.address or ("unknown", 443)
     origin = join_url("https", context.client.sni or host, port)
-    return Route(device=ip_address_of(context.client) or "unknown", host=origin.removeprefix("https://"))
+    return DeviceAndHost(device=ip_address_of(context.client) or "unknown", host=origin.removeprefix("https://"))
 
 
 def _can_tunnel(context: Context) -> bool:

@@ -24,7 +24,7 @@ from flowtap_store.model.sides import Response
 from flowtap_store.model.text import LABEL, storable, to_text
 from flowtap_store.units import MB, format_size, parse_duration
 
-type Table = dict[str, Any]
+type TomlTable = dict[str, Any]
 
 MAX_SIZE = 100 * MB
 MAX_RULES = 200
@@ -88,7 +88,7 @@ def read_rules(context: ReadContext, path: Path, *, with_credentials: bool) -> R
     return file
 
 
-def _read_tables(path: Path) -> list[Table]:
+def _read_tables(path: Path) -> list[TomlTable]:
     try:
         if not path.is_file():  # Opening a pipe would wait for ever.
             raise UsageError(f"{path} is not a file. `flowtap rules save FILE` writes one.")
@@ -112,7 +112,7 @@ def _read_tables(path: Path) -> list[Table]:
     return tables
 
 
-def _read_rule(context: ReadContext, table: Table, folder: Path, *, with_credentials: bool) -> FileRule:
+def _read_rule(context: ReadContext, table: TomlTable, folder: Path, *, with_credentials: bool) -> FileRule:
     if "kind" not in table:
         raise UsageError(f"It has no kind. Give one of: {', '.join(_KEYS)}.")
     kind = choose("kind", str(table.pop("kind")), _KEYS)
@@ -145,7 +145,7 @@ def _read_rule(context: ReadContext, table: Table, folder: Path, *, with_credent
     return FileRule(filter, action, table.get("times"))
 
 
-def _check_keys(kind: str, table: Table) -> None:
+def _check_keys(kind: str, table: TomlTable) -> None:
     for key, value in table.items():
         if key == "with_credentials":
             raise RefusedError(
@@ -165,7 +165,7 @@ def _check_keys(kind: str, table: Table) -> None:
             raise UsageError(f"{key} holds a date or a time. Put it in quotes.") from None
 
 
-def _read_values(given: list[str] | Table) -> dict[str, Any]:
+def _read_values(given: list[str] | TomlTable) -> dict[str, Any]:
     """Read `set`: a list like the values of `--set`, or a table of paths."""
     if isinstance(given, list):
         return read_assignments(given)
@@ -188,7 +188,7 @@ def _joined_paths(value: Any, path: tuple[str, ...]) -> dict[str, Any]:
     return values
 
 
-def _read_mock(table: Table, folder: Path) -> Action:
+def _read_mock(table: TomlTable, folder: Path) -> Action:
     delay = table.get("delay", 0)
     if isinstance(delay, str):
         delay = parse_duration(delay, default_unit="s")

@@ -16,7 +16,7 @@ from flowtap.analysis.rule_text import split_url_terms
 from flowtap.charles.presets import TAP_PRESETS
 from flowtap.charles.throttling import hosts_filter
 from flowtap.formats.export_files import export_file
-from flowtap.rules_file.reading import THROTTLE_FIGURES, Table
+from flowtap.rules_file.reading import THROTTLE_FIGURES, TomlTable
 from flowtap.rules_file.secret_check import SecretCheck
 from flowtap_store.atomic_files import Access
 from flowtap_store.db.rules import Rule
@@ -78,7 +78,7 @@ class _RuleWriter:
 
     def text(self) -> str:
         action = self._rule.action
-        table: Table = {"kind": _kind_of(self._rule)}
+        table: TomlTable = {"kind": _kind_of(self._rule)}
         if isinstance(action, Throttle):
             table |= self._throttle(action)
         else:
@@ -97,7 +97,7 @@ class _RuleWriter:
                 lines.append(f"{key} = {_toml(value)}")
         return "\n".join(lines) + "\n"
 
-    def _matching(self) -> Table:
+    def _matching(self) -> TomlTable:
         url, method, rest = split_url_terms(self._rule)
         if url:
             masked = LABEL.sub("*", self._secrets.masked_url(url))
@@ -108,7 +108,7 @@ class _RuleWriter:
             raise RefusedError("Its filter holds a secret. Match by something else.")
         return {"url": url, "method": method, "filter": rest}
 
-    def _throttle(self, action: Throttle) -> Table:
+    def _throttle(self, action: Throttle) -> TomlTable:
         host = None
         for term in self._rule.filter.terms():
             host = term.values[0].text.removesuffix("/*").removesuffix(":*")
@@ -119,7 +119,7 @@ class _RuleWriter:
                 return {"host": host, "preset": preset.name} | {name: getattr(action, name) for name in figures}
         raise RefusedError("A file can throttle only one host, or all.")
 
-    def _rewrite(self, action: Rewrite) -> Table:
+    def _rewrite(self, action: Rewrite) -> TomlTable:
         if action.to and self._secrets.masked_url(action.to) != action.to:
             raise RefusedError("Its `to` holds a secret.")
         assignments = []
@@ -139,7 +139,7 @@ class _RuleWriter:
             self.remarks.append("with_credentials is left out, as a file cannot agree to that.")
         return {"to": action.to, "pause": action.pause, "set": assignments, "remove": removals}
 
-    def _answer(self, action: Respond) -> Table:
+    def _answer(self, action: Respond) -> TomlTable:
         response = action.response
         file = None
         if action.file and Path(action.file).is_relative_to(self._folder):
@@ -158,7 +158,7 @@ class _RuleWriter:
             self.remarks.append(f"Labels or stars replace the secrets in {', '.join(dict.fromkeys(changed))}.")
         if is_opaque(response.content):
             self.remarks.append("Its body cannot be decoded, so only its raw bytes were searched for secrets.")
-        table: Table = {"status": masked.status, "headers": header_table(headers)}
+        table: TomlTable = {"status": masked.status, "headers": header_table(headers)}
         table["trailers"] = header_table(masked.trailers)
         table |= {"call_ids": [id for id in action.call_ids if not self._secrets.is_in_text(id)], "file": file}
         if _NOT_TEXT.search(to_text(data)):
@@ -166,10 +166,10 @@ class _RuleWriter:
         return table | {"body": to_text(data)}
 
 
-def header_table(headers: Headers) -> Table:
+def header_table(headers: Headers) -> TomlTable:
     """Return the headers that a mock can be given. A repeated name has a list."""
     names = {name.lower(): name for name, _ in headers.without(*FRAMING) if TOKEN.fullmatch(name)}
-    table: Table = {}
+    table: TomlTable = {}
     for name in names.values():
         values = [storable(value) for value in headers.get_all(name)]
         table[name] = values if len(values) > 1 else values[0]

@@ -2,7 +2,7 @@
 
 import itertools
 
-from flowtap.testing.marker import Marker
+from flowtap.testing.marker import RecordingMarker
 from flowtap.testing.proxy import Proxy
 from flowtap.testing.redirection import Redirection
 
@@ -23,7 +23,7 @@ class OwnerContext:
         """The wider fixtures whose traffic comes before this one's."""
         self._proxy = proxy
         self._redirection = Redirection(proxy, includes_children=is_marked)
-        self._marker: Marker | None = None
+        self._marker: RecordingMarker | None = None
         self._stopped: list[str] = []
         proxy.call("add_owner", owner_id=self.id, name=name)
 

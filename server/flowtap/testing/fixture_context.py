@@ -6,7 +6,7 @@ import pytest
 
 from flowtap.testing.child_processes import set_variables
 from flowtap.testing.context import OwnerContext
-from flowtap.testing.marker import Marker
+from flowtap.testing.marker import RecordingMarker
 from flowtap.testing.notices import show_notices
 from flowtap.testing.proxy import Proxy
 from flowtap_store.errors import FlowtapError
@@ -27,7 +27,7 @@ class FixtureContext(OwnerContext):
         self._load_problem: str | None = None
         self._overridden_variables: dict[str, str | None] = {}
 
-    def play(self, marker: Marker | None) -> None:
+    def play(self, marker: RecordingMarker | None) -> None:
         """Answer the fixture's requests from the recording of a test that uses it. Without a marker, answer none."""
         self._marker = marker
         self._redirection.guarded_ports = []

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from flowtap.testing.marker import Marker, is_marked, read_marker
+from flowtap.testing.marker import RecordingMarker, is_marked, read_marker
 from flowtap_store.errors import UsageError
 
 type Definition = pytest.FixtureDef[Any]
@@ -105,7 +105,9 @@ class FixtureUsers:
                 return item
         return None
 
-    def marker_for(self, definition: Definition, request: pytest.FixtureRequest, user: pytest.Item) -> Marker | None:
+    def marker_for(
+        self, definition: Definition, request: pytest.FixtureRequest, user: pytest.Item
+    ) -> RecordingMarker | None:
         """Return the marker of `user`, made as lenient as any other user's, so that their order does not matter.
 
         Return None if the marker is wrong, which the test itself reports.

@@ -15,7 +15,7 @@ _USAGE = 'Write the marker like @pytest.mark.recording("checkout.har", ignore=["
 
 
 @dataclass(frozen=True)
-class Marker:
+class RecordingMarker:
     path: Path
     test: str
     ignore: list[str]
@@ -29,19 +29,21 @@ def is_marked(item: pytest.Item) -> bool:
     return isinstance(item, pytest.Function) and item.get_closest_marker("recording") is not None
 
 
-def read_marker(item: pytest.Item) -> Marker:
+def read_marker(item: pytest.Item) -> RecordingMarker:
     """Read the `recording` marker of a test.
 
     Raises:
         UsageError: The marker's arguments are wrong.
     """
 
-    def parse(path: str | os.PathLike[str], *, ignore: Iterable[str] = (), match_body: bool | None = None) -> Marker:
+    def parse(
+        path: str | os.PathLike[str], *, ignore: Iterable[str] = (), match_body: bool | None = None
+    ) -> RecordingMarker:
         if isinstance(ignore, str):
             ignore = [ignore]
         if match_body is not None:
             match_body = bool(match_body)
-        return Marker(item.path.parent / path, node_name(item), list(map(str, ignore)), match_body)
+        return RecordingMarker(item.path.parent / path, node_name(item), list(map(str, ignore)), match_body)
 
     mark = item.get_closest_marker("recording")
     assert mark, "only marked tests have a marker to read"

@@ -71,7 +71,7 @@ class Proxy:
         return proxy_environment(self.port, self.ca_file, os.environ)
 
     def call(self, method: str, **arguments: Any) -> Any:
-        """Run a method of `worker.Worker`, and return its result.
+        """Run a method of `worker.TapWorker`, and return its result.
 
         Raises:
             FlowtapError: The method raised one, or the tap is gone.

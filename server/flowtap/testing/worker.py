@@ -34,7 +34,7 @@ from flowtap_store.units import counted
 _MAX_EXPLAINED_MISSES = 10
 
 
-class Worker:
+class TapWorker:
     """Runs the tap for pytest. Its public methods are what `Proxy.call` can run."""
 
     def __init__(self, db: Path) -> None:
@@ -240,7 +240,7 @@ def _ports(flows: list[Flow]) -> list[int]:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for pytest, which still has a test to tear down.
     parent = ParentPipe()
-    worker = Worker(Path(sys.argv[1]))
+    worker = TapWorker(Path(sys.argv[1]))
     with worker.thread:
         parent.send_address(worker.thread.address_for_programs())
         for call_id, method, arguments in map(json.loads, sys.stdin):

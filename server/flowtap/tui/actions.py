@@ -18,7 +18,7 @@ from flowtap.render.replay import render_replay
 from flowtap.render.rules import render_added, render_resumed
 from flowtap.render.text import listed, one_line
 from flowtap.render.transfers import render_export
-from flowtap.tui.dialogs import Question, Report
+from flowtap.tui.dialogs import QuestionDialog, ReportDialog
 from flowtap.tui.editing import Changes, Draft, edit_text
 from flowtap_store.errors import FlowtapError, RefusedError, UsageError
 from flowtap_store.filter.filter import Filter
@@ -129,7 +129,7 @@ class FlowActions:
         raise failure
 
     async def _ask(self, question: str, text: str) -> bool:
-        return bool(await self._app.push_screen_wait(Question(question, text)))
+        return bool(await self._app.push_screen_wait(QuestionDialog(question, text)))
 
     def _report(self, title: str, text: str) -> None:
-        self._app.push_screen(Report(title, text))
+        self._app.push_screen(ReportDialog(title, text))

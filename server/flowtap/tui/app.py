@@ -24,9 +24,9 @@ from flowtap.formats.script_requests import script_request
 from flowtap.render.captures import render_mark
 from flowtap.render.text import one_line, printable
 from flowtap.tui.actions import FlowActions
-from flowtap.tui.dialogs import EXAMPLE_FILTER, Help, Prompt
+from flowtap.tui.dialogs import EXAMPLE_FILTER, HelpDialog, PromptDialog
 from flowtap.tui.inspector import DetailView, Inspector
-from flowtap.tui.table import FlowTable
+from flowtap.tui.table import LiveTable
 from flowtap_store.errors import FlowtapError, RefusedError, UsageError
 from flowtap_store.filter.filter import EVERYTHING, Filter
 from flowtap_store.filter.terms import filter_text
@@ -52,17 +52,17 @@ def run_ui(traffic: Traffic, *, filter: str = "", scope: Filter = EVERYTHING, fo
     quick.page(scope & quick.parse_filter(filter), limit=0)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The UI needs a terminal. In a script or a pipe, use `flowtap flows --follow`.")
-    app = Browser(traffic, filter=filter, scope=scope, follow=follow)
+    app = TerminalApp(traffic, filter=filter, scope=scope, follow=follow)
     app.run()
     if app.return_code:
         sys.exit(app.return_code)
 
 
-class Browser(App[None]):
+class TerminalApp(App[None]):
     TITLE = "flowtap"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
-    AUTO_FOCUS = "FlowTable, VerticalScroll"
+    AUTO_FOCUS = "LiveTable, VerticalScroll"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012 (Textual does not declare it a ClassVar)
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h", "switch_tab(-1)", show=False),
@@ -93,7 +93,7 @@ class Browser(App[None]):
         super().__init__()
         self.animation_level = "none"
         self._traffic = traffic.masked()
-        self._table = FlowTable(self._traffic.within(_SEARCH_SECONDS), filter, scope=scope, follow=follow)
+        self._table = LiveTable(self._traffic.within(_SEARCH_SECONDS), filter, scope=scope, follow=follow)
         self._inspector = Inspector(self._traffic)
         self._flow_actions = FlowActions(self, self._traffic)
         self._compared_id: int | None = None
@@ -116,11 +116,11 @@ class Browser(App[None]):
         """Turn the keys with priority off while a dialog is open. Otherwise no `/` could be typed into a filter."""
         return action not in _PROMPTING_ACTIONS or not self.screen.is_modal
 
-    def on_flow_table_changed(self) -> None:
+    def on_live_table_changed(self) -> None:
         self._inspector.inspect(self._table.selected)
         self._show_state()
 
-    async def on_flow_table_rejected(self, event: FlowTable.Rejected) -> None:
+    async def on_live_table_rejected(self, event: LiveTable.Rejected) -> None:
         await self._ask_for_filter(event.filter, problem=one_line(event.reason))
 
     def action_switch_tab(self, step: int) -> None:
@@ -209,7 +209,7 @@ class Browser(App[None]):
             self._copy_curl(row.id, reveal=self._inspector.is_revealing)
 
     def action_help(self) -> None:
-        self.push_screen(Help())
+        self.push_screen(HelpDialog())
 
     def _unzoom(self) -> None:
         self.screen.remove_class("-zoomed")
@@ -220,14 +220,14 @@ class Browser(App[None]):
             if typed is not None:
                 self._table.apply_filter(typed)
 
-        await self.push_screen(Prompt("Filter", filter, placeholder=EXAMPLE_FILTER, problem=problem), apply)
+        await self.push_screen(PromptDialog("Filter", filter, placeholder=EXAMPLE_FILTER, problem=problem), apply)
 
     async def _prompt(self, label: str, placeholder: str, act: Callable[[str], Awaitable[None]]) -> None:
         def submit(typed: str | None) -> None:
             if typed is not None:
                 self._run(partial(act, typed))
 
-        await self.push_screen(Prompt(label, placeholder=placeholder), submit)
+        await self.push_screen(PromptDialog(label, placeholder=placeholder), submit)
 
     def _act_on_selected(self, act: Callable[[int], Awaitable[None]]) -> None:
         if self._table.selected:
@@ -292,7 +292,7 @@ def _curl(traffic: Traffic, flow_id: int) -> str:
     return curl_command(flow)
 
 
-def _notices(table: FlowTable) -> list[str]:
+def _notices(table: LiveTable) -> list[str]:
     window = table.window
     if table.problem:
         return [table.problem]
@@ -305,7 +305,7 @@ def _notices(table: FlowTable) -> list[str]:
     return window.caveats
 
 
-def _position_text(table: FlowTable) -> str:
+def _position_text(table: LiveTable) -> str:
     window = table.window
     if window is None or table.is_opening:
         return "Loading…"

@@ -39,7 +39,7 @@ _KEY_HELP = {
 }
 
 
-class Help(ModalScreen[None]):
+class HelpDialog(ModalScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c,question_mark,q,enter", "dismiss")]
 
     def compose(self) -> ComposeResult:
@@ -55,7 +55,7 @@ class Help(ModalScreen[None]):
             yield Static(table)
 
 
-class Report(ModalScreen[bool]):
+class ReportDialog(ModalScreen[bool]):
     """Shows a text until the user closes it."""
 
     HINT = "Esc closes"
@@ -73,14 +73,14 @@ class Report(ModalScreen[bool]):
             yield Static(Text(printable(self._text)))
 
 
-class Question(Report):
+class QuestionDialog(ReportDialog):
     """Its result is true only after `y`. Enter declines, so that a key typed ahead agrees to nothing."""
 
     HINT = "y yes · n no"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "dismiss(True)"), Binding("n", "dismiss")]
 
 
-class Prompt(ModalScreen[str]):
+class PromptDialog(ModalScreen[str]):
     """Asks for one line. Its result is what was typed, or None after Esc."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "dismiss")]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from textual.pilot import Pilot
 
 from flowtap.api import Traffic
-from flowtap.tui.app import Browser
+from flowtap.tui.app import TerminalApp
 
 
 def screenshot(
@@ -15,7 +15,7 @@ def screenshot(
     """Return the screen as SVG, after pressing `keys`, such as `up` or `right`. `size` is in columns and lines."""
 
     async def take() -> str:
-        app = Browser(traffic, filter=filter)
+        app = TerminalApp(traffic, filter=filter)
         async with app.run_test(size=size) as pilot:
             await _wait_until_idle(app, pilot)
             for key in keys:
@@ -26,7 +26,7 @@ def screenshot(
     return asyncio.run(take())
 
 
-async def _wait_until_idle(app: Browser, pilot: Pilot[None]) -> None:
+async def _wait_until_idle(app: TerminalApp, pilot: Pilot[None]) -> None:
     await pilot.pause()
     while app.is_busy:
         await pilot.pause(0.02)

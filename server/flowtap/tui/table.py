@@ -26,8 +26,8 @@ _BOTTOM = sys.maxsize
 _NEXT_RANKING = {None: Order.DURATION, Order.DURATION: Order.SIZE, Order.SIZE: None}
 
 
-class FlowTable(Widget, can_focus=True):
-    COMPONENT_CLASSES: ClassVar[set[str]] = {"flow-table--selected"}
+class LiveTable(Widget, can_focus=True):
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"live-table--selected"}
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", show=False),
         Binding("down,j", "move(1)", show=False),
@@ -156,7 +156,7 @@ class FlowTable(Widget, can_focus=True):
             return draw_line(self, table_line(None, self.size.width, highest_id))
         line = table_line(rows[index], self.size.width, highest_id)
         if index == self.index:
-            return draw_line(self, line, self.get_component_rich_style("flow-table--selected"))
+            return draw_line(self, line, self.get_component_rich_style("live-table--selected"))
         return draw_line(self, line)
 
     def _select(self, index: int) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from flowtap_store.decoders.failures import note_failure
-from flowtap_store.decoders.process import Reply, Worker
+from flowtap_store.decoders.process import DecoderReply, DecoderWorker
 from flowtap_store.errors import FlowtapError, UsageError
 from flowtap_store.filter.filter import NOTHING, Filter
 from flowtap_store.filter.parser import parse_filter
@@ -30,7 +30,7 @@ class Decoder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.name
-        self.worker = Worker(path)
+        self.worker = DecoderWorker(path)
         self.filter_text = ""
         self.problem: str | None = None
         """Why it cannot be used."""
@@ -51,7 +51,7 @@ class Decoder:
     def with_own_worker(self) -> Self:
         """Return the same decoder with another process, which hangs and is paused by itself."""
         decoder = copy(self)
-        decoder.worker = Worker(self.path)
+        decoder.worker = DecoderWorker(self.path)
         return decoder
 
     def attached_to(self, body: Body, flow: Flow, side: SideName) -> Body:
@@ -105,7 +105,7 @@ class _DecoderCodec(BodyCodec):
         self._decoder = decoder
         self._flow = flow
         self._side = side
-        self._reply = Reply("nothing", b"")
+        self._reply = DecoderReply("nothing", b"")
         self._media_type: str | None = None
         """That of the body, once it was given to the decoder."""
 
@@ -114,7 +114,7 @@ class _DecoderCodec(BodyCodec):
             self._reply = self._decoder.worker.call("decode", "bytes", content.data, self._flow, self._side)
             self._media_type = content.media_type
             if self._reply.kind == "missing":
-                self._reply = Reply("failure", b"has no function decode")
+                self._reply = DecoderReply("failure", b"has no function decode")
             if self._reply.kind == "failure":
                 note_failure(self._decoder.name, self._flow.id, to_text(self._reply.data))
         return self._reply.kind in _RESULTS

@@ -21,17 +21,17 @@ _DEADLINES_BEFORE_A_PAUSE = 4
 """A decoder that does nothing but hang or crash for this many deadlines is paused, or a search might take hours."""
 _PAUSE_SECONDS = 60
 
-type Kind = Literal["bytes", "text", "json", "nothing", "missing", "failure"]
+type ValueKind = Literal["bytes", "text", "json", "nothing", "missing", "failure"]
 
 
-class Reply(NamedTuple):
+class DecoderReply(NamedTuple):
     """What a decoder returned. For a failure, `data` says what the decoder did."""
 
-    kind: Kind
+    kind: ValueKind
     data: bytes
 
 
-class Worker:
+class DecoderWorker:
     """Runs one call at a time. It never raises because of the decoder."""
 
     def __init__(self, path: Path) -> None:
@@ -40,12 +40,12 @@ class Worker:
         self._process: _Process | None = None
         self._seconds_lost = 0.0
         self._paused_until = 0.0
-        self._fatal_calls: dict[int, Reply] = {}
+        self._fatal_calls: dict[int, DecoderReply] = {}
         """By their hashes. One answer may read a flow several times, and must not wait for it each time."""
         self.deaths = 0
         """How many calls ended in a hang or a crash, or were not made because they did before."""
 
-    def call(self, action: str, kind: Kind, data: bytes, flow: Flow | None, side: str) -> Reply:
+    def call(self, action: str, kind: ValueKind, data: bytes, flow: Flow | None, side: str) -> DecoderReply:
         stop_if_cancelled()
         with self._lock:
             key = hash((action, data, flow and flow.key, side))
@@ -54,7 +54,7 @@ class Worker:
                 return self._fatal_calls[key]
             started = time.monotonic()
             if started < self._paused_until:
-                return Reply("failure", b"was paused for a minute, after it kept hanging or crashing")
+                return DecoderReply("failure", b"was paused for a minute, after it kept hanging or crashing")
             try:
                 self._process = self._process or _Process(self._path)
                 started = time.monotonic()
@@ -70,15 +70,15 @@ class Worker:
             self._seconds_lost = 0
             return reply
 
-    def _after_exit(self, seconds: float) -> Reply:
+    def _after_exit(self, seconds: float) -> DecoderReply:
         deadline = settings().decoder_seconds
         self._seconds_lost += seconds
         if self._seconds_lost > _DEADLINES_BEFORE_A_PAUSE * max(deadline, 5):
             self._paused_until = time.monotonic() + _PAUSE_SECONDS
         if seconds < deadline:
-            return Reply("failure", b"crashed")
+            return DecoderReply("failure", b"crashed")
         limit = format_duration(deadline * 1000)
-        return Reply("failure", f"gave no result in {limit} (FLOWTAP_DECODER_SECONDS)".encode())
+        return DecoderReply("failure", f"gave no result in {limit} (FLOWTAP_DECODER_SECONDS)".encode())
 
 
 class _Process:
@@ -95,7 +95,7 @@ class _Process:
         self._last_flow: Flow | None = None
         weakref.finalize(self, _end, self._popen)
 
-    def call(self, action: str, kind: Kind, data: bytes, flow: Flow | None, side: str) -> Reply:
+    def call(self, action: str, kind: ValueKind, data: bytes, flow: Flow | None, side: str) -> DecoderReply:
         assert self._popen.stdin, "it is a pipe"
         assert self._popen.stdout, "it is a pipe"
         new_flow = None
@@ -103,7 +103,7 @@ class _Process:
             new_flow = self._last_flow = flow
         _FlowPickler(self._popen.stdin).dump((action, kind, data, new_flow, side))
         self._popen.stdin.flush()
-        return Reply(*pickle.load(self._popen.stdout))
+        return DecoderReply(*pickle.load(self._popen.stdout))
 
 
 def _end(popen: "subprocess.Popen[bytes]") -> None:

@@ -1,6 +1,6 @@
-from flowtap_addon.tunnels.pinning import PinningPolicy, Route
+from flowtap_addon.tunnels.pinning import DeviceAndHost, PinningPolicy
 
-BANK = Route("192.168.1.7", "bank.test")
+BANK = DeviceAndHost("192.168.1.7", "bank.test")
 
 
 def failing_at(*times):

@@ -7,7 +7,7 @@ from textual.events import Key
 from textual.keys import _character_to_key
 
 from flowtap.cli.ui import ui
-from flowtap.tui.app import Browser
+from flowtap.tui.app import TerminalApp
 from flowtap.tui.screenshot import screenshot
 from flowtap_store.errors import NotFoundError, UsageError
 from flowtap_store.filter.terms import filter_text, term
@@ -48,7 +48,7 @@ class User:
 
 @asynccontextmanager
 async def browsing(api, size=(80, 24), **options):
-    async with Browser(api, **options).run_test(size=size, notifications=True) as pilot:
+    async with TerminalApp(api, **options).run_test(size=size, notifications=True) as pilot:
         pilot.app.NOTIFICATION_TIMEOUT = 600
         yield User(pilot)
 
@@ -105,7 +105,7 @@ async def test_keys_and_clicks_reach_flows_beyond_the_window(api, save):
         await user.sees("400 of 400")
         await user.press("home")
         await user.sees("1 of 400", "#1 GET")
-        await user.pilot.click("FlowTable", offset=(5, 3))
+        await user.pilot.click("LiveTable", offset=(5, 3))
         await user.sees("3 of 400")
         for page in range(1, 5):
             await user.press("pagedown")

@@ -19,7 +19,7 @@ from flowtap_addon.rules.engine import RuleEngine
 from flowtap_addon.rules.loaded import LoadedRule
 from flowtap_addon.rules.marks import break_off, mark, mark_throttled, marked_fields, set_being_delivered
 from flowtap_addon.rules.throttle.connection import PacedConnection, check_mitmproxy
-from flowtap_addon.rules.throttle.link import Link
+from flowtap_addon.rules.throttle.link import NetworkLink
 from flowtap_addon.rules.throttle.pipe import start_task
 from flowtap_addon.tunnels.recorder import TunnelRecorder
 from flowtap_addon.unconnected_tunnels import accept_connect
@@ -41,7 +41,7 @@ _ANSWERED_LOCALLY = "flowtap_answered_locally"
 class _ActiveThrottle:
     loaded: LoadedRule
     throttle: Throttle
-    link: Link
+    link: NetworkLink
 
     @property
     def break_reason(self) -> str:
@@ -228,7 +228,7 @@ class Throttler:
 def _activate(loaded: LoadedRule) -> _ActiveThrottle:
     throttle = loaded.rule.action
     assert isinstance(throttle, Throttle)
-    return _ActiveThrottle(loaded, throttle, Link(throttle))
+    return _ActiveThrottle(loaded, throttle, NetworkLink(throttle))
 
 
 async def _end_on_delivery(flow: http.HTTPFlow, is_delivered: Awaitable[bool]) -> None:

@@ -18,7 +18,7 @@ from mitmproxy.connection import Connection, ConnectionState
 from mitmproxy.proxy import events
 from mitmproxy.proxy.server import ConnectionHandler
 
-from flowtap_addon.rules.throttle.link import Lane, Link
+from flowtap_addon.rules.throttle.link import Lane, NetworkLink
 from flowtap_addon.rules.throttle.pipe import Pipe, start_task
 from flowtap_store.errors import RefusedError
 
@@ -43,7 +43,7 @@ class PacedConnection:
     """Puts a link between mitmproxy and one client, from its creation until `restore`."""
 
     def __init__(self, handler: ConnectionHandler) -> None:
-        self.link: Link | None = None
+        self.link: NetworkLink | None = None
         self._handler: Any = handler
         self._client = handler.client
         self._send_event = handler.server_event
@@ -56,7 +56,7 @@ class PacedConnection:
         for name in _REPLACED_METHODS:
             setattr(handler, name, getattr(self, name))
 
-    def use(self, link: Link | None) -> None:
+    def use(self, link: NetworkLink | None) -> None:
         self.link = link
         self._unpaid_bytes = None
 
@@ -64,7 +64,7 @@ class PacedConnection:
         """Let the client's data in at once until `begin`. The next request may be for another host."""
         self._unpaid_bytes = 0
 
-    async def begin(self, link: Link | None) -> float:
+    async def begin(self, link: NetworkLink | None) -> float:
         """Use a link for a new request or tunnel, and take the time for what came before its host was known.
 
         Return the seconds for which its first data had been held before this call.

@@ -44,7 +44,7 @@ class Lane:
         return self._free_at
 
 
-class Link:
+class NetworkLink:
     """The state of one throttle.
 
     The way down has the whole round trip's latency. To the client that is the same, and a request's recorded start

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowtap.analysis.read_context import Coverage
+from flowtap.formats.fields import JsonObject
 from flowtap.render.text import Budget, coverage_line, one_line, printable, unsearched_lines
 from flowtap_store.model.json_values import to_json
-
-type JsonObject = dict[str, Any]
 
 MAX_RESULT = 24_000
 MAX_PAYLOAD = MAX_RESULT - 3000

@@ -5,7 +5,7 @@ import selectors
 
 import pytest
 
-from flowtap_addon.rules.throttle.link import Lane, Link
+from flowtap_addon.rules.throttle.link import Lane, NetworkLink
 from flowtap_addon.rules.throttle.pipe import Pipe
 from flowtap_store.model.actions import Throttle
 
@@ -127,13 +127,13 @@ def test_a_closed_pipe_hands_back_the_rest_and_delivers_no_more():
 
 @pytest.mark.parametrize("share", [0, 0.05, 0.3, 0.5, 1])
 def test_the_count_of_failures_stays_within_one_of_the_share(share):
-    link, failures = Link(Throttle(latency=1, fail=share)), 0
+    link, failures = NetworkLink(Throttle(latency=1, fail=share)), 0
     for requests in range(1, 500):
         failures += link.breaks_next()
         assert abs(failures - share * requests) < 1
 
 
 def test_failures_do_not_keep_to_one_of_two_alternating_requests():
-    link = Link(Throttle(fail=0.5))
+    link = NetworkLink(Throttle(fail=0.5))
     outcomes = [link.breaks_next() for _ in range(40)]
     assert set(outcomes[::2]) == set(outcomes[1::2]) == {True, False}

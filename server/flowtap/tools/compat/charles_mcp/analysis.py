@@ -8,11 +8,11 @@ from typing import Annotated
 from pydantic import Field
 
 from flowtap.formats.charles.chlsj import without_nulls
+from flowtap.formats.fields import JsonObject
 from flowtap.render.text import mocked_and_replayed_lines
 from flowtap.tools.compat.bounded_json import (
     MAX_PAYLOAD,
     MAX_RESULT,
-    JsonObject,
     fit_items,
     json_length,
     render_json,

@@ -5,10 +5,11 @@ from typing import Annotated
 from pydantic import Field
 
 from flowtap.charles.errors import CharlesError
+from flowtap.formats.fields import JsonObject
 from flowtap.render.charles import render_reset, render_throttling
 from flowtap.render.text import one_line
 from flowtap.tools.arguments import Confirm
-from flowtap.tools.compat.bounded_json import MAX_RESULT, JsonObject, render_json
+from flowtap.tools.compat.bounded_json import MAX_RESULT, render_json
 from flowtap.tools.compat.charles_mcp.live_captures import LiveCapture
 from flowtap.tools.compat.charles_mcp.state import CharlesMcpState
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool

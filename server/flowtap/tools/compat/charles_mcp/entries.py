@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from flowtap.formats.charles.chlsj import entry_from_flow, without_nulls
-from flowtap.tools.compat.bounded_json import JsonObject
+from flowtap.formats.fields import JsonObject
 from flowtap.tools.compat.charles_mcp.priority import class_name, priority_of
 from flowtap_store.errors import NotFoundError
 from flowtap_store.model.content import Content

@@ -6,8 +6,9 @@ from pydantic import Field
 
 from flowtap.analysis.listing import ListedFlow
 from flowtap.formats.charles.chlsj import entry_from_flow
-from flowtap.tools.compat.bounded_json import JsonObject, fit_items, render_json, search_warnings
-from flowtap.tools.compat.charles_mcp.saved_files import SavedFile, all_recordings
+from flowtap.formats.fields import JsonObject
+from flowtap.tools.compat.bounded_json import fit_items, render_json, search_warnings
+from flowtap.tools.compat.charles_mcp.saved_files import ListedRecording, all_recordings
 from flowtap.tools.compat.charles_mcp.state import NO_RECORDINGS, CharlesMcpState
 from flowtap.tools.toolset import READS, tool
 from flowtap_store.errors import UsageError
@@ -62,7 +63,7 @@ def query_recorded_traffic(
     return _raw_entries(state, "", filter, dropped_sides)
 
 
-def _describe_file(file: SavedFile) -> JsonObject:
+def _describe_file(file: ListedRecording) -> JsonObject:
     return {"filename": file.name, "size": format_size(file.size), "size_bytes": file.size, "path": file.path}
 
 

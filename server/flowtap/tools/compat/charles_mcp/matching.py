@@ -10,8 +10,9 @@ from flowtap.analysis.listing import ListedFlow
 from flowtap.analysis.read_context import Coverage
 from flowtap.analysis.summary import Group, Summary
 from flowtap.api import Traffic
+from flowtap.formats.fields import JsonObject
 from flowtap.render.text import mocked_and_replayed_lines
-from flowtap.tools.compat.bounded_json import JsonObject, search_warnings
+from flowtap.tools.compat.bounded_json import search_warnings
 from flowtap.tools.compat.charles_mcp.criteria import Criteria
 from flowtap.tools.compat.charles_mcp.entries import entry_id_of
 from flowtap.tools.compat.charles_mcp.priority import CLASS_NAMES, class_name

@@ -20,7 +20,7 @@ _MEMO = "charles-mcp recordings"
 
 
 @dataclass(frozen=True, kw_only=True)
-class SavedFile:
+class ListedRecording:
     path: str
     added: float
     filter: Filter
@@ -50,18 +50,18 @@ def save_recording(traffic: Traffic, filter: Filter) -> str:
     return str(path)
 
 
-def all_recordings(traffic: Traffic) -> list[SavedFile]:
+def all_recordings(traffic: Traffic) -> list[ListedRecording]:
     """Return the saved and the imported files, newest first."""
     by_path = {}
     for path, capture in traffic.bookkeeping.imported_files().items():
-        by_path[path] = SavedFile(path=path, added=capture.started, filter=imported_flows(capture.id))
+        by_path[path] = ListedRecording(path=path, added=capture.started, filter=imported_flows(capture.id))
     for path, facts in traffic.bookkeeping.read_memo(_MEMO).items():
         filter = parse_filter(facts["filter"])
-        by_path[path] = SavedFile(path=path, added=facts["added"], filter=filter, saved_count=facts["flows"])
+        by_path[path] = ListedRecording(path=path, added=facts["added"], filter=filter, saved_count=facts["flows"])
     return sorted(by_path.values(), key=lambda recording: recording.added, reverse=True)
 
 
-def find_recording(traffic: Traffic, path: str) -> SavedFile | None:
+def find_recording(traffic: Traffic, path: str) -> ListedRecording | None:
     """Return the recording with this path or file name. Without a path, return the latest, if there is any.
 
     Raises:
@@ -80,7 +80,7 @@ def find_recording(traffic: Traffic, path: str) -> SavedFile | None:
     return None
 
 
-def _import_if_pruned(traffic: Traffic, recording: SavedFile) -> SavedFile:
+def _import_if_pruned(traffic: Traffic, recording: ListedRecording) -> ListedRecording:
     """Read the flows back from the saved file, if the store no longer has them all."""
     if traffic.count(recording.filter) >= recording.saved_count:
         return recording

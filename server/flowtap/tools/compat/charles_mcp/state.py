@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flowtap.api import Traffic
-from flowtap.tools.compat.bounded_json import JsonObject, render_json
+from flowtap.formats.fields import JsonObject
+from flowtap.tools.compat.bounded_json import render_json
 from flowtap.tools.compat.charles_mcp.live_captures import LiveCaptures
 from flowtap.tools.compat.charles_mcp.saved_files import find_recording
 from flowtap.tools.compat.id_ranges import NO_FLOWS, IdRange, ReadPosition, next_range

@@ -9,8 +9,9 @@ from typing import Any
 
 from flowtap.analysis.listing import Page
 from flowtap.api import Traffic
+from flowtap.formats.fields import JsonObject
 from flowtap.formats.importing import ImportReport
-from flowtap.tools.compat.bounded_json import JsonObject, render_json
+from flowtap.tools.compat.bounded_json import render_json
 from flowtap.tools.compat.id_ranges import (
     LIVE_FLOWS,
     NO_FLOWS,

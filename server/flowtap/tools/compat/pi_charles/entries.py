@@ -1,7 +1,7 @@
 """A masked flow in pi-charles's two sizes: a row, and the whole Charles entry."""
 
 from flowtap.formats.charles.chlsj import entry_from_flow
-from flowtap.tools.compat.bounded_json import JsonObject
+from flowtap.formats.fields import JsonObject
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text

@@ -9,9 +9,10 @@ from pydantic import BeforeValidator, Field
 from flowtap.analysis.body_entropy import BodyEntropy
 from flowtap.analysis.listing import Page
 from flowtap.analysis.summary import Group
+from flowtap.formats.fields import JsonObject
 from flowtap.render.text import mocked_and_replayed_lines
 from flowtap.tools.arguments import Limit
-from flowtap.tools.compat.bounded_json import JsonObject, fit_items, render_json, search_warnings
+from flowtap.tools.compat.bounded_json import fit_items, render_json, search_warnings
 from flowtap.tools.compat.id_ranges import matching_ids
 from flowtap.tools.compat.pi_charles import entries
 from flowtap.tools.compat.pi_charles.checkpoints import Checkpoint, PiCharlesState

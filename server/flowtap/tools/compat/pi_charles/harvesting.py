@@ -7,8 +7,9 @@ from pydantic import Field
 from flowtap.charles.errors import AbsentError, CharlesError, LoginError, SilentError
 from flowtap.charles.presets import OFF
 from flowtap.formats.entries import RecordingError
+from flowtap.formats.fields import JsonObject
 from flowtap.render.transfers import problem_lines
-from flowtap.tools.compat.bounded_json import JsonObject, fit_items, render_json
+from flowtap.tools.compat.bounded_json import fit_items, render_json
 from flowtap.tools.compat.id_ranges import LIVE_FLOWS, waiting_for_taps
 from flowtap.tools.compat.pi_charles.checkpoints import Checkpoint, PiCharlesState
 from flowtap.tools.toolset import ADDS, DESTROYS, READS, tool
