@@ -85,7 +85,7 @@ class TapAddon:
         self._interpret = interpret or HttpCalls()
         self._origins = OriginAccess()
         self._responders: list[Responder] = [self.rules, *responders]
-        self._tunnels = TunnelRecorder(source, self._submit, self._describe, self._is_mocked)
+        self._tunnels = TunnelRecorder(source, self._submit, self._describe, self._is_covered_by_rule)
         self._recorder = HttpRecorder(source, self._submit, self._tunnels.take_for_request)
         self.rules.on_load = Throttler(self.rules, self._recorder, self._tunnels).apply_soon
         self._ignored = IgnoredFlows(self._describe)
@@ -203,7 +203,7 @@ class TapAddon:
         if self.writer:
             self.writer.describe(**details)
 
-    def _is_mocked(self, host: str, port: int) -> bool:
+    def _is_covered_by_rule(self, host: str, port: int) -> bool:
         return any(responder.covers(host, port) for responder in self._responders)
 
 

@@ -145,11 +145,11 @@ class PinnedHosts:
 
     name = "flowtap_pinned_hosts"
 
-    def __init__(self, describe: Callable[..., None], is_mocked: Callable[[str, int], bool]) -> None:
+    def __init__(self, describe: Callable[..., None], is_covered_by_rule: Callable[[str, int], bool]) -> None:
         self.connections: dict[str, PinnedConnection] = {}
         """By client connection."""
         self._describe = describe
-        self._is_mocked = is_mocked
+        self._is_covered_by_rule = is_covered_by_rule
         self._other_addons = OtherAddons()
         self._policy = PinningPolicy()
         self._tunnelled: dict[DeviceAndHost, http.HTTPFlow] = {}  # Each with a sample request, to check rules against.
@@ -253,7 +253,7 @@ class PinnedHosts:
     def _conflicting_rule(self, sample: http.HTTPFlow) -> str | None:
         """Name a rule that a tunnel to the sample's host would get around."""
         request = sample.request
-        if any(self._is_mocked(host, request.port) for host in {request.host, request.pretty_host}):
+        if any(self._is_covered_by_rule(host, request.port) for host in {request.host, request.pretty_host}):
             return "a mock or playback"
         if self._other_addons.script_has_hook("requestheaders") or self._other_addons.script_has_hook("request"):
             return "a script's request hook"

@@ -51,11 +51,15 @@ class TunnelRecorder:
     """A mitmproxy addon that follows each connection until its first request, and records those that have none."""
 
     def __init__(
-        self, source: Source, submit: Submit, describe: Callable[..., None], is_mocked: Callable[[str, int], bool]
+        self,
+        source: Source,
+        submit: Submit,
+        describe: Callable[..., None],
+        is_covered_by_rule: Callable[[str, int], bool],
     ) -> None:
         self._source = source
         self._submit = submit
-        self._pinned_hosts = PinnedHosts(describe, is_mocked)
+        self._pinned_hosts = PinnedHosts(describe, is_covered_by_rule)
         self._client_certificates = ClientCertificates()
         self.addons = [self._pinned_hosts, self._client_certificates]  # Their hooks run after ours.
         self._open: dict[str, _Tunnel] = {}  # By client connection.

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from flowtap.charles.errors import CharlesError
 from flowtap.formats.charles.chlsj import flow_from_entry, is_control_entry
 from flowtap.formats.entries import EntryError, Ignored
-from flowtap.formats.fields import JsonObject, as_fields, as_headers, as_status, as_text
+from flowtap.formats.fields import JsonObject, as_fields, as_headers, as_status, as_string
 from flowtap.formats.interim import ExchangeStatus, without_interims
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.lookups import find_by_keys
@@ -79,7 +79,7 @@ class StoredSession:
         seen: dict[str, str] = {}
         errors: list[CharlesError] = []
         capture = None
-        listed = without_interims(map(as_fields, export), _listing_of)
+        listed = without_interims(map(as_fields, export), _exchange_status)
         entries = self._read(_until_error(listed, errors), seen)
         for batch in in_batches(entries, lambda entry: entry.weight):
             capture = self._save(batch, capture)
@@ -121,7 +121,7 @@ class StoredSession:
                     continue
             self.counts.entries += 1
             seen[key] = fingerprint
-            yield _Entry(key, _SPANS_A_CLEAR in as_text(entry.get("notes")), flow)
+            yield _Entry(key, _SPANS_A_CLEAR in as_string(entry.get("notes")), flow)
 
     def _save(self, batch: list[_Entry], capture: int | None) -> int | None:
         """Save a batch, and return the session's capture. If no flow of the session is known, that is a new one."""
@@ -168,7 +168,7 @@ class StoredSession:
         self._fingerprints = fingerprints
 
 
-def _listing_of(entry: JsonObject) -> ExchangeStatus:
+def _exchange_status(entry: JsonObject) -> ExchangeStatus:
     start = as_fields(entry.get("times")).get("start")
     exchange = _digest([start, *map(entry.get, ("method", "host", "path", "query"))])
     return ExchangeStatus(exchange, as_status(as_fields(entry.get("response")).get("status")))

@@ -7,7 +7,7 @@ from functools import partial
 
 from flowtap.formats import bodies, raw_http
 from flowtap.formats.entries import EntryResult, convert_each
-from flowtap.formats.fields import as_body_text, as_bytes, as_count, as_epoch, as_http_date, as_lines
+from flowtap.formats.fields import as_body_text, as_count, as_epoch, as_http_date, as_lines, from_base64
 from flowtap.formats.xml_stream import XmlEntry, XmlLayout, xml_entries
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow, Source
@@ -75,7 +75,7 @@ def _message(item: XmlEntry, side: str) -> raw_http.RawMessage:
     text = item.bodies[element]
     is_base64 = element.get("base64") == "true"
     if is_base64:
-        data = as_bytes(text, f"its {side}")
+        data = from_base64(text, f"its {side}")
     else:
         data = to_bytes(as_body_text(text))
     message = raw_http.split_message(Body(data, wire_size=bodies.size_if_cut(text, data, None)))

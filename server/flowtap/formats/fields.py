@@ -52,7 +52,7 @@ def as_objects(value: object) -> list[JsonObject]:
     return []
 
 
-def as_text(value: object) -> str:
+def as_string(value: object) -> str:
     if isinstance(value, str):
         if value.isascii():
             return value
@@ -67,13 +67,13 @@ def as_text(value: object) -> str:
 def as_body_text(value: object) -> str:
     """Read the text of a body. Unlike other texts, it may have been cut."""
     if isinstance(value, CutText):
-        return as_text(value.start)
-    return as_text(value)
+        return as_string(value.start)
+    return as_string(value)
 
 
 def as_lines(value: object) -> list[str]:
     """Return the lines of a text that are not empty."""
-    return [line for line in as_text(value).splitlines() if line]
+    return [line for line in as_string(value).splitlines() if line]
 
 
 def as_number(value: Any) -> float | None:
@@ -125,7 +125,7 @@ def as_epoch(value: object) -> float | None:
 
 def as_start(value: object) -> float:
     """Return a start time in epoch seconds, or 0 if the entry has none. A time without an offset is UTC."""
-    text = as_text(value).strip().upper()
+    text = as_string(value).strip().upper()
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -140,13 +140,13 @@ def as_start(value: object) -> float:
 def as_http_date(value: object) -> float | None:
     """Return epoch seconds, from a time as the `Date` header has it."""
     try:
-        moment = parsedate_to_datetime(as_text(value))
+        moment = parsedate_to_datetime(as_string(value))
     except (ValueError, OverflowError):
         return None
     return as_epoch(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
-def as_bytes(encoded: object, what: str) -> bytes:
+def from_base64(encoded: object, what: str) -> bytes:
     """Decode base64 in either alphabet, with or without padding. `what` names the value in the error."""
     text = "".join(as_body_text(encoded).split()).replace("-", "+").replace("_", "/")
     if isinstance(encoded, CutText):
@@ -160,7 +160,7 @@ def as_bytes(encoded: object, what: str) -> bytes:
 
 def as_version(value: object) -> str | None:
     """Read an HTTP version, such as `h2` or `http/1.1`, into the form that `Side.version` has."""
-    return normal_version(as_text(value)[:40].strip())
+    return normal_version(as_string(value)[:40].strip())
 
 
 def as_tunnel_url(url: str) -> str:
@@ -181,9 +181,9 @@ def as_headers(value: object) -> Headers:
     pairs = []
     for header in value:
         if isinstance(header, dict):
-            pairs.append((as_text(header.get("name")), as_text(header.get("value"))))
+            pairs.append((as_string(header.get("name")), as_string(header.get("value"))))
         elif isinstance(header, list | tuple) and len(header) == 2:
-            pairs.append((as_text(header[0]), as_text(header[1])))
+            pairs.append((as_string(header[0]), as_string(header[1])))
         else:
             raise EntryError("one of its headers is not a name with a value")
     return Headers(pairs)

@@ -30,7 +30,7 @@ class ExchangeStatus(NamedTuple):
 
 
 def without_interims[Entry](
-    entries: Iterable[Entry], listing_of: Callable[[Entry], ExchangeStatus | None]
+    entries: Iterable[Entry], status_of: Callable[[Entry], ExchangeStatus | None]
 ) -> Iterator[Entry | Ignored]:
     """Yield `INTERIM_RESPONSE` in place of each interim entry whose exchange has another entry.
 
@@ -39,19 +39,19 @@ def without_interims[Entry](
     finals: OrderedDict[Hashable, None] = OrderedDict()
     held: OrderedDict[Hashable, Entry] = OrderedDict()
     for entry in entries:
-        listing = listing_of(entry)
-        if listing and listing.exchange in held:
-            del held[listing.exchange]
+        known = status_of(entry)
+        if known and known.exchange in held:
+            del held[known.exchange]
             yield INTERIM_RESPONSE
-        if listing is None:
+        if known is None:
             yield entry
-        elif not listing.is_interim:
-            finals[listing.exchange] = None
+        elif not known.is_interim:
+            finals[known.exchange] = None
             yield entry
-        elif listing.exchange in finals:
+        elif known.exchange in finals:
             yield INTERIM_RESPONSE
         else:
-            held[listing.exchange] = entry
+            held[known.exchange] = entry
         del entry  # Do not hold a large entry while the next one is read.
         if len(finals) > _MAX_FINALS_REMEMBERED:
             finals.popitem(last=False)

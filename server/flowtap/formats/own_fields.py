@@ -3,7 +3,7 @@
 Our exports keep them in a HAR entry's `_flowtap` and in a mitmproxy flow's metadata.
 """
 
-from flowtap.formats.fields import JsonObject, as_count, as_lines, as_text, non_empty
+from flowtap.formats.fields import JsonObject, as_count, as_lines, as_string, non_empty
 from flowtap_store.model.error_kind import ErrorKind, read_error_kind
 from flowtap_store.model.flow import Flow
 
@@ -41,8 +41,8 @@ def read_own_fields(own: JsonObject, error: str | None) -> JsonObject:
         "throttled": own.get("throttled") is True,
         "was_paused": own.get("was_paused") is True,
         "lost_parts": as_count(own.get("lost_parts")) or 0,
-        "rpc": as_text(own.get("rpc")) or None,
-        "tool": as_text(own.get("tool")) or None,
+        "rpc": as_string(own.get("rpc")) or None,
+        "tool": as_string(own.get("tool")) or None,
         "user_notes": tuple(as_lines(own.get("user_notes"))),
         "error_kind": _error_kind(own, error),
     }
@@ -52,6 +52,6 @@ def _error_kind(own: JsonObject, error: str | None) -> ErrorKind | None:
     if "error_kind" not in own:
         return read_error_kind(error)
     try:
-        return ErrorKind(as_text(own["error_kind"]))
+        return ErrorKind(as_string(own["error_kind"]))
     except ValueError:  # It has no kind, or one that a newer flowtap added.
         return None

@@ -90,12 +90,12 @@ def _decompressed(file: io.BufferedReader) -> io.BufferedReader:
 def _read_entries(reader: str, file: io.BufferedReader) -> Iterator[EntryResult]:
     read = resolve_name(reader)
     try:
-        yield from without_interims(read(file), _listing_of)
+        yield from without_interims(read(file), _exchange_status)
     except UnicodeError:
         raise RecordingError("its text is cut short or damaged") from None
 
 
-def _listing_of(result: EntryResult) -> ExchangeStatus | None:
+def _exchange_status(result: EntryResult) -> ExchangeStatus | None:
     # Without a start time, nothing shows that two entries belong to one exchange.
     if not isinstance(result, Flow) or not result.started:
         return None

@@ -17,7 +17,7 @@ from flowtap.formats.fields import (
     as_http_date,
     as_side,
     as_status,
-    as_text,
+    as_string,
     as_version,
 )
 from flowtap.formats.json_stream import array_items
@@ -53,7 +53,7 @@ class _Cassette:
 
 
 def _request(sent: JsonObject) -> Request:
-    url = as_text(sent.get("uri"))
+    url = as_string(sent.get("uri"))
     if not url:
         raise EntryError("its request has no `uri`")
     headers = _headers(sent.get("headers"))
@@ -62,7 +62,7 @@ def _request(sent: JsonObject) -> Request:
         body = _body_of_fields(content, headers)
     else:
         body = _body(content, headers)
-    return Request(method=as_text(sent.get("method")).upper(), url=url, headers=headers, body=body)
+    return Request(method=as_string(sent.get("method")).upper(), url=url, headers=headers, body=body)
 
 
 def _response(received: JsonObject) -> Response:
@@ -77,7 +77,7 @@ def _response(received: JsonObject) -> Response:
         content = content.get("string")
     return Response(
         status=code,
-        reason=as_text(status.get("message")),
+        reason=as_string(status.get("message")),
         version=as_version(received.get("http_version")),
         headers=headers,
         body=_body(content, headers),

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from flowtap.formats.entries import RecordingError, check_expansion, entry_limit, not_a_recording, too_deep, too_large
-from flowtap.formats.fields import as_bytes, as_fields
+from flowtap.formats.fields import as_fields, from_base64
 from flowtap.formats.json_stream import TextReader
 from flowtap_store.model.text import to_bytes
 from flowtap_store.settings import settings
@@ -130,7 +130,7 @@ def _scalar(event: yaml.ScalarEvent) -> Any:
 def _with_tag(value: Any, tag: str) -> Any:
     """Return the plain data of a tagged value. PyYAML has tags for Python's texts, tuples, files and iterators."""
     if tag in ("binary", "python/bytes"):
-        return as_bytes(value, "a binary value")
+        return from_base64(value, "a binary value")
     if not tag.startswith("python/") or tag in ("python/str", "python/unicode", "python/tuple", "python/long"):
         return value
     if tag.endswith((":_io.BytesIO", ":builtins.iter", ":builtins.bytearray", ".istr")):

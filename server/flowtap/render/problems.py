@@ -6,7 +6,7 @@ from flowtap.analysis.problems.result import Problem, Problems, Severity
 from flowtap.render.text import ANSWER_CHARACTERS, Budget, coverage_line, one_line, unsearched_lines
 from flowtap_store.units import counted
 
-BRIEF_ANSWER = 1500
+_BRIEF_CHARACTERS = 1500
 """Past this many characters, only the worst problem of each kind is shown."""
 
 _FEW_PROBLEMS = 5
@@ -63,7 +63,7 @@ def _choose(result: Problems, lines: list[str], characters: int | None) -> set[i
     if characters is None:
         # Each kind has had its line. A few more failures are still worth more than brevity.
         spent = sum(len(lines[index]) for index in shown)
-        budget = Budget(min(budget.left, max(BRIEF_ANSWER - spent, BRIEF_ANSWER // 2)))
+        budget = Budget(min(budget.left, max(_BRIEF_CHARACTERS - spent, _BRIEF_CHARACTERS // 2)))
     taken = budget.take(lines[index] for index in rest)
     return shown.union(rest[: len(taken)])
 

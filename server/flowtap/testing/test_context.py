@@ -85,7 +85,7 @@ class TestContext(OwnerContext):
         Raises:
             FlowtapError: The teardown's requests differ from the recording, or the recording cannot be written.
         """
-        self._proxy.call("drop_mocks")
+        self._proxy.call("drop_rules")
         try:
             if self.passed and self.plays_back:
                 problem = self.take_misses() or self.unsent_writes()

@@ -65,17 +65,17 @@ class TestTraffic(Traffic):
     @property
     @override
     def mocks(self) -> Mocks:
-        return Mocks(self._fresh(), notify=lambda: self._proxy.call("load_mocks"))
+        return Mocks(self._fresh(), notify=lambda: self._proxy.call("load_rules"))
 
     @property
     @override
     def rules(self) -> AllRules:
-        return AllRules(self._fresh(), notify=lambda: self._proxy.call("load_mocks"))
+        return AllRules(self._fresh(), notify=lambda: self._proxy.call("load_rules"))
 
     @property
     @override
     def rewrites(self) -> Rewrites:
-        return Rewrites(self._fresh(), notify=lambda: self._proxy.call("load_mocks"))
+        return Rewrites(self._fresh(), notify=lambda: self._proxy.call("load_rules"))
 
     def rewrite(self, filter: str, **rule: Any) -> ListedRule:
         """Edit, redirect or pause traffic until the test ends. The arguments are those of `rewrites.add`."""

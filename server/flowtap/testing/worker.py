@@ -61,11 +61,11 @@ class TapWorker:
     def flush(self) -> None:
         self.thread.flush()
 
-    def load_mocks(self) -> None:
+    def load_rules(self) -> None:
         self.thread.tap.rules.refresh()
         self.flush()
 
-    def drop_mocks(self) -> None:
+    def drop_rules(self) -> None:
         book = RuleBook(self._store)
         rule_ids = book.stored_ids()
         if rule_ids:

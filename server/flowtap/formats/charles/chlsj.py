@@ -10,7 +10,6 @@ from flowtap.formats.entries import CONTROL_REQUEST, EntryError, EntryResult, Ig
 from flowtap.formats.fields import (
     JsonObject,
     as_body_text,
-    as_bytes,
     as_count,
     as_fields,
     as_headers,
@@ -19,9 +18,10 @@ from flowtap.formats.fields import (
     as_side,
     as_start,
     as_status,
-    as_text,
+    as_string,
     as_timings,
     as_version,
+    from_base64,
     named_values,
     non_empty,
     with_ssl_in_connect,
@@ -56,7 +56,7 @@ def read_chlsj(file: io.BufferedReader) -> Iterator[EntryResult]:
 
 def is_control_entry(entry: object) -> bool:
     """Whether this is a request to Charles's Web Interface. Those hold its password and whole earlier exports."""
-    return as_text(as_fields(entry).get("host")).lower() == CHARLES_CONTROL_HOST
+    return as_string(as_fields(entry).get("host")).lower() == CHARLES_CONTROL_HOST
 
 
 def is_in_flight(state: str) -> bool:
@@ -78,8 +78,8 @@ def flow_from_entry(entry: JsonObject, key: str, source: Source) -> Flow:
     """
     if not isinstance(entry, dict) or not isinstance(entry.get("host"), str):
         raise EntryError("it is not a Charles entry with a host")
-    state = as_text(entry.get("status")).upper()
-    error = as_text(entry.get("errorMessage")) or as_text(entry.get("exception"))
+    state = as_string(entry.get("status")).upper()
+    error = as_string(entry.get("errorMessage")) or as_string(entry.get("exception"))
     if not error and state in ("EXCEPTION", "FAILED"):
         error = UNEXPLAINED_FAILURE
     pending = is_in_flight(state) and not error
@@ -109,7 +109,7 @@ def flow_from_entry(entry: JsonObject, key: str, source: Source) -> Flow:
 
 def _read_request(entry: JsonObject) -> Request:
     sent = as_side(entry, "request")
-    method = as_text(entry.get("method")).strip()
+    method = as_string(entry.get("method")).strip()
     headers = _read_headers(sent)
     return Request(
         method=method,
@@ -128,7 +128,7 @@ def _read_response(received: JsonObject, request: Request) -> Response | None:
     body = Body()
     if received.get("body") or status == 101 or not bodies.has_no_body(request.method, status):
         body = _read_body(received, headers)
-    status_line = as_text(as_fields(received.get("header")).get("firstLine"))
+    status_line = as_string(as_fields(received.get("header")).get("firstLine"))
     version, _, status_and_reason = status_line.partition(" ")
     return Response(
         status=status,
@@ -140,14 +140,14 @@ def _read_response(received: JsonObject, request: Request) -> Response | None:
 
 
 def _read_url(entry: JsonObject, method: str) -> str:
-    host = as_text(entry["host"]).strip()
+    host = as_string(entry["host"]).strip()
     port = as_count(entry.get("port")) or None  # Map Remote changes `actualPort`. This is what the app asked for.
     if method == "CONNECT":
         return join_url("https", host, port or as_count(entry.get("actualPort")) or None)
-    scheme = as_text(entry.get("scheme")).strip().lower() or "http"
-    target = as_text(entry.get("path"))
+    scheme = as_string(entry.get("scheme")).strip().lower() or "http"
+    target = as_string(entry.get("path"))
     if entry.get("query") is not None:
-        target += f"?{as_text(entry['query'])}"
+        target += f"?{as_string(entry['query'])}"
     target = bodies.repair_latin1(target)
     if not host:
         return f"{scheme}:{target}"
@@ -156,7 +156,7 @@ def _read_url(entry: JsonObject, method: str) -> str:
 
 def _read_address(value: object) -> str | None:
     """Return the IP address from Java's `name/1.2.3.4`."""
-    address = as_text(value).rpartition("/")[2]
+    address = as_string(value).rpartition("/")[2]
     if address in ("", "<unresolved>"):
         return None
     return address
@@ -168,8 +168,8 @@ def _read_headers(side: JsonObject) -> Headers:
 
 
 def _read_body(side: JsonObject, headers: Headers) -> Body:
-    content_type = as_text(side.get("mimeType"))
-    charset = as_text(side.get("charset"))
+    content_type = as_string(side.get("mimeType"))
+    charset = as_string(side.get("charset"))
     if content_type and charset:
         content_type += f"; charset={charset}"
     fields = as_fields(side.get("body"))
@@ -185,7 +185,7 @@ def _read_data(side: JsonObject, content_type: str) -> bytes:
     if isinstance(zip_member, bytes):
         return zip_member
     if body.get("encoded") is not None:
-        return as_bytes(body["encoded"], "a body")
+        return from_base64(body["encoded"], "a body")
     text = as_body_text(body.get("text"))
     if body.get("charset", side.get("charset")):
         return bodies.encode_text(text, content_type)

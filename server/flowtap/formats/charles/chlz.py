@@ -19,7 +19,7 @@ from flowtap.formats.entries import (
     too_deep,
     too_large,
 )
-from flowtap.formats.fields import JsonObject, as_fields, as_text
+from flowtap.formats.fields import JsonObject, as_fields, as_string
 from flowtap_store.settings import settings
 
 _MEMBER_NAME = re.compile(r"(?:.*/)?(?P<number>[0-9]{1,9})-(?P<role>meta|req|res|req-enc|res-enc)(?:\.[^/]*)?")
@@ -91,7 +91,7 @@ class _EntryReader:
             raise EntryError("its metadata is not valid JSON") from None
 
     def _attach_body(self, side: JsonObject, decoded: ZipInfo | None, encoded: ZipInfo | None) -> None:
-        body_file = as_text(side.get("bodyFile") or as_fields(side.get("body")).get("bodyFile"))
+        body_file = as_string(side.get("bodyFile") or as_fields(side.get("body")).get("bodyFile"))
         member = self._members_by_name.get(PurePosixPath(body_file).name) or decoded or encoded
         if member is None:
             return

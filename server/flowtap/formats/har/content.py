@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from flowtap.formats import bodies
 from flowtap.formats.entries import EntryError
-from flowtap.formats.fields import JsonObject, as_body_text, as_bytes, as_text
+from flowtap.formats.fields import JsonObject, as_body_text, as_string, from_base64
 from flowtap.formats.har.forms import TEXT_TYPE
 from flowtap.formats.har.side_files import ATTACHED_BODY
 from flowtap.formats.long_text import CutText
@@ -22,7 +22,7 @@ def read_content(content: JsonObject, headers: Headers, size: int | None) -> Bod
     if isinstance(attached, Body):
         return attached
     text = content.get("text")
-    encoding = as_text(content.get("encoding") or content.get("_encoding")).lower()
+    encoding = as_string(content.get("encoding") or content.get("_encoding")).lower()
     if content.get("base64"):  # Whistle's `text` is only for display.
         text = content["base64"]
         encoding = "base64"
@@ -31,7 +31,7 @@ def read_content(content: JsonObject, headers: Headers, size: int | None) -> Bod
     if isinstance(text, dict | list):
         raise EntryError("a body's text is not a string")
 
-    content_type = headers.get("content-type") or as_text(content.get("mimeType"))
+    content_type = headers.get("content-type") or as_string(content.get("mimeType"))
     if encoding in ("base64", "hex"):
         data = _decode_chunks(text, encoding)
     elif encoding == "latin-1":
@@ -41,7 +41,7 @@ def read_content(content: JsonObject, headers: Headers, size: int | None) -> Bod
 
     if isinstance(text, CutText):
         return Body(data, BodyState.CUT, text.whole_size(data))
-    looks_inexact = "\ufffd" in as_text(text) and _lost_bytes(data, headers, content_type, size)
+    looks_inexact = "\ufffd" in as_string(text) and _lost_bytes(data, headers, content_type, size)
     if content.get("_inexact", looks_inexact):
         return bodies.as_inexact(Body(data), None)
     return Body(data)
@@ -54,9 +54,9 @@ def _decode_chunks(text: object, encoding: str) -> bytes:
     if whole.startswith("["):
         chunks = [chunk.strip('[]" \n') for chunk in whole.split(",")]
         if isinstance(text, CutText):
-            chunks[-1] = text._replace(start=as_text(chunks[-1]))
+            chunks[-1] = text._replace(start=as_string(chunks[-1]))
     if encoding == "base64":
-        return b"".join(as_bytes(chunk, "a body") for chunk in chunks)
+        return b"".join(from_base64(chunk, "a body") for chunk in chunks)
     digits = "".join(map(as_body_text, chunks))
     if isinstance(text, CutText):
         digits = digits[: len(digits) // 2 * 2]
@@ -73,7 +73,7 @@ def _undeclared_bytes(text: object, headers: Headers, content_type: str, size: i
     length = text.length if isinstance(text, CutText) else len(plain)
     with suppress(EntryError):
         if size and length == (size + 2) // 3 * 4 and _is_binary_type(content_type):  # ProxyPin.
-            return as_bytes(text, "a body")
+            return from_base64(text, "a body")
         # The first versions of Polly.JS wrote hex.
         if size and length == 2 * size and _is_binary_type(content_type) and not compression:
             return _decode_chunks(text, "hex")

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from flowtap.formats.bodies import encode_text
 from flowtap.formats.entries import EntryError
-from flowtap.formats.fields import JsonObject, as_body_text, as_bytes, as_text
+from flowtap.formats.fields import JsonObject, as_body_text, as_string, from_base64
 from flowtap.formats.long_text import CutText
 from flowtap_store.codecs.form import FORM_TYPE
 from flowtap_store.codecs.multipart import boundary_of, part_head
@@ -46,7 +46,7 @@ def rebuild_form(parameters: list[JsonObject], content_type: str, sent_size: int
 def _urlencoded(parameters: list[JsonObject], content_type: str) -> bytes:
     pairs = []
     for parameter in parameters:
-        name = encode_text(as_text(parameter.get("name")), content_type)
+        name = encode_text(as_string(parameter.get("name")), content_type)
         value = encode_text(as_body_text(parameter.get("value")), content_type)
         pairs.append((name, value))
     return urlencode(pairs).encode("ascii")
@@ -56,7 +56,9 @@ def _multipart(parameters: list[JsonObject], boundary: bytes, content_of: Callab
     pieces = []
     for parameter in parameters:
         head = part_head(
-            as_text(parameter.get("name")), as_text(parameter.get("fileName")), as_text(parameter.get("contentType"))
+            as_string(parameter.get("name")),
+            as_string(parameter.get("fileName")),
+            as_string(parameter.get("contentType")),
         )
         pieces += [b"--%s\r\n" % boundary, head, content_of(parameter), b"\r\n"]
     pieces.append(b"--%s--\r\n" % boundary)
@@ -64,14 +66,14 @@ def _multipart(parameters: list[JsonObject], boundary: bytes, content_of: Callab
 
 
 def _text_content(parameter: JsonObject) -> bytes:
-    return encode_text(as_body_text(parameter.get("value")), as_text(parameter.get("contentType")))
+    return encode_text(as_body_text(parameter.get("value")), as_string(parameter.get("contentType")))
 
 
 def _base64_content(parameter: JsonObject) -> bytes:
     """Decode a part from base64, unless it has a text type or is not valid base64."""
-    if TEXT_TYPE.search(as_text(parameter.get("contentType"))):
+    if TEXT_TYPE.search(as_string(parameter.get("contentType"))):
         return _text_content(parameter)
     try:
-        return as_bytes(parameter.get("value"), "a part")
+        return from_base64(parameter.get("value"), "a part")
     except EntryError:
         return _text_content(parameter)

@@ -16,7 +16,6 @@ from flowtap.formats.fields import (
     PHASES,
     JsonObject,
     as_body_text,
-    as_bytes,
     as_count,
     as_epoch,
     as_fields,
@@ -28,10 +27,11 @@ from flowtap.formats.fields import (
     as_side,
     as_start,
     as_status,
-    as_text,
+    as_string,
     as_timings,
     as_tunnel_url,
     as_version,
+    from_base64,
 )
 from flowtap.formats.har import forms
 from flowtap.formats.har.content import read_content
@@ -99,7 +99,7 @@ def _flow(
         return CONTROL_REQUEST
 
     own = as_fields(entry.get("_flowtap"))
-    charles_state = as_text(received.get("_charlesStatus"))
+    charles_state = as_string(received.get("_charlesStatus"))
     messages = as_objects(entry.get("_webSocketMessages")) or _whistle_messages(entry, received)
     error = _error(entry, received, messages)
     pending = own.get("pending") is True or (is_in_flight(charles_state) and not error)
@@ -107,7 +107,7 @@ def _flow(
     if not pending and not own.get("untimed"):
         duration = as_milliseconds(entry.get("time"))
     notes = as_lines(entry.get("comment")) + as_lines(sent.get("comment")) + as_lines(received.get("comment"))
-    page_id = as_text(entry.get("pageref"))
+    page_id = as_string(entry.get("pageref"))
     flow = Flow(
         key=key,
         source=source,
@@ -118,9 +118,9 @@ def _flow(
         timings=_timings(entry, own),
         error=error,
         pending=pending,
-        client=as_text(entry.get("_clientAddress") or sent.get("ip")) or None,
+        client=as_string(entry.get("_clientAddress") or sent.get("ip")) or None,
         client_port=as_count(entry.get("_clientPort")) or None,
-        server_address=as_text(entry.get("serverIPAddress") or received.get("ip")).strip("[]") or None,
+        server_address=as_string(entry.get("serverIPAddress") or received.get("ip")).strip("[]") or None,
         frames=tuple(_frames(messages)),
         notes=(*notes, *missing_files),
         page=pages().get(page_id) if page_id else None,
@@ -144,9 +144,9 @@ def _error(entry: JsonObject, received: JsonObject, messages: list[JsonObject]) 
     causes = [received.get("_error"), entry.get("_error"), received.get("_failureText"), received.get("_errorMessage")]
     causes += [message.get("data") for message in messages if message.get("type") == "error"]
     for cause in causes:
-        text = as_text(cause)
+        text = as_string(cause)
         if isinstance(cause, dict):
-            text = as_text(cause.get("message") or cause.get("code"))
+            text = as_string(cause.get("message") or cause.get("code"))
         if text:
             return text
     if received.get("_charlesStatus") == "EXCEPTION":
@@ -159,14 +159,14 @@ def _error(entry: JsonObject, received: JsonObject, messages: list[JsonObject]) 
 def _initiator(initiator: object) -> str | None:
     """Find the URL of what asked for a request. For a script, Chrome has only the stack of calls."""
     if isinstance(initiator, str):
-        return as_text(initiator) or None
+        return as_string(initiator) or None
     places = [as_fields(initiator)]
     stack = as_fields(places[0].get("stack"))
     while stack:
         places += as_objects(stack.get("callFrames"))
         stack = as_fields(stack.get("parent"))
     urls = (place.get("url") for place in places)
-    return next((as_text(url) for url in urls if url and isinstance(url, str)), None)
+    return next((as_string(url) for url in urls if url and isinstance(url, str)), None)
 
 
 def _timings(entry: JsonObject, own: JsonObject) -> dict[Phase, float]:
@@ -180,7 +180,7 @@ def _headers(side: JsonObject) -> Headers:
 
 
 def _request(sent: JsonObject) -> Request:
-    method = as_text(sent.get("method")).strip()
+    method = as_string(sent.get("method")).strip()
     url = _url(sent, method)
     headers = _headers(sent)
     return Request(
@@ -198,8 +198,8 @@ def _url(sent: JsonObject, method: str) -> str:
     if not url or not isinstance(url, str):
         raise EntryError("its request has no URL")
     if method == "CONNECT":
-        return as_tunnel_url(as_text(url))
-    return _with_listed_query(as_text(url), sent)
+        return as_tunnel_url(as_string(url))
+    return _with_listed_query(as_string(url), sent)
 
 
 def _with_listed_query(url: str, sent: JsonObject) -> str:
@@ -223,7 +223,7 @@ def _with_listed_cookies(headers: Headers, sent: JsonObject) -> Headers:
 
 
 def _named_pairs(items: object) -> list[tuple[str, str]]:
-    pairs = [(as_text(item.get("name")), as_text(item.get("value"))) for item in as_objects(items)]
+    pairs = [(as_string(item.get("name")), as_string(item.get("value"))) for item in as_objects(items)]
     return [(name, value) for name, value in pairs if name]
 
 
@@ -231,7 +231,7 @@ def _request_body(sent: JsonObject, headers: Headers) -> Body:
     posted = as_fields(sent.get("postData") or sent.get("_content"))
     size = as_count(sent.get("bodySize"))
     length = headers.declared_length
-    mime_type = as_text(posted.get("mimeType"))
+    mime_type = as_string(posted.get("mimeType"))
     content_type = headers.get("content-type") or mime_type
 
     found = read_content(posted, headers, size)
@@ -262,7 +262,7 @@ def _response(received: JsonObject, method: str, events: list[JsonObject]) -> Re
     if not (status or headers or content.get("text")):
         return None
 
-    mime_type = as_text(content.get("mimeType"))
+    mime_type = as_string(content.get("mimeType"))
     size = as_count(content.get("size"))
     sent_size = as_count(received.get("bodySize"))
     found = read_content(content, headers, size)
@@ -278,7 +278,7 @@ def _response(received: JsonObject, method: str, events: list[JsonObject]) -> Re
         body = Body()
     return Response(
         status=status,
-        reason=as_text(received.get("statusText")),
+        reason=as_string(received.get("statusText")),
         version=as_version(received.get("httpVersion")),
         headers=headers,
         body=bodies.with_content_type(body, headers, mime_type),
@@ -312,13 +312,13 @@ def _event_stream(events: list[JsonObject]) -> bytes:
     """Rebuild the body of an EventSource. Chrome keeps only its events."""
     lines = []
     for event in events:
-        name = as_text(event.get("eventName"))
+        name = as_string(event.get("eventName"))
         if name:
             lines.append(f"event: {name}\n")
-        event_id = as_text(event.get("eventId"))
+        event_id = as_string(event.get("eventId"))
         if event_id:
             lines.append(f"id: {event_id}\n")
-        lines += [f"data: {line}\n" for line in as_text(event.get("data")).split("\n")]
+        lines += [f"data: {line}\n" for line in as_string(event.get("data")).split("\n")]
         lines.append("\n")
     return to_bytes("".join(lines))
 
@@ -334,7 +334,7 @@ def _whistle_messages(entry: JsonObject, received: JsonObject) -> list[JsonObjec
         elif not frame.get("closed"):
             message = {
                 "type": "send" if frame.get("isClient") else "receive",
-                "time": as_text(frame.get("frameId")).partition("-")[0],
+                "time": as_string(frame.get("frameId")).partition("-")[0],
                 "opcode": frame.get("opcode"),
                 "base64": frame.get("base64"),
                 "length": frame.get("unzipLen") or frame.get("length"),
@@ -355,7 +355,7 @@ def _frames(messages: list[JsonObject]) -> Iterator[Message]:
 def _frame(message: JsonObject, opcode: int) -> Message:
     text = message.get("base64") or message.get("data")
     if opcode == websocket.BINARY or message.get("base64"):
-        data = as_bytes(text, "a WebSocket message")
+        data = from_base64(text, "a WebSocket message")
     else:
         data = to_bytes(as_body_text(text))
     whole_size = as_count(message.get("_size")) or bodies.size_if_cut(text, data, None)
@@ -364,7 +364,7 @@ def _frame(message: JsonObject, opcode: int) -> Message:
         whole_size = length
     is_cut = whole_size is not None or message.get("_truncated") is True
     sender: Sender = "server"
-    if as_text(message.get("type")).lower() in ("send", "sent"):
+    if as_string(message.get("type")).lower() in ("send", "sent"):
         sender = "client"
     return Message(
         sender=sender,

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from flowtap.formats.archive import Archive
 from flowtap.formats.entries import EntryError, entry_limit, too_large
-from flowtap.formats.fields import JsonObject, as_fields, as_text
+from flowtap.formats.fields import JsonObject, as_fields, as_string
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.settings import settings
 
@@ -52,7 +52,7 @@ def attach_side_files(entry: JsonObject, read: SideFileReader) -> list[str]:
     contents = {"request": as_fields(entry["request"].get("postData")), "response": as_fields(response.get("content"))}
     notes = []
     for side, content in contents.items():
-        name = as_text(content.get("_file")).removeprefix("./")
+        name = as_string(content.get("_file")).removeprefix("./")
         if not name:
             continue
         has_messages = side == "response" and response.get("status") == 101

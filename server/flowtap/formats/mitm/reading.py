@@ -20,7 +20,7 @@ from flowtap.formats.fields import (
     as_lines,
     as_milliseconds,
     as_phases,
-    as_text,
+    as_string,
 )
 from flowtap.formats.mitm.records import DAMAGED_RECORD_ERRORS, CutBytes, not_a_flow, read_records
 from flowtap.formats.own_fields import read_own_fields
@@ -162,7 +162,7 @@ def _with_own_fields(flow: Flow, own: JsonObject) -> Flow:
         duration_ms=as_milliseconds(own.get("duration_ms")),
         timings=as_phases(own.get("timings")),
         pending=own.get("pending") is True,
-        initiator=as_text(own.get("initiator")) or None,
+        initiator=as_string(own.get("initiator")) or None,
         **read_own_fields(own, flow.error),
     )
 
@@ -176,4 +176,4 @@ def _with_own_body_fields[S: Side](side: S, own: JsonObject) -> S:
         body = bodies.recorded_body(body.data, size=size, cut=True)
     elif own.get("inexact"):
         body = bodies.as_inexact(body, size)
-    return replace(side, body=bodies.with_content_type(body, side.headers, as_text(own.get("type"))))
+    return replace(side, body=bodies.with_content_type(body, side.headers, as_string(own.get("type"))))
