@@ -60,7 +60,7 @@ def earlier_proxy_addons(environment: Mapping[str, str]) -> list["EarlierProxy"]
 
 
 class EarlierProxy:
-    """A mitmproxy addon. `urls` has a proxy for each scheme, and `direct_hosts` are entries as in NO_PROXY."""
+    """A mitmproxy addon that sends each request to the proxy for its scheme. `direct_hosts` are as in NO_PROXY."""
 
     def __init__(self, urls: dict[str, SplitResult], direct_hosts: list[str]) -> None:
         self._proxies = {scheme: _http_proxy(url) for scheme, url in urls.items() if url.scheme not in SOCKS_SCHEMES}

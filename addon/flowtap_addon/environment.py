@@ -81,7 +81,7 @@ def _put_first(ours: str, earlier: str, separator: str) -> str:
 
 
 def _java_options(port: int, bundle: Path, earlier: str) -> str:
-    """Java ignores the proxy and CA variables. Our properties come last, since the last of two counts."""
+    """Return JAVA_TOOL_OPTIONS, since Java ignores the other variables. Our properties come last, so they count."""
     store = str(java_store_of(bundle)).replace('"', '"\'"\'"')  # Java knows both quotes, but no escapes.
     ours = (
         f"-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port} -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={port} "

@@ -16,7 +16,7 @@ from mitmproxy.proxy.tunnel import LayerStack
 
 
 class OriginFailures:
-    """A mitmproxy addon. The failures are still recorded."""
+    """A mitmproxy addon that passes failures on to the program. They are still recorded."""
 
     def __init__(self) -> None:
         self._watched: set[str] = set()

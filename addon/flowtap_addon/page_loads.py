@@ -169,7 +169,7 @@ class PageLoads:
 
 
 def _is_from_browser(request: http.Request) -> bool:
-    """Look at the raw headers, since every request of every client comes by here."""
+    """Whether a browser sent it. This reads the raw headers, since every request of every client comes by here."""
     for name, value in request.headers.fields:
         if value.startswith(b"Mozilla/") or name.lower() == b"sec-fetch-dest":
             return True

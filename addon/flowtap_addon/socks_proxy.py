@@ -10,7 +10,7 @@ _DEFAULT_PORT = 1080
 
 
 class SocksProxy:
-    """A mitmproxy addon. `is_direct` takes a host and a port."""
+    """A mitmproxy addon that connects through the proxy, except to the hosts and ports that `is_direct` accepts."""
 
     def __init__(self, url: SplitResult, is_direct: Callable[[str, int], bool]) -> None:
         self._url = url

@@ -52,7 +52,7 @@ class _Link(NamedTuple):
 
 
 class CallLinker:
-    """Every flow that is given to `add_call` or `add_request` goes on to `submit`."""
+    """Links requests to calls. Every flow that is given to `add_call` or `add_request` goes on to `submit`."""
 
     def __init__(self, submit: Callable[[Flow], None]) -> None:
         self._submit = submit

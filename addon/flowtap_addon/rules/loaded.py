@@ -92,7 +92,7 @@ class LoadedRule:
 
 
 class LoadedRules:
-    """With `takes_listed_rules`, the first loading also takes the rules of other taps."""
+    """The rules of one tap. With `takes_listed_rules`, the first loading also takes the rules of other taps."""
 
     def __init__(self, store: Store, writer: Writer, on_load: Callable[[], None], *, takes_listed_rules: bool) -> None:
         self.store = store

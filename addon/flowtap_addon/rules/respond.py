@@ -18,7 +18,7 @@ from flowtap_store.model.text import to_bytes
 
 
 async def apply_mock(rules: LoadedRules, loaded: LoadedRule, flow: http.HTTPFlow) -> None:
-    """Call it once the whole request has arrived."""
+    """Do what a mock says. Call it once the whole request has arrived."""
     action = loaded.rule.action
     assert isinstance(action, MockAction), "the caller has chosen a mock"
     claim(flow)

@@ -97,7 +97,7 @@ class Editor:
         view_of: Callable[[Flow], dict[str, Any]],
         apply: Callable[[Flow, list[Edit]], Flow],
     ) -> None:
-        """`paths` has each path within `side`, and that path as the action has it."""
+        """Apply the edits, path by path. `paths` has each path within `side`, and that path as the action has it."""
         if not paths:
             return
         view = view_of(result.flow)

@@ -41,7 +41,7 @@ class _Changes:
 
 
 class RuleRun:
-    """`candidates` are the mocks and rewrites whose terms on the request's head hold, oldest first."""
+    """Applies mocks and rewrites to one exchange. `candidates` are those that match its head, oldest first."""
 
     def __init__(self, rules: LoadedRules, flow: http.HTTPFlow, candidates: list[LoadedRule]) -> None:
         self._rules = rules

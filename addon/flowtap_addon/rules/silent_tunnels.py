@@ -14,7 +14,7 @@ _SILENT_SECONDS = 1
 
 
 def dial_if_client_is_silent(connect: http.HTTPFlow) -> None:
-    """Call it in `http_connect`."""
+    """Connect to the origin if the client has sent nothing after a second. Call it in `http_connect`."""
     stream = stream_of(connect)
     if not stream:
         return

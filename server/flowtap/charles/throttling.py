@@ -44,7 +44,7 @@ def set_throttling(
     via: str | None,
     until_exit: bool,
 ) -> ThrottleResult:
-    """Do the work of `Traffic.throttle`."""
+    """Start, replace or end a throttle. The arguments are those of `Traffic.throttle`."""
     preset = (preset or "").strip()
     own_figures = {name: value for name, value in figures.items() if value is not None}
     hosts = hosts_filter(host)

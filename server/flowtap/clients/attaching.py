@@ -30,7 +30,7 @@ def attach(name: str, launcher: Launcher, *, client: Client | None = None, confi
     Raises:
         NotFoundError: No config has such a server.
         UsageError: Several have.
-        RefusedError: The entry cannot be wrapped, or its file cannot be checked_edit.
+        RefusedError: The entry cannot be wrapped, or its file cannot be edited.
     """
     found = find_servers(_paths(client, config))
     server, *others = in_effect(_named(name, found))

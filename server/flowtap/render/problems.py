@@ -54,9 +54,8 @@ def _choose(result: Problems, lines: list[str], characters: int | None) -> set[i
         firsts.setdefault(problem.kind, index)
     budget = Budget(characters or ANSWER_CHARACTERS - _CLOSING)
     shown = set()
-    for index in sorted(
-        firsts.values(), key=lambda index: len(lines[index])
-    ):  # A long filter must not oust many kinds.
+    shortest_first = sorted(firsts.values(), key=lambda index: len(lines[index]))
+    for index in shortest_first:  # A long filter must not oust many kinds.
         if budget.take([lines[index]]):
             shown.add(index)
     rest = [index for index in range(len(lines)) if index not in shown]

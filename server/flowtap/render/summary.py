@@ -146,7 +146,7 @@ def _start_of(step_key: str) -> float:
 
 
 def _groups_in_table(summary: Summary) -> list[Group]:
-    """With a measure, the groups without a number come last and get no row. Time steps all get one."""
+    """Return the groups that get a row. With a measure, only those with a number do, unless they are time steps."""
     if summary.total.measures and not summary.steps:
         return [group for group in summary.groups if group.has_numbers]
     return summary.groups

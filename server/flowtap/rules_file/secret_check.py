@@ -28,7 +28,7 @@ _NAME_AND_VALUE = re.compile(r"""(?<![\w-])([\w-]++)"?\s*+(?:[=!]=|[:=,])\s*+['"
 
 
 class SecretCheck:
-    """Answers for one rule. `context` must be masked."""
+    """Finds the secrets in one rule. `context` must be masked."""
 
     def __init__(self, context: ReadContext, rule: Rule) -> None:
         self._context = context

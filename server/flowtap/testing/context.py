@@ -14,7 +14,7 @@ _owner_ids = itertools.count(1)
 
 
 class OwnerContext:
-    """The side of an `Owner` that is in pytest's process."""
+    """A test or a wider fixture, as pytest's process knows it. The tap's process has an `Owner` for it."""
 
     def __init__(self, proxy: Proxy, name: str, *, is_marked: bool) -> None:
         self.id = next(_owner_ids)

@@ -27,7 +27,7 @@ from flowtap_store.model.flow import Flow
 
 
 class FlowActions:
-    """`traffic` is masked, so no dialog and no temporary file holds a secret."""
+    """Acts on flows for the user. `traffic` is masked, so no dialog and no temporary file holds a secret."""
 
     def __init__(self, app: App[None], traffic: Traffic) -> None:
         self._app = app

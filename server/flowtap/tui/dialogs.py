@@ -74,7 +74,7 @@ class ReportDialog(ModalScreen[bool]):
 
 
 class QuestionDialog(ReportDialog):
-    """Its result is true only after `y`. Enter declines, so that a key typed ahead agrees to nothing."""
+    """Asks for a yes, which only `y` gives. Enter declines, so that a key typed ahead agrees to nothing."""
 
     HINT = "y yes · n no"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "dismiss(True)"), Binding("n", "dismiss")]
