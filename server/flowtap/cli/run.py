@@ -1,6 +1,5 @@
 """The command that records an MCP server."""
 
-import signal
 import sys
 import time
 from typing import Annotated
@@ -8,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from flowtap.cli.options import Db, open_traffic
+from flowtap.cli.stop_signals import on_stop_signals
 from flowtap_addon.mcp.feed import warn
 from flowtap_addon.mcp.relay import relay
-from flowtap_addon.processes import STOP_SIGNALS
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.terms import capture_term, term
 
@@ -52,8 +51,7 @@ def run(
 
 
 def _relay_http(url: str, port: int, db: str | None, name: str | None, *, ui: bool, quiet: bool) -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: sys.exit(0))
+    on_stop_signals(sys.exit)
     with open_traffic(db, create=True) as traffic, traffic.relay_http(url, port, name) as running:
         if not quiet or not port:  # There is no other way to learn the port.
             warn(f"flowtap: listening on {running.url}; point the client there. See `flowtap sessions`.")

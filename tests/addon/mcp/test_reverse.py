@@ -1,8 +1,10 @@
 """MCP over real HTTP: through `flowtap run --http`, and through the ordinary tap."""
 
 import re
+import signal
 import socket
 import subprocess
+import sys
 import threading
 
 import anyio
@@ -45,6 +47,23 @@ def test_both_generations_of_the_real_sdk(api, sdk_url, mode):
     mcp_server.check_conversation(api, mode)
     [capture] = api.captures()
     assert (capture.source, capture.live, capture.details["server"]) == ("mcp", False, "weather")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no nohup.")
+def test_a_relay_under_nohup_outlives_a_hangup(api, origin):
+    command = ["nohup", *FLOWTAP, "run", "--http", f"{origin.http}/mcp", "--port", "0"]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE, encoding="utf-8") as relay:
+        try:
+            url = re.search(r"http://127.0.0.1:\d+/mcp", relay.stderr.readline())[0]
+            relay.send_signal(signal.SIGHUP)
+            for count in (1, 2):
+                httpx2.post(url, json=tool_call(count, "forecast"), timeout=60)
+                eventually(lambda count=count: api.count("tool:forecast") == count)
+            assert relay.poll() is None
+        finally:
+            relay.terminate()
+    assert relay.returncode == 0
 
 
 def test_events_pass_as_they_come_and_the_client_stays_on_the_relay(api, origin, monkeypatch):
