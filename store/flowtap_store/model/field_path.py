@@ -25,9 +25,14 @@ class Wildcard(Enum):
     EACH_ITEM = "[*]"
     ANY_NAME = ".*"
 
+    __hash__ = object.__hash__  # That of `Enum` is Python code, and analyses look up a path for every value.
+
 
 type PathPattern = tuple[str | int | Wildcard, ...]
 """A path that may stand for many, such as `items[*].sku`."""
+
+EMBEDDED_STARTS = ("{", "[", "<")
+"""How a string starts if it holds JSON or XML."""
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _STEP = re.compile(
@@ -90,8 +95,6 @@ def parse_pattern(text: str) -> PathPattern | None:
             steps[3] = header_name.lower()
         case ["request" | "response", "headers" | "trailers", str(header_name), *_]:
             steps[2] = header_name.lower()
-        case ["original", _, "headers" | "trailers", str(header_name), *_]:
-            steps[3] = header_name.lower()
     return tuple(steps)
 
 
@@ -119,7 +122,7 @@ def is_within(path: Path, pattern: PathPattern) -> bool:
 
 def embedded_fields(text: str) -> dict[str, Any] | list[Any] | None:
     """Return the fields of the JSON or XML that a string holds, or None."""
-    if not text.startswith(("{", "[", "<")):
+    if not text.startswith(EMBEDDED_STARTS):
         return None
     content = Content(Body(utf8(text)))
     if not content.has_fields:
@@ -170,6 +173,9 @@ def values_at(root: Any, pattern: PathPattern, *, missing: Any) -> list[Any]:
         for parent in parents:
             if type(parent) is dict and isinstance(step, str):  # By far the most common step.
                 values.append(parent.get(step, missing))
+                continue
+            if type(parent) is list and step is Wildcard.EACH_ITEM:
+                values += parent or [missing]
                 continue
             steps = _steps_for(step, parent, ())
             if not steps:

@@ -139,10 +139,18 @@ def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Yield every scalar and every empty container, with its path, in document order."""
-    for found_path, found in walk(value, path):
-        has_children = isinstance(found, dict | list) and found
-        if not has_children:
-            yield found_path, found
+    if not (isinstance(value, (dict, list)) and value):
+        yield path, value
+    open_containers = [(path, iter(children(value)))]
+    while open_containers:  # Filtering `walk` would take twice as long.
+        parent, remaining = open_containers[-1]
+        for step, child in remaining:
+            if isinstance(child, (dict, list)) and child:
+                open_containers.append(((*parent, step), iter(children(child))))
+                break
+            yield (*parent, step), child
+        else:
+            open_containers.pop()
 
 
 def map_scalars(value: Any, change: Callable[[Any], Any]) -> Any:
