@@ -1,6 +1,7 @@
 """Sizes, durations and times, as people write and read them. A KB is 1,024 bytes."""
 
 import re
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from flowtap_store.errors import UsageError
@@ -56,6 +57,11 @@ def format_time(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def format_time_of_day(timestamp: float) -> str:
+    """Write what `format_time` has after the date: `12:30:05.120Z`."""
+    return format_time(timestamp).partition("T")[2]
+
+
 def to_micros(seconds: float) -> int:
     """Turn seconds into whole microseconds, as the store keeps times."""
     return round(seconds * 1_000_000)
@@ -71,3 +77,14 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count} {noun}s"
+
+
+def first_few[Item](items: Sequence[Item], most: int, write: Callable[[Item], str] = str, *, noun: str = "") -> str:
+    """Write the first items, and count the rest: `a, b and 2 more` or, with a noun, `a, b and 2 more hosts`."""
+    shown = ", ".join(map(write, items[:most]))
+    rest = len(items) - most
+    if rest <= 0:
+        return shown
+    if noun:
+        return f"{shown} and {counted(rest, f'more {noun}')}"
+    return f"{shown} and {rest} more"

@@ -13,7 +13,7 @@ from flowtap_store.filter.filter import AttributeCondition, Filter, Term, any_of
 from flowtap_store.filter.text_search import text_searches
 from flowtap_store.folders import second_store_notes
 from flowtap_store.model.flow import Source
-from flowtap_store.units import counted
+from flowtap_store.units import counted, first_few
 
 _KNOWN_OF_A_TUNNEL = (
     attributes.ID,
@@ -121,9 +121,8 @@ def undecrypted_caveats(context: ReadContext, filters: Sequence[Filter]) -> list
             hosts[tally.bucket.host] += len(tally.durations)
     if not hosts:
         return []
-    named = ", ".join(context.mask().text(host) for host, _ in hosts.most_common(_HOSTS_NAMED))
-    if len(hosts) > _HOSTS_NAMED:
-        named += f" and {counted(len(hosts) - _HOSTS_NAMED, 'more host')}"
+    commonest_first = [host for host, _ in hosts.most_common()]
+    named = first_few(commonest_first, _HOSTS_NAMED, context.mask().text, noun="host")
     connections = counted(hosts.total(), "connection")
     return [f"Not decrypted, so their requests are missing here: {connections} to {named} (is:undecrypted)."]
 

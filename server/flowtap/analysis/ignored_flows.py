@@ -11,7 +11,7 @@ from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import Attribute, Filter
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.sides import Request
-from flowtap_store.units import counted
+from flowtap_store.units import counted, first_few
 
 _HOSTS_NAMED = 3
 
@@ -25,9 +25,8 @@ def ignored_caveats(context: ReadContext, filters: Sequence[Filter]) -> list[str
                 hosts[host] += count
     if not hosts:
         return []
-    named = ", ".join(context.mask().text(host) for host, _ in hosts.most_common(_HOSTS_NAMED))
-    if len(hosts) > _HOSTS_NAMED:
-        named += f" and {counted(len(hosts) - _HOSTS_NAMED, 'more host')}"
+    commonest_first = [host for host, _ in hosts.most_common()]
+    named = first_few(commonest_first, _HOSTS_NAMED, context.mask().text, noun="host")
     return [f"Not recorded, so missing here: {counted(hosts.total(), 'flow')} to {named} (FLOWTAP_IGNORE_HOSTS)."]
 
 

@@ -138,7 +138,7 @@ class Rules:
     def stored(self) -> list[Rule]:
         """Like `all`, with each rule's own filter and action. They are not masked, so never show them."""
         kinds = [self._kind] if self._kind else _KINDS.values()
-        return [rule for rule in self._book.in_force() if _kind_of(rule.action) in kinds]
+        return [rule for rule in self._book.in_force() if kind_of(rule.action) in kinds]
 
     def get(self, id: int) -> ListedRule:
         for rule in self.all():
@@ -207,7 +207,7 @@ class Rules:
         problems = [found for found in (tap.problems_of(rule.id) for tap in rule.taps) if found]
         return ListedRule(
             id=rule.id,
-            kind=_kind_of(rule.action) or "",
+            kind=kind_of(rule.action) or "",
             url=url and mask.url(url),
             method=method,
             filter=mask.text(rest),
@@ -225,7 +225,8 @@ def check_times(times: int | None) -> None:
         raise UsageError("times is at least 1. Leave it out for a rule that applies every time.")
 
 
-def _kind_of(action: Action) -> str | None:
+def kind_of(action: Action) -> str | None:
+    """Return `mock`, `rewrite` or `throttle`. An action that is no rule, such as a resume, has no kind."""
     return next((name for kind, name in _KINDS.items() if isinstance(action, kind)), None)
 
 

@@ -16,7 +16,7 @@ from flowtap_store.db.lookups import newest_in_capture
 from flowtap_store.db.store import Store
 from flowtap_store.model.error_kind import ErrorKind
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.units import counted
+from flowtap_store.units import first_few
 
 _RECENT_FLOWS = 100
 _HOSTS_SHOWN = 3
@@ -136,10 +136,7 @@ def _latest_per_host(store: Store, capture: int | None) -> list[_Exchange]:
 
 def _list_hosts(exchanges: Iterable[_Exchange]) -> str:
     hosts = list(dict.fromkeys(exchange.host[:40] for exchange in exchanges))
-    text = ", ".join(hosts[:_HOSTS_SHOWN])
-    if len(hosts) > _HOSTS_SHOWN:
-        text += f" and {counted(len(hosts) - _HOSTS_SHOWN, 'more host')}"
-    return text
+    return first_few(hosts, _HOSTS_SHOWN, noun="host")
 
 
 def _check_client_trust(recent: list[_Exchange]) -> list[str]:

@@ -198,7 +198,7 @@ def _print_page(page: Page, *, as_json: bool) -> None:
         say("\n".join([listing.heading(page, len(page.rows)), *listing.value_lines(page, len(page.rows))]))
     else:
         say(listing.heading(page, len(page.rows)))
-        clock = listing.Clock()
+        clock = listing.RowTimes()
         rows = (_row_cells(row, clock) for row in page.rows)
         print_table(["id", "time", "method", "url", "status", "took", "size"], rows, wrap="url")
     if page.total > len(page.rows):
@@ -220,7 +220,7 @@ def _follow(traffic: Traffic, filter: str, limit: int, select: str | None, *, as
 
 
 def _print_rows(rows: Iterable[ListedFlow], select: str | None, *, as_json: bool) -> None:
-    clock = listing.Clock()
+    clock = listing.RowTimes()
     for row in rows:
         if as_json:
             print_json(_row_fields(row, select))
@@ -239,7 +239,7 @@ def _row_fields(row: ListedFlow, select: str | None) -> dict[str, Any]:
     return fields
 
 
-def _row_cells(row: ListedFlow, clock: listing.Clock) -> list[str | Text]:
+def _row_cells(row: ListedFlow, clock: listing.RowTimes) -> list[str | Text]:
     description = Text(one_line(listing.subject(row), 160))
     description.append("".join(f" {flag}" for flag in row.flags), style="cyan")
     description.append(listing.brief_notes(row), style="yellow")

@@ -16,8 +16,9 @@ from flowtap_store.model.field_path import format_path
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path as FieldPath
 from flowtap_store.secrets.opaque import is_opaque
+from flowtap_store.units import first_few
 
-_PATHS_NAMED = 5
+_MOST_NAMED = 5
 EXPORT_FORMATS = {format.name: format for format in ALL_FORMATS if format.writer}
 """The formats that can be written, by name."""
 
@@ -108,17 +109,11 @@ def opaque_paths(flow: Flow) -> list[FieldPath]:
 
 
 def name_paths(paths: Sequence[FieldPath]) -> str:
-    names = ", ".join(map(format_path, paths[:_PATHS_NAMED]))
-    if len(paths) > _PATHS_NAMED:
-        return f"{names} and {len(paths) - _PATHS_NAMED} more"
-    return names
+    return first_few(paths, _MOST_NAMED, format_path)
 
 
 def name_flows(flow_ids: Sequence[int]) -> str:
-    names = ", ".join(f"#{flow_id}" for flow_id in flow_ids[:_PATHS_NAMED])
-    if len(flow_ids) > _PATHS_NAMED:
-        return f"{names} and {len(flow_ids) - _PATHS_NAMED} more"
-    return names
+    return first_few(flow_ids, _MOST_NAMED, lambda flow_id: f"#{flow_id}")
 
 
 def replace_bodies(flow: Flow, bodies: Mapping[FieldPath, Body], note: str) -> Flow:

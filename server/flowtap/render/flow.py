@@ -14,7 +14,7 @@ from flowtap.render.differences import without_common_start
 from flowtap.render.listing import row_lines
 from flowtap.render.model_call import model_call_sections
 from flowtap.render.outline import outline
-from flowtap.render.text import ANSWER_CHARACTERS, Budget, Section, head_of, one_line, printable
+from flowtap.render.text import ANSWER_CHARACTERS, Budget, SectionWriter, head_of, one_line, printable
 from flowtap_store.codecs.json import JsonCodec
 from flowtap_store.codecs.plain import BinaryCodec
 from flowtap_store.codecs.xml import XmlCodec
@@ -29,7 +29,7 @@ from flowtap_store.model.message import Message
 from flowtap_store.model.page_load import PageLoad
 from flowtap_store.model.text import LABEL
 from flowtap_store.protocols.background import is_after_load
-from flowtap_store.units import counted, format_duration, format_size, format_time
+from flowtap_store.units import counted, format_duration, format_size, format_time, format_time_of_day
 
 # A string, or white space that can go. The space between two JSON documents stays.
 _STRING_OR_PADDING = re.compile(rf"({JSON_STRING})|\s++(?![\[{{])|(?<=[:,\[])\s++", re.DOTALL)
@@ -235,7 +235,7 @@ def _duration_text(duration_ms: float, flow: Flow) -> str:
     return f"{format_duration(duration_ms)} ({phases})"
 
 
-def _related_flow_sections(detail: Detail) -> list[Section]:
+def _related_flow_sections(detail: Detail) -> list[SectionWriter]:
     """Return the sections about the other proxy's record of this flow, and the requests made during an MCP call."""
     flow = detail.flow
     sections = []
@@ -252,7 +252,7 @@ def _related_flow_sections(detail: Detail) -> list[Section]:
     return sections
 
 
-def _list_section(title: str, lines: list[str], total: int, next_step: str) -> Section:
+def _list_section(title: str, lines: list[str], total: int, next_step: str) -> SectionWriter:
     """Return a section with the first lines of `total`. `next_step` says how to see the rest."""
 
     def render(characters: int) -> str:
@@ -264,7 +264,7 @@ def _list_section(title: str, lines: list[str], total: int, next_step: str) -> S
     return render
 
 
-def _headers_section(path: str, headers: Headers) -> Section:
+def _headers_section(path: str, headers: Headers) -> SectionWriter:
     lines = []
     for name, value in headers:
         line = f"  {one_line(name, 100)}: {one_line(value, _LONGEST_HEADER_VALUE)}"
@@ -287,7 +287,7 @@ def body_title(path: str, content: Content) -> str:
     return f"{path} ({one_line(', '.join(facts), 200)})"
 
 
-def _body_section(path: str, content: Content, flow: Flow) -> Section:
+def _body_section(path: str, content: Content, flow: Flow) -> SectionWriter:
     title = body_title(path, content)
     if flow.messages and not flow.frames and content.codec.is_stream:
         return lambda _: f"{title}: see messages"
@@ -350,8 +350,7 @@ def _messages_text(messages: tuple[Message, ...], skipped: int, characters: int)
 def _message_line(index: int, message: Message) -> str:
     line = f"  [{index}] {message.sender}"
     if message.time is not None:
-        _date, _, time_of_day = format_time(message.time).partition("T")
-        line += f" {time_of_day}"
+        line += f" {format_time_of_day(message.time)}"
     if message.event:
         line += f" {one_line(message.event, 40)}"
     if message.content.problem:

@@ -10,7 +10,7 @@ from flowtap_store.db.queries import Order
 from flowtap_store.model.field_path import parse_path, parse_pattern
 from flowtap_store.model.json_values import as_text
 from flowtap_store.protocols.endpoints import operation_suffix
-from flowtap_store.units import counted, format_duration, format_size, format_time
+from flowtap_store.units import counted, format_duration, format_size, format_time_of_day
 
 _ROW_WIDTH = 108
 _NARROWEST_PART = 20
@@ -40,7 +40,7 @@ _ORDER_NAMES = {
 }
 
 
-class Clock:
+class RowTimes:
     """Writes the times of a series of rows. One gets its date if that is not the day of the one before, or today."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Clock:
     def time(self, timestamp: float, *, with_milliseconds: bool = False) -> str:
         time_of_day = short_time(timestamp)
         if with_milliseconds:
-            time_of_day = format_time(timestamp).partition("T")[2]
+            time_of_day = format_time_of_day(timestamp)
         date = datetime.fromtimestamp(timestamp, UTC).date()
         if date == self._date:
             return time_of_day
@@ -155,15 +155,15 @@ def heading(page: Page, shown: int) -> str:
 
 def row_lines(rows: Iterable[ListedFlow]) -> Iterator[str]:
     """Yield a line for each flow. Each has the time of day, and the date where that changes."""
-    clock = Clock()
+    clock = RowTimes()
     return (row_line(row, clock) for row in rows)
 
 
-def row_line(row: ListedFlow, clock: Clock | None = None) -> str:
+def row_line(row: ListedFlow, clock: RowTimes | None = None) -> str:
     """Return one line for a flow. Its subject and its error are cut to keep the line short."""
     start = f"#{row.id} {one_line(row.method, 12)} "
     place = _place(row)
-    end = " " + " ".join([*_row_facts(row), (clock or Clock()).time(row.started)])
+    end = " " + " ".join([*_row_facts(row), (clock or RowTimes()).time(row.started)])
     narrowest_place = _NARROWEST_PART
     if row.error:
         narrowest_error = _NARROWEST_PART

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from flowtap.render.text import Budget, Section, head_of, one_line
+from flowtap.render.text import Budget, SectionWriter, head_of, one_line
 from flowtap_store.model.field_path import format_name, format_path
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text, to_json
@@ -17,7 +17,7 @@ _LONGEST_REASONING = 400
 _LONGEST_SETTING = 80
 
 
-def model_call_sections(flow: Flow) -> tuple[list[Section], set[str]]:
+def model_call_sections(flow: Flow) -> tuple[list[SectionWriter], set[str]]:
     """Return the sections of a model call, and the sides whose bodies they stand for.
 
     A body that says more than they do, such as an error page, is left to be shown as usual.
@@ -25,7 +25,7 @@ def model_call_sections(flow: Flow) -> tuple[list[Section], set[str]]:
     llm = flow.llm or {}
     prompt = read_prompt(flow)
     lines = [_facts_line(llm)]
-    sections: list[Section] = [lambda _: "\n".join(lines)]
+    sections: list[SectionWriter] = [lambda _: "\n".join(lines)]
     sides = set()
     if prompt.conversation:
         sides.add("request")

@@ -9,7 +9,7 @@ from functools import partial
 from flowtap.analysis.groups import MAX_GROUPS
 from flowtap.analysis.measures import Measure
 from flowtap.analysis.summary import GROUPINGS, Group, Summary
-from flowtap.render.listing import Clock
+from flowtap.render.listing import RowTimes
 from flowtap.render.text import (
     ANSWER_CHARACTERS,
     Budget,
@@ -120,7 +120,7 @@ def columns(summary: Summary) -> list[str]:
 
 def table_rows(summary: Summary) -> Iterator[list[list[str]]]:
     """Yield the rows for each group: its own and, before it, one for any time steps that have no flows."""
-    clock = Clock()
+    clock = RowTimes()
     steps = summary.steps
     next_start = None
     for group in _groups_in_table(summary):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from flowtap.analysis.read_context import Coverage
-from flowtap_store.units import counted
+from flowtap_store.units import counted, first_few
 
 MAX_ANSWER = 8000
 ANSWER_CHARACTERS = MAX_ANSWER - 700
@@ -17,7 +17,7 @@ _UNSAFE_IN_LINE = re.compile(f"[\t\n{_UNSAFE}]")
 _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _BROKEN_LABEL = re.compile(r"<secret:[0-9a-f]*$")
 
-type Section = Callable[[int], str]
+type SectionWriter = Callable[[int], str]
 """A part of an answer. It is given a number of characters, and returns a text that is at most so long."""
 
 
@@ -58,7 +58,7 @@ class Budget:
                     unfinished.remove(index)
         return kept
 
-    def share(self, sections: Sequence[Section]) -> list[str]:
+    def share(self, sections: Sequence[SectionWriter]) -> list[str]:
         """Return the text of each section. Small sections get what they need, and large ones split the rest."""
         texts = [section(self.left) for section in sections]
         shortest_first = sorted(range(len(texts)), key=lambda index: len(texts[index]))
@@ -106,10 +106,7 @@ def head_of(text: str, characters: int) -> tuple[str, int]:
 
 def listed(items: list[str], most: int = 5) -> str:
     """Join the first items with commas, and count the rest."""
-    shown = ", ".join(one_line(item, 80) for item in items[:most])
-    if len(items) > most:
-        return f"{shown} and {len(items) - most} more"
-    return shown
+    return first_few(items, most, lambda item: one_line(item, 80))
 
 
 def coverage_line(coverage: Coverage) -> str:

@@ -13,6 +13,7 @@ from tomlkit.items import Item
 
 from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.rule_text import split_url_terms
+from flowtap.analysis.rules import kind_of
 from flowtap.charles.presets import TAP_PRESETS
 from flowtap.charles.throttling import hosts_filter
 from flowtap.formats.export_files import export_file
@@ -54,17 +55,11 @@ def write_rules(context: ReadContext, rules: Sequence[Rule], path: Path, *, over
             writer.remarks = [f"It is left out. {error}"]
         own = [context.mask().text(remark) for remark in writer.remarks]
         remarks += [f"Rule {rule.id}: {remark}" for remark in own]
-        subject = "" if text else f"A {_kind_of(rule)} stood here. "
+        subject = "" if text else f"A {kind_of(rule.action)} stood here. "
         sections.append("".join(f"# {subject}{_NOT_PRINTABLE_ASCII.sub('?', remark)}\n" for remark in own) + text)
     with export_file(path, overwrite=overwrite, access=Access.KEPT_OR_DEFAULT) as out:
         out.write("\n".join(sections).encode())
     return count, remarks
-
-
-def _kind_of(rule: Rule) -> str:
-    if isinstance(rule.action, MockAction):
-        return "mock"
-    return type(rule.action).__name__.lower()
 
 
 class _RuleWriter:
@@ -78,7 +73,7 @@ class _RuleWriter:
 
     def text(self) -> str:
         action = self._rule.action
-        table: TomlTable = {"kind": _kind_of(self._rule)}
+        table: TomlTable = {"kind": kind_of(action)}
         if isinstance(action, Throttle):
             table |= self._throttle(action)
         else:

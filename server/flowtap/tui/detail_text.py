@@ -21,7 +21,7 @@ from flowtap_store.model.headers import Headers
 from flowtap_store.model.message import Message
 from flowtap_store.model.sides import Side
 from flowtap_store.model.text import LABEL
-from flowtap_store.units import counted, format_duration, format_time
+from flowtap_store.units import counted, format_duration, format_time, format_time_of_day
 
 FIRST_MAX_LENGTH = 100_000
 """How many characters of a body, or of all messages, are shown until more are asked for."""
@@ -243,6 +243,6 @@ def _messages(flow: Flow, max_length: int) -> Iterator[StyledLine]:
 def _message_title(index: int, message: Message) -> StyledLine:
     words = [f"[{index}] {_ARROWS[message.sender]} {message.sender}"]
     if message.time:
-        words.append(format_time(message.time).partition("T")[2])
+        words.append(format_time_of_day(message.time))
     words += [fact for fact in (message.event, message.content.problem) if fact]
     return StyledLine(one_line(" ".join(words), 200), "bold")
