@@ -16,7 +16,8 @@ from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, op
 from flowtap.cli.output import console, print_json, say, warn, warn_of_caveats
 from flowtap.formats.entries import RecordingError
 from flowtap.formats.export_files import export_file
-from flowtap.formats.exporting import EXPORT_FORMATS, export_format, format_for_file, withheld_lines
+from flowtap.formats.export_masking import withheld_lines
+from flowtap.formats.exporting import EXPORT_FORMATS, export_format, format_for_file
 from flowtap.formats.registry import readable_formats
 from flowtap.render.text import one_line
 from flowtap_store.errors import NotFoundError, UsageError

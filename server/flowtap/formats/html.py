@@ -20,7 +20,8 @@ from flowtap.analysis.problems import find_problems
 from flowtap.analysis.problems.result import Problems
 from flowtap.analysis.read_context import ReadContext
 from flowtap.formats.curl import curl_command
-from flowtap.formats.exporting import Export, mask_for_export, name_flows
+from flowtap.formats.export_masking import mask_for_export, name_flows
+from flowtap.formats.exporting import Export
 from flowtap.viewer.field_tree import FieldTrees
 from flowtap.viewer.page import viewer_page
 from flowtap.viewer.records import flow_record, problems_record

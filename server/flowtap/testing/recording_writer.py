@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import override
 
-from flowtap.formats.exporting import name_paths, opaque_paths, replace_bodies
+from flowtap.formats.export_masking import name_paths, opaque_paths, replace_bodies
 from flowtap.testing.owners import Owner
 from flowtap.testing.recording_file import FixtureRun, recorded_by, save_flows
 from flowtap_addon.rules.matching.strict import is_no_value

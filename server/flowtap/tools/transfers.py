@@ -6,7 +6,8 @@ from pydantic import Field
 
 from flowtap.api import Traffic
 from flowtap.formats.export_files import export_file, new_export_path
-from flowtap.formats.exporting import EXPORT_FORMATS, export_format, withheld_lines
+from flowtap.formats.export_masking import withheld_lines
+from flowtap.formats.exporting import EXPORT_FORMATS, export_format
 from flowtap.render.text import ANSWER_CHARACTERS, printable
 from flowtap.render.transfers import render_export, render_import
 from flowtap.tools.arguments import FilterText, Reveal

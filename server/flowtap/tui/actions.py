@@ -12,7 +12,8 @@ from textual.app import App
 
 from flowtap.api import Traffic
 from flowtap.formats.export_files import export_file
-from flowtap.formats.exporting import format_for_file, withheld_lines
+from flowtap.formats.export_masking import withheld_lines
+from flowtap.formats.exporting import format_for_file
 from flowtap.render.compare import render_comparison
 from flowtap.render.replay import render_replay
 from flowtap.render.rules import render_added, render_resumed
