@@ -1,18 +1,15 @@
 """The commands that answer why a call fails, where a value came from, and how to call an endpoint."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 from typer import Argument, Typer
 
 from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
-from flowtap.cli.output import print_json, say, warn_of_caveats
+from flowtap.cli.output import print_result, warn_of_caveats
 from flowtap.render.compare import render_comparison
 from flowtap.render.describe import render_description
+from flowtap.render.findings import TERMINAL_CHARACTERS
 from flowtap.render.trace import render_trace
-
-_TERMINAL_BUDGET = 100_000
-"""A terminal scrolls, so it gets the lines that a tool leaves out."""
 
 commands = Typer()
 
@@ -29,7 +26,8 @@ def compare(
     a = join_filter([a])
     b = join_filter([b])
     with open_traffic(db, reveal=reveal) as traffic:
-        _show(traffic.compare(a, b), render_comparison, as_json=as_json)
+        comparison = traffic.compare(a, b)
+        print_result(comparison, render_comparison(comparison, TERMINAL_CHARACTERS), as_json=as_json)
         warn_of_caveats(traffic, a, b)
 
 
@@ -43,7 +41,8 @@ def trace(
 ) -> None:
     """Say where a value first appeared and where it is used. Example: flowtap trace ord_81f2"""
     with open_traffic(db, reveal=reveal) as traffic:
-        _show(traffic.trace(value, join_filter(filter)), render_trace, as_json=as_json)
+        found = traffic.trace(value, join_filter(filter))
+        print_result(found, render_trace(found, TERMINAL_CHARACTERS), as_json=as_json)
         warn_of_caveats(traffic, join_filter(filter))
 
 
@@ -51,12 +50,6 @@ def trace(
 def describe(filter: FilterWords = None, reveal: Reveal = False, db: Db = None, as_json: AsJson = False) -> None:
     """Show an endpoint's schemas, and how each request field behaves. Example: flowtap describe path:/pay"""
     with open_traffic(db, reveal=reveal) as traffic:
-        _show(traffic.describe(join_filter(filter)), render_description, as_json=as_json)
+        description = traffic.describe(join_filter(filter))
+        print_result(description, render_description(description, TERMINAL_CHARACTERS), as_json=as_json)
         warn_of_caveats(traffic, join_filter(filter))
-
-
-def _show[Result](result: Result, render: Callable[[Result, int], str], *, as_json: bool) -> None:
-    if as_json:
-        print_json(result)
-    else:
-        say(render(result, _TERMINAL_BUDGET))

@@ -4,9 +4,7 @@ from typer import Typer
 
 from flowtap.cli.options import AsJson, Db, FilterWords, join_filter, open_traffic
 from flowtap.cli.output import print_result, warn_of_caveats
-
-_TERMINAL_BUDGET = 100_000
-"""A terminal scrolls, so it gets the lines that the tool leaves out."""
+from flowtap.render.findings import TERMINAL_CHARACTERS
 
 commands = Typer()
 
@@ -18,5 +16,5 @@ def problems(filter: FilterWords = None, db: Db = None, as_json: AsJson = False)
 
     with open_traffic(db) as traffic:
         result = traffic.problems(join_filter(filter))
-        print_result(result, render_problems(result, _TERMINAL_BUDGET), as_json=as_json)
+        print_result(result, render_problems(result, TERMINAL_CHARACTERS), as_json=as_json)
         warn_of_caveats(traffic, join_filter(filter))

@@ -6,6 +6,8 @@ from flowtap.analysis.evidence.calls import MessageCount
 
 BRIEF_ANSWER = 1900
 """Their default size, in characters."""
+TERMINAL_CHARACTERS = 100_000
+"""A terminal scrolls, so it gets the lines that a tool leaves out."""
 
 _OUTCOMES_SHOWN = 4
 

@@ -28,7 +28,7 @@ from flowtap_store.model.body import Body
 from flowtap_store.model.edit import Untyped
 from flowtap_store.model.headers import FRAMING, TOKEN, Headers
 from flowtap_store.model.json_values import to_json
-from flowtap_store.model.text import LABEL, storable, to_text
+from flowtap_store.model.text import LABEL, storable, to_text, utf8
 from flowtap_store.secrets.opaque import is_opaque
 
 _HEADING = "# flowtap rules. Use them with `flowtap rules load FILE`, `tap --rules FILE` or `exec --rules FILE`.\n"
@@ -182,6 +182,6 @@ def _toml(value: Any) -> str:
         if '"' in value and "'" not in value and "\n" not in value:
             return f"'{value}'"
     if isinstance(value, str):  # JSON's escapes are TOML's too.
-        return to_json(value.encode("utf-8", "replace").decode()).replace("\x7f", "\\u007f")
+        return to_json(utf8(value).decode()).replace("\x7f", "\\u007f")
     item: Item = tomlkit.item(value)
     return item.as_string()

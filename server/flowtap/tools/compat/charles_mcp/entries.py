@@ -11,6 +11,7 @@ from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import as_text
 from flowtap_store.model.sides import Side
+from flowtap_store.model.text import utf8
 from flowtap_store.units import counted
 
 _DETAIL_PREVIEW_CHARS = 256
@@ -192,7 +193,7 @@ def _describe_part(name: str, value: Any) -> JsonObject:
         "name": name,
         "filename": file.get("filename"),
         "content_type": file.get("type") or None,
-        "size_bytes": file.get("size", len(text.encode("utf-8", "replace"))),
+        "size_bytes": file.get("size", len(utf8(text))),
         "preview_text": text[:_PART_PREVIEW_CHARS],
         "preview_truncated": len(text) > _PART_PREVIEW_CHARS,
     }
