@@ -66,7 +66,9 @@ _SHARE_FOR_READING = 0.8
 def find_problems(context: ReadContext, filter: str | Filter) -> Problems:
     """Give each match to every check, in one pass from the oldest on."""
     query = context.query(filter, Order.OLDEST)
-    reading = replace(context, seconds=context.seconds_left and context.seconds_left * _SHARE_FOR_READING)
+    reading = replace(
+        context, seconds=context.seconds_left and context.seconds_left * _SHARE_FOR_READING
+    ).starting_now()
     scan = query.scan(seconds=reading.seconds_left)
     checks = [check(reading) for check in CHECKS]
     buckets = query.buckets()

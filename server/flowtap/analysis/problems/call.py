@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
-from flowtap.analysis.problems.fresh_values import reply_without_fresh_values, request_without_fresh_values
+from flowtap.analysis.problems.fresh_values import KeptReply, request_without_fresh_values
 from flowtap_store.db.buckets import Bucket
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers
@@ -19,6 +19,7 @@ LARGEST_DECODED = 2 * MB
 ASSETS = (ResourceClass.SCRIPT, ResourceClass.STYLE, ResourceClass.IMAGE, ResourceClass.FONT)
 
 _LARGEST_KEPT_REPLY = 4 * KB
+_CLOCK_ERROR_SECONDS = 0.005
 _EMULATOR_HOST = "10.0.2.2"  # What the Android emulator calls its host's loopback.
 _READING_NAME = re.compile(
     r"(?:eth_|[Bb]atch)?(?i:get|list|search|query|fetch|find|read|lookup|describe|count|check|poll|status|token|call"
@@ -33,22 +34,12 @@ _VARYING_HEADERS = ("authorization", "x-api-key", "range", "accept", "accept-lan
 
 
 class Seen(NamedTuple):
-    """What a check remembers of a flow. It has no big body, so that a window of them stays small."""
+    """What a check remembers of a flow. It has no body, so that a window of them stays small."""
 
     id: int
     bucket: Bucket
     started: float
     ended: float
-    reply: bytes | int | None = None
-    """A small reply, or the hash of a bigger one. None if it is not known."""
-
-    def has_reply_of(self, other: "Seen") -> bool:
-        """Whether two replies are the same, apart from fields such as `now` and `request_id`."""
-        if self.reply == other.reply:
-            return True
-        if isinstance(self.reply, bytes) and isinstance(other.reply, bytes):
-            return reply_without_fresh_values(self.reply) == reply_without_fresh_values(other.reply)
-        return False
 
 
 class Credential(NamedTuple):
@@ -67,6 +58,7 @@ class Call:
         self.id = flow.id
         self.started = flow.started
         self.ended = flow.started + (flow.duration_ms or 0) / 1000
+        self.seen = Seen(self.id, bucket, self.started, self.ended)
         self.sent = _by_name(flow.request.headers)
         """The request's headers by their names in lower case. Repeated ones are joined with commas."""
         self.received: dict[str, str] = {}
@@ -83,22 +75,29 @@ class Call:
         is_made_up = (flow.mocked and not flow.only_delayed) or (was_held and flow.error is not None)
         self.has_real_answer = not is_made_up and flow.originals is None
         self.has_real_timing = not (flow.mocked or was_held)
+        self.is_housekeeping = _is_housekeeping(bucket.endpoint)
+        """Whether it is a heartbeat, a health check or telemetry, which are meant to repeat."""
+        self.is_from_browser = self.sent.get("user-agent", "").startswith("Mozilla/")
         self.is_unread = False
         """Whether a check has asked for a `reply` that could not be read."""
         self.credentials: list[Credential] | None = None
         """Where `credentials_of` keeps its result."""
 
+    def overlaps(self, earlier: Seen) -> bool:
+        """Whether it started before an earlier flow had ended."""
+        return self.started < earlier.ended - _CLOCK_ERROR_SECONDS
+
     @cached_property
-    def seen(self) -> Seen:
-        reply: bytes | int | None = None
+    def kept_reply(self) -> KeptReply:
         response = self.flow.response
-        if response and response.body.is_recorded and not response.body.is_cut:
-            reply = response.body.data
-            if len(reply) <= _LARGEST_KEPT_REPLY and "content-encoding" in self.received:
-                reply = response.content.data  # Gzip has a clock in its header.
-            if len(reply) > _LARGEST_KEPT_REPLY:
-                reply = hash(reply)
-        return Seen(self.id, self.bucket, self.started, self.ended, reply)
+        if response is None or not response.body.is_recorded or response.body.is_cut:
+            return None
+        data = response.body.data
+        if len(data) <= _LARGEST_KEPT_REPLY and "content-encoding" in self.received:
+            data = response.content.data  # Gzip has a clock in its header.
+        if len(data) > _LARGEST_KEPT_REPLY:
+            return hash(data)
+        return data
 
     @cached_property
     def reply(self) -> Any:
@@ -114,6 +113,12 @@ class Call:
             self.is_unread = True
             return None
         return content.value
+
+    @cached_property
+    def query(self) -> list[tuple[str, str]]:
+        if not self.flow.request.query_string:
+            return []
+        return self.flow.request.query
 
     @cached_property
     def query_key(self) -> bytes:
@@ -164,15 +169,6 @@ class Call:
         if self.bucket.llm or _READING_NAME.match(name):
             return True
         return b"query" in self.flow.request_words and is_graphql_query(self.flow.request)
-
-    @property
-    def is_housekeeping(self) -> bool:
-        """Whether it is a heartbeat, a health check or telemetry, which are meant to repeat."""
-        return _is_housekeeping(self.bucket.endpoint)
-
-    @property
-    def is_from_browser(self) -> bool:
-        return self.sent.get("user-agent", "").startswith("Mozilla/")
 
     @property
     def is_preflight(self) -> bool:

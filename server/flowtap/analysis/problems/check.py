@@ -4,7 +4,6 @@ A check reads raw flows. Captured text reaches its evidence only as the `quotes`
 """
 
 import math
-import time
 from array import array
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -61,7 +60,6 @@ class Check:
 
     def __init__(self, context: ReadContext) -> None:
         self.context = context
-        self._deadline = time.monotonic() + (math.inf if context.seconds_left is None else context.seconds_left)
         self.ran_out_of_time = False
         self.findings: dict[tuple[str, Hashable, str, str], Finding] = {}
         """By host, cause, method and endpoint."""
@@ -75,20 +73,19 @@ class Check:
 
     def has_time_to_search(self) -> bool:
         """Whether the store may still be asked about other flows. If not, the answer says that it is incomplete."""
-        self.ran_out_of_time = time.monotonic() > self._deadline
+        self.ran_out_of_time = self.context.seconds_left == 0
         return not self.ran_out_of_time
 
-    def report(self, flows: Sequence[Call | Seen], evidence: Evidence, cause: Hashable = None) -> None:
+    def report(self, flows: Sequence[Seen], evidence: Evidence, cause: Hashable = None) -> None:
         """Add flows to the finding for the endpoint of the first, which is their example."""
         first = flows[0]
-        example = Seen(first.id, first.bucket, first.started, first.ended)
         key = (first.bucket.host, cause, first.bucket.method, first.bucket.endpoint)
         finding = self.findings.get(key)
         if finding is None:
-            finding = self.findings[key] = Finding(evidence, example)
+            finding = self.findings[key] = Finding(evidence, first)
         elif evidence.weight > finding.evidence.weight:
             finding.evidence = evidence
-            finding.example = example
+            finding.example = first
         for flow in flows:
             finding.ids.append(flow.id)
             finding.buckets.add(flow.bucket)

@@ -34,7 +34,7 @@ class CookieFlags(Check):
                 faults.append(f"{name} lacks {' and '.join(missing)}")
         if faults:
             self.report(
-                [call], Evidence("{}", "; ".join(faults), weight=len(faults), hint="response.header:set-cookie")
+                [call.seen], Evidence("{}", "; ".join(faults), weight=len(faults), hint="response.header:set-cookie")
             )
 
 

@@ -52,7 +52,7 @@ class Cors(RunCheck[tuple[Seen, Evidence]]):
             return
         fault = _preflight_fault(call) if call.is_preflight else _origin_fault(call)
         if fault:
-            self.report([call], fault, cause=call.is_preflight)
+            self.report([call.seen], fault, cause=call.is_preflight)
         elif call.is_preflight:
             doubt = _preflight_doubt(call)
             if doubt:

@@ -40,7 +40,11 @@ def session_in_cookie(name: str, value: str) -> str | None:
     """Return the secret of a cookie that seems to hold a login, and None for any other."""
     if len(value) < SHORTEST_SECRET or _NOT_SESSIONS.search(name) or not _SESSION_WORDS.search(words_of(name)):
         return None
-    return max(header_secrets("cookie", f"{name}={value}", is_request=True).secrets, key=len, default=None)
+    return _longest_secret("cookie", f"{name}={value}")
+
+
+def _longest_secret(header: str, value: str) -> str | None:
+    return max(header_secrets(header, value, is_request=True).secrets, key=len, default=None)
 
 
 def is_credential_field(name: str, value: str) -> bool:
@@ -54,7 +58,7 @@ def _in_headers(call: Call) -> list[Credential]:
     found = []
     for name, value in call.sent.items():
         if _is_credential_header(name):
-            secret = max(header_secrets(name, value, is_request=True).secrets, key=len, default=None)
+            secret = _longest_secret(name, value)
             if secret and not _PUBLISHABLE_KEY.match(secret):
                 found.append(Credential(secret, "header", name))
     if "cookie" in call.sent:
@@ -79,10 +83,9 @@ def _in_url(call: Call) -> list[Credential]:
             found.append(Credential(password, "parameter", "user info"))
     if ";" in request.path:
         found += [Credential(secret, "parameter", "the path") for secret in text_secrets(request.path)]
-    if request.query_string:
-        for name, value in request.query:
-            if _is_credential_parameter(name, value, call):
-                found.append(Credential(value, "parameter", name))
+    for name, value in call.query:
+        if _is_credential_parameter(name, value, call):
+            found.append(Credential(value, "parameter", name))
     return found
 
 

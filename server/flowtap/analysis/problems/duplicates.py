@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Hashable
-from typing import NamedTuple, override
+from dataclasses import dataclass
+from typing import override
 
 from flowtap.analysis.problems.call import Call, Seen
 from flowtap.analysis.problems.check import Evidence
+from flowtap.analysis.problems.fresh_values import KeptReply, are_same_replies
 from flowtap.analysis.problems.polling import FEWEST_POLLS, SHORTEST_PAUSE_SECONDS
 from flowtap.analysis.problems.result import Severity
 from flowtap.analysis.problems.runs import RunCheck, is_steady
@@ -20,11 +22,15 @@ BURST_SECONDS = 1
 _NUMBER_OR_ID = re.compile(rb"\b[A-Za-z_]*+[0-9]\w*+")
 
 
-class _Fetch(NamedTuple):
+@dataclass(slots=True)
+class _Fetch:
     seen: Seen
     literal_key: int
     page: int | None
     """The number of the page that was loading."""
+    reply: KeptReply
+    is_repeat: bool = False
+    """Whether it needlessly repeats the one before it."""
 
 
 class Duplicates(RunCheck[_Fetch]):
@@ -58,15 +64,21 @@ class Duplicates(RunCheck[_Fetch]):
         loading = None
         if page and page.load_ms is not None and not is_after_load(call.flow):
             loading = page.number
-        self.runs.add(key, call, _Fetch(call.seen, call.literal_key, loading))
+        fetch = _Fetch(call.seen, call.literal_key, loading, call.kept_reply)
+        run = self.runs.get(key, call)
+        if run:
+            fetch.is_repeat = _repeats(run[-1], fetch)
+        if len(run) >= FEWEST_POLLS:  # Only a shorter run is judged by its replies.
+            run[-1].reply = None
+        self.runs.add(key, call, fetch)
 
     @override
     def judge(self, run: list[_Fetch]) -> None:
-        if len(run) < 2 or _is_polling([fetch.seen for fetch in run]):
+        if len(run) < 2 or _is_polling(run):
             return
         burst = run[:1]
         for fetch in run[1:]:
-            if not _repeats(burst[-1], fetch):
+            if not fetch.is_repeat:
                 self._report_burst(burst)
                 burst = []
             burst.append(fetch)
@@ -82,10 +94,10 @@ class Duplicates(RunCheck[_Fetch]):
         self.report([fetch.seen for fetch in burst], Evidence(words, weight=len(burst)))
 
 
-def _is_polling(run: list[Seen]) -> bool:
-    if len(run) < 3 or not is_steady(run, SHORTEST_PAUSE_SECONDS):
+def _is_polling(run: list[_Fetch]) -> bool:
+    if len(run) < 3 or not is_steady([fetch.seen for fetch in run], SHORTEST_PAUSE_SECONDS):
         return False
-    return len(run) >= FEWEST_POLLS or not run[0].has_reply_of(run[-1])
+    return len(run) >= FEWEST_POLLS or not are_same_replies(run[0].reply, run[-1].reply)
 
 
 def _repeats(earlier: _Fetch, later: _Fetch) -> bool:
@@ -94,12 +106,12 @@ def _repeats(earlier: _Fetch, later: _Fetch) -> bool:
     if pause > BURST_SECONDS and later.page is None:
         return False
     if later.literal_key != earlier.literal_key:  # What looked like a clock or a nonce may have chosen the answer.
-        return later.seen.reply is not None and later.seen.reply == earlier.seen.reply
-    return later.seen.has_reply_of(earlier.seen) or (pause < 0 and _are_alike(earlier.seen, later.seen))
+        return later.reply is not None and later.reply == earlier.reply
+    return are_same_replies(earlier.reply, later.reply) or (pause < 0 and _are_alike(earlier.reply, later.reply))
 
 
-def _are_alike(one: Seen, other: Seen) -> bool:
+def _are_alike(one: KeptReply, other: KeptReply) -> bool:
     """Whether two replies differ only in numbers and ids, as far as is known."""
-    if isinstance(one.reply, bytes) and isinstance(other.reply, bytes):
-        return _NUMBER_OR_ID.sub(b"", one.reply) == _NUMBER_OR_ID.sub(b"", other.reply)
+    if isinstance(one, bytes) and isinstance(other, bytes):
+        return _NUMBER_OR_ID.sub(b"", one) == _NUMBER_OR_ID.sub(b"", other)
     return True

@@ -28,7 +28,7 @@ class CredentialsOverHttp(Check):
         found = credentials_of(call) or _in_body(call)
         if found:
             secret, place, name = found[0]
-            self.report([call], Evidence(f"{{}} in {place} {{}}", Secret(secret), name, hint="url:http://"))
+            self.report([call.seen], Evidence(f"{{}} in {place} {{}}", Secret(secret), name, hint="url:http://"))
 
 
 class CredentialsInUrls(Check):
@@ -44,7 +44,7 @@ class CredentialsInUrls(Check):
             return
         for secret, place, name in credentials_of(call):
             if place == "parameter":
-                self.report([call], Evidence("{} in {}", Secret(secret), name, hint=f"url:{quote(name)}"))
+                self.report([call.seen], Evidence("{} in {}", Secret(secret), name, hint=f"url:{quote(name)}"))
                 return
 
 

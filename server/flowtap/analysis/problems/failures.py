@@ -144,7 +144,7 @@ class FailingHosts(Check):
             message = _message_of(call)
             outcome = str(call.bucket.status or "no answer")
             self._outcomes[host][outcome] += 1
-            self.report([call], Evidence("{}", message), cause=call.flow.capture)
+            self.report([call.seen], Evidence("{}", message), cause=call.flow.capture)
 
     @override
     def finish(self) -> None:

@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
+from flowtap.analysis.evidence.calls import Endpoint
 from flowtap.analysis.problems.check import Finding
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.errors import FlowtapError
@@ -48,7 +49,7 @@ def exact_filter(context: ReadContext, finding: Finding, asked: str, mask: Mask)
 def _candidates(finding: Finding, asked: str, mask: Mask) -> Iterator[str]:
     """Yield ever narrower filters, made of what all the flows have in common."""
     buckets = finding.buckets
-    place = _shared("endpoint", {f"{bucket.method} {bucket.host}{bucket.endpoint}" for bucket in buckets}, mask)
+    place = _shared("endpoint", {str(Endpoint.of_bucket(bucket)) for bucket in buckets}, mask)
     terms = [place or _shared("host", {bucket.host for bucket in buckets}, mask)]
     outcome = _shared("status", {str(bucket.status or "") for bucket in buckets}, mask)
     if not outcome and all(bucket.failed for bucket in buckets):

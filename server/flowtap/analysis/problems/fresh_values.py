@@ -1,8 +1,12 @@
 """Values that are new in every message, such as clocks and nonces. Messages that differ only in those are the same."""
 
 import re
+from functools import lru_cache
 
 from flowtap_store.units import KB
+
+type KeptReply = bytes | int | None
+"""A small reply, or the hash of a bigger one. None if it is not known."""
 
 _LARGEST_REQUEST = 64 * KB
 _CLOCK = r"[0-9][0-9.:TZ%AB+-]{9,}+"
@@ -33,5 +37,15 @@ def request_without_fresh_values(data: bytes) -> bytes:
     return _FRESH_IN_A_REQUEST.sub(b"", data)
 
 
-def reply_without_fresh_values(data: bytes) -> bytes:
+def are_same_replies(one: KeptReply, other: KeptReply) -> bool:
+    """Whether two replies are the same, apart from fields such as `now` and `request_id`."""
+    if one == other:
+        return True
+    if isinstance(one, bytes) and isinstance(other, bytes):
+        return _reply_without_fresh_values(one) == _reply_without_fresh_values(other)
+    return False
+
+
+@lru_cache(maxsize=64)
+def _reply_without_fresh_values(data: bytes) -> bytes:
     return _FRESH_IN_A_REPLY.sub(b"", data)

@@ -1,6 +1,7 @@
 """Replies that say they failed, behind a status that says they did not."""
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple, override
 
 from flowtap.analysis.problems.call import Call
@@ -42,8 +43,8 @@ def failing_field(call: Call) -> FailingField | None:
 
 def _failing_field_in(fields: dict[str, Any], path: tuple[str, ...], call: Call) -> FailingField | None:
     for name, value in fields.items():
-        plain_name = str(name).lower().replace("_", "")
-        if plain_name not in _TELLING_NAMES:
+        plain_name = _telling_name(name)
+        if plain_name is None:
             continue
         if plain_name in _ENVELOPES and isinstance(value, dict):
             if not path and not _is_record(fields, call):
@@ -55,6 +56,15 @@ def _failing_field_in(fields: dict[str, Any], path: tuple[str, ...], call: Call)
             if isinstance(value, list | dict):
                 message = message_in(value) or message
             return FailingField((*path, name), value, message)
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _telling_name(name: str) -> str | None:
+    """Return a name in lower case and without underscores, if it is one by which a reply may say that it failed."""
+    plain_name = str(name).lower().replace("_", "")
+    if plain_name in _TELLING_NAMES:
+        return plain_name
     return None
 
 
@@ -126,4 +136,4 @@ class HiddenFailures(Check):
             evidence = Evidence('"{}":{}, {}', name, to_json(value), message, hint=hint)
         else:
             evidence = Evidence('"{}":{}', name, to_json(value), hint=hint)
-        self.report([call], evidence)
+        self.report([call.seen], evidence)

@@ -65,10 +65,10 @@ class HungCalls(Check):
             waited = time.time() - call.started
         took = format_duration(waited * 1000)
         if was_given_up(call):
-            self.report([call], Evidence(f"no result after {took}. {{}}", flow.error or "", weight=waited))
+            self.report([call.seen], Evidence(f"no result after {took}. {{}}", flow.error or "", weight=waited))
         elif waited >= HANG_SECONDS:
             words = "still unanswered after" if flow.pending else "answered only after"
-            self.report([call], Evidence(f"{words} {took}", weight=waited, hint=f"duration:>={HANG_SECONDS}s"))
+            self.report([call.seen], Evidence(f"{words} {took}", weight=waited, hint=f"duration:>={HANG_SECONDS}s"))
 
 
 class FloodingResults(Check):
@@ -92,7 +92,7 @@ class FloodingResults(Check):
             characters = _characters_read(reply_of(flow).get("result"))
         if characters >= least:
             words = f"{format_size(size)}, about {round(characters / CHARACTERS_PER_TOKEN, -3):,.0f} tokens"
-            self.report([call], Evidence(words, weight=characters, hint=f"size:>={least}"))
+            self.report([call.seen], Evidence(words, weight=characters, hint=f"size:>={least}"))
 
 
 def _characters_read(result: Any) -> int:

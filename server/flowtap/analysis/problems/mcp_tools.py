@@ -39,7 +39,7 @@ class ChangedTools(Check):
                     compared = compared or earlier.id
         if changes:
             words = f"{{}} since #{compared} in the server's last session"
-            self.report([call], Evidence(words, ", ".join(changes), weight=call.started))
+            self.report([call.seen], Evidence(words, ", ".join(changes), weight=call.started))
 
     def _lists_of_last_session(self, call: Call) -> list[Flow]:
         """Return them newest first. The caller's filter need not include them, and a long list comes in pages."""

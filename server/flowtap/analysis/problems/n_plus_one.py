@@ -43,11 +43,11 @@ _WORD_IN_A_PAGE = re.compile(r"[\w-]{4,}")
 class _Source:
     """A reply that ids may have come from. It is decoded only if its bytes hold them."""
 
-    def __init__(self, flow: Flow, endpoint: str = "") -> None:
+    def __init__(self, flow: Flow, client: Hashable = None, endpoint: str = "") -> None:
         assert flow.response
         self.id = flow.id
         self.started = flow.started
-        self.client = (flow.capture, attributes.CLIENT.read(flow))
+        self.client = client
         self.endpoint = endpoint
         self.response = flow.response.with_context(flow.response.context)  # This copy holds no decoded fields.
 
@@ -118,7 +118,7 @@ class NPlusOne(RunCheck[_Read]):
             sources = () if position else tuple(self._sources)
             self.runs.add(key, call, _Read(call.seen, values, sources))
         if call.succeeded and 0 < call.flow.sent_bytes("server") <= LARGEST_DECODED:
-            self._remember(_Source(call.flow, call.bucket.endpoint))
+            self._remember(_Source(call.flow, (call.bucket.capture_id, call.bucket.client), call.bucket.endpoint))
 
     def _remember(self, source: _Source) -> None:
         self._sources.append(source)

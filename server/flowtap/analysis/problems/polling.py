@@ -3,10 +3,11 @@
 import re
 from itertools import pairwise
 from statistics import median
-from typing import override
+from typing import NamedTuple, override
 
 from flowtap.analysis.problems.call import Call, Seen
 from flowtap.analysis.problems.check import Evidence
+from flowtap.analysis.problems.fresh_values import KeptReply, are_same_replies
 from flowtap.analysis.problems.result import Severity
 from flowtap.analysis.problems.runs import RunCheck, is_steady
 from flowtap_store.units import format_duration
@@ -17,7 +18,15 @@ SHORTEST_PAUSE_SECONDS = 0.2
 _TIME_OF_LAST_POLL = re.compile(rb"(?:since|after|from)=(?:1[0-9]{9}|20[0-9]{2}-[0-9-]{5}T)[^&]*", re.IGNORECASE)
 
 
-class Polling(RunCheck[Seen]):
+class _Poll(NamedTuple):
+    seen: Seen
+    is_idle: bool
+    """Whether the answer has not changed, from the first of its run up to this one."""
+    reply: KeptReply = None
+    """Only the first of a run has it, unless that got a 304."""
+
+
+class Polling(RunCheck[_Poll]):
     kind = "polling"
     title = "Idle polling"
     subject = "polling"
@@ -28,20 +37,25 @@ class Polling(RunCheck[Seen]):
     def add(self, call: Call) -> None:
         if not (call.is_api and call.is_exchange and call.is_read) or call.is_housekeeping:
             return
-        if call.succeeded or call.bucket.status == 304:
-            query = _TIME_OF_LAST_POLL.sub(b"", call.query_key)
-            key = (call.key_without_query, query, call.varying_headers, call.flow.page and call.flow.page.number)
-            self.runs.add(hash(key), call, call.seen)
+        is_unmodified = call.bucket.status == 304
+        if not (call.succeeded or is_unmodified):
+            return
+        query = _TIME_OF_LAST_POLL.sub(b"", call.query_key)
+        key = hash((call.key_without_query, query, call.varying_headers, call.flow.page and call.flow.page.number))
+        reply = None if is_unmodified else call.kept_reply
+        run = self.runs.get(key, call)
+        if not run:
+            self.runs.add(key, call, _Poll(call.seen, is_idle=True, reply=reply))
+            return
+        is_idle = run[-1].is_idle and (is_unmodified or (reply is not None and are_same_replies(reply, run[0].reply)))
+        self.runs.add(key, call, _Poll(call.seen, is_idle))
 
     @override
-    def judge(self, run: list[Seen]) -> None:
-        if len(run) < FEWEST_POLLS or not is_steady(run, SHORTEST_PAUSE_SECONDS):
+    def judge(self, run: list[_Poll]) -> None:
+        if len(run) < FEWEST_POLLS or not run[-1].is_idle:
             return
-        answers = [seen for seen in run if seen.bucket.status != 304]
-        if len(answers) > 1 and not all(seen.reply is not None and seen.has_reply_of(answers[0]) for seen in answers):
-            return
-        if answers and run[0] is not answers[0]:  # It had a copy already, and then got a newer one.
-            return
-        pace = median(later.started - earlier.started for earlier, later in pairwise(run))
-        words = f"{len(run)} calls, one every {format_duration(pace * 1000)}, and the answer never changed"
-        self.report(run, Evidence(words, weight=len(run)))
+        flows = [poll.seen for poll in run]
+        if is_steady(flows, SHORTEST_PAUSE_SECONDS):
+            pace = median(later.started - earlier.started for earlier, later in pairwise(flows))
+            words = f"{len(flows)} calls, one every {format_duration(pace * 1000)}, and the answer never changed"
+            self.report(flows, Evidence(words, weight=len(flows)))

@@ -63,7 +63,7 @@ class RepeatedWrites(RunCheck[_Write]):
                 f"#{first.seen.id} got no answer and was sent again as #{call.id} with no shared idempotency key, "
                 "so it may have been applied twice"
             )
-            self.report([first.seen, call], Evidence(words, weight=1))
+            self.report([first.seen, call.seen], Evidence(words, weight=1))
 
     def _add_success(self, call: Call) -> None:
         creates = call.bucket.status == 201

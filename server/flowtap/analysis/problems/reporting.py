@@ -1,10 +1,10 @@
 """From the checks' findings to problems: fewer, ranked, masked, and each with its filter."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
 
+from flowtap.analysis.evidence.calls import Endpoint
 from flowtap.analysis.problems.call import ASSETS
 from flowtap.analysis.problems.check import Check, Finding, Secret
 from flowtap.analysis.problems.filters import exact_filter
@@ -23,8 +23,8 @@ def rank_problems(context: ReadContext, checks: list[Check], asked: str) -> tupl
 
     When the context's time is up, only the worst of each remaining kind is returned.
     """
-    started = time.monotonic()
-    context = replace(context, masked=True)  # Also for a caller who sees raw flows: problems end up in test logs.
+    # Also for a caller who sees raw flows: problems end up in test logs.
+    context = replace(context, masked=True).starting_now()
     context.catch_up()
     problems = []
     omitted = Counter[str]()
@@ -32,13 +32,10 @@ def rank_problems(context: ReadContext, checks: list[Check], asked: str) -> tupl
         findings = _folded(check, _unexplained(check, checks))
         findings.sort(key=lambda finding: (-finding.evidence.weight, -len(finding.ids), finding.example.id))
         for rank, finding in enumerate(findings):
-            remaining = context
-            if context.seconds is not None:
-                remaining = replace(context, seconds=max(0, started + context.seconds - time.monotonic()))
-            if rank >= MOST_OF_A_KIND or (rank and remaining.seconds_left == 0):
+            if rank >= MOST_OF_A_KIND or (rank and context.seconds_left == 0):
                 omitted[check.title] += 1
             else:
-                problems.append(_as_problem(remaining, check, finding, asked))
+                problems.append(_as_problem(context, check, finding, asked))
     return problems, dict(omitted)
 
 
@@ -74,7 +71,7 @@ def _folded(check: Check, findings: dict[tuple[str, Hashable, str, str], Finding
 def _as_problem(context: ReadContext, check: Check, finding: Finding, asked: str) -> Problem:
     mask = _mask_of_example(context, finding)
     bucket = finding.example.bucket
-    endpoint = f"{bucket.method} {bucket.host}{bucket.endpoint}"
+    endpoint = str(Endpoint.of_bucket(bucket))
     if finding.endpoints > 1:
         endpoint = bucket.host
     quotes = []

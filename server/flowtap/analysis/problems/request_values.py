@@ -26,8 +26,7 @@ def request_values(call: Call) -> dict[Path, str]:
         if segment != template:
             extension = template.rpartition("}")[2]
             values["path", index, segments[index - 1]] = unquote(segment.removesuffix(extension))
-    if request.query_string:
-        values |= {("query", name): value for name, value in request.query}
+    values |= {("query", name): value for name, value in call.query}
     if 0 < request.body.size <= _LARGEST_BODY and request.content.has_fields:
         for path, value in leaves(request.content.value, ("body",)):
             if path not in _NOT_VALUES:

@@ -21,8 +21,6 @@ LEAST_GROWTH_SECONDS = 0.04
 EARLY_SHARE = 0.9
 """A retry is early if it waited less than this share of `Retry-After`. Clocks and timers are not exact."""
 
-_CLOCK_ERROR_SECONDS = 0.005
-
 
 class _Attempt(NamedTuple):
     seen: Seen
@@ -47,7 +45,7 @@ class Retries(RunCheck[_Attempt]):
         if call.bucket.status == 404 and call.bucket.resource_class in ASSETS:
             return  # Each use of a missing file asks for it anew.
         run = self.runs.get(call.request_key, call)
-        if run and call.started < run[-1].seen.ended - _CLOCK_ERROR_SECONDS:
+        if run and call.overlaps(run[-1].seen):
             return  # It did not wait for the failure, so it is no retry.
         was_dropped = call.flow.error_kind is ErrorKind.CLIENT_LEFT and call.ended - call.started < 1
         if failed and not was_dropped:

@@ -63,17 +63,19 @@ class Runs[Item]:
             return []
         return run.items
 
-    def drop(self, key: Hashable) -> None:
-        """Forget a run without judging it."""
-        if key in self._open:
-            self._held -= len(self._open.pop(key).items)
+    def drop(self, key: Hashable) -> list[Item]:
+        """Forget a run without judging it, and return it."""
+        run = self._open.pop(key, None)
+        if run is None:
+            return []
+        self._held -= len(run.items)
+        return run.items
 
     def close(self, key: Hashable) -> None:
         """Judge a run now."""
-        run = self._open.get(key)
-        if run:
-            self.drop(key)
-            self._judge(run.items)
+        items = self.drop(key)
+        if items:
+            self._judge(items)
 
     def close_all(self) -> None:
         for key in list(self._open):
@@ -117,7 +119,7 @@ class ChallengeCheck(RunCheck[tuple[Seen, Evidence, Hashable]]):
         if call.bucket.status in (401, 407):
             self.runs.add(call.request_key, call, (call.seen, evidence, cause))
         else:
-            self.report([call], evidence, cause)
+            self.report([call.seen], evidence, cause)
 
     def note_success(self, call: Call) -> None:
         if self.runs and len(self.runs.get(call.request_key, call)) <= MOST_CHALLENGES:

@@ -67,7 +67,7 @@ class CredentialsAtSecondSite(Check):
             for home, place in self._known_secrets(call):
                 if not self._may_receive(host, home):
                     words = f"{{}} in its {place} belongs to {{}} (#{home.flow_id})"
-                    self.report([call], Evidence(words, Secret(home.secret), home.host))
+                    self.report([call.seen], Evidence(words, Secret(home.secret), home.host))
                     break
         self._learn(call, host)
 

@@ -18,7 +18,6 @@ LEAST_GAIN_SECONDS = 0.75
 MOST_CALLS = 50
 
 _LARGEST_REPLY = 256 * KB
-_CLOCK_ERROR_SECONDS = 0.005
 _WORD = re.compile(r"[\w-]+")
 
 
@@ -47,7 +46,7 @@ class SerialCalls(RunCheck[_Step]):
         if call.is_housekeeping or is_open_stream(call.flow) or is_long_poll(call):
             return
         run = self.runs.get(call.client, call)
-        if run and call.started < run[-1].seen.ended - _CLOCK_ERROR_SECONDS:
+        if run and call.overlaps(run[-1].seen):
             if is_slow:  # This client does overlap its calls.
                 self.runs.close(call.client)
             return

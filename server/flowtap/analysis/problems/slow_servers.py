@@ -50,4 +50,4 @@ class SlowServers(Check):
             words = "up to {} to answer"
         if waited is not None and waited >= limit:
             words = words.format(format_duration(waited))
-            self.report([call], Evidence(words, weight=waited, hint=f"duration:>={limit}ms"))
+            self.report([call.seen], Evidence(words, weight=waited, hint=f"duration:>={limit}ms"))

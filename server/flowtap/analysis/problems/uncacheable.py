@@ -36,10 +36,10 @@ class Uncacheable(Check):
             return
         if "no-store" in control:
             if "private" not in control or bucket.resource_class != ResourceClass.IMAGE:  # Or it is someone's own.
-                self.report([call], Evidence(f"{format_size(size)} with Cache-Control: no-store", weight=size))
+                self.report([call.seen], Evidence(f"{format_size(size)} with Cache-Control: no-store", weight=size))
         elif not _is_fresh(call, control) and "etag" not in call.received and "last-modified" not in call.received:
             words = f"{format_size(size)} with no lifetime, ETag or Last-Modified"
-            self.report([call], Evidence(words, weight=size))
+            self.report([call.seen], Evidence(words, weight=size))
 
 
 def _is_fresh(call: Call, control: str) -> bool:

@@ -36,4 +36,6 @@ class Uncompressed(Check):
             return
         if _ACCEPTED_CODING.search(call.sent.get("accept-encoding", "")):
             words = f"{format_size(body.size)} of {{}}"
-            self.report([call], Evidence(words, call.bucket.media_type, weight=body.size, hint=f"size:>={SMALLEST}"))
+            self.report(
+                [call.seen], Evidence(words, call.bucket.media_type, weight=body.size, hint=f"size:>={SMALLEST}")
+            )
