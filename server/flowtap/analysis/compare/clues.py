@@ -18,6 +18,8 @@ from flowtap_store.model.json_values import comparison_key
 
 _CLOCK_SKEW_SECONDS = 300
 _MOST_ALTERNATIVES = 4
+_MARK_WORDS = {mark: f"text with {mark!r}" for mark in map(chr, range(128)) if not mark.isalnum()}
+_MARK = re.compile(f"[{re.escape(''.join(_MARK_WORDS))}]")
 _PREFIX = re.compile(r"[A-Za-z]{1,12}[_:/-]")  # Of an id, or a URL's scheme.
 _ENDING = re.compile(r"(?:@[\w.-]+|\.[A-Za-z]\w{1,4})\Z")  # A mail domain, or a file's extension.
 
@@ -149,9 +151,8 @@ def _text_patterns(text: str) -> Iterator[str]:
     """Yield what a text may have in common with other, different texts."""
     if not text.isascii():
         yield "text with non-ASCII"
-    for character in sorted(set(text)):
-        if character.isascii() and not character.isalnum():
-            yield f"text with {character!r}"
+    for mark in sorted(set(_MARK.findall(text))):
+        yield _MARK_WORDS[mark]
     prefix = _PREFIX.match(text)
     if prefix:
         yield f"text starting {prefix[0]!r}"

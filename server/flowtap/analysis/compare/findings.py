@@ -115,7 +115,7 @@ def _weight(column: Column, clue: Clue) -> float:
     if column.field == HOST:
         return _HOST_WEIGHT
     # A choice between two values explains more than one value among many, or than a session's random id.
-    factor = 1 - 0.2 * max(0, len(column.scalars) - 2) / len(column.series)
+    factor = 1 - 0.2 * max(0, len(column.scalars) - 2) / column.scalar_count
     if column.is_random:
         factor -= 0.15
     return weight * factor

@@ -1,13 +1,11 @@
 """The flows that a question is about, by endpoint. They are loaded only when their fields are needed."""
 
-import math
 import re
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from flowtap.analysis.evidence.fields import messages_of
 from flowtap.analysis.read_context import Coverage, ReadContext
@@ -182,17 +180,22 @@ def count_outcomes(calls: Iterable[Call]) -> dict[str, int]:
     return dict(Counter(call.outcome for call in calls).most_common())
 
 
-def load_flows(context: ReadContext, calls: Iterable[Call]) -> Iterator[tuple[Call, Flow]]:
+class _Loadable(Protocol):
+    @property
+    def id(self) -> int: ...
+    @property
+    def weight(self) -> int: ...
+
+
+def load_flows[Item: _Loadable](context: ReadContext, calls: Iterable[Item]) -> Iterator[tuple[Item, Flow]]:
     """Load the raw flows in the order given, until the context's time is up. Two are always loaded."""
-    deadline = math.inf
-    if context.seconds_left is not None:
-        deadline = time.monotonic() + context.seconds_left
+    context = context.starting_now()
     loaded = 0
     for batch in in_batches(calls, lambda call: call.weight, most=100):
         flows = context.load_with_first_frames([call.id for call in batch])
         for call in batch:
             stop_if_cancelled()
-            if loaded >= 2 and time.monotonic() > deadline:
+            if loaded >= 2 and context.seconds_left == 0:
                 return
             if call.id in flows:  # Otherwise it was deleted meanwhile.
                 loaded += 1

@@ -24,7 +24,7 @@ from flowtap.analysis.evidence.shapes import (
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.field_path import Wildcard
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import comparison_key
+from flowtap_store.model.json_values import Path, comparison_key
 
 _SECONDS_PER_DAY = 86_400
 _SAMPLE_SIZE = 50
@@ -40,9 +40,14 @@ class Cell:
     type: str
     value: Any
     """An array has its length here, and an object None."""
-    location: Location
-    """Where it was first seen."""
+    first_flow: int
+    first_path: Path
     flows: list[int]
+
+    @property
+    def location(self) -> Location:
+        """Where it was first seen."""
+        return Location(self.first_flow, self.first_path)
 
     @property
     def is_scalar(self) -> bool:
@@ -94,6 +99,11 @@ class Column:
             series += [(flow, cell) for flow in cell.flows]
         return sorted(series, key=lambda pair: (self.started[pair[0]], pair[0]))
 
+    @cached_property
+    def scalar_count(self) -> int:
+        """The length of `series`, without sorting it."""
+        return sum(len(cell.flows) for cell in self.scalars)
+
     @property
     def is_constant(self) -> bool:
         """Whether every flow of the table has the field, with one and the same value."""
@@ -102,7 +112,7 @@ class Column:
     @property
     def new_value_rate(self) -> float:
         """The share of its values that no flow had before: 1 for a nonce, 0 for a constant."""
-        return (len(self.scalars) - 1) / max(1, len(self.series) - 1)
+        return (len(self.scalars) - 1) / max(1, self.scalar_count - 1)
 
     @property
     def has_returning_value(self) -> bool:
@@ -113,18 +123,23 @@ class Column:
     @property
     def has_one_value_per_flow(self) -> bool:
         """False if a flow has several values here, as the items of a list may."""
-        return len(self.series) <= len(self.flows)
+        return self.scalar_count <= len(self.flows)
 
     @cached_property
     def holds_bytes(self) -> bool:
         """Whether this is a protobuf field of bytes. By chance, some of its values also parse as a message."""
-        return len(self.series) >= 0.8 * len(self.flows) and self.mostly(lambda value: str(value).startswith("0x"))
+        return self.mostly(lambda value: str(value).startswith("0x")) and self.scalar_count >= 0.8 * len(self.flows)
 
     def mostly(self, test: Callable[[Any], object], share: float = 0.8) -> bool:
         """Whether at least this share of the commonest values pass a test."""
         sample = self.scalars[:_SAMPLE_SIZE]
-        passed = sum(1 for cell in sample if test(cell.value))
-        return bool(sample) and passed >= share * len(sample)
+        possible = len(sample)
+        for cell in sample:
+            if not test(cell.value):
+                possible -= 1
+                if possible < share * len(sample):
+                    return False
+        return bool(sample)
 
     @cached_property
     def is_random(self) -> bool:
@@ -210,27 +225,34 @@ class Table:
             column = self.columns.get(field)
             if column is None:
                 column = self.columns[field] = Column(field, self.started)
-            for path, value in values:
-                self._add_value(column, row, Location(flow_id, path), value)
+            self._add_values(column.cells, row, flow_id, values)
             parents = by_field.get(field[:-1], ())
             if len(values) < len(parents) and not isinstance(field[-1], Wildcard):
                 column.missing_from_an_item.add(row)
 
-    def _add_value(self, column: Column, row: int, location: Location, value: Any) -> None:
-        value_type = json_type(value)
-        if value_type == "array":
-            value = len(value)
-        elif value_type == "object":
-            value = None
-        self._capacity_left -= 1
-        key = (value_type, comparison_key(value))
-        cell = column.cells.get(key)
-        if cell is None:
-            column.cells[key] = Cell(value_type, value, location, [row])
+    def _add_values(self, cells: dict[Hashable, Cell], row: int, flow_id: int, values: list[tuple[Path, Any]]) -> None:
+        self._capacity_left -= len(values)
+        for path, value in values:
+            value_type = json_type(value)
+            kept = value
+            key: Hashable
             if value_type == "string":
-                self._capacity_left -= len(value) // _CHARACTERS_PER_UNIT
-        elif cell.flows[-1] != row:
-            cell.flows.append(row)
+                key = value
+            elif value_type == "object":
+                kept = None
+                key = (value_type, None)
+            elif value_type == "array":
+                kept = len(value)
+                key = (value_type, kept)
+            else:
+                key = (value_type, comparison_key(value))
+            cell = cells.get(key)
+            if cell is None:
+                cells[key] = Cell(value_type, kept, flow_id, path, [row])
+                if value_type == "string":
+                    self._capacity_left -= len(value) // _CHARACTERS_PER_UNIT
+            elif cell.flows[-1] != row:
+                cell.flows.append(row)
 
 
 def commonest[Item: Hashable](items: Iterable[Item]) -> tuple[Item, int]:

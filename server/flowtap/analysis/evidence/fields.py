@@ -4,15 +4,14 @@ A field is a path pattern. Its indexes are `[*]`, so that an item counts the sam
 `*` where they are ids.
 """
 
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict
 from itertools import islice
 from typing import Any, NamedTuple
 
 from flowtap.analysis.evidence.shapes import is_id
-from flowtap_store.model.field_path import PathPattern, Wildcard, embedded_fields, value_at
+from flowtap_store.model.field_path import EMBEDDED_STARTS, PathPattern, Wildcard, embedded_fields, value_at
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.json_values import Path, children
+from flowtap_store.model.json_values import Path
 from flowtap_store.model.message import Message
 from flowtap_store.model.repeats import Repeated
 from flowtap_store.protocols.endpoints import path_template
@@ -110,39 +109,40 @@ def read_fields(parts: Parts, most_items: int) -> FieldValues:
 
     This goes breadth first, unlike `json_values.walk`, so that a limit drops the deepest values and not the last parts.
     """
-    by_field: dict[Field, list[tuple[Path, Any]]] = {}
-    waiting = deque((field_of(path), path, value) for path, value in parts.items())
+    by_field: dict[Field, list[tuple[Path, Any]]] = defaultdict(list)
+    found = [(field_of(path), path, value) for path, value in parts.items()]
     is_cut = False
-    for _ in range(_MOST_VALUES):
-        if not waiting:
-            break
-        field, path, value = waiting.popleft()
+    for field, path, written in islice(found, _MOST_VALUES):  # The list grows meanwhile.
+        value = written
         # A cookie or a header is masked as a whole, so no names may be taken from inside it.
-        if isinstance(value, str) and not is_header_or_cookie(path):
+        if isinstance(value, str) and value.startswith(EMBEDDED_STARTS) and not is_header_or_cookie(path):
             value = embedded_fields(value) or value
-        if isinstance(value, Repeated):  # It is the same field as in a flow that has it once.
-            is_cut |= len(value) > most_items
-            waiting.extend((field, (*path, index), item) for index, item in enumerate(value[:most_items]))
-            continue
-        by_field.setdefault(field, []).append((path, value))
         if isinstance(value, dict) and not _is_keyed_by_ids(value):
-            waiting.extend(((*field, name), (*path, name), child) for name, child in value.items())
-        elif isinstance(value, dict | list):
+            found += [((*field, name), (*path, name), child) for name, child in value.items()]
+        elif isinstance(value, (dict, list)):
             is_cut |= len(value) > most_items
-            waiting.extend(_items(field, path, value, most_items))
-    return FieldValues(by_field, is_cut or bool(waiting))
+            if isinstance(value, Repeated):  # It is the same field as in a flow that has it once.
+                found += [(field, (*path, index), item) for index, item in enumerate(value[:most_items])]
+                continue
+            found += _items(field, path, value, most_items)
+        by_field[field].append((path, value))
+    return FieldValues(dict(by_field), is_cut or len(found) > _MOST_VALUES)
 
 
 def _is_keyed_by_ids(value: dict[str, Any]) -> bool:
-    return all(isinstance(child, dict) and is_id(name) for name, child in value.items())
+    for name, child in value.items():  # noqa: SIM110  # Nearly all fail at the first, where a generator costs most.
+        if not (isinstance(child, dict) and is_id(name)):
+            return False
+    return True
 
 
-def _items(field: Field, path: Path, collection: Any, most: int) -> Iterator[tuple[Field, Path, Any]]:
-    """Yield the field, the path and the value of the first items of a list, or of a map that is keyed by ids."""
-    for step, item in islice(children(collection), most):
-        item_path = (*path, step)
-        if isinstance(step, int):
-            yield (*field, Wildcard.EACH_ITEM), item_path, item
-        else:
-            yield (*field, step), item_path, {}  # Which ids are there may matter as much as what they hold.
-            yield (*field, Wildcard.ANY_NAME), item_path, item
+def _items(field: Field, path: Path, collection: Any, most: int) -> list[tuple[Field, Path, Any]]:
+    """Return the field, the path and the value of the first items of a list, or of a map that is keyed by ids."""
+    if isinstance(collection, list):
+        item_field = (*field, Wildcard.EACH_ITEM)
+        return [(item_field, (*path, index), item) for index, item in enumerate(collection[:most])]
+    items: list[tuple[Field, Path, Any]] = []
+    for name, item in islice(collection.items(), most):
+        items.append(((*field, name), (*path, name), {}))  # Which ids are there may matter as much as what they hold.
+        items.append(((*field, Wildcard.ANY_NAME), (*path, name), item))
+    return items

@@ -64,6 +64,8 @@ class EncodedBytes(NamedTuple):
 
 def json_type(value: Any) -> str:
     """Return the name that JSON Schema has for a value's type."""
+    if type(value) in _JSON_TYPES:
+        return _JSON_TYPES[type(value)]
     for python_type in type(value).__mro__:  # Some codecs give subclasses, such as the text of an XML element.
         if python_type in _JSON_TYPES:
             return _JSON_TYPES[python_type]

@@ -1,8 +1,6 @@
 """Where the time went: for each page load and capture, the chain that decided its total, and its idle gaps."""
 
 import heapq
-import math
-import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -121,16 +119,13 @@ def timeline(context: ReadContext, filter: str | Filter, limit: int) -> Timeline
     Raises:
         NoMatchError: Nothing matches.
     """
-    began = time.monotonic()
-    seconds = math.inf
-    if context.seconds_left is not None:
-        seconds = context.seconds_left
-    found = find_spans(context.with_time_divided_by(2), filter, began + seconds / 2)
+    context = context.starting_now()
+    found = find_spans(context.with_time_divided_by(2), filter)
     if not found.sections and not found.coverage:
         raise NoMatchError("No flow matches. Summarize the flows to see what was recorded.")
     ordered = sorted(found.sections, key=_most_telling_first)
     drawn = ordered[: max(1, round(limit / _FEWEST_STEPS))]
-    sections = [_Drawing(context, spans, began + seconds).section(limit // len(drawn)) for spans in drawn]
+    sections = [_Drawing(context, spans).section(limit // len(drawn)) for spans in drawn]
     next_sections = [
         SectionTotal(capture=spans.capture, page=spans.page or None, total_ms=spans.total / 1000, flows=len(spans.ids))
         for spans in ordered[len(drawn) :][:_SECTIONS_NAMED]
@@ -168,11 +163,10 @@ def _most_telling_first(spans: Spans) -> tuple[int, ...]:
 class _Drawing:
     """Turns the spans of one section into masked steps. Its times are in microseconds."""
 
-    def __init__(self, context: ReadContext, spans: Spans, deadline: float, start: int | None = None) -> None:
+    def __init__(self, context: ReadContext, spans: Spans, start: int | None = None) -> None:
         self._context = context
         self._spans = spans
-        self._deadline = deadline
-        self._chain = Chain(context, spans, deadline)
+        self._chain = Chain(context, spans)
         self._any_flow = self._load(spans.any_flow)
         self._start = start or self._own_start()
 
@@ -238,11 +232,11 @@ class _Drawing:
         call = self._load(max(chain, key=lambda step: step.duration_ms).id)
         if not call.rpc:
             return []
-        found = find_spans(self._context, attributes.PARENT_KEY.one_of(call.key), self._deadline)
+        found = find_spans(self._context, attributes.PARENT_KEY.one_of(call.key))
         if not found.sections:
             return []
         spans = max(found.sections, key=lambda spans: spans.total)
-        steps = _Drawing(self._context, spans, self._deadline, self._start)._chain_steps(_FEWEST_STEPS)
+        steps = _Drawing(self._context, spans, self._start)._chain_steps(_FEWEST_STEPS)
         if steps and steps[0].cause is None:
             steps[0] = replace(steps[0], after=call.id, cause=Cause.MCP_CALL)
         return steps

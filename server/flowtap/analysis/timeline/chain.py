@@ -1,17 +1,15 @@
 """The chain that decided a section's total: from the flow that ended last, back through what each one waited for."""
 
-import time
 from bisect import bisect_right
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from flowtap.analysis.evidence.calls import load_flows
 from flowtap.analysis.read_context import ReadContext
 from flowtap.analysis.redirects import RedirectTracker
 from flowtap.analysis.timeline.copied_values import CopiedValues
 from flowtap.analysis.timeline.sections import Spans
-from flowtap_store.db.loading import in_batches
-from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path
 from flowtap_store.protocols.resource_class import ResourceClass, resource_class
@@ -40,15 +38,22 @@ class Link(NamedTuple):
     """Where that flow had the value that was copied."""
 
 
+class _FlowToRead(NamedTuple):
+    position: int
+    """Its index in the section."""
+    id: int
+    weight: int
+
+
 class Chain:
     """Finds the links within one section. Flows are known by their index in it."""
 
-    def __init__(self, context: ReadContext, spans: Spans, deadline: float) -> None:
+    def __init__(self, context: ReadContext, spans: Spans) -> None:
         self._spans = spans
         self._known: dict[int, list[Link]] = {}
         self.read = 0
         """How many flows, from the first on, were read for their causes."""
-        self._read_causes(context, deadline)
+        self._read_causes(context)
         # Nothing waits for a flow that took no time, as when it came from a cache.
         self._by_end = sorted(filter(spans.duration, range(len(spans.ids))), key=spans.ends.__getitem__)
 
@@ -91,20 +96,14 @@ class Chain:
                 return earlier
         return None
 
-    def _read_causes(self, context: ReadContext, deadline: float) -> None:
-        spans = self._spans
-        causes = _Causes(spans)
-        for batch in in_batches(range(min(len(spans.ids), MOST_READ)), spans.weights.__getitem__, most=100):
-            flows = context.load_with_first_frames([spans.ids[index] for index in batch])
-            for index in batch:
-                stop_if_cancelled()
-                if time.monotonic() > deadline:
-                    return
-                self.read += 1
-                if spans.ids[index] in flows:  # Otherwise it was deleted meanwhile.
-                    links = causes.add(flows.pop(spans.ids[index]), index)
-                    if links:
-                        self._known[index] = links
+    def _read_causes(self, context: ReadContext) -> None:
+        causes = _Causes(self._spans)
+        first_flows = map(_FlowToRead, range(MOST_READ), self._spans.ids, self._spans.weights)
+        for (index, _, _), flow in load_flows(context, first_flows):
+            self.read = index + 1
+            links = causes.add(flow, index)
+            if links:
+                self._known[index] = links
 
 
 class _Causes:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from flowtap.analysis.evidence.arrival import ArrivalTime, body_arrival
@@ -16,7 +17,9 @@ _MOST_VALUES_PER_BODY = 1000
 _MOST_REMEMBERED = 50_000
 _CLOCK_ERROR_SECONDS = 0.002
 _ID_NAME = re.compile(r"(?i:(?:.*[_-])?(?:u?u?ids?|slug|sku|username|token|cursor))|.*[a-z](?:Ids?|ID|Token|Cursor)")
-_DISTINCTIVE = re.compile(r"(?=.*[0-9])[^ ]{8,}|[^ ]{20,}")
+_SHORTEST_TOKEN = 8
+_SHORTEST_TOKEN_WITHOUT_DIGITS = 20
+_DIGIT = re.compile(r".*[0-9]")
 _OWN_HEADER = re.compile(r"x-.*|.*(?:token|key|id)|authorization|if-match")
 
 
@@ -87,16 +90,34 @@ def _body_values(side: Side, start: Path) -> Iterator[tuple[Path, str]]:
     if not side.body.data or not side.content.has_fields:
         return
     for path, value in islice(leaves(side.content.value, start), _MOST_VALUES_PER_BODY):
-        name = next((step for step in reversed(path) if isinstance(step, str)), "")
-        if _may_be_copied(name, value):
-            yield path, str(value)
+        if isinstance(value, str):
+            text = value
+        elif is_number(value):
+            text = str(value)
+        else:
+            continue
+        if _may_be_copied(_last_name(path), text):
+            yield path, text
 
 
-def _may_be_copied(name: str, value: Any) -> bool:
-    if not (isinstance(value, str) or is_number(value)) or value == "":
-        return False
-    return bool(_ID_NAME.fullmatch(name[-100:])) or _is_token(str(value))
+def _last_name(path: Path) -> str:
+    for step in path[::-1]:
+        if isinstance(step, str):
+            return step
+    return ""
+
+
+def _may_be_copied(name: str, text: str) -> bool:
+    return text != "" and (_is_id_name(name) or _is_token(text))
+
+
+@lru_cache(maxsize=4096)
+def _is_id_name(name: str) -> bool:
+    return _ID_NAME.fullmatch(name[-100:]) is not None
 
 
 def _is_token(text: str) -> bool:
-    return bool(_DISTINCTIVE.fullmatch(text))
+    """Whether a text is unlikely to be in two flows by chance: it is one word, which is long or has a digit."""
+    if len(text) < _SHORTEST_TOKEN or " " in text:
+        return False
+    return len(text) >= _SHORTEST_TOKEN_WITHOUT_DIGITS or _DIGIT.match(text) is not None

@@ -1,6 +1,5 @@
 """When the matching flows were in flight, for each page load and capture. No flow is loaded for this."""
 
-import time
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -82,8 +81,9 @@ class FoundSpans:
     replayed: int
 
 
-def find_spans(context: ReadContext, filter: str | Filter, deadline: float) -> FoundSpans:
+def find_spans(context: ReadContext, filter: str | Filter) -> FoundSpans:
     """Sort the newest `MOST_FLOWS` matches into sections."""
+    context = context.starting_now()
     query = context.query(filter)
     matching = context.entries(query)
     buckets: dict[int, Bucket] = {}
@@ -92,7 +92,7 @@ def find_spans(context: ReadContext, filter: str | Filter, deadline: float) -> F
     mocked = 0
     replayed = 0
     for seen, entry in enumerate(matching):
-        if seen == MOST_FLOWS or (seen and not matching.scan and time.monotonic() > deadline):
+        if seen == MOST_FLOWS or (seen and not matching.scan and context.seconds_left == 0):
             coverage = Coverage(seen, query.count())
             break
         if entry.bucket_id not in buckets:
