@@ -16,6 +16,8 @@ _LIKE_A_FLOAT = Context(prec=15)
 _MOST_DIGITS = 100
 """A longer number is no amount, and would make each later addition slow."""
 
+type _Number = int | Decimal
+
 
 @dataclass(frozen=True, kw_only=True)
 class Measure:
@@ -39,8 +41,8 @@ class Numbers:
 
     def __init__(self) -> None:
         self._count = 0
-        self._sum = Decimal(0)
-        self._extremes: list[tuple[Decimal, int]] = []
+        self._sum: _Number = 0
+        self._extremes: list[tuple[_Number, int]] = []
         """The least and the greatest number, each with its flow."""
         self._missing = 0
         self._non_numbers = 0
@@ -61,7 +63,7 @@ class Numbers:
                 numbers._non_numbers += 1
                 numbers._example = numbers._example or f"{literal(value, 40)} in #{flow_id}"
         if found:
-            numbers._add(len(found), reduce(_EXACT.add, found), [(min(found), flow_id), (max(found), flow_id)])
+            numbers._add(len(found), _exact_sum(found), [(min(found), flow_id), (max(found), flow_id)])
         return numbers
 
     def merge(self, other: "Numbers") -> None:
@@ -71,9 +73,9 @@ class Numbers:
         self._non_numbers += other._non_numbers
         self._example = self._example or other._example
 
-    def _add(self, count: int, total: Decimal, extremes: list[tuple[Decimal, int]]) -> None:
+    def _add(self, count: int, total: _Number, extremes: list[tuple[_Number, int]]) -> None:
         self._count += count
-        self._sum = _EXACT.add(self._sum, total)
+        self._sum = _exact_sum([self._sum, total])
         candidates = self._extremes + extremes
         self._extremes = [min(candidates), max(candidates)]
 
@@ -97,9 +99,15 @@ class Numbers:
         )
 
 
-def _read_number(value: Any) -> Decimal | None:
+def _exact_sum(numbers: list[_Number]) -> _Number:
+    if Decimal in map(type, numbers):
+        return reduce(_EXACT.add, numbers)
+    return sum(numbers)
+
+
+def _read_number(value: Any) -> _Number | None:
     if type(value) is int and value.bit_length() <= _MOST_DIGITS:
-        return Decimal(value)
+        return value
     if isinstance(value, str):
         value = value.strip()
     number = as_decimal(value)
@@ -110,9 +118,9 @@ def _read_number(value: Any) -> Decimal | None:
     return number
 
 
-def _as_json(number: Decimal | None) -> float | None:
-    if number is None:
-        return None
+def _as_json(number: _Number | None) -> float | None:
+    if not isinstance(number, Decimal):
+        return number
     text = f"{number:f}"
     if "." in text:
         return JsonNumber(text)

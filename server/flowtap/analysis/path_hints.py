@@ -15,6 +15,8 @@ from flowtap_store.errors import UsageError
 from flowtap_store.model.field_path import PathPattern, Wildcard, format_path, parse_pattern
 
 _SAMPLE_SECONDS = 2
+_LEAST_SAMPLE_SECONDS = 0.2
+"""So that a question which has used up its time still gets a hint."""
 _FLOWS_SAMPLED = 200
 _FLOWS_PER_BUCKET = 2
 _ITEMS_PER_LIST = 5
@@ -76,7 +78,10 @@ def _sample_paths(context: ReadContext, query: Query) -> list[PathPattern]:
     context.catch_up()
     sampled = Counter[int]()
     paths = Counter[PathPattern]()
-    for entry, flow in islice(query.scan(seconds=_SAMPLE_SECONDS), _FLOWS_SAMPLED):
+    seconds: float = _SAMPLE_SECONDS
+    if context.seconds_left is not None:
+        seconds = max(_LEAST_SAMPLE_SECONDS, min(seconds, context.seconds_left))
+    for entry, flow in islice(query.scan(seconds=seconds), _FLOWS_SAMPLED):
         sampled[entry.bucket_id] += 1
         if sampled[entry.bucket_id] <= _FLOWS_PER_BUCKET:
             for name, part in context.mask(flow).flow().view.items():

@@ -8,7 +8,7 @@ from flowtap.analysis.short_names import written_out
 from flowtap_store.errors import UsageError
 from flowtap_store.model.diff import ABSENT
 from flowtap_store.model.expression import Expression, WrongTypeError, leading_names, split_at_commas
-from flowtap_store.model.field_path import PathPattern, parse_path, parse_pattern, values_at
+from flowtap_store.model.field_path import PathPattern, Wildcard, parse_path, parse_pattern, values_at
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.masked_expression import select_caveats
 from flowtap_store.model.partial_view import partial_view
@@ -44,6 +44,7 @@ class Selection:
             self.text = f"[{self.text}]"
         self._expression = Expression(self.text)
         self._path = parse_path(self.text)
+        self._list_path = parse_path(self.text.removesuffix("[*]"))
         self._starts = list(leading_names(self._expression.tree))
         self._can_judge_a_label = _COMPARISON_OR_CALL.search(self.text) is not None
         self.caveats: list[str] = []
@@ -68,7 +69,7 @@ class Selection:
                 return ABSENT
             return value
         try:
-            value = self._expression.evaluate(view)
+            value = self._evaluate(view)
         except WrongTypeError as error:
             self.type_error = str(error)
             return ABSENT
@@ -77,6 +78,13 @@ class Selection:
         if _is_all_null(value):
             return ABSENT
         return value
+
+    def _evaluate(self, view: dict[str, Any]) -> Any:
+        if self._list_path is not None:  # The library would visit each item, only to leave out the nulls.
+            [items] = values_at(view, self._list_path, missing=None)
+            if type(items) is list:
+                return [item for item in items if item is not None]
+        return self._expression.evaluate(view)
 
     def _may_have_missed(self, flow: Flow) -> bool:
         if flow.truncated and self.text.startswith(("messages", "llm")):
@@ -144,11 +152,22 @@ class FieldReader:
         return [self._of_items(items)]
 
     def _of_items(self, items: list[Any]) -> Values:
-        values: Values = {text: [] for text in self._in_item}
-        for text, pattern in self._in_item.items():
-            for item in items:
-                values[text] += _flattened(values_at(item, pattern, missing=ABSENT)) or [ABSENT]
-        return values
+        return {text: _values_in_each(items, pattern) for text, pattern in self._in_item.items()}
+
+
+def _values_in_each(items: list[Any], pattern: PathPattern) -> list[Any]:
+    """Return the values that a pattern leads to in each item, with `ABSENT` for an item that has none."""
+    if any(isinstance(step, Wildcard) for step in pattern):
+        found = [values_at(item, pattern, missing=ABSENT) for item in items]
+    else:
+        found = values_at(items, (Wildcard.EACH_ITEM, *pattern), missing=ABSENT)
+    values = []
+    for value in found:
+        if isinstance(value, list):
+            values += _flattened(value) or [ABSENT]
+        else:
+            values.append(value)
+    return values
 
 
 def _splits_after_lists(text: str) -> dict[str, PathPattern]:
@@ -163,6 +182,12 @@ def _splits_after_lists(text: str) -> dict[str, PathPattern]:
 
 
 def _flattened(value: Any) -> list[Any]:
-    if isinstance(value, list):
-        return [inner for item in value for inner in _flattened(item)]
-    return [value]
+    if not isinstance(value, list):
+        return [value]
+    items = []
+    for item in value:
+        if isinstance(item, list):
+            items += _flattened(item)
+        else:
+            items.append(item)
+    return items

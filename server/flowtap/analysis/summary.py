@@ -1,7 +1,6 @@
 """Totals and groups over everything that matches a filter."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -257,12 +256,10 @@ class _Count:
             self.grouper.add_tally(tally)
 
     def _matching_ids(self) -> Iterator[int]:
-        entries = self._context.entries(self._query)
-        deadline = math.inf
-        if self._context.seconds_left is not None and not entries.scan:  # A scan watches the time itself.
-            deadline = time.monotonic() + self._context.seconds_left
+        context = self._context.starting_now()
+        entries = context.entries(self._query)
         for passed, entry in enumerate(entries):
-            if passed and time.monotonic() > deadline:
+            if passed and not entries.scan and context.seconds_left == 0:  # A scan watches the time itself.
                 self.coverage = Coverage(passed, self._query.count())
                 return
             yield entry.id
