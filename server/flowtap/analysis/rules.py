@@ -174,7 +174,7 @@ class Rules:
         store = self._context.store
         deadline = time.monotonic() + _CONFIRMATION_SECONDS
         while time.monotonic() < deadline:
-            if not any(tap.machine == store.machine and is_behind(tap) for tap in store.captures.live()):
+            if not any(is_behind(tap) for tap in store.captures.live_on_this_machine()):
                 return
             time.sleep(_POLL_SECONDS)
 

@@ -105,7 +105,7 @@ class DeviceProxies:
         lines = []
         for identity, history in self._histories().items():
             proxy = history[-1].preset
-            taps = [tap for tap in self._store.captures.live() if tap.machine == self._store.machine]
+            taps = self._store.captures.live_on_this_machine()
             if any(proxy == f"{_LOOPBACK}{tap.details.get('proxy_port')}" for tap in taps):
                 state = f"points at the tap on {proxy}"
             else:

@@ -29,7 +29,7 @@ _MOST_CANDIDATES = 8
 
 
 @dataclass(frozen=True)
-class Clock:
+class ClockOffset:
     offset: float = 0
     error: float = 0
     """How far the true offset may be from that."""
@@ -97,7 +97,9 @@ class _Group:
         """Whether each proxy saw this request once, so that it is not a poll."""
         return len(self.tap) == len(self.charles) == 1 and not self.tap[0].mocked
 
-    def matches(self, clock: Clock, fit: Callable[[PairingKey, PairingKey], _OffsetRange]) -> Iterator[_OffsetRange]:
+    def matches(
+        self, clock: ClockOffset, fit: Callable[[PairingKey, PairingKey], _OffsetRange]
+    ) -> Iterator[_OffsetRange]:
         """Yield the offsets of each pair of views that fits the clock."""
         margin = clock.error + TOLERANCE
         tap_index = charles_index = 0
@@ -123,24 +125,24 @@ class _Support(NamedTuple):
 
 
 def estimate_clock(
-    tap: list[PairingKey], charles: list[PairingKey], known: Clock | None, arrival: NewEntries | None
-) -> Clock | None:
+    tap: list[PairingKey], charles: list[PairingKey], known: ClockOffset | None, arrival: NewEntries | None
+) -> ClockOffset | None:
     """Return the clock that best explains these unpaired views, or None while there is no evidence."""
     if arrival:
         tap = [view for view in tap if not arrival.came_before(view)]
     groups = _groups(tap, charles)
-    current = known or Clock()
+    current = known or ClockOffset()
     best_offset = None
     best_support = _support(groups, current, _offsets_that_overlap)
     for offset in _candidate_offsets(groups):
-        support = _support(groups, Clock(offset), _offsets_that_nest)
+        support = _support(groups, ClockOffset(offset), _offsets_that_nest)
         if support > best_support and _is_convincing(offset, support, groups, known, arrival):
             best_offset = offset
             best_support = support
     if best_offset == 0:
-        return Clock()
+        return ClockOffset()
     if best_offset is not None:
-        return _measure(groups, Clock(best_offset))
+        return _measure(groups, ClockOffset(best_offset))
     measured = _measure(groups, current)
     if measured is None:
         return known
@@ -180,7 +182,9 @@ def _candidate_offsets(groups: list[_Group]) -> list[float]:
     return [0, *(most_exact[rounded] for rounded in ranked[:_MOST_CANDIDATES])]
 
 
-def _support(groups: list[_Group], clock: Clock, fit: Callable[[PairingKey, PairingKey], _OffsetRange]) -> _Support:
+def _support(
+    groups: list[_Group], clock: ClockOffset, fit: Callable[[PairingKey, PairingKey], _OffsetRange]
+) -> _Support:
     dated = unique = total = 0
     for group in groups:
         count = len(list(group.matches(clock, fit)))
@@ -193,10 +197,10 @@ def _support(groups: list[_Group], clock: Clock, fit: Callable[[PairingKey, Pair
 
 
 def _is_convincing(
-    offset: float, support: _Support, groups: list[_Group], known: Clock | None, arrival: NewEntries | None
+    offset: float, support: _Support, groups: list[_Group], known: ClockOffset | None, arrival: NewEntries | None
 ) -> bool:
     """Whether something rules out that the views fit this offset by chance."""
-    current = known or Clock()
+    current = known or ClockOffset()
     change = abs(offset - current.offset)
     if offset == 0 and (support.dated or support.total >= _EXCHANGES_TO_SET):
         return True  # The clocks agree again, as most do.
@@ -214,7 +218,7 @@ def _is_convincing(
     return support.dated >= needed
 
 
-def _measure(groups: list[_Group], clock: Clock) -> Clock | None:
+def _measure(groups: list[_Group], clock: ClockOffset) -> ClockOffset | None:
     """Return the clock that the most exact pair gives, of the pairs that fit `clock`."""
     ranges: list[_OffsetRange] = []
     for group in groups:
@@ -222,4 +226,4 @@ def _measure(groups: list[_Group], clock: Clock) -> Clock | None:
     if not ranges:
         return None
     narrowest = min(ranges, key=lambda offsets: offsets.width)
-    return Clock(narrowest.middle, error=narrowest.width / 2)
+    return ClockOffset(narrowest.middle, error=narrowest.width / 2)

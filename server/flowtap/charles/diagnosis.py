@@ -67,7 +67,7 @@ class _Exchange:
 def diagnose(store: Store, web: WebInterface, syncer: Syncer, journal: Journal) -> list[str]:
     """Return a line with Charles's state, then an indented line for each finding."""
     address = web.settings.address
-    taps = [tap for tap in store.captures.live() if tap.source == Source.TAP and tap.machine == store.machine]
+    taps = [tap for tap in store.captures.live_on_this_machine() if tap.source == Source.TAP]
     taps_in_front = [tap for tap in taps if _forwards_to(tap, web.settings.proxy_port)]
     if web.is_listening():
         state = syncer.state(address)

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from flowtap.charles.clock import TOLERANCE, Clock, NewEntries, estimate_clock
+from flowtap.charles.clock import TOLERANCE, ClockOffset, NewEntries, estimate_clock
 from flowtap.charles.pairing_key import PairingKey
 from flowtap_store.db.loading import in_batches
 from flowtap_store.db.store import Store
@@ -76,7 +76,9 @@ def _rounds(may_have_gap: Callable[[PairingKey], bool]) -> list[_Round]:
     ]
 
 
-def find_pairs(tap: list[PairingKey], charles: list[PairingKey], clock: Clock | None = None) -> list[tuple[int, int]]:
+def find_pairs(
+    tap: list[PairingKey], charles: list[PairingKey], clock: ClockOffset | None = None
+) -> list[tuple[int, int]]:
     """Return a tap id and a Charles id for each exchange that both saw. `clock` is Charles's, if it is known."""
     clock_error = clock.error if clock else 0
     if clock and clock.offset:
@@ -141,7 +143,7 @@ def _is_dated_before(one: PairingKey, other: PairingKey) -> bool:
 @dataclass(frozen=True)
 class FoundPairs:
     pairs: list[tuple[int, int]]
-    new_clock: Clock | None = None
+    new_clock: ClockOffset | None = None
     """Charles's clock, if these pairs changed what is known of it."""
 
 
@@ -185,11 +187,11 @@ class FlowPairer:
             with self._store.memos.edit(_memo_name(address)) as memo:
                 memo["clock"] = asdict(found.new_clock)
 
-    def _read_memo(self, address: str) -> tuple[Clock | None, NewEntries | None]:
+    def _read_memo(self, address: str) -> tuple[ClockOffset | None, NewEntries | None]:
         memo = self._store.memos.read(_memo_name(address))
         clock = arrival = None
         if "clock" in memo:
-            clock = Clock(**memo["clock"])
+            clock = ClockOffset(**memo["clock"])
         if "arrival" in memo:
             arrival = NewEntries(**memo["arrival"])
         return clock, arrival
@@ -242,7 +244,7 @@ class FlowPairer:
         return [self._keys[row.id, row.change] for row in rows if (row.id, row.change) in self._keys]
 
 
-def _offset_of(clock: Clock | None) -> float:
+def _offset_of(clock: ClockOffset | None) -> float:
     if clock is None:
         return 0
     return clock.offset

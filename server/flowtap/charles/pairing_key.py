@@ -84,7 +84,7 @@ def was_answered_locally(flow: Flow) -> bool:
 
 
 def _has_charles_note(flow: Flow, pattern: re.Pattern[str]) -> bool:
-    """The notes of other flows are flowtap's or the user's, and say nothing about Charles."""
+    """Whether Charles wrote such a note. Those of other flows are flowtap's or the user's."""
     return flow.source == Source.CHARLES and any(pattern.search(note) for note in flow.recorded_notes)
 
 

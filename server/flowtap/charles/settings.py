@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from flowtap_store.model.url import host_in_url
 from flowtap_store.settings import LayeredSettings
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -70,6 +71,4 @@ class CharlesSettings(LayeredSettings):
 
     @property
     def address(self) -> str:
-        if ":" in self.proxy_host:
-            return f"[{self.proxy_host}]:{self.proxy_port}"
-        return f"{self.proxy_host}:{self.proxy_port}"
+        return f"{host_in_url(self.proxy_host)}:{self.proxy_port}"

@@ -94,9 +94,8 @@ class WebInterface:
         if not self.is_local:
             return False
         addresses: list[str] = []
-        for capture in store.captures.live():
-            if capture.machine == store.machine:
-                addresses += capture.details.get("listening", [])
+        for capture in store.captures.live_on_this_machine():
+            addresses += capture.details.get("listening", [])
         return any(address.endswith(f":{self.settings.proxy_port}") for address in addresses)
 
     @property

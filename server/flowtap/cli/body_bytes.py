@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowtap.cli.output import say, warn
-from flowtap_store.atomic_files import atomic_file
+from flowtap.formats.export_files import export_file
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
 from flowtap_store.model.content import Content
 from flowtap_store.model.field_path import parse_path
@@ -39,7 +39,8 @@ def write_bytes(content: Content, file: Path | None, *, as_hex: bool, force: boo
     if as_hex:
         data = "".join(_hex_lines(data)).encode()
     if file:
-        _write_file(file, data, force=force)
+        with export_file(file.expanduser(), overwrite=force) as out:
+            out.write(data)
         say(f"Wrote {format_size(len(data))} to {file}.")
     elif not sys.stdout.isatty():
         sys.stdout.buffer.write(data)
@@ -52,16 +53,6 @@ def write_bytes(content: Content, file: Path | None, *, as_hex: bool, force: boo
         raise RefusedError("These bytes would garble the terminal. Use --hex or -o FILE, or a pipe.")
     if not content.complete:
         warn(f"Note: This is not all that was sent ({content.problem}).")
-
-
-def _write_file(file: Path, data: bytes, *, force: bool) -> None:
-    try:
-        with atomic_file(file.expanduser(), overwrite=force) as output:
-            output.write(data)
-    except FileExistsError:
-        raise RefusedError(f"{file} exists. Choose another name, or add --force.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot write {file}: {error.strerror}. Choose another place.") from None
 
 
 def _hex_lines(data: bytes) -> Iterator[str]:

@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Typer
 
 from flowtap.cli.options import Db
+from flowtap.cli.output import tell
 from flowtap.cli.stop_signals import ignore_stop_signals, on_stop_signals
-from flowtap.render.text import one_line
 
 commands = Typer()
 
@@ -39,13 +39,8 @@ def browser(
         suppress(SystemExit),  # A signal is a usual way to end.
     ):
         if sys.stderr.isatty() and not chosen.is_unattended:
-            _tell("Recording. Quit the browser, or press Ctrl-C, to end.")
+            tell("Recording. Quit the browser, or press Ctrl-C, to end.")
         while process.poll() is None and not (chosen.is_unattended and calls.has_settled()):
             time.sleep(_POLL_SECONDS)
         ignore_stop_signals()
-    _tell(tap.summary("Open a page. A browser whose proxy is set by a company's policy cannot be recorded."))
-
-
-def _tell(line: str) -> None:
-    with suppress(OSError):  # The terminal has closed.
-        print(f"flowtap: {one_line(line)}", file=sys.stderr, flush=True)
+    tell(tap.summary("Open a page. A browser whose proxy is set by a company's policy cannot be recorded."))

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rich.console import Console
@@ -10,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from flowtap.api import Traffic
-from flowtap.render.json_layout import spaced_json
 from flowtap.render.text import one_line, printable
 from flowtap_store.filter.filter import Filter
+from flowtap_store.model.json_values import to_json
 from flowtap_store.units import format_time
 
 _PIPE_WIDTH = 240
@@ -39,6 +40,13 @@ def warn_of_caveats(traffic: Traffic, *filters: str | Filter) -> None:
         warn(f"Note: {caveat}")
 
 
+def tell(line: str) -> None:
+    """Print a line of ours beside another program's output, if there is still a stderr."""
+    if sys.stderr:  # Without one, `print` would write to stdout.
+        with suppress(OSError):  # The terminal has closed.
+            print(f"flowtap: {one_line(line)}", file=sys.stderr, flush=True)
+
+
 class UpdateProgress:
     """Shows how far a large store has been brought up to date: on one line of a terminal, or else at each tenth."""
 
@@ -59,7 +67,7 @@ class UpdateProgress:
 
 def print_json(value: Any) -> None:
     """Print one value on one line, in ASCII. Captured numbers keep their digits, and our own times are ISO 8601."""
-    print(spaced_json(value, _as_json_value), flush=True)
+    print(to_json(value, ascii_only=True, spaced=True, convert=_as_json_value), flush=True)
 
 
 def _as_json_value(value: Any) -> Any:

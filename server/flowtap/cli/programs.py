@@ -2,15 +2,14 @@
 
 import os
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from flowtap.cli.options import Db
+from flowtap.cli.output import tell
 from flowtap.cli.playback import IgnoredFields, MatchBody, PlaybackFile, load_playback
 from flowtap.cli.rules import RulesOption, own_rules
-from flowtap.render.text import one_line
 from flowtap_store.errors import UsageError
 
 commands = Typer()
@@ -38,9 +37,7 @@ def exec_command(
     add_rules = own_rules(rules, db)
     with load_playback(playback, ignore, match_body, db) as responder:
         result = capture_command(command, db=db, name=name, playback=responder, add_rules=add_rules)
-    if sys.stderr:  # Without one, `print` would write to the command's stdout.
-        with suppress(OSError):  # The terminal has closed.
-            print(f"flowtap: {one_line(result.summary)}", file=sys.stderr, flush=True)
+    tell(result.summary)
     exit_like(result.returncode)
 
 

@@ -1,27 +1,11 @@
-"""JSON with spaces or indentation. Unlike the `json` module, this keeps every digit of a captured number."""
+"""Indented JSON. Unlike the `json` module, this keeps every digit of a captured number."""
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from flowtap_store.model.json_values import JsonNumber, children, to_json
+from flowtap_store.model.json_values import children, to_json
 
 _INDENT = "  "
-
-
-def spaced_json(value: Any, convert: Callable[[Any], Any]) -> str:
-    """Write a value on one line, in ASCII. `convert` turns an object of any other type into a JSON value."""
-    if isinstance(value, JsonNumber):
-        return value.text
-    if value is None or isinstance(value, str | int | float):
-        return json.dumps(value)
-    if isinstance(value, dict):
-        members = [f"{json.dumps(str(name))}: {spaced_json(child, convert)}" for name, child in value.items()]
-        return "{" + ", ".join(members) + "}"
-    if isinstance(value, list | tuple):
-        items = [spaced_json(child, convert) for child in value]
-        return "[" + ", ".join(items) + "]"
-    return spaced_json(convert(value), convert)
 
 
 def indented_json(value: Any, indent: str = "") -> Iterator[str]:

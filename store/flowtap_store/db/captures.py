@@ -209,6 +209,9 @@ class Captures:
     def live(self) -> list[Capture]:
         return [capture for capture in self._read(_IS_UNENDED) if capture.live]
 
+    def live_on_this_machine(self) -> list[Capture]:
+        return [capture for capture in self.live() if capture.machine == self._machine]
+
     def find(self, key: str) -> Capture | None:
         return next(iter(self._read(CaptureRow.key == storable(key))), None)
 

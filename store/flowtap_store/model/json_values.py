@@ -51,20 +51,30 @@ _write_scalar = json.JSONEncoder(ensure_ascii=False).encode
 _write_ascii_scalar = json.JSONEncoder().encode
 
 
-def to_json(value: Any, *, ascii_only: bool = False) -> str:
-    """Write a value as compact JSON, with its numbers as they were sent."""
+def to_json(
+    value: Any, *, ascii_only: bool = False, spaced: bool = False, convert: Callable[[Any], Any] | None = None
+) -> str:
+    """Write a value as JSON on one line, with its numbers as they were sent. It is compact unless `spaced`.
+
+    `convert` turns an object of any other type into a JSON value.
+    """
+    comma, colon = ",", ":"
+    if spaced:
+        comma, colon = ", ", ": "
     write_scalar = _write_scalar
     if ascii_only:
         write_scalar = _write_ascii_scalar
 
     def write(item: Any) -> str:
         if isinstance(item, dict):
-            members = [f"{write_scalar(str(name))}:{write(child)}" for name, child in item.items()]
-            return "{" + ",".join(members) + "}"
+            members = [f"{write_scalar(str(name))}{colon}{write(child)}" for name, child in item.items()]
+            return "{" + comma.join(members) + "}"
         if isinstance(item, list | tuple):
-            return "[" + ",".join([write(child) for child in item]) + "]"
+            return "[" + comma.join([write(child) for child in item]) + "]"
         if isinstance(item, JsonNumber):
             return item.text
+        if convert and not isinstance(item, str | int | float | None):
+            return write(convert(item))
         return write_scalar(item)
 
     return write(value)

@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import pytest
 from typer.testing import CliRunner
@@ -45,6 +46,15 @@ def test_a_file_is_replaced_only_with_force(tmp_path):
     assert file.read_bytes() == PNG
     run("show", "1", "request.body", "-o", str(file), "--force")
     assert b"<secret:" in file.read_bytes()
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no such files.")
+def test_force_replaces_no_pipe_or_device(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    with pytest.raises(FlowtapError, match="not a regular file"):
+        run("show", "1", "-o", str(pipe), "--force")
+    assert pipe.is_fifo()
 
 
 @pytest.mark.parametrize(("path", "reason"), [("request.url", "Only a body"), ("messages[1]", "1 message")])
