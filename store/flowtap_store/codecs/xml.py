@@ -3,6 +3,7 @@
 A repeated element becomes a list. No entity that a document declares is ever expanded, and nothing is fetched.
 """
 
+import html
 import re
 from typing import Any
 
@@ -36,7 +37,7 @@ class XmlCodec(TextCodec):
 
     def decode(self, content: Content) -> Any:
         check_value_count(content.data.count(b"<") + content.data.count(b"="))
-        root = _parse(content).root
+        root = parse_body(content).root
         return {root.name: _element_value(root)}
 
     def edit(self, content: Content, edit: Edit) -> bytes:
@@ -44,7 +45,7 @@ class XmlCodec(TextCodec):
 
         if not content.has_fields:
             raise edit.rejected(f"the body has no fields (not valid xml). Set {edit.path[0]}.body as a whole.")
-        edited = edit_xml(_parse(content), edit)
+        edited = edit_xml(parse_body(content), edit)
         if content.charset == "utf-8":
             return edited
         return to_text(edited).encode(content.charset, "xmlcharrefreplace")
@@ -53,17 +54,12 @@ class XmlCodec(TextCodec):
         return b"&" in content.data or not content.data.isascii()
 
 
-def _parse(content: Content) -> XmlDocument:
+def parse_body(content: Content) -> XmlDocument:
+    """Parse an XML body, which may be a masked one."""
     text = content.data.decode(content.charset, content.decoding_errors)  # With its BOM, which an edit must keep.
-    if "<secret:" in text:  # A masked document has labels, which would read as elements.
-        text = _CDATA_OR_LABEL.sub(_escape_label, text)
+    if "<secret:" in text:  # Its labels would read as elements.
+        text = _CDATA_OR_LABEL.sub(lambda found: html.escape(found[0]) if found["label"] else found[0], text)
     return parse_xml(to_bytes(text))
-
-
-def _escape_label(match: re.Match[str]) -> str:
-    if match["label"]:
-        return "&lt;" + match["label"].removeprefix("<")
-    return match[0]
 
 
 def _element_value(element: XmlElement) -> Any:

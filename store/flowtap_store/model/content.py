@@ -109,7 +109,7 @@ class Content:
             return "surrogateescape"
         return "replace"
 
-    @property
+    @cached_property
     def data(self) -> bytes:
         """The bytes with the Content-Encoding undone, if they are `readable`."""
         return self._decompressed.data

@@ -1,13 +1,21 @@
 """Between bytes and text. Text from the wire is UTF-8 with `surrogateescape`, so that no byte is lost."""
 
 import codecs
+import html
 import re
 from functools import lru_cache
 
 LABEL = re.compile(r"<secret:[0-9a-f]{12}>")
 """What stands in masked text in place of a secret."""
 
+_LABEL_IN_XML = re.compile(r"&lt;secret:[0-9a-f]{12}&gt;")
+"""A label as `html.escape` writes it, which is how XML has it outside CDATA."""
 _WIDER_CHARSETS = {"gb2312": "gb18030", "gbk": "gb18030", "ascii": "utf-8", "shift_jis": "cp932"}
+
+
+def with_plain_labels(text: str) -> str:
+    """Undo the escapes of the labels in a text that is XML, and no others."""
+    return _LABEL_IN_XML.sub(lambda label: html.unescape(label[0]), text)
 
 
 def to_text(data: bytes) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from flowtap_store.secrets.known_values import MIN_LENGTH
+from flowtap_store.secrets.known_values import MIN_LENGTH, from_base64
 from flowtap_store.secrets.spans import Span, find_under_escapes
 
 _RUN = re.compile(rf"[A-Za-z0-9_.~/=-]{{{MIN_LENGTH},}}")
@@ -25,11 +25,11 @@ def anchor_of(secret: str) -> str | None:
 
 
 def anchors_in(text: str, *, ascii_only: bool) -> set[str]:
-    """Return the pieces of a text that could be anchors, under every layer of its escapes."""
+    """Return the pieces of a text that could be anchors, under every layer of its escapes and in its base64."""
     anchors: set[str] = set()
 
     def collect(layer: str) -> Iterator[Span]:
-        for run in _RUN.findall(layer):
+        for run in _RUN.findall(f"{layer} {from_base64(layer).decode('latin-1')}"):
             anchors.update(run[start : start + MIN_LENGTH] for start in range(len(run) - MIN_LENGTH + 1))
         return iter(())
 

@@ -1,7 +1,7 @@
 """Which secrets a flow holds."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_plus
@@ -110,18 +110,20 @@ def _header_secrets(name: str, value: str, is_request: bool, hints: Hints) -> _H
 _cached_header_secrets = lru_cache(maxsize=2048)(_header_secrets)  # An app sends the same headers over and over.
 
 
-def _headers(flow: Flow) -> Iterator[_HeaderSecrets]:
-    """Yield the secrets of the headers that may have some. One scan rules out most headers together."""
+def _headers(flow: Flow) -> dict[tuple[bool, str, str], _HeaderSecrets]:
+    """Return the secrets of the headers that may have some, by whether each is the request's, its name and its value.
+
+    One scan rules out most headers together.
+    """
     hints = current_hints()
+    telling: list[tuple[bool, str, str]] = []
+    others: list[tuple[bool, str, str]] = []
     for side in flow.sides.values():
-        telling: list[tuple[str, str]] = []
-        others: list[tuple[str, str]] = []
-        for header in (*side.headers, *side.trailers):
-            (telling if _is_telling_header(header[0], hints) else others).append(header)
-        if hints.in_text("\n".join([value for _, value in others])):
-            telling += others
-        for name, value in telling:
-            yield header_secrets(name, value, is_request=side is flow.request)
+        for name, value in (*side.headers, *side.trailers):
+            (telling if _is_telling_header(name, hints) else others).append((side is flow.request, name, value))
+    if hints.in_text("\n".join([value for _, _, value in others])):
+        telling += others
+    return {header: header_secrets(header[1], header[2], is_request=header[0]) for header in telling}
 
 
 def flow_context(flow: Flow) -> Context:
@@ -188,11 +190,17 @@ class Findings:
 
     def of_content(self, content: Content) -> set[str]:
         """Return the secrets in a body or a frame."""
+        if not content.body.data:
+            return set()
         spans = self.in_content(content)
         if spans:
             return _secrets_of(find_spans(scannable_text(content), placed=spans))
         password = mqtt_password(content.data)
         return {password} if password else set()
+
+    @cached_property
+    def in_headers(self) -> dict[tuple[bool, str, str], _HeaderSecrets]:
+        return _headers(self._flow)
 
     @cached_property
     def secrets(self) -> set[str]:
@@ -216,7 +224,7 @@ class Findings:
     def _secrets_with(self, contents: Iterable[Content]) -> set[str]:
         flow = self._flow
         found = _secrets_of(find_spans(flow.url, placed=self.in_url))
-        for header in _headers(flow):
+        for header in self.in_headers.values():
             found |= header.secrets
         for content in contents:
             found |= self.of_content(content)
@@ -242,7 +250,8 @@ def _sends_a_login(content: Content) -> bool:
 
 def flow_secrets(flow: Flow) -> set[str]:
     """Return every value that is masked because of what this flow shows."""
-    return Findings(flow).secrets.union(*(header.suspects for header in _headers(flow)))
+    findings = Findings(flow)
+    return findings.secrets.union(*(header.suspects for header in findings.in_headers.values()))
 
 
 def carried_secrets(flow: Flow) -> set[str]:
@@ -251,7 +260,7 @@ def carried_secrets(flow: Flow) -> set[str]:
     in_the_url = url_spans(flow.url)
     if in_the_url:
         found = _secrets_of(find_spans(flow.url, placed=in_the_url))
-    for header in _headers(flow):
+    for header in _headers(flow).values():
         found |= header.secrets
     if flow.source == Source.MCP and flow.tool:
         found |= Findings(flow).of_content(flow.request.content)
@@ -302,7 +311,7 @@ def _around_named_tokens(data: bytes) -> set[str]:
 
 def harmless_values(flow: Flow) -> set[str]:
     """Return the generated values that version 0.1.0 learnt from this flow, although they are no credentials."""
-    values: set[str] = set().union(*(header.suspects for header in _headers(flow)))
+    values: set[str] = set().union(*(header.suspects for header in _headers(flow).values()))
     texts = [flow.url, *(f"{name}={value}" for side in flow.sides.values() for name, value in side.headers)]
     if flow.response and b"oken" in flow.response.content.data:
         texts.append(flow.response.content.text)

@@ -84,21 +84,22 @@ def _decodes_to_a_secret(encoded: str, depth: int) -> bool:
 
 def telling_names(text: str) -> list[_Name]:
     """Return where the names are that may tell of a secret."""
-    pattern = current_hints().name_pattern
+    hints = current_hints()
     data = text.encode("utf-8", "replace")
     names: list[_Name] = []
     position = 0
     offset = 0
     while True:
-        hint = pattern.search(data, offset)
+        hint = hints.name_pattern.search(data, offset)
         if not hint:
             return names
-        position += len(data[offset : hint.start()].decode())
+        hint_start, hint_end = hint.span()
+        position += len(data[offset:hint_start].decode())
         start, end = _name_around(text, position)
-        if hint.lastindex or _is_telling(text, start, end):
+        if hints.is_sure(data[hint_start:hint_end]) or _is_telling(text, start, end):
             names.append((start, end))
         end = max(end, position + 1)
-        offset = hint.start() + len(text[position:end].encode("utf-8", "replace"))
+        offset = hint_start + len(text[position:end].encode("utf-8", "replace"))
         position = end
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, override
 
 import msgpack
@@ -18,15 +18,17 @@ from flowtap_store.codecs.msgpack import MsgpackCodec
 from flowtap_store.codecs.xml import XmlCodec
 from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
+from flowtap_store.model.copying import quick_replace
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.json_values import JSON_DECODER, to_json
 from flowtap_store.model.message import Message
-from flowtap_store.model.sides import Request, Side
+from flowtap_store.model.sides import Request, Response, Side
 from flowtap_store.model.streams import keep_message_times
 from flowtap_store.model.text import to_bytes, to_text, utf8
-from flowtap_store.secrets.discovery import Findings, has_packed_fields, header_secrets, scannable_text, url_spans
+from flowtap_store.secrets.discovery import Findings, has_packed_fields, scannable_text, url_spans
 from flowtap_store.secrets.finding import find_secrets
+from flowtap_store.secrets.hints import current_hints
 from flowtap_store.secrets.known_values import MIN_LENGTH, KnownValues
 from flowtap_store.secrets.label_writing import put_labels, put_labels_in_json, put_labels_in_text, put_labels_in_xml
 from flowtap_store.secrets.pieces import spans_in_pieces
@@ -36,11 +38,18 @@ from flowtap_store.secrets.vault import Vault
 
 _BYTES_IN_HEX = re.compile(r"0x(?:[0-9a-f]{2}){8,}")
 _LONGEST_ORDINARY_HEADER_NAME = 32
+_MOST_SHARED_SECRETS = 50
 _MOST_SHORTCUTS = 4
 """For more texts than this, it is quicker to find all the secrets of a big body once."""
+_TEXT_FIELDS: dict[type, tuple[str, ...]] = {
+    Flow: ("error", "rpc", "tool", "client", "client_behind_charles", "server_address"),
+    Request: ("method", "version"),
+    Response: ("reason", "version"),
+    Message: ("event", "event_id"),
+}
+"""The fields that are masked as any text is. A recording or an MCP client may put anything into each of them."""
 _NEVER_MASKED = frozenset(
-    """id capture source client server_address started duration_ms timings page request_size response_size
-    method status version""".split()  # noqa: SIM905
+    "id capture source started duration_ms timings page request_size response_size status".split()  # noqa: SIM905
 )
 
 
@@ -52,6 +61,9 @@ class Mask:
         self._flow = flow
         self._side_bodies: dict[Content, Body] = {}
         self._shortcuts_left = _MOST_SHORTCUTS
+        self._store_values = [vault.widespread]
+        if flow is None or flow.source == Source.MCP or flow.parent_key:
+            self._store_values.append(vault.from_mcp)
 
     @cached_property
     def _findings(self) -> Findings:
@@ -111,6 +123,8 @@ class Mask:
         flow = self._flow
         assert flow, "this mask was made for no flow"
         match path:
+            case ["client" | "server_address", *_]:
+                return self._are_plain([flow.client, flow.server_address])
             case [name, *_] if name in _NEVER_MASKED:
                 return True
             case ["request" | "response" as name, str(part), *rest]:
@@ -120,6 +134,8 @@ class Mask:
     def _leaves_part_unchanged(self, flow: Flow, side: Side, part: str, names: list[str | int]) -> bool:
         if part in ("url", "host", "path", "query"):
             return self.url(flow.url) == flow.url
+        if part in ("method", "version"):
+            return self._are_plain([flow.method, side.version])
         if part == "body":
             return self._masked_side_body(side.content) is side.body and flow.protocol.reply(flow) is None
         if part == "headers":
@@ -134,29 +150,33 @@ class Mask:
         flow = self._flow
         assert flow, "this mask was made for no flow"
         self._shortcuts_left = 0
-        request = replace(self._masked_side(flow.request), url=self.url(flow.url))
-        response = None
-        if flow.response:
-            response = replace(self._masked_side(flow.response), reason=self.text(flow.response.reason))
-        frames: tuple[Message, ...] = ()
+        changes: dict[str, Any] = {}
         if flow.frames:  # As messages, they know their flow, which a codec may need.
-            frames = tuple(self._masked_frame(frame) for frame in flow.messages)
-        masked = replace(
+            changes["frames"] = tuple(self._masked_frame(frame) for frame in flow.messages)
+        has_plain_remarks = self._are_plain(_remarks(flow))
+        if not has_plain_remarks:
+            changes |= self._masked_fields(flow)
+            changes |= {name: tuple(map(self.text, getattr(flow, name))) for name in ("notes", "user_notes")}
+        for name, side in flow.sides.items():
+            changes[name] = self._masked_side(side, has_plain_remarks=has_plain_remarks)
+        masked = quick_replace(
             flow,
             page=flow.page and flow.page._replace(title=self.url(flow.page.title)),
             initiator=flow.initiator and self.url(flow.initiator),
-            request=request,
-            response=response,
-            frames=frames,
-            error=self.optional(flow.error),
-            notes=tuple(self.text(note) for note in flow.notes),
-            user_notes=tuple(self.text(note) for note in flow.user_notes),
-            rpc=self.optional(flow.rpc),
-            tool=self.optional(flow.tool),
+            **changes,
         )
         if flow.original:
             return masked.with_original(self._for_other_version(flow.original).flow())
         return masked
+
+    def _are_plain(self, texts: Iterable[str | None]) -> bool:
+        """Whether it is sure that masking changes none of some texts. One search does for all of them."""
+        joined = "\n".join(filter(None, texts))
+        return not current_hints().in_text(joined) and not self._spans(joined, ())
+
+    def _masked_fields(self, part: Flow | Side | Message) -> dict[str, Any]:
+        """Return the `_TEXT_FIELDS` of a part of the flow, masked."""
+        return {name: self.optional(getattr(part, name)) for name in _TEXT_FIELDS[type(part)]}
 
     def _for_other_version(self, flow: Flow) -> "Mask":
         """Return a mask for another version of this mask's flow, which knows the same secrets."""
@@ -172,12 +192,11 @@ class Mask:
         """Return what to mask in a text: what was `found` in it, and the secrets that are known from elsewhere."""
         if len(text) < MIN_LENGTH:  # No known secret is that short, so the rest of the flow need not be searched.
             return find_spans(text, placed=found)
-        known = [self._flow_values_for(text), self._vault.widespread]
-        if self._flow is None or self._flow.source == Source.MCP or self._flow.parent_key:
-            known.append(self._vault.from_mcp)
-        ascii_only = all(values.are_ascii for values in known)
+        flow_values = self._flow_values_for(text)
+        ascii_only = flow_values.are_ascii and all(values.are_ascii for values in self._store_values)
         self._vault.look_up_secrets_in(text, ascii_only=ascii_only)
-        return find_spans(text, *[values.find for values in known if values], placed=found, ascii_only=ascii_only)
+        finders = [values.find for values in (flow_values, *self._store_values) if values]
+        return find_spans(text, *finders, placed=found, ascii_only=ascii_only)
 
     def _masked(self, text: str, found: Iterable[Span]) -> str:
         spans = self._spans(text, found)
@@ -192,21 +211,47 @@ class Mask:
         return JSON_DECODER.decode(put_labels_in_json(self._vault, text, spans))
 
     def _masked_headers(self, headers: Headers, *, is_request: bool) -> Headers:
-        masked = []
+        """Mask headers. Most show no secret by themselves, and one search then rules out the known ones."""
+        in_headers = self._findings.in_headers
+        found: dict[tuple[str, str], Sequence[Span]] = {}
+        other_texts: list[str] = []
         for name, value in headers:
-            in_name = self._find(name) if len(name) > _LONGEST_ORDINARY_HEADER_NAME else ()
-            in_value = header_secrets(name, value, is_request=is_request).spans
-            masked.append((self._masked(name, in_name), self._masked(value, in_value)))
+            secrets = in_headers.get((is_request, name, value))
+            if (secrets and secrets.spans) or len(name) > _LONGEST_ORDINARY_HEADER_NAME:
+                found[name, value] = secrets.spans if secrets else ()
+                other_texts.append(name)
+            else:
+                other_texts += (name, value)
+        has_known_secrets = bool(self._spans("\n".join(other_texts), ()))
+        if not found and not has_known_secrets:
+            return headers
+        masked = []
+        for header in headers:
+            name, value = header
+            if has_known_secrets or header in found:
+                value = self._masked(value, found.get(header, ()))
+            if len(name) > _LONGEST_ORDINARY_HEADER_NAME:
+                name = self.text(name)
+            elif has_known_secrets:
+                name = self._masked(name, ())
+            masked.append((name, value))
         return Headers(masked)
 
-    def _masked_side[S: Side](self, side: S) -> S:
-        masked = replace(
-            side,
-            body=self._masked_side_body(side.content),
-            headers=self._masked_headers(side.headers, is_request=isinstance(side, Request)),
-            trailers=self._masked_headers(side.trailers, is_request=isinstance(side, Request)),
-        )
-        return keep_message_times(side, masked)
+    def _masked_side[S: Side](self, side: S, *, has_plain_remarks: bool) -> S:
+        is_request = isinstance(side, Request)
+        changes: dict[str, Any] = {
+            "body": self._masked_side_body(side.content),
+            "headers": self._masked_headers(side.headers, is_request=is_request),
+        }
+        if side.trailers:
+            changes["trailers"] = self._masked_headers(side.trailers, is_request=is_request)
+        if isinstance(side, Request):
+            changes["url"] = self.url(side.url)
+        if not has_plain_remarks:
+            changes |= self._masked_fields(side)
+        if all(getattr(side, name) is value for name, value in changes.items()):
+            return side
+        return keep_message_times(side, quick_replace(side, **changes))
 
     def _masked_side_body(self, content: Content) -> Body:
         if content not in self._side_bodies:
@@ -214,18 +259,25 @@ class Mask:
         return self._side_bodies[content]
 
     def _masked_frame(self, frame: Message) -> Message:
-        return replace(
-            frame, body=self._masked_body(frame.content), event_id=self.optional(frame.event_id), original=None
-        )
+        body = self._masked_body(frame.content)
+        return quick_replace(frame, body=body, original=None, **self._masked_fields(frame))
 
     def _masked_body(self, content: Content) -> Body:
         """Mask a body. One without secrets keeps its exact bytes, and any other comes out decompressed."""
+        body = self._with_masked_data(content)
+        content_type = self.optional(body.content_type)
+        if content_type == body.content_type:
+            return body
+        return replace(body, content_type=content_type)
+
+    def _with_masked_data(self, content: Content) -> Body:
         body = content.body
         if not body.data:
             return body
         if not content.readable and not content.is_text:
             # Another tool might decompress what we could not search.
-            return replace(Body.unrecorded(body.size), fields=f"[{content.problem}, withheld while masking]")
+            problem = content.problem if self._are_plain([content.encoding]) else "unknown encoding"
+            return replace(Body.unrecorded(body.size), fields=f"[{problem}, withheld while masking]")
         in_pieces = self._in_pieces.get(content, [])
         if in_pieces is None:
             return replace(Body.unrecorded(body.size), fields="[streams a secret in pieces, withheld while masking]")
@@ -315,8 +367,8 @@ class SearchMask(Mask):
     """
 
     @override
-    def _masked_body(self, content: Content) -> Body:
-        body = super()._masked_body(content)
+    def _with_masked_data(self, content: Content) -> Body:
+        body = super()._with_masked_data(content)
         if body is content.body or not content.is_opaque or len(body.data) != len(content.data):
             return body
         pieces = []
@@ -327,7 +379,24 @@ class SearchMask(Mask):
         return replace(body, data=b"".join([*pieces, body.data[position:]]))
 
 
+def _remarks(flow: Flow) -> list[str | None]:
+    """Return the flow's notes, and the `_TEXT_FIELDS` of the flow and its sides."""
+    parts = (flow, *flow.sides.values())
+    return [
+        *flow.notes,
+        *flow.user_notes,
+        *[getattr(part, name) for part in parts for name in _TEXT_FIELDS[type(part)]],
+    ]
+
+
 def _in_every_form(secrets: set[str]) -> KnownValues:
+    if len(secrets) > _MOST_SHARED_SECRETS:
+        return _shared_values.__wrapped__(frozenset(secrets))
+    return _shared_values(frozenset(secrets))
+
+
+@lru_cache(maxsize=64)  # Each flow of a session has the same few.
+def _shared_values(secrets: frozenset[str]) -> KnownValues:
     values = KnownValues()
     for secret in secrets - DEFAULT_PASSWORDS:
         values.add(secret, thoroughly=True)

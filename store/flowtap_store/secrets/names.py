@@ -206,10 +206,10 @@ def _spellings(word: str) -> Iterator[str]:
         yield quote(part)
 
 
-def name_hint(chosen: tuple[str, ...], masks_personal: bool) -> str:
-    """Return an RE2 pattern that occurs in every telling name. `chosen` are the names in the user's settings.
+def name_hints(chosen: tuple[str, ...], masks_personal: bool) -> tuple[str, str]:
+    """Return two RE2 patterns, of which one occurs in every telling name. `chosen` are those in the user's settings.
 
-    If its first group matches, the place is worth a look whatever `kind_of` says of the word around it.
+    Where the first matches, the place is worth a look whatever `kind_of` says of the word around it.
     """
     other_hints = list(_OTHER_HINTS)
     for word in _PASSWORD_IN_OTHER_LANGUAGES:
@@ -222,4 +222,4 @@ def name_hint(chosen: tuple[str, ...], masks_personal: bool) -> str:
     hints = list(_HINTS)
     if masks_personal:
         hints.append("phone|mobile|tel|msisdn")
-    return f"(?i)({'|'.join(other_hints)})|{'|'.join(hints)}"
+    return f"(?i:{'|'.join(other_hints)})", f"(?i:{'|'.join(hints)})"

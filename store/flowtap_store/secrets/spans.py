@@ -59,6 +59,10 @@ def find_spans(text: str, *finders: Finder, placed: Iterable[Span] = (), ascii_o
     return spans
 
 
+def may_have_escapes(text: str) -> bool:
+    return "%" in text or "\\" in text or "&" in text
+
+
 def unescape(escape: str) -> str:
     """Undo one escape of a URL, of HTML or of JSON."""
     if escape[0] == "%":
@@ -77,7 +81,7 @@ class Unescaped:
         self._shifts = [offset]
         self._offset = offset
         self.text = text
-        if "%" in text or "\\" in text or "&" in text:
+        if may_have_escapes(text):
             self.text = escapes.sub(self._replace, text)
         self.has_changed = len(self._positions) > 1
 
@@ -102,7 +106,7 @@ def find_under_escapes(
     """
     for finder in finders:
         yield from finder(text)
-    if layers:
+    if layers and may_have_escapes(text):
         plain = Unescaped(text, _ASCII_ESCAPE if ascii_only else ANY_ESCAPE)
         if plain.has_changed:
             found = find_under_escapes(plain.text, finders, ascii_only=ascii_only, layers=layers - 1)

@@ -83,10 +83,10 @@ def test_big_bodies_are_masked_and_searched_as_small_ones_are(store, monkeypatch
             mask = Mask(store.vault, flow)
             yield [find_matches(flow, [search], mask) for search in searches], mask.flow().response.body.data
 
-    for module, name in [(label_writing, "_FAR"), (finding, "_BLOCK_LENGTH"), (known_values, "_LONG_TEXT")]:
+    for module, name in [(label_writing, "_FAR"), (finding, "_BLOCK_LENGTH")]:
         monkeypatch.setattr(module, name, 10**9)
     expected = list(results())
-    for module, name in [(label_writing, "_FAR"), (finding, "_BLOCK_LENGTH"), (known_values, "_LONG_TEXT")]:
+    for module, name in [(label_writing, "_FAR"), (finding, "_BLOCK_LENGTH")]:
         monkeypatch.setattr(module, name, 5)
     monkeypatch.setattr(known_values, "_MAX_SEPARATE_SEARCHES", 0)
     monkeypatch.setattr(big_json, "BIG_BYTES", 30)

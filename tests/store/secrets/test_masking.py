@@ -1,4 +1,5 @@
 import base64
+import dataclasses
 import gzip
 import io
 import json
@@ -10,7 +11,9 @@ import pytest
 
 import flowtap
 from flowtap_store.model.body import Body
+from flowtap_store.model.message import Message, MessageKind
 from flowtap_store.model.text import LABEL
+from flowtap_store.secrets import vault
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.opaque import is_opaque
 from tests.support.flows import make_flow
@@ -276,3 +279,60 @@ def test_a_search_finds_a_whole_secret_in_a_binary_body_and_no_part_of_one(api, 
     label = api.masked().flow(1)["response.body.access_token"]
     expected = {token: [1, 2, 3], label: [1, 2, 3], f"-{label}": [4], "firmware": [2, 4], token[:-1]: [], "secret": []}
     assert {text: sorted(flow.id for flow in api.masked().flows(text)) for text in expected} == expected
+
+
+KNOWN = "f3Kq9xT2mZ7pL0vB8nR4sW1y~H6dJ5c?"
+
+
+@pytest.mark.parametrize(("others", "encode"), [(0, base64.b64encode), (40, base64.urlsafe_b64encode)])
+@pytest.mark.parametrize("plain", ["%s", "a:%s", "ab:%s", "ada:%s", "ada:%s:more"])
+@pytest.mark.parametrize("place", ["%s", '{"note":"x%s"}', "a=%s&b=1"])
+def test_a_secret_of_another_flow_is_masked_in_base64(store, masked, others, encode, plain, place):
+    for secret in [KNOWN, *(f"{number:04}q8Zr2LxW9vB7nT3k" for number in range(others))]:
+        store.vault.learn(secret)
+    encoded = encode((plain % KNOWN).encode()).decode()
+    body = place % (quote_plus(encoded) if "&" in place else encoded)
+    shown = masked(make_flow(reply=body)).response.content.text
+    assert store.vault.label(KNOWN) in shown
+    assert encoded[8:20] not in shown
+    harmless = place % encode((plain % KNOWN[:-3]).encode()).decode()
+    assert masked(make_flow(reply=harmless)).response.content.text == harmless
+
+
+def test_a_secret_that_is_not_loaded_yet_is_masked_in_base64(store, save, masked, monkeypatch):
+    monkeypatch.setattr(vault, "MANY_SECRETS", 0)
+    save(make_flow(headers={"X-Auth-Token": KNOWN}))
+    store.vault.catch_up(lazily=True)
+    monkeypatch.setattr(vault, "MANY_SECRETS", 10**9)
+    assert not store.vault.widespread
+    assert store.vault.label(KNOWN) in Mask(store.vault).text(base64.b64encode(f"ada:{KNOWN}".encode()).decode())
+
+
+def with_text_everywhere(value, text):
+    """Put the text into each field of a dataclass that can hold text, so that a new field is tested too."""
+    holds_text = ("str", "str | None", "tuple[str, ...]")
+    changes = {}
+    for field in dataclasses.fields(value):
+        written = "str" if field.type is str else str(field.type)
+        if written in holds_text and field.name not in ("key", "parent_key", "problem"):  # Those are flowtap's own.
+            changes[field.name] = (text,) if written.startswith("tuple") else text
+    return dataclasses.replace(value, **changes)
+
+
+def test_a_known_secret_is_masked_in_every_text_of_a_flow(store):
+    secret = "3f9a61c07be24d58a9c1e0b7"
+    store.vault.learn(secret)
+    flow = make_flow(reply_headers={"Content-Encoding": secret}, reply=b"\0\1\2")
+    body = with_text_everywhere(Body(b"tea"), secret)
+    flow = dataclasses.replace(
+        with_text_everywhere(flow, secret),
+        request=with_text_everywhere(flow.request.with_body(body), secret),
+        response=with_text_everywhere(flow.response, secret),
+        frames=(with_text_everywhere(Message(sender="client", kind=MessageKind.TEXT, body=body), secret),),
+    )
+    assert (flow.method, flow.client, flow.frames[0].event) == (secret,) * 3
+    mask = Mask(store.vault, flow)
+    assert secret not in repr(dataclasses.asdict(mask.flow())) + repr(mask.flow().view)
+    for path in [["client"], ["server_address"], ["request", "method"], ["response", "version"]]:
+        assert not mask.leaves_unchanged(path)
+        assert Mask(store.vault, make_flow()).leaves_unchanged(path)
