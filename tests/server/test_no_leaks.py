@@ -17,8 +17,8 @@ from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.message import Message, MessageKind
+from tests.support.commands import call_flowtap
 from tests.support.flows import make_flow
-from tests.support.processes import run_flowtap
 from tests.support.viewer import unpacked_text
 
 CORE = "Zq7Xw3Kv"
@@ -102,5 +102,5 @@ def test_no_command_shows_it(store):
     for place in PLACES:
         plant(store, place, f"{CORE}/+é0")
     for arguments in (["flows", "needle", "--all", "--json"], ["summary", "--json"], ["show", "1", "--json"]):
-        assert_absent(f"{CORE}/+é0", run_flowtap(*arguments).stdout)
-    assert CORE in run_flowtap("show", "1", "--reveal").stdout
+        assert_absent(f"{CORE}/+é0", call_flowtap(*arguments).stdout)
+    assert CORE in call_flowtap("show", "1", "--reveal").stdout

@@ -8,6 +8,7 @@ from flowtap.analysis.rules import RuleState
 from flowtap_store.db.rules import WAIT_FOR_TAP_SECONDS
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
+from tests.support.commands import call_flowtap
 from tests.support.flows import make_flow
 from tests.support.processes import run_flowtap
 
@@ -76,5 +77,5 @@ def test_a_bad_rule_names_its_cause(agent, api, save, configure, arguments, caus
 def test_the_commands(db):
     added = run_flowtap("mock", "add", "*/cart", "--body", "{}", "--header", "X-A: 1", "--delay", "500ms", "--times", 2)
     assert "any */cart → 200, 2 B after 500ms" in added.stdout
-    assert [rule["times"] for rule in json.loads(run_flowtap("mock", "list", "--json").stdout)] == [2]
-    assert run_flowtap("mock", "remove", "*/cart").stdout.startswith("Removed mock 1")
+    assert [rule["times"] for rule in json.loads(call_flowtap("mock", "list", "--json").stdout)] == [2]
+    assert call_flowtap("mock", "remove", "*/cart").stdout.startswith("Removed mock 1")

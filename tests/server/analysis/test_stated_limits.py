@@ -8,7 +8,7 @@ import pytest
 from flowtap.analysis.describe import sample
 from flowtap.analysis.evidence.calls import MessageCount
 from tests.support.apps import DAWN, App, frame
-from tests.support.processes import run_flowtap
+from tests.support.commands import call_flowtap
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_mocked_and_replayed_flows_are_counted(api, agent, save, app):
     line = "This includes 3 mocked flows and 1 replayed flow (is:mocked,replayed)."
     assert line in agent("summarize_flows").splitlines()
     assert line in agent("summarize_flows", limit=0).splitlines()
-    assert line in run_flowtap("summary").stdout.splitlines()
+    assert line in call_flowtap("summary").stdout.splitlines()
     assert line in agent("describe_endpoint", filter="path:/pay").splitlines()
     assert [(group.mocked, group.replayed) for group in api.summarize(by="status").groups] == [(0, 1), (3, 0)]
     assert operation(api)["description"] == "Seen in 8 flows. 3 mocked. 1 replayed."

@@ -7,6 +7,7 @@ from flowtap.charles.errors import CharlesError
 from flowtap_store.errors import RefusedError
 from flowtap_store.settings import data_folder
 from tests.support.charles import entry
+from tests.support.commands import call_flowtap
 from tests.support.processes import run_flowtap
 
 CONFIG = "<configuration><key>licence-4711</key></configuration>"
@@ -145,10 +146,10 @@ def test_a_reset_has_nothing_to_ask_once_the_user_has_resumed(always_due, record
 
 
 def test_the_reset_command_takes_confirm(recorded_unseen):
-    assert "--confirm" in run_flowtap("charles", "reset").stdout
+    assert "--confirm" in call_flowtap("charles", "reset").stdout
     assert not recorded_unseen.recording
 
-    run_flowtap("charles", "reset", "--confirm")
+    call_flowtap("charles", "reset", "--confirm")
     assert recorded_unseen.recording
 
 

@@ -11,7 +11,7 @@ from flowtap.charles.settings import CharlesSettings
 from flowtap_store.model.flow import Source
 from tests.support import charles as stand_in
 from tests.support.charles import UNREADABLE, entry
-from tests.support.processes import run_flowtap
+from tests.support.commands import call_flowtap
 
 
 def test_without_charles_nothing_is_written_or_said(api, agent, home):
@@ -184,7 +184,7 @@ def test_a_recording_that_flowtap_stopped_is_stated_at_once(charles, api, monkey
 def test_the_command_line_says_that_charles_cannot_be_read(charles, db):
     charles.interface_enabled = False
 
-    assert "Web Interface is disabled" in run_flowtap("flows").stderr
+    assert "Web Interface is disabled" in call_flowtap("flows").stderr
 
 
 @pytest.mark.parametrize("sign", ["CHARLES_PASS", "CHARLES_CONFIG_PATH"])

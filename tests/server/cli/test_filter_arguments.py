@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from flowtap.cli.app import app
 from flowtap.cli.filter_arguments import FilterAwareGroup, takes_filter
 from flowtap.cli.options import FilterWords
+from tests.support.commands import call_flowtap
 from tests.support.flows import make_flow
 from tests.support.processes import run_flowtap
 
@@ -124,7 +125,7 @@ def test_export_writes_what_flows_lists_and_no_other_file(save, tmp_path):
         make_flow("https://a.test/c"),
     )
     terms = ["-host:google", "-method:PUT"]
-    listed = [json.loads(line)["url"] for line in run_flowtap("flows", *terms, "--json").stdout.splitlines()]
+    listed = [json.loads(line)["url"] for line in call_flowtap("flows", *terms, "--json").stdout.splitlines()]
 
     run_flowtap("export", *terms, "-o", "a.har", cwd=tmp_path)
 

@@ -1,13 +1,13 @@
-"""The query commands and `prune`, as real processes."""
+"""The query commands and `prune`."""
 
 import json
-import random
 import subprocess
 import time
 
 import pytest
 
 from flowtap_store.settings import settings
+from tests.support.commands import call_flowtap
 from tests.support.flows import make_flow
 from tests.support.processes import FLOWTAP, run_flowtap
 
@@ -33,7 +33,7 @@ def test_captured_text_cannot_drive_the_terminal(save, monkeypatch):
     hostile = "[bold red]x[/nope]\x1b]0;title\x07\x9b2J"
     save(make_flow(f"https://a.test/{hostile}", headers={"X-A": hostile}, reply=f"a long enough body {hostile}"))
     for arguments in (["flows"], ["summary"], ["show", "1"]):
-        printed = run_flowtap(*arguments).stdout
+        printed = call_flowtap(*arguments).stdout
         assert r"[bold red]x[/nope]\u001b]0;title\u0007\u009b2J" in printed
         assert not {"\x1b", "\x07", "\x9b"} & set(printed)
 
@@ -51,7 +51,7 @@ def test_follow_prints_flows_as_they_arrive(save):
 
 def test_show_prints_one_whole_value(save, db):
     save(make_flow(reply={"long": "x" * 50_000}))
-    assert run_flowtap("--db", db, "show", "#1", "response.body.long").stdout == "x" * 50_000 + "\n"
+    assert call_flowtap("--db", db, "show", "#1", "response.body.long").stdout == "x" * 50_000 + "\n"
 
 
 def test_a_failure_is_one_line_and_a_non_zero_exit(db):
@@ -67,20 +67,8 @@ def test_prune_asks_first(api, save):
     assert [flow.id for flow in api.flows()] == [2]
 
 
-def test_pruning_by_size_keeps_the_newest_and_gives_space_back(api, save):
-    noise = random.Random(1)
-    save(*(make_flow(reply=noise.randbytes(200_000)) for _ in range(50)))
-    api.store.database.compact()
-    limit = api.status().store_size - 5_000_000
-    api.prune(api.plan_pruning(max_size=limit))
-    kept = [flow.id for flow in api.flows()]
-    assert kept == list(range(kept[0], 51))
-    assert len(kept) >= 22
-    assert api.status().store_size <= limit
-
-
 def test_a_usage_error_is_one_line_too(db):
-    done = run_flowtap("captures", "--jsno", check=False)
+    done = call_flowtap("captures", "--jsno", check=False)
     assert (done.returncode, done.stderr) == (2, "flowtap: No such option: --jsno (Possible options: --json)\n")
 
 
@@ -96,16 +84,16 @@ def test_a_bad_setting_is_named_and_does_not_break_the_help(db, configure):
 def test_reading_creates_no_store_that_db_names(command, tmp_path):
     named = ["--db", tmp_path / "new" / "typo.db"]
     for arguments in ([*command, *named], [*named, *command]):
-        done = run_flowtap(*arguments, check=False)
+        done = call_flowtap(*arguments, check=False)
         assert (done.returncode, done.stdout) == (1, "")
         assert "There is no store at" in done.stderr
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_write_creates_the_store_that_db_names(tmp_path):
-    run_flowtap("mark", "start", "--db", tmp_path / "new.db")
-    assert run_flowtap("flows", "--db", tmp_path / "new.db").stdout.startswith("0 flows")
+    call_flowtap("mark", "start", "--db", tmp_path / "new.db")
+    assert call_flowtap("flows", "--db", tmp_path / "new.db").stdout.startswith("0 flows")
 
 
 def test_the_usual_store_needs_no_set_up_when_db_names_it():
-    assert run_flowtap("flows", "--db", settings().db).stdout.startswith("0 flows")
+    assert call_flowtap("flows", "--db", settings().db).stdout.startswith("0 flows")

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 from flowtap.cli.app import app
 from flowtap.formats.reading import read_flows
 from flowtap_store.errors import RefusedError, UsageError
+from tests.support.commands import call_flowtap
 from tests.support.flows import make_flow
-from tests.support.processes import run_flowtap
 from tests.support.recordings import INVENTED, har, har_entry
 
 
@@ -16,7 +16,7 @@ def invoke(*arguments):
 
 
 def test_one_bad_file_fails_the_command_but_not_the_others(api, tmp_path):
-    done = run_flowtap("import", tmp_path / "absent.har", INVENTED / "shop.chlsj", check=False)
+    done = call_flowtap("import", tmp_path / "absent.har", INVENTED / "shop.chlsj", check=False)
     assert done.returncode == 1
     assert done.stderr.startswith(f"flowtap: There is no file {tmp_path / 'absent.har'}.")
     assert done.stdout == "Imported 4 flows from shop.chlsj (chlsj) as capture 1. Filter with capture:1.\n"

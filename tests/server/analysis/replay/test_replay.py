@@ -8,6 +8,7 @@ import pytest
 from flowtap.analysis import replay as replaying
 from flowtap_store.errors import RefusedError, UsageError
 from flowtap_store.model.body import Body
+from tests.support.commands import call_flowtap
 from tests.support.flows import make_flow
 from tests.support.origin import grpc_frame
 from tests.support.processes import run_flowtap
@@ -218,6 +219,6 @@ def test_the_command(record, origin, closed_port):
     done = json.loads(run_flowtap("replay", id, *edits, "--confirm", "--json").stdout)
     assert (done["sent"], done["status"], done["id"]) == (True, 200, 2)
     assert (origin.received[0].target, origin.received[0].body) == ("/echo", b'{"n":2.50,"zip":7}')
-    failed = run_flowtap("replay", record(base=f"http://127.0.0.1:{closed_port}"), check=False)
+    failed = call_flowtap("replay", record(base=f"http://127.0.0.1:{closed_port}"), check=False)
     assert failed.returncode == 1
     assert "stored as #4" in failed.stderr

@@ -12,8 +12,8 @@ from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
 from flowtap_store.model.message import Message, MessageKind
 from flowtap_store.units import KB, MB
+from tests.support.commands import call_flowtap
 from tests.support.flows import make_flow
-from tests.support.processes import run_flowtap
 
 noise = random.Random(1)
 ASSET = noise.randbytes(300 * KB)
@@ -194,7 +194,7 @@ def test_a_body_that_a_new_flow_takes_up_while_bodies_are_deleted_stays(api, sto
 
 def test_the_command_says_what_it_left(api, save):
     save(make_flow(started=time.time() - 3600, pending=True), make_flow(started=time.time() - 3600))
-    said = run_flowtap("prune", "--max-size", "1KB", input="y\n").stdout
+    said = call_flowtap("prune", "--max-size", "1KB", input="y\n").stdout
     assert "until the store fits in 1.0 KB (at least 1 flow of 1 capture)?" in said
     assert "Deleted 1 flow of 1 capture." in said
     assert "Left 1 flow in flight; prune again once finished. It is still over 1.0 KB" in said
