@@ -1,11 +1,14 @@
 """Every test gets a scratch home, a store of its own, and a Charles address at which nothing listens."""
 
+import gc
 import os
 import shutil
 import signal
 import socket
+import tempfile
 import uuid
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck
@@ -14,13 +17,12 @@ from mitmproxy.certs import CertStore
 from sqlalchemy import NullPool, create_engine, make_url
 
 import flowtap
-from flowtap.tools.default import toolset
-from flowtap.tools.toolset import ToolServer
 from flowtap_store.db.store import Store
 from flowtap_store.model.flow import Source
 from flowtap_store.settings import settings
-from tests.support.agent import connect
+from tests.support.compiled_sql import share_compiled_sql
 from tests.support.origin import serve_origin
+from tests.support.reused_server import ReusedServer
 from tests.support.tap import run_tap
 
 hypothesis_settings.register_profile(
@@ -33,12 +35,29 @@ POSTGRES = os.environ.get("TEST_POSTGRES_URL")
 """A server on which the tests may create databases. With it set, they use those instead of SQLite."""
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "new_store: the test's store does not exist until something creates it.")
+    config.addinivalue_line("markers", "database: it runs on PostgreSQL when there is one. Its fixtures decide that.")
+    gc.set_threshold(50_000)  # By default, the collector takes a tenth of a run.
+    share_compiled_sql()
+    restore_signals()
+
+
+def restore_signals():
     """A shell ignores these signals for a job in the background, and the tests' processes would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in ("SIGHUP", "SIGQUIT"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
+
+
+def pytest_itemcollected(item):
+    if {"db", "postgres"}.intersection(item.fixturenames):
+        item.add_marker("database")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -53,16 +72,20 @@ def closed_port():
         yield reserved.getsockname()[1]
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch, closed_port):
-    home = tmp_path_factory.mktemp("home")
+def use_scratch_home(monkeypatch, home, charles_port):
     for name in list(os.environ):
         if name.upper().startswith(OUTSIDE_SETTINGS) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
     for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(name, str(home))
-    monkeypatch.setenv("CHARLES_PROXY_PORT", str(closed_port))
+    monkeypatch.setenv("CHARLES_PROXY_PORT", str(charles_port))
     monkeypatch.setenv("FLOWTAP_INDEX", "false")  # A large store would start a builder, which outlives its test.
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch, closed_port):
+    home = Path(tempfile.mkdtemp(prefix="home", dir=tmp_path_factory.getbasetemp()))  # `mktemp` lists all earlier ones.
+    use_scratch_home(monkeypatch, home, closed_port)
     settings.cache_clear()
     return home
 
@@ -104,9 +127,9 @@ def empty_store(tmp_path_factory):
 
 @pytest.fixture
 def db(home, configure, request):
-    """The store's location, which FLOWTAP_DB names too. It does not exist yet, unless the test saves flows or asks."""
+    """The store's location, which FLOWTAP_DB names too. With `api` it is empty, and otherwise it does not exist."""
     empty = None
-    if {"save", "agent"}.intersection(request.fixturenames):
+    if "api" in request.fixturenames and not request.node.get_closest_marker("new_store"):
         empty = request.getfixturevalue("empty_store")
     if not POSTGRES:
         configure(db=home / "store.db")
@@ -137,10 +160,15 @@ def save(store):
     return lambda *flows: store.save(store.captures.open(Source.TAP, "test", key="test"), flows)
 
 
+@pytest.fixture(scope="session")
+def tool_server():
+    return ReusedServer()
+
+
 @pytest.fixture
-def agent(api):
+def agent(api, tool_server):
     """A real MCP client on the default tools: `agent("list_flows", filter="status:500")`."""
-    with connect(ToolServer(toolset(api.masked()))) as connected:
+    with tool_server.connect(api.masked()) as connected:
         yield connected
 
 
@@ -172,3 +200,43 @@ def start_tap(db, origin, confdir):
     with ExitStack() as stack:
         defaults = {"confdir": confdir, "origin": origin}
         yield lambda *arguments, **options: stack.enter_context(run_tap(*arguments, **defaults | options))
+
+
+@pytest.fixture(scope="session")
+def run_shared_tap(tmp_path_factory, shared_origin, confdir, closed_port):
+    """Like `run_tap`, for a tap that outlasts a test. It has a home of its own, and a SQLite store at `tap.db`."""
+
+    @contextmanager
+    def run(*arguments, **options):
+        home = tmp_path_factory.mktemp("tap")
+        db = home / "store.db"
+        with ExitStack() as stack:
+            with pytest.MonkeyPatch.context() as monkeypatch:
+                use_scratch_home(monkeypatch, home, closed_port)
+                tap = stack.enter_context(run_tap(*arguments, confdir=confdir, origin=shared_origin, db=db, **options))
+            tap.db = db
+            yield tap
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def tap(run_shared_tap):
+    """One tap for all the tests of a module. A module that needs other options has its own version of this."""
+    with run_shared_tap() as running:
+        yield running
+
+
+@pytest.fixture
+def client(tap):
+    with tap.client() as through_tap:
+        yield through_tap
+
+
+@pytest.fixture
+def tap_traffic(tap):
+    """The API on `tap`'s store. This test's flows are `since:test`, and its rules end with it."""
+    with flowtap.open(tap.db) as traffic:
+        traffic.mark("test")
+        yield traffic
+        traffic.rules.clear()

@@ -8,14 +8,12 @@ from dataclasses import replace
 import httpx2
 import pytest
 
-import flowtap
 from flowtap.analysis.replay.sending import send
 from flowtap_addon.environment import CA_VARIABLES
 from flowtap_addon.trust import client_context
 from tests.support.flows import make_flow
 from tests.support.origin import write_certificate
 from tests.support.processes import eventually
-from tests.support.tap import run_tap
 from tests.support.tls_origin import TLS_VERSIONS, serve_tls
 
 each_version = pytest.mark.parametrize("version", TLS_VERSIONS, ids=lambda version: version.name)
@@ -23,34 +21,31 @@ each_protocol = pytest.mark.parametrize("http2", [False, True], ids=["http1", "h
 
 
 @pytest.fixture(scope="module", params=["eager", "lazy"])
-def running(request, tmp_path_factory, shared_origin, confdir):
-    folder = tmp_path_factory.mktemp("tap")
-    (folder / "certificates").mkdir()
-    options = ["--set", f"connection_strategy={request.param}", "--set", f"client_certs={folder / 'certificates'}"]
-    env = {"HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}
-    with run_tap(*options, confdir=confdir, origin=shared_origin, db=folder / "store.db", env=env) as tap:
-        yield tap, folder
+def tap(request, tmp_path_factory, run_shared_tap):
+    certificates = tmp_path_factory.mktemp("certificates")
+    options = ["--set", f"connection_strategy={request.param}", "--set", f"client_certs={certificates}"]
+    with run_shared_tap(*options) as running:
+        running.certificates = certificates
+        yield running
 
 
 @pytest.fixture
-def through_tap(running):
+def through_tap(tap, tap_traffic):
     """Send a request through the tap, and return its flow."""
-    tap, folder = running
-    with flowtap.open(folder / "store.db") as traffic:
 
-        def fetch(url, http2=False, *, timeout=60, tolerated=httpx2.RemoteProtocolError):
-            with tap.client(http2=http2, timeout=timeout) as client, suppress(tolerated):
-                client.get(url)
-            [flow] = eventually(lambda: traffic.flows(f"host:{httpx2.URL(url).netloc.decode()} -is:pending"))
-            return flow
+    def fetch(url, http2=False, *, timeout=60, tolerated=httpx2.RemoteProtocolError):
+        with tap.client(http2=http2, timeout=timeout) as client, suppress(tolerated):
+            client.get(url)
+        [flow] = eventually(lambda: tap_traffic.flows(f"host:{httpx2.URL(url).netloc.decode()} -is:pending"))
+        return flow
 
-        yield fetch
+    return fetch
 
 
 @pytest.fixture
-def give_certificate(running):
+def give_certificate(tap):
     """Have the tap present this certificate to `localhost`."""
-    file = running[1] / "certificates" / "localhost.pem"
+    file = tap.certificates / "localhost.pem"
     yield lambda certificate: file.write_bytes(certificate.read_bytes() + certificate.with_suffix(".key").read_bytes())
     file.unlink()
 
@@ -76,9 +71,9 @@ def check_required(fetch, origin, version, http2, alerts):
 @each_version
 @each_protocol
 @pytest.mark.parametrize("alerts", [True, False], ids=["alert", "silent"])
-def test_the_tap_names_a_required_certificate(running, through_tap, origin, version, http2, alerts):
+def test_the_tap_names_a_required_certificate(tap, through_tap, origin, version, http2, alerts):
     check_required(through_tap, origin, version, http2, alerts)
-    assert "Traceback" not in running[0].log
+    assert "Traceback" not in tap.log
 
 
 @each_version

@@ -6,9 +6,8 @@ import httpx2
 import pytest
 from websockets.sync.client import connect
 
-import flowtap
 from tests.support.processes import eventually
-from tests.support.tap import FLOWTAP_TAP, MITMDUMP, SCRIPT, run_tap
+from tests.support.tap import FLOWTAP_TAP, MITMDUMP, SCRIPT
 
 MAX_BODY = 2 * 2**20
 USER_SCRIPT = """
@@ -71,32 +70,22 @@ addons = [Outer()]
 
 
 @pytest.fixture(scope="module", params=["before", "after", "flowtap tap"])
-def running(request, tmp_path_factory, shared_origin, confdir):
-    folder = tmp_path_factory.mktemp("tap")
-    script = folder / "mine.py"
+def tap(request, tmp_path_factory, run_shared_tap):
+    script = tmp_path_factory.mktemp("script") / "mine.py"
     script.write_text(USER_SCRIPT)
     command = {
         "before": (MITMDUMP, "-q", "-s", script, "-s", SCRIPT),
         "after": (MITMDUMP, "-q", "-s", SCRIPT, "-s", script),
         "flowtap tap": (*FLOWTAP_TAP, "-s", script),
     }[request.param]
-    env = {"FLOWTAP_MAX_BODY": str(MAX_BODY), "HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}
-    with run_tap(confdir=confdir, origin=shared_origin, db=folder / "store.db", command=command, env=env) as tap:
-        yield tap, folder / "store.db"
+    with run_shared_tap(command=command, env={"FLOWTAP_MAX_BODY": str(MAX_BODY)}) as running:
+        yield running
 
 
 @pytest.fixture
-def client(running):
-    with running[0].client() as client:
-        yield client
-
-
-@pytest.fixture
-def recorded(running):
+def recorded(tap_traffic):
     """Wait for this test's one flow."""
-    with flowtap.open(running[1]) as traffic:
-        traffic.mark("test")
-        yield lambda: eventually(lambda: traffic.flows("since:test -is:pending"))[0]
+    return lambda: eventually(lambda: tap_traffic.flows("since:test -is:pending"))[0]
 
 
 def assert_recorded_as_received(flow, reply):
@@ -154,8 +143,8 @@ def test_what_a_script_makes_of_each_chunk_is_recorded(client, origin, recorded)
     assert_recorded_as_received(recorded(), reply)
 
 
-def test_trailers_can_be_edited_after_a_body_has_streamed(running, origin, recorded):
-    with running[0].client(http2=True) as client:
+def test_trailers_can_be_edited_after_a_body_has_streamed(tap, origin, recorded):
+    with tap.client(http2=True) as client:
         client.post(f"{origin.h2}/shop.Cart/Get?trailer", content=b"ping")
     flow = recorded()
     assert (flow.response.trailers.get("grpc-status"), flow.response.body.data, flow.notes) == ("7", b"ping", ())
@@ -197,8 +186,8 @@ def test_a_script_that_halts_a_hook_hides_no_flow(client, origin, recorded):
     assert_recorded_as_received(recorded(), reply)
 
 
-def test_frames_are_recorded_as_they_were_sent_on(running, origin, recorded):
-    with connect(f"{origin.http.replace('http', 'ws')}/socket", proxy=running[0].url) as peer:
+def test_frames_are_recorded_as_they_were_sent_on(tap, origin, recorded):
+    with connect(f"{origin.http.replace('http', 'ws')}/socket", proxy=tap.url) as peer:
         peer.send("drop")
         peer.send("hello")
         assert peer.recv(60) == "HELLO"

@@ -9,47 +9,31 @@ import httpx2
 import pytest
 from websockets.sync.client import connect
 
-import flowtap
 from flowtap_store.model.flow import Source
 from tests.support.origin import grpc_frame, serve_origin
 from tests.support.processes import eventually
-from tests.support.tap import run_tap
 
 MAX_BODY = 2 * 2**20
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, shared_origin, confdir):
-    folder = tmp_path_factory.mktemp("tap")
-    (folder / "local.json").write_text('{"local":true}')
-    arguments = ["--map-local", f"|/mapped|{folder / 'local.json'}", "--ignore-hosts", "^localhost:"]
-    env = {"FLOWTAP_MAX_BODY": str(MAX_BODY), "HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}
-    with run_tap(*arguments, confdir=confdir, origin=shared_origin, db=folder / "store.db", env=env) as tap:
-        yield tap, folder / "store.db"
+def tap(run_shared_tap, tmp_path_factory):
+    local = tmp_path_factory.mktemp("mapped") / "local.json"
+    local.write_text('{"local":true}')
+    arguments = ["--map-local", f"|/mapped|{local}", "--ignore-hosts", "^localhost:"]
+    with run_shared_tap(*arguments, env={"FLOWTAP_MAX_BODY": str(MAX_BODY)}) as running:
+        yield running
 
 
 @pytest.fixture
-def tap(running):
-    return running[0]
-
-
-@pytest.fixture
-def client(tap):
-    with tap.client() as client:
-        yield client
-
-
-@pytest.fixture
-def recorded(running):
+def recorded(tap_traffic):
     """Wait for this test's one flow that matches."""
-    with flowtap.open(running[1]) as traffic:
-        traffic.mark("test")
 
-        def wait_for(filter="-is:pending"):
-            [flow] = eventually(lambda: traffic.flows(f"since:test {filter}"))
-            return flow
+    def wait_for(filter="-is:pending"):
+        [flow] = eventually(lambda: tap_traffic.flows(f"since:test {filter}"))
+        return flow
 
-        yield wait_for
+    return wait_for
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

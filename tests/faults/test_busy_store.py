@@ -18,6 +18,7 @@ from tests.support.processes import FLOWTAP, eventually
 stops_gracefully = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
 
 
+@pytest.mark.new_store
 def test_four_taps_an_import_and_two_servers_share_a_new_store(api, start_tap, start_server, sender, big_har):
     with ThreadPoolExecutor(8) as pool:
         starting = [pool.submit(start_tap) for _ in range(4)]

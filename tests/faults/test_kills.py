@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import pytest
 
 from flowtap_store.db.updates import INTERRUPTED
 from tests.support.processes import eventually
@@ -59,6 +60,7 @@ def test_a_killed_import_keeps_its_whole_batches_and_can_be_finished(api, big_ha
     assert [(capture.flows, capture.details["incomplete"]) for capture in api.captures()] == [(3000, False)]
 
 
+@pytest.mark.new_store
 def test_a_killed_migration_leaves_neither_tables_nor_a_lock_behind(api):
     kill_after("CREATE INDEX", 2, "status")
     api.mark("after")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx2
 
+from tests.support.forked_mitmdump import IS_SAFE_TO_FORK, ForkedMitmdump
 from tests.support.processes import FLOWTAP, eventually
 
 SCRIPT = Path(__file__).parents[2] / "addon" / "tap.py"
@@ -52,14 +53,31 @@ def run_tap(*arguments, confdir, origin=None, db=None, command=(MITMDUMP, "-q", 
     if origin:
         options += ["--set", f"ssl_verify_upstream_trusted_ca={origin.ca_file}"]
     environment = {**os.environ, **({"FLOWTAP_DB": str(db)} if db else {}), **(env or {})}
-    with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("wb") as log:
-        whole = [str(part) for part in (*command, *options, *arguments)]
-        with subprocess.Popen(whole, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment) as process:
+    with tempfile.TemporaryDirectory() as folder:
+        log_file = Path(folder) / "log"
+        log_file.touch()
+        process = _start([str(part) for part in (*command, *options, *arguments)], environment, log_file)
+        try:
+            yield RunningTap(process, log_file, confdir)
+        finally:
+            process.terminate()
             try:
-                yield RunningTap(process, Path(log.name), confdir)
+                process.wait(90)
             finally:
-                process.terminate()
-                try:
-                    process.wait(90)
-                finally:
-                    process.kill()
+                process.kill()
+                process.wait()
+
+
+def _start(command, environment, log_file):
+    in_a_test = "PYTEST_VERSION" in os.environ  # The benchmarks measure the process, so they start it as a user does.
+    if command[0] == MITMDUMP and IS_SAFE_TO_FORK and in_a_test:
+        return ForkedMitmdump(command, environment, log_file)
+    with log_file.open("ab") as log:
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+
+
+def ended(traffic, count=1, filter="-method:CONNECT"):
+    """Return this test's flows in a shared tap's store, once exactly that many have ended."""
+    own = f"since:test -is:pending {filter}"
+    eventually(lambda: traffic.count(own) == count)
+    return traffic.flows(own)

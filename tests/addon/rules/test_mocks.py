@@ -9,37 +9,18 @@ from flowtap.analysis.rules import RuleState
 from tests.support.flows import make_flow
 from tests.support.origin import grpc_frame
 from tests.support.processes import eventually
-from tests.support.tap import run_tap
+from tests.support.tap import ended
 
 
 @pytest.fixture(scope="module")
-def shared_tap(tmp_path_factory, confdir, shared_origin):
-    folder = tmp_path_factory.mktemp("mocks")
-    options = ["--set", "stream_large_bodies=1k", "--ignore-hosts", "ignored.invalid"]
-    with run_tap(
-        *options, confdir=confdir, origin=shared_origin, db=folder / "store.db", env={"HOME": str(folder)}
-    ) as tap:
-        tap.db = folder / "store.db"
-        yield tap
+def tap(run_shared_tap):
+    with run_shared_tap("--set", "stream_large_bodies=1k", "--ignore-hosts", "ignored.invalid") as running:
+        yield running
 
 
 @pytest.fixture
-def api(shared_tap):
-    with flowtap.open(shared_tap.db) as traffic:
-        traffic.mark("test")
-        yield traffic
-        traffic.mocks.reset()
-
-
-@pytest.fixture
-def client(shared_tap):
-    with shared_tap.client() as client:
-        yield client
-
-
-def ended(api, count):
-    """This test's flows, once that many have ended."""
-    return eventually(lambda: len(flows := api.flows("since:test -is:pending -method:CONNECT")) == count and flows)
+def api(tap_traffic):
+    return tap_traffic
 
 
 def test_a_rule_applies_at_once_and_only_so_many_times(agent, api, client, origin):
@@ -79,8 +60,8 @@ def test_an_upload_of_any_size_never_reaches_the_origin(api, client, origin):
 
 
 @pytest.mark.parametrize("http2", [False, True])
-def test_https_needs_no_origin(api, shared_tap, http2):
-    with socket.create_server(("127.0.0.1", 0)) as silent, shared_tap.client(http2=http2) as client:
+def test_https_needs_no_origin(api, tap, http2):
+    with socket.create_server(("127.0.0.1", 0)) as silent, tap.client(http2=http2) as client:
         for host in (f"127.0.0.1:{silent.getsockname()[1]}", "nowhere.invalid", "ignored.invalid"):
             api.mocks.add(f"https://{host}/*", body=host)
             assert client.get(f"https://{host}/a").text == host
@@ -95,14 +76,14 @@ def test_other_hosts_connect_as_before(api, client, closed_port):
         client.get(f"https://127.0.0.1:{closed_port}/")
 
 
-def test_a_host_whose_clients_reject_the_tap_is_decrypted_once_mocked(api, shared_tap, origin):
+def test_a_host_whose_clients_reject_the_tap_is_decrypted_once_mocked(api, tap, origin):
     url = origin.https.replace("127.0.0.1", "localhost")
     for _ in range(3):
-        with shared_tap.client(verify=True) as pinning, pytest.raises(httpx2.ConnectError):
+        with tap.client(verify=True) as pinning, pytest.raises(httpx2.ConnectError):
             pinning.get(url)
     eventually(lambda: api.status().taps[0].tunnelled)
     api.mocks.add(url, status=418)
-    with shared_tap.client() as client:
+    with tap.client() as client:
         assert client.get(url).status_code == 418
 
 
@@ -121,8 +102,8 @@ def test_a_recorded_response_with_fields_changed(agent, save, client, origin):
     assert answer.headers.get_list("set-cookie") == ["a=1", "b=2"]
 
 
-def test_a_recorded_grpc_response_keeps_its_trailers(api, shared_tap, origin):
-    with shared_tap.client(http2=True, headers={"content-type": "application/grpc"}) as client:
+def test_a_recorded_grpc_response_keeps_its_trailers(api, tap, origin):
+    with tap.client(http2=True, headers={"content-type": "application/grpc"}) as client:
         client.post(f"{origin.h2}/Fail", content=grpc_frame(b"\x08\x01"))
         api.mocks.add(flow=ended(api, 1)[0].id)
         assert client.post(f"{origin.h2}/Fail", content=grpc_frame(b"")).content == grpc_frame(b"\x08\x01")

@@ -13,7 +13,7 @@ from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.error_kind import ErrorKind
 from tests.support.flows import make_flow
 from tests.support.processes import eventually, run_flowtap
-from tests.support.tap import FLOWTAP_TAP, run_tap
+from tests.support.tap import FLOWTAP_TAP
 
 TOKEN = "recorded-token-0123456789"
 EVENTS = b"data: 1\n\ndata: 2\n\n"
@@ -40,7 +40,7 @@ def site(listener):
 
 
 @pytest.fixture(scope="module")
-def tap(site, closed_port, confdir, tmp_path_factory):
+def tap(site, run_shared_tap, tmp_path_factory):
     folder = tmp_path_factory.mktemp("playback")
     packed = gzip.compress("支付".encode())
     http2 = [(":status", "200"), ("content-encoding", "gzip"), ("content-length", "999"), ("set-cookie", "a=1\nb=2")]
@@ -67,8 +67,7 @@ def tap(site, closed_port, confdir, tmp_path_factory):
     har = json.loads((folder / "shop.har").read_bytes(), object_hook=without_null_error_kind)
     (folder / "shop.har").write_text(json.dumps(har))
     arguments = ["--playback", folder / "shop.har", "--ignore", "request.query.ts"]
-    scratch = {"HOME": str(folder), "CHARLES_PROXY_PORT": str(closed_port)}
-    with run_tap(*arguments, confdir=confdir, db=folder / "store.db", command=FLOWTAP_TAP, env=scratch) as running:
+    with run_shared_tap(*arguments, command=FLOWTAP_TAP) as running:
         yield running
 
 

@@ -24,7 +24,7 @@ from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
 from tests.support.processes import eventually
 from tests.support.rides import SERVICE, serve_rides
-from tests.support.tap import run_tap
+from tests.support.tap import ended
 
 LIMIT = 200 * 1024
 TOKEN = "k7Qw9zRt2LmX4vB8nC5d"
@@ -39,41 +39,30 @@ def encode(value, flow, side): return json.dumps(value).encode()[::-1]
 
 
 @pytest.fixture(scope="module")
-def shared_tap(tmp_path_factory, confdir, shared_origin):
-    folder = tmp_path_factory.mktemp("rewrites")
-    (folder / "mirror.py").write_text(DECODER)
-    env = {"HOME": str(folder), "FLOWTAP_MAX_BODY": str(LIMIT), "FLOWTAP_DECODERS": str(folder / "mirror.py")}
-    with run_tap(confdir=confdir, origin=shared_origin, db=folder / "store.db", env=env) as tap:
-        tap.db = folder / "store.db"
-        tap.decoder = folder / "mirror.py"
-        yield tap
+def tap(run_shared_tap, tmp_path_factory):
+    decoder = tmp_path_factory.mktemp("decoder") / "mirror.py"
+    decoder.write_text(DECODER)
+    with run_shared_tap(env={"FLOWTAP_MAX_BODY": str(LIMIT), "FLOWTAP_DECODERS": str(decoder)}) as running:
+        running.decoder = decoder
+        yield running
 
 
 @pytest.fixture
-def api(shared_tap):
-    with flowtap.open(shared_tap.db) as traffic:
-        traffic.mark("test")
-        yield traffic
-        traffic.rules.clear()
-    assert "Addon error" not in shared_tap.log
+def api(tap, tap_traffic):
+    yield tap_traffic
+    assert "Addon error" not in tap.log
 
 
 @pytest.fixture
-def client(shared_tap, origin):
+def client(client, origin):
     origin.routes["/config"] = lambda handler: handler.reply(CONFIG, headers=JSON)
-    with shared_tap.client() as client:
-        yield client
+    return client
 
 
 @pytest.fixture
 def in_background():
     with ThreadPoolExecutor() as threads:
         yield threads.submit
-
-
-def ended(api, count=1):
-    """This test's flows, once that many have ended."""
-    return eventually(lambda: len(flows := api.flows("since:test -is:pending -method:CONNECT")) == count and flows)
 
 
 def paused(api):
@@ -93,9 +82,9 @@ def chunked(*pieces, content_type="application/json"):
 
 
 @pytest.mark.parametrize(("scheme", "http2"), [("http", False), ("https", False), ("https", True)])
-def test_a_response_field_changes_and_the_rest_keeps_its_bytes(agent, api, shared_tap, client, origin, scheme, http2):
+def test_a_response_field_changes_and_the_rest_keeps_its_bytes(agent, api, tap, client, origin, scheme, http2):
     url = f"{getattr(origin, scheme)}/config"
-    with shared_tap.client(http2=http2) as client:
+    with tap.client(http2=http2) as client:
         assert client.get(url).content == CONFIG
         ended(api)
         added = agent("rewrite", filter="path:/config", set={"response.body.flags.beta": True})
@@ -137,14 +126,14 @@ def test_a_request_is_matched_by_its_body_and_edited_in_every_part(api, client, 
     assert second.original is None
 
 
-def test_http2_on_both_sides(api, shared_tap, origin):
+def test_http2_on_both_sides(api, tap, origin):
     api.rewrites.add("path:/h2", set={"request.body.n": 22, "request.headers.X-New": "1", "response.body.m": 3})
-    with shared_tap.client(http2=True) as client:
+    with tap.client(http2=True) as client:
         assert client.post(f"{origin.h2}/h2", json={"n": 1}).json() == {"n": 22, "m": 3}
     assert ("x-new", "1") in origin.received[0].headers
 
 
-def test_a_responses_cookies_reason_and_trailers(api, shared_tap, client, origin):
+def test_a_responses_cookies_reason_and_trailers(api, tap, client, origin):
     cookies = [("Set-Cookie", "a=1; Path=/"), ("Set-Cookie", "b=2")]
     origin.routes["/login"] = lambda handler: handler.reply(headers=cookies)
     api.rewrites.add(
@@ -153,7 +142,7 @@ def test_a_responses_cookies_reason_and_trailers(api, shared_tap, client, origin
     reply = client.get(f"{origin.http}/login")
     assert (reply.headers.get_list("set-cookie"), reply.reason_phrase) == (["a=3; Path=/"], "Fine")
     api.rewrites.add("path:/h2", set={"response.trailers.grpc-status": 14})
-    with shared_tap.client(http2=True) as client:
+    with tap.client(http2=True) as client:
         client.post(f"{origin.h2}/h2", content=b"x")
     flow = ended(api, 2)[1]
     assert (flow["response.trailers.grpc-status"], flow["original.response.trailers.grpc-status"]) == ("14", "0")
@@ -219,7 +208,7 @@ def test_a_rule_reaches_a_request_that_is_waiting_for_its_response(api, client, 
     assert (sending.result().status_code, sending.result().json()) == (200, {"held": False})
 
 
-def test_a_slow_document_is_edited_and_a_silent_stream_is_let_go(api, shared_tap, client, origin, in_background):
+def test_a_slow_document_is_edited_and_a_silent_stream_is_let_go(api, tap, client, origin, in_background):
     def slowly(content_type, first, last):
         def route(handler):
             handler.begin(200, [("Content-Type", content_type), ("Transfer-Encoding", "chunked")])
@@ -239,7 +228,7 @@ def test_a_slow_document_is_edited_and_a_silent_stream_is_let_go(api, shared_tap
     origin.routes["/slow/log"] = slowly("text/plain", b"", b"started")
     api.rewrites.add("path:/slow/", set={"response.body.price": 2})
     api.rewrites.add("path:/socket", to=origin.http.replace("127.0.0.1", "idle.localhost"))
-    with connect(f"ws{origin.http[4:]}/socket", proxy=shared_tap.url) as peer:
+    with connect(f"ws{origin.http[4:]}/socket", proxy=tap.url) as peer:
         document = in_background(begin, "document")
         eventually(lambda: len(origin.received) == 2)
         streams = [in_background(begin, name) for name in ("watch", "log")]
@@ -296,10 +285,8 @@ def test_an_upload_streams_unless_the_other_terms_match(api, client, origin):
     assert client.post(f"{origin.http}/echo", content=pieces()).json()["size"] == 1
 
 
-def test_messages_on_a_socket_that_is_open_already(api, shared_tap, origin):
-    with connect(
-        f"{origin.https.replace('https', 'wss')}/socket", proxy=shared_tap.url, ssl=shared_tap.trust()
-    ) as peer:
+def test_messages_on_a_socket_that_is_open_already(api, tap, origin):
+    with connect(f"{origin.https.replace('https', 'wss')}/socket", proxy=tap.url, ssl=tap.trust()) as peer:
 
         def echo(text):
             peer.send(text)
@@ -315,8 +302,8 @@ def test_messages_on_a_socket_that_is_open_already(api, shared_tap, origin):
     assert (flow["messages[3].data.price"], flow["original.messages[3].data.price"]) == (0, 1)
 
 
-def test_grpc_with_a_schema_edits_single_messages_and_holds_no_stream(api, shared_tap, tmp_path):
-    with serve_rides(tmp_path) as rides, rides.client(shared_tap.url) as methods:
+def test_grpc_with_a_schema_edits_single_messages_and_holds_no_stream(api, tap, tmp_path):
+    with serve_rides(tmp_path) as rides, rides.client(tap.url) as methods:
         api.schemas.add(rides.schema.path)
         edits = {"request.body[0].tier": "PREMIUM", "response.body[0].currency": "EUR"}
         api.rewrites.add("path:GetQuote json:request.body[0].promo=='x'", set=edits)
@@ -331,8 +318,8 @@ def test_grpc_with_a_schema_edits_single_messages_and_holds_no_stream(api, share
         assert list(replies) == []
 
 
-def test_a_decoders_fields(api, shared_tap, client, origin, configure):
-    configure(decoders=shared_tap.decoder)
+def test_a_decoders_fields(api, tap, client, origin, configure):
+    configure(decoders=tap.decoder)
     origin.routes["/secure"] = lambda handler: handler.reply(b'{"n": 1}'[::-1])
     api.rewrites.add("json:response.body.n==1", set={"response.body.n": 2})
     assert client.get(f"{origin.http}/secure").content[::-1] == b'{"n": 2}'
@@ -379,9 +366,9 @@ def test_a_label_goes_only_to_an_origin_that_carried_it_and_only_where_it_stays_
 
 
 @pytest.mark.parametrize("http2", [False, True])
-def test_a_redirect_needs_no_first_origin_and_loopback_gets_credentials(api, shared_tap, origin, http2):
+def test_a_redirect_needs_no_first_origin_and_loopback_gets_credentials(api, tap, origin, http2):
     api.rewrites.add("host:prod.invalid", to=origin.http)
-    with shared_tap.client(http2=http2) as client:
+    with tap.client(http2=http2) as client:
         reply = client.post("https://prod.invalid/a?b=1", content=b"x", headers={"Authorization": f"Bearer {TOKEN}"})
     assert reply.json()["target"] == "/a?b=1"
     headers = {name.lower(): value for name, value in origin.received[0].headers}
@@ -409,10 +396,10 @@ def test_another_origin_gets_only_the_credentials_that_it_carried(api, save, cli
 
 
 @pytest.mark.parametrize("path", ["/moved", "/unmatched", "/moved/held"])
-def test_an_http2_body_of_unknown_length_reaches_an_http1_origin(api, shared_tap, origin, path):
+def test_an_http2_body_of_unknown_length_reaches_an_http1_origin(api, tap, origin, path):
     api.rewrites.add("path:/moved", to=origin.http)
     api.rewrites.add("path:/held request.body:abc", set={"request.headers.x-held": 1})
-    with shared_tap.client(http2=True) as client:
+    with tap.client(http2=True) as client:
         reply = client.post(origin.https + path, content=iter([b"abc", b"de"]))
         api.rules.clear()
         assert client.post(origin.https, content=iter([b"later"])).status_code == 200
@@ -420,9 +407,9 @@ def test_an_http2_body_of_unknown_length_reaches_an_http1_origin(api, shared_tap
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "rides.localhost"])
-def test_grpc_over_tls_goes_to_a_server_without_tls(api, shared_tap, tmp_path, host):
-    trust = grpc.ssl_channel_credentials(shared_tap.ca_file.read_bytes())
-    options = [("grpc.http_proxy", shared_tap.url), ("grpc.use_local_subchannel_pool", 1)]
+def test_grpc_over_tls_goes_to_a_server_without_tls(api, tap, tmp_path, host):
+    trust = grpc.ssl_channel_credentials(tap.ca_file.read_bytes())
+    options = [("grpc.http_proxy", tap.url), ("grpc.use_local_subchannel_pool", 1)]
     with serve_rides(tmp_path) as rides:
         api.rewrites.add("host:prod.invalid", to=f"http://{host}:{rides.port}")
         with grpc.secure_channel("prod.invalid:443", trust, options) as channel:
@@ -431,9 +418,9 @@ def test_grpc_over_tls_goes_to_a_server_without_tls(api, shared_tap, tmp_path, h
         assert [request.tier for request in rides.quoted] == [2]
 
 
-def test_messages_lose_their_credentials_even_after_the_redirect_has_ended(api, shared_tap, origin):
+def test_messages_lose_their_credentials_even_after_the_redirect_has_ended(api, tap, origin):
     rule = api.rewrites.add("host:prod.invalid", to=origin.http.replace("127.0.0.1", "sockets.localhost"))
-    options = {"proxy": shared_tap.url, "ssl": shared_tap.trust(), "additional_headers": {"Cookie": f"sid={TOKEN}"}}
+    options = {"proxy": tap.url, "ssl": tap.trust(), "additional_headers": {"Cookie": f"sid={TOKEN}"}}
     with connect("wss://prod.invalid/socket", **options) as peer:
 
         def echo(message):
@@ -514,11 +501,11 @@ def test_a_pause_notices_a_client_that_left(api, client, origin, side):
         api.resume(flow.id)
 
 
-def test_a_pause_ends_with_the_process_that_set_it(api, shared_tap, client, origin, in_background):
+def test_a_pause_ends_with_the_process_that_set_it(api, tap, client, origin, in_background):
     program = "import flowtap, sys; flowtap.open(sys.argv[1]).rewrites.add('path:/config', pause='request', "
     program += "ends_with_process=True); print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", program, shared_tap.db], **pipes) as owner:
+    with subprocess.Popen([sys.executable, "-c", program, tap.db], **pipes) as owner:
         owner.stdout.readline()
         eventually(lambda: api.rules.all()[0].state == "active")
         sending = in_background(client.get, f"{origin.http}/config")
@@ -581,12 +568,12 @@ def test_a_file_is_served_as_it_is_now_and_rewrites_apply_to_it(api, client, ori
     assert (client.get(f"{origin.http}/a").status_code, len(origin.received)) == (200, 1)
 
 
-def test_a_rule_for_any_host_leaves_a_tunnel_whose_origin_speaks_first(api, shared_tap, client, origin):
+def test_a_rule_for_any_host_leaves_a_tunnel_whose_origin_speaks_first(api, tap, client, origin):
     api.mocks.add("*/cart", status=503)
     assert client.get(f"{origin.https}/cart").status_code == 503
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        socket.create_connection(("127.0.0.1", shared_tap.port), 60) as tunnel,
+        socket.create_connection(("127.0.0.1", tap.port), 60) as tunnel,
     ):
         listener.settimeout(60)
         tunnel.sendall(b"CONNECT 127.0.0.1:%d HTTP/1.1\r\n\r\n" % listener.getsockname()[1])

@@ -9,12 +9,10 @@ from pathlib import Path
 import httpx2
 import pytest
 
-import flowtap
 from flowtap.tui.editing import Draft
 from flowtap_store.errors import UsageError
 from tests.server.tui.test_app import browsing
 from tests.support.flows import make_flow
-from tests.support.tap import run_tap
 
 pytestmark = pytest.mark.anyio
 
@@ -31,26 +29,10 @@ path.write_text(text.replace(old, new), encoding="utf-8")
 """
 
 
-@pytest.fixture(scope="module")
-def tap(tmp_path_factory, confdir):
-    folder = tmp_path_factory.mktemp("keys")
-    with run_tap(confdir=confdir, db=folder / "store.db", env={"HOME": str(folder)}) as running:
-        running.db = folder / "store.db"
-        yield running
-
-
 @pytest.fixture
-def live(tap):
-    with flowtap.open(tap.db) as traffic:
-        traffic.mark("test")
-        yield traffic
-        traffic.rules.clear()
-
-
-@pytest.fixture
-def order(tap, origin):
+def order(client, origin):
     """Post an order through the tap, in the background."""
-    with tap.client() as client, ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor() as threads:
         yield lambda: threads.submit(client.post, f"{origin.http}/echo?a=%7e", content=ORDER, headers=HEADERS)
 
 
@@ -67,9 +49,9 @@ def editor(tmp_path, monkeypatch):
     return replacing
 
 
-async def test_an_unsafe_request_is_sent_only_after_a_yes(live, order, origin, editor):
+async def test_an_unsafe_request_is_sent_only_after_a_yes(tap_traffic, order, origin, editor):
     order().result()
-    async with browsing(live, filter="since:test -is:pending") as user:
+    async with browsing(tap_traffic, filter="since:test -is:pending") as user:
         await user.sees("1 of 1 flow", "R Replay", "q Quit")
         await user.press("R")
         await user.sees("may change data")
@@ -88,11 +70,11 @@ async def test_an_unsafe_request_is_sent_only_after_a_yes(live, order, origin, e
     assert not Path(seen()["path"]).parent.exists()
 
 
-async def test_a_paused_flow_is_edited_on_both_sides_or_aborted(live, order, origin, editor, monkeypatch):
+async def test_a_paused_flow_is_edited_on_both_sides_or_aborted(tap_traffic, order, origin, editor, monkeypatch):
     for side in ("request", "response"):
-        live.rewrites.add("path:/echo", pause=side)
+        tap_traffic.rewrites.add("path:/echo", pause=side)
     answer = order()
-    async with browsing(live, filter="since:test", follow=True) as user:
+    async with browsing(tap_traffic, filter="since:test", follow=True) as user:
         await user.sees("The request is paused", "paused 127.0.0.1")
         monkeypatch.setenv("VISUAL", "exit 3 &&")
         await user.press("e")
@@ -118,9 +100,9 @@ async def test_a_paused_flow_is_edited_on_both_sides_or_aborted(live, order, ori
         assert isinstance(answer.exception(), httpx2.TransportError)
 
 
-async def test_a_flow_becomes_a_mock(live, order, origin):
+async def test_a_flow_becomes_a_mock(tap_traffic, order, origin):
     order().result()
-    async with browsing(live, filter="since:test -is:pending") as user:
+    async with browsing(tap_traffic, filter="since:test -is:pending") as user:
         await user.sees("1 of 1 flow")
         await user.enters("M", "many")
         await user.sees("Give a status")

@@ -16,6 +16,7 @@ from flowtap_store.db.tables import METADATA
 from flowtap_store.errors import FlowtapError, StoreBusyError, StoreError, StoreMissingError
 
 
+@pytest.mark.new_store
 def test_the_migrations_build_the_tables_as_declared(store):
     with store.database.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": migrations.version_table(connection)})
@@ -28,6 +29,7 @@ def test_our_tables_stay_out_of_the_user_s_registry():
     assert "flow" not in SQLModel.metadata.tables
 
 
+@pytest.mark.new_store
 def test_several_processes_can_create_one_store_at_once(store):
     code = "import sys, flowtap; traffic = flowtap.open(); print(flush=True); input(); traffic.mark(sys.argv[1])"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

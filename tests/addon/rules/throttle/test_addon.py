@@ -22,7 +22,6 @@ from flowtap_addon.tap import TapAddon
 from flowtap_store.errors import RefusedError
 from flowtap_store.model.error_kind import ErrorKind
 from tests.support.processes import eventually
-from tests.support.tap import run_tap
 
 RATE = 800
 SIZE = 20_000
@@ -43,29 +42,17 @@ def http_connect(flow):
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, shared_origin, confdir):
-    folder = tmp_path_factory.mktemp("tap")
-    (folder / "inspector.py").write_text(INSPECTOR)
-    options = {"db": folder / "store.db", "env": {"HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}}
-    arguments = ["--ignore-hosts", "^localhost:", "-s", folder / "inspector.py"]
-    with (
-        run_tap(*arguments, confdir=confdir, origin=shared_origin, **options) as tap,
-        flowtap.open(folder / "store.db") as traffic,
-    ):
-        yield tap, traffic
+def tap(run_shared_tap, tmp_path_factory):
+    inspector = tmp_path_factory.mktemp("script") / "inspector.py"
+    inspector.write_text(INSPECTOR)
+    with run_shared_tap("--ignore-hosts", "^localhost:", "-s", inspector) as running:
+        yield running
 
 
 @pytest.fixture
-def tap(running):
-    yield running[0]
-    assert "Traceback" not in running[0].log
-
-
-@pytest.fixture
-def traffic(running):
-    running[1].mark("test")
-    yield running[1]
-    running[1].reset()
+def traffic(tap, tap_traffic):
+    yield tap_traffic
+    assert "Traceback" not in tap.log
 
 
 @contextmanager
