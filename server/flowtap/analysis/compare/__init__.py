@@ -14,7 +14,6 @@ from flowtap.analysis.compare.examining import EndpointGroups, Examination, exam
 from flowtap.analysis.compare.question import Question, read_question
 from flowtap.analysis.compare.ranking import Lead, rank_leads
 from flowtap.analysis.evidence.calls import Call, Endpoint, MessageCount, by_endpoint, ids_of, require_calls
-from flowtap.analysis.evidence.columns import Column
 from flowtap.analysis.evidence.fields import Field
 from flowtap.analysis.evidence.quoting import Quoter
 from flowtap.analysis.read_context import Coverage, ReadContext
@@ -120,7 +119,7 @@ def compare(context: ReadContext, a: str | Filter, b: str | Filter) -> Compariso
         labels=question.labels,
         differences=[put_into_words(lead, _where_found(lead, names), quoter) for lead in leads[:MOST_DIFFERENCES]],
         difference_count=len(leads),
-        always_vary=[quoter.path(min(column.flows), column.field) for column in varying[:MOST_DIFFERENCES]],
+        always_vary=[quoter.path(flow_id, field) for field, flow_id in varying[:MOST_DIFFERENCES]],
         always_vary_count=len(varying),
         failing_run=failing_run,
         changes=changes,
@@ -225,11 +224,11 @@ def _where_found(lead: Lead, names: dict[Endpoint, str]) -> tuple[str, ...]:
     return tuple(names[groups.endpoint] for groups in lead.found_at if groups.endpoint)
 
 
-def _always_varying(examinations: list[Examination], leads: list[Lead]) -> list[Column]:
-    """Return a column for each field that was set aside, the request's fields first. A lead's field never is."""
-    by_field: dict[Field, Column] = {}
+def _always_varying(examinations: list[Examination], leads: list[Lead]) -> list[tuple[Field, int]]:
+    """Return each field that was set aside with a flow that has it, the request's first. A lead's field never is."""
+    by_field: dict[Field, int] = {}
     for examination in examinations:
-        by_field |= {column.field: column for column in examination.always_vary}
+        by_field |= examination.always_vary
     for lead in leads:
         by_field.pop(lead.findings[0].column.field, None)
-    return sorted(by_field.values(), key=lambda column: column.field[0] != "request")
+    return sorted(by_field.items(), key=lambda item: item[0][0] != "request")

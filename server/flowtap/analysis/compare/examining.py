@@ -101,7 +101,8 @@ class Examination:
     partly_read: set[int]
     messages: MessageCount
     findings: list[Finding]
-    always_vary: list[Column]
+    always_vary: dict[Field, int]
+    """The fields that were set aside, each with the first flow that has it. Their columns are the largest, and go."""
     retries: set[int]
     sent_tries: Tries
     received_tries: Tries
@@ -151,7 +152,11 @@ def examine(context: ReadContext, groups: EndpointGroups, capacity: int, questio
         partly_read=reader.table.partly_read & read,
         messages=MessageCount() if groups.only_hosts else reader.messages,
         findings=findings,
-        always_vary=[column for column in columns if column in set_aside and not column.flows.isdisjoint(read)],
+        always_vary={
+            column.field: min(column.flows)
+            for column in columns
+            if column in set_aside and not column.flows.isdisjoint(read)
+        },
         retries={call.id for call in calls if call.failed} & repeats & read,
         sent_tries=search.sent_tries,
         received_tries=search.received_tries,
