@@ -1,10 +1,11 @@
 """Adding up the numbers in a field, exactly: 0.1 and 0.2 make 0.3."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import MAX_PREC, Context, Decimal
 from functools import reduce
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from flowtap.analysis.evidence.quoting import literal
 from flowtap_store.model.diff import ABSENT
@@ -16,7 +17,17 @@ _LIKE_A_FLOAT = Context(prec=15)
 _MOST_DIGITS = 100
 """A longer number is no amount, and would make each later addition slow."""
 
+_LIKE_AN_AMOUNT = re.compile(r"[^0-9<]{0,4}[0-9]")
+
 type _Number = int | Decimal
+
+
+class _Example(NamedTuple):
+    """A value that is no number."""
+
+    words: str
+    is_like_an_amount: bool
+    """Whether a reader would expect it to count, as with `1,200` or `$5`. Such an example says the most."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +44,7 @@ class Measure:
     missing: int
     """Flows, or items of a list, that lack the field or have null in it."""
     non_numbers: int
+    """Values that are left out, such as `"free"`, and also `"120ms"` and `"1,200"`."""
     non_number_example: str | None
 
 
@@ -46,13 +58,14 @@ class Numbers:
         """The least and the greatest number, each with its flow."""
         self._missing = 0
         self._non_numbers = 0
-        self._example: str | None = None
+        self._example: _Example | None = None
 
     @classmethod
     def of(cls, values: Iterable[Any], flow_id: int) -> Self:
         """Add up the values of one flow. Text counts if it is a number."""
         numbers = cls()
         found = []
+        others = []
         for value in values:
             number = _read_number(value)
             if number is not None:
@@ -60,10 +73,13 @@ class Numbers:
             elif value is ABSENT or value is None:
                 numbers._missing += 1
             else:
-                numbers._non_numbers += 1
-                numbers._example = numbers._example or f"{literal(value, 40)} in #{flow_id}"
+                others.append(value)
         if found:
             numbers._add(len(found), _exact_sum(found), [(min(found), flow_id), (max(found), flow_id)])
+        if others:
+            numbers._non_numbers = len(others)
+            example = max(others, key=_is_like_an_amount)
+            numbers._example = _Example(f"{literal(example, 40)} in #{flow_id}", _is_like_an_amount(example))
         return numbers
 
     def merge(self, other: "Numbers") -> None:
@@ -71,7 +87,8 @@ class Numbers:
             self._add(other._count, other._sum, other._extremes)
         self._missing += other._missing
         self._non_numbers += other._non_numbers
-        self._example = self._example or other._example
+        if other._example and (not self._example or other._example.is_like_an_amount > self._example.is_like_an_amount):
+            self._example = other._example
 
     def _add(self, count: int, total: _Number, extremes: list[tuple[_Number, int]]) -> None:
         self._count += count
@@ -95,8 +112,12 @@ class Numbers:
             max_flow=max_flow,
             missing=self._missing,
             non_numbers=self._non_numbers,
-            non_number_example=self._example,
+            non_number_example=self._example.words if self._example else None,
         )
+
+
+def _is_like_an_amount(value: Any) -> bool:
+    return isinstance(value, str) and _LIKE_AN_AMOUNT.match(value) is not None
 
 
 def _exact_sum(numbers: list[_Number]) -> _Number:

@@ -33,18 +33,22 @@ def split_fields(text: str) -> list[str]:
 class Selection:
     """A field path or JMESPath. Several, with commas between them, give a list.
 
+    JMESPath leaves the nulls out of `prices[*]`. With `keeps_nulls` they stay, so that they can be counted as missing.
+
     Raises:
         UsageError: It is not valid, or starts at no field of a flow.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, keeps_nulls: bool = False) -> None:
         fields = [written_out(field) for field in split_fields(text)]
         self.text = ", ".join(fields)
         if len(fields) > 1:
             self.text = f"[{self.text}]"
         self._expression = Expression(self.text)
         self._path = parse_path(self.text)
-        self._list_path = parse_path(self.text.removesuffix("[*]"))
+        self._list_with_nulls = None
+        if keeps_nulls:
+            self._list_with_nulls = parse_path(self.text.removesuffix("[*]"))
         self._starts = list(leading_names(self._expression.tree))
         self._can_judge_a_label = _COMPARISON_OR_CALL.search(self.text) is not None
         self.caveats: list[str] = []
@@ -68,8 +72,12 @@ class Selection:
             if value is None and not was_sent_as_null:
                 return ABSENT
             return value
+        if self._list_with_nulls is not None:
+            [items] = values_at(view, self._list_with_nulls, missing=None)
+            if type(items) is list:
+                return items
         try:
-            value = self._evaluate(view)
+            value = self._expression.evaluate(view)
         except WrongTypeError as error:
             self.type_error = str(error)
             return ABSENT
@@ -78,13 +86,6 @@ class Selection:
         if _is_all_null(value):
             return ABSENT
         return value
-
-    def _evaluate(self, view: dict[str, Any]) -> Any:
-        if self._list_path is not None:  # The library would visit each item, only to leave out the nulls.
-            [items] = values_at(view, self._list_path, missing=None)
-            if type(items) is list:
-                return [item for item in items if item is not None]
-        return self._expression.evaluate(view)
 
     def _may_have_missed(self, flow: Flow) -> bool:
         if flow.truncated and self.text.startswith(("messages", "llm")):
@@ -109,14 +110,14 @@ class FieldReader:
 
     def __init__(self, grouped: Sequence[str], measured: Sequence[str]) -> None:
         texts = [*grouped, *measured]
-        self.selections = {text: Selection(text) for text in texts}
+        self.selections = {text: Selection(text, keeps_nulls=text not in grouped) for text in texts}
         splits = {text: _splits_after_lists(text) for text in texts}
         splits = {text: found for text, found in splits.items() if found}
         shared = [start for start in next(iter(splits.values()), ()) if all(start in own for own in splits.values())]
         self._list = None
         self._in_item: dict[str, PathPattern] = {}
         if shared:
-            self._list = Selection(shared[-1])
+            self._list = Selection(shared[-1], keeps_nulls=True)
             self._in_item = {text: found[shared[-1]] for text, found in splits.items()}
         self._groups_items = not self._in_item.keys().isdisjoint(grouped)
 

@@ -334,6 +334,8 @@ def _notes_on_unknown_fields(
     lacking = [text for text in plan.fields if not any(group.key[plan.by.index(text)] for group in groups)]
     lacking += [text for text, measure in total.measures.items() if not measure.count]
     hints = [plan.reader.selections[text].type_error or path_hint(context, query, text) for text in lacking[:2]]
+    # The flows that an expression does not fit are counted as missing, although they may have the field.
+    hints += [plan.reader.selections[text].type_error or "" for text in plan.measured]
     return [hint for hint in dict.fromkeys(hints) if hint]
 
 
