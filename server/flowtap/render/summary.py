@@ -65,7 +65,7 @@ def _measure_line(field: str, measure: Measure) -> str:
     if measure.missing:
         line += f"; {measure.missing} missing"
     if measure.non_number_example:
-        line += f"; {measure.non_numbers} not a number, such as {one_line(measure.non_number_example)}"
+        line += f"; {measure.non_numbers} left out as no plain number, such as {one_line(measure.non_number_example)}"
     return f"{line}."
 
 

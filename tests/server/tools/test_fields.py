@@ -121,7 +121,7 @@ def test_a_measure_is_exact_and_says_what_it_left_out(agent, api, save):
     assert agent("summarize_flows", measure="response.body.price").splitlines() == [
         "7 flows, 0 errors.",
         "response.body.price: count 3, sum 12.80, min 0.1 (#1), mean 4.26667, max 12.50 (#3); 2 missing; "
-        "2 not a number, such as true in #5.",
+        "2 left out as no plain number, such as true in #5.",
         "endpoint | flows | count | sum | min | mean | max",
         "GET shop.test/products | 6 | 3 | 12.80 | 0.1 | 4.26667 | 12.50",
         "No number in: GET api.shop.test/ ×1.",
@@ -129,6 +129,29 @@ def test_a_measure_is_exact_and_says_what_it_left_out(agent, api, save):
     save(make_flow(reply={"big": [2**64, 1, "1e999"]}))
     big = api.summarize(measure="response.body.big").total.measures["response.body.big"]
     assert (big.sum, big.non_numbers) == (2**64 + 1, 1)
+
+
+def test_amounts_with_units_or_separators_are_named_as_left_out(agent, save):
+    save(*(make_flow(reply={"took": took}) for took in ("12.50", "120ms", "1,200", 950, "unknown")))
+    assert agent("summarize_flows", measure="response.body.took").splitlines()[1] == (
+        "response.body.took: count 2, sum 962.50, min 12.50 (#1), mean 481.25, max 950 (#4); "
+        '3 left out as no plain number, such as "1,200" in #3.'
+    )
+
+
+def test_null_items_count_as_missing(api, save):
+    save(make_flow(reply={"prices": [1, None, None], "items": [{"price": 2}, None]}))
+    for field, missing in [("prices", 2), ("prices[*]", 2), ("items[*].price", 1)]:
+        [measure] = api.summarize(measure=f"response.body.{field}").total.measures.values()
+        assert (measure.count, measure.missing) == (1, missing)
+
+
+def test_a_measure_says_why_its_expression_did_not_fit_some_flows(api, save):
+    save(make_flow(reply={"prices": [1, 2]}), make_flow(reply={"prices": ["3 EUR"]}))
+    summary = api.summarize(measure="sum(response.body.prices)")
+    [measure] = summary.total.measures.values()
+    assert (measure.sum, measure.missing) == (3, 1)
+    assert "3 EUR" in summary.notes[0]
 
 
 def test_fields_of_one_list_are_read_item_by_item(api, save):
