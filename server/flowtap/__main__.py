@@ -1,5 +1,6 @@
 """The `flowtap` command. An MCP client waits on `flowtap run -- CMD`, so that starts before anything slow loads."""
 
+import gc
 import os
 import sys
 from getopt import GetoptError, getopt
@@ -32,10 +33,9 @@ def main() -> None:
 
         os._exit(relay(**arguments))  # A thread is still reading stdin, and there is nothing left to flush.
 
-    from flowtap_store.quick_imports import quick_imports
+    gc.disable()  # Until `quick_imports` has loaded the command. Typer imports pydantic on the way there.
+    from flowtap.cli import app
 
-    with quick_imports():
-        from flowtap.cli import app
     app.main()
 
 

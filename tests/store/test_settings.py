@@ -51,3 +51,13 @@ def test_an_entry_that_is_no_setting_is_refused_without_its_value(text, message)
     assert str(refusal.value).startswith(message)
     assert str(config_file()) in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_variable_counts_in_any_letter_case_unless_it_is_empty(monkeypatch):
+    config_file().parent.mkdir(parents=True)
+    config_file().write_text('[flowtap]\nsecrets = "locked"\n', encoding="utf-8")
+    monkeypatch.setenv("FLOWTAP_SECRETS", "")
+    monkeypatch.setenv("flowtap_Index", "no")
+    monkeypatch.setenv("FLOWTAP_NO_SUCH_SETTING", "1")
+    loaded = Settings.load()
+    assert (loaded.secrets, loaded.index) == ("locked", False)

@@ -1,7 +1,7 @@
 """The tables. Rows never leave this package, since table classes skip validation.
 
-Captures, marks, rules and Charles's journal are read and written as rows, through `row_session`. Flows are many, so
-they use the plain tables at the end of this file.
+Captures, marks, rules, schemas and Charles's journal are read and written as rows, through `row_session`. Flows are
+many, so they use the plain tables at the end of this file.
 
 Written for SQLite and PostgreSQL alike: times are 64-bit microseconds, text columns hold no NUL, and
 what a filter compares without case is folded before it is stored. The migrations give PostgreSQL the conditions of
@@ -21,6 +21,8 @@ METADATA = MetaData()
 
 # SQLite clusters a table by its key only if that key's type is spelled INTEGER.
 Int64 = BigInteger().with_variant(Integer, "sqlite")
+# The C collation makes PostgreSQL order and lower-case text as SQLite does, whatever the database's locale.
+_BYTEWISE_TEXT = Text().with_variant(Text(collation="C"), "postgresql")
 
 
 def _number(**options: Any) -> Any:
@@ -28,8 +30,7 @@ def _number(**options: Any) -> Any:
 
 
 def _text(**options: Any) -> Any:
-    """The C collation makes PostgreSQL order and lower-case text as SQLite does, whatever the database's locale."""
-    return Field(sa_type=Text().with_variant(Text(collation="C"), "postgresql"), **options)
+    return Field(sa_type=_BYTEWISE_TEXT, **options)
 
 
 class _Row(SQLModel, registry=registry(metadata=METADATA)):
@@ -37,6 +38,10 @@ class _Row(SQLModel, registry=registry(metadata=METADATA)):
 
     metadata = METADATA
     model_config = {"defer_build": True}  # Rows are never validated, and validators are slow to build.
+
+
+class _SessionRow(_Row, registry=registry(metadata=METADATA)):
+    """A row that goes through `row_session`. The first query sets up all classes of its registry, which is slow."""
 
 
 class MetaRow(_Row, table=True):
@@ -53,7 +58,7 @@ class MetaRow(_Row, table=True):
     last_schema: int = _number()
 
 
-class CaptureRow(_Row, table=True):
+class CaptureRow(_SessionRow, table=True):
     __tablename__ = "capture"
 
     id: int = _number(primary_key=True)
@@ -267,7 +272,7 @@ class IndexPieceRow(_Row, table=True):
     data: bytes = Field(sa_type=LargeBinary)
 
 
-class MarkRow(_Row, table=True):
+class MarkRow(_SessionRow, table=True):
     __tablename__ = "mark"
 
     folded_name: str = _text(primary_key=True)
@@ -276,7 +281,7 @@ class MarkRow(_Row, table=True):
     details: dict[str, Any] = Field(sa_type=JSON)
 
 
-class RuleRow(_Row, table=True):
+class RuleRow(_SessionRow, table=True):
     """A row is never updated, and its id is never used again."""
 
     __tablename__ = "rule"
@@ -302,7 +307,7 @@ class RuleRow(_Row, table=True):
     """The body of a mock's response."""
 
 
-class SchemaRow(_Row, table=True):
+class SchemaRow(_SessionRow, table=True):
     """A protobuf schema. A row is never updated, and its id is never used again."""
 
     __tablename__ = "protobuf_schema"
@@ -318,7 +323,7 @@ class SchemaRow(_Row, table=True):
     response_type: str | None = _text(default=None)
 
 
-class JournalRow(_Row, table=True):
+class JournalRow(_SessionRow, table=True):
     __tablename__ = "journal"
 
     machine: str = _text(primary_key=True)
