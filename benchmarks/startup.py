@@ -9,7 +9,8 @@ from benchmarks.stores import Recipe
 from benchmarks.timing import listed_ids, race
 from benchmarks.workshop import FLOWTAP, Workshop
 
-_LIBRARIES = "import rich.console, rich.table, sqlalchemy.dialects.sqlite, sqlmodel, typer"
+_LIBRARIES = "import gc; gc.disable(); import sqlalchemy.dialects.sqlite, sqlmodel, typer; gc.freeze()"
+"""The least that a command with these libraries can take. Like flowtap, it imports them without the collector."""
 
 
 def beside_release(workshop: Workshop) -> Rows:

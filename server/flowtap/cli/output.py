@@ -1,14 +1,15 @@
-"""Printing. Captured text never reaches the terminal as an escape sequence or as Rich markup."""
+"""Printing. Captured text never reaches the terminal as an escape sequence or as Rich markup.
+
+Rich is slow to import and to lay out a table. So what needs neither colour nor wrapping is printed without it.
+"""
 
 import dataclasses
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, TextIO
 
 from flowtap.api import Traffic
 from flowtap.render.text import one_line, printable
@@ -16,15 +17,32 @@ from flowtap_store.filter.filter import Filter
 from flowtap_store.model.json_values import to_json
 from flowtap_store.units import format_time
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
+type StyledText = list[tuple[str, str]]
+"""Pieces of text, each with its Rich style. The caller has escaped them."""
+type Cell = str | StyledText
+
 _PIPE_WIDTH = 240
+_COLUMN_GAP = "  "
 _TIME_FIELDS = ("started", "ended", "time", "expires")
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
     output = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not output.is_terminal:
         output.width = _PIPE_WIDTH
     return output
+
+
+def _is_plain(stream: TextIO | None) -> bool:
+    """Whether Rich would write no colours there. Two variables can make it take a pipe for a terminal."""
+    if stream is None:  # It was closed before the start, which Rich copes with.
+        return False
+    return not (stream.isatty() or os.environ.get("FORCE_COLOR") or os.environ.get("TTY_COMPATIBLE"))
 
 
 def say(text: str) -> None:
@@ -32,7 +50,10 @@ def say(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    console(stderr=True).print(one_line(text), style="yellow", soft_wrap=True)
+    if _is_plain(sys.stderr):
+        print(one_line(text), file=sys.stderr, flush=True)
+    else:
+        console(stderr=True).print(one_line(text), style="yellow", soft_wrap=True)
 
 
 def warn_of_caveats(traffic: Traffic, *filters: str | Filter) -> None:
@@ -90,18 +111,47 @@ def print_result(value: object, text: str, *, as_json: bool) -> None:
         say(text)
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wrap: str = "") -> None:
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], *, wrap: str = "") -> None:
     """Print a table, unless it has no rows. In a narrow terminal, only the column named by `wrap` is wrapped."""
+    styled_rows = [list(map(_as_styled_text, row)) for row in rows]
+    if not styled_rows:
+        return
+    if _is_plain(sys.stdout):
+        table = _plain_table(columns, styled_rows)
+        if table is not None:
+            print(table, flush=True)
+            return
+    _print_rich_table(columns, styled_rows, wrap)
+
+
+def _as_styled_text(cell: Cell) -> StyledText:
+    if isinstance(cell, str):
+        return [(one_line(cell), "")]
+    return cell
+
+
+def _plain_table(columns: Sequence[str], rows: list[list[StyledText]]) -> str | None:
+    """Lay out a table as Rich does for a pipe. Return None if it must be wrapped, or its widths need measuring."""
+    lines = [columns]
+    for row in rows:
+        texts = ["".join(text for text, _ in cell) for cell in row]
+        lines += zip_longest(*(text.split("\n") for text in texts), fillvalue="")
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    if not all(widths) or sum(widths) + len(_COLUMN_GAP) * (len(widths) - 1) > _PIPE_WIDTH:
+        return None
+    table = "\n".join(_COLUMN_GAP.join(map(str.ljust, line, widths)) for line in lines)
+    if not table.replace("…", "").isascii():  # Other characters may take two cells of a terminal, or none.
+        return None
+    return table
+
+
+def _print_rich_table(columns: Sequence[str], rows: list[list[StyledText]], wrap: str) -> None:
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False, header_style="bold")
     for column in columns:
         table.add_column(Text(column), no_wrap=column != wrap, overflow="fold")
     for row in rows:
-        table.add_row(*map(_as_cell, row))
-    if table.row_count:
-        console().print(table)
-
-
-def _as_cell(cell: str | Text) -> Text:
-    if isinstance(cell, Text):
-        return cell
-    return Text(one_line(cell))
+        table.add_row(*(Text.assemble(*cell) for cell in row))
+    console().print(table)

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rich.text import Text
 from typer import Argument, Option, Typer
 
 from flowtap.analysis.listing import ListedFlow, Page
@@ -13,7 +12,7 @@ from flowtap.analysis.short_names import written_out
 from flowtap.api import Traffic
 from flowtap.cli.body_bytes import content_at, write_bytes
 from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
-from flowtap.cli.output import print_json, print_result, print_table, say, warn, warn_of_caveats
+from flowtap.cli.output import Cell, print_json, print_result, print_table, say, warn, warn_of_caveats
 from flowtap.render import listing
 from flowtap.render.captures import capture_state, render_mark
 from flowtap.render.text import one_line, unsearched_lines
@@ -239,19 +238,19 @@ def _row_fields(row: ListedFlow, select: str | None) -> dict[str, Any]:
     return fields
 
 
-def _row_cells(row: ListedFlow, clock: listing.RowTimes) -> list[str | Text]:
-    description = Text(one_line(listing.subject(row), 160))
-    description.append("".join(f" {flag}" for flag in row.flags), style="cyan")
-    description.append(listing.brief_notes(row), style="yellow")
+def _row_cells(row: ListedFlow, clock: listing.RowTimes) -> list[Cell]:
+    description = [(one_line(listing.subject(row), 160), "")]
+    description += [(f" {flag}", "cyan") for flag in row.flags]
+    description.append((listing.brief_notes(row), "yellow"))
     if row.error:
-        description.append(f"\n{one_line(row.error, 160)}", style="red")
-    description.append("".join(f"\n{line}" for line in listing.match_lines(row)), style="dim")
+        description.append((f"\n{one_line(row.error, 160)}", "red"))
+    description += [(f"\n{line}", "dim") for line in listing.match_lines(row)]
     return [
         f"#{row.id}",
         clock.time(row.started),
         one_line(row.method, 12),
         description,
-        Text(str(row.status or "-"), style="red" if row.failed else "green"),
+        [(str(row.status or "-"), "red" if row.failed else "green")],
         format_duration(row.duration_ms),
         format_size(row.request_size + row.response_size),
     ]

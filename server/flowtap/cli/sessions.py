@@ -3,13 +3,12 @@
 from itertools import islice
 from typing import Annotated
 
-from rich.text import Text
 from typer import Argument, Option, Typer
 
 from flowtap.analysis.listing import ListedFlow, Page
 from flowtap.analysis.sessions import McpSession
 from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, open_traffic
-from flowtap.cli.output import print_json, print_table, say, warn
+from flowtap.cli.output import Cell, print_json, print_table, say, warn
 from flowtap.render.calls import call_record, outcome, sender
 from flowtap.render.listing import match_lines, short_time, subject
 from flowtap.render.text import one_line
@@ -72,16 +71,16 @@ def _print_calls(session: McpSession, page: Page) -> None:
         warn(f"{page.total - len(page.rows)} more; add --limit {page.total}, or a filter.")
 
 
-def _session_cells(session: McpSession) -> list[str | Text]:
+def _session_cells(session: McpSession) -> list[Cell]:
     facts = [session.transport]
     if session.client:
         facts.append(f"client {session.client}")
     if session.dropped:
         facts.append(f"{session.dropped} dropped")
-    server = Text(one_line(f"{session.name} ({', '.join(facts)})", 200))
+    server = [(one_line(f"{session.name} ({', '.join(facts)})", 200), "")]
     command_or_url = session.command or session.url
     if command_or_url:
-        server.append(f"\n{one_line(command_or_url, 400)}", style="dim")
+        server.append((f"\n{one_line(command_or_url, 400)}", "dim"))
     started = format_time(session.started)[: -len(".000Z")] + "Z"
     return [str(session.id), started, _state(session), str(session.calls), str(session.errors), server]
 
@@ -102,13 +101,13 @@ def _call_name(row: ListedFlow) -> str:
     return f"{row.method} {subject(row)}"
 
 
-def _call_cells(row: ListedFlow) -> list[str | Text]:
+def _call_cells(row: ListedFlow) -> list[Cell]:
     result = outcome(row)
-    description = Text(one_line(_call_name(row), 160))
+    description = [(one_line(_call_name(row), 160), "")]
     if row.error:
-        description.append(f"\n{one_line(row.error, 160)}", style="red")
+        description.append((f"\n{one_line(row.error, 160)}", "red"))
     for line in match_lines(row):
-        description.append(f"\n{line}", style="dim")
+        description.append((f"\n{line}", "dim"))
     return [
         f"#{row.id}",
         short_time(row.started),
@@ -116,5 +115,5 @@ def _call_cells(row: ListedFlow) -> list[str | Text]:
         description,
         format_duration(row.duration_ms),
         format_size(row.response_size or None),
-        Text(result, style=_OUTCOME_STYLES.get(result, "dim")),
+        [(result, _OUTCOME_STYLES.get(result, "dim"))],
     ]

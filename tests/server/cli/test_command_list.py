@@ -2,6 +2,7 @@ import pkgutil
 import subprocess
 import sys
 from importlib import import_module
+from pathlib import Path
 
 from typer import Typer
 from typer.main import get_group
@@ -37,10 +38,16 @@ def test_a_mistyped_command_gets_a_suggestion():
     assert "Did you mean 'timeline'?" in CliRunner().invoke(app, ["timelin"]).output
 
 
-def test_listing_flows_loads_nothing_that_only_other_jobs_need():
-    code = "import atexit, sys, flowtap.__main__ as m; atexit.register(lambda: print(*sys.modules)); m.main()"
-    subprocess.run([sys.executable, "-c", code, "flows"], check=True, capture_output=True)
+def test_listing_flows_loads_nothing_that_only_other_jobs_need(api):
+    api.import_file(Path(__file__).parents[2] / "cases" / "exact-json.har")
+    report = "lambda: print(*sys.modules, f'collects:{gc.isenabled()}')"
+    code = f"import atexit, gc, sys, flowtap.__main__ as m; atexit.register({report}); m.main()"
     loaded = subprocess.run([sys.executable, "-c", code, "flows"], check=True, capture_output=True, text=True).stdout
-    unwanted = {"alembic", "mcp", "mitmproxy", "textual", "sqlalchemy.dialects.postgresql", "flowtap.cli.investigation"}
-    assert "flowtap.cli.queries" in loaded.split()
-    assert unwanted.isdisjoint(loaded.split())
+    unwanted = {
+        *("alembic", "cryptography", "filelock", "google.protobuf", "mcp", "mitmproxy", "numpy", "psutil"),
+        *("pydantic_settings", "rich", "sqlalchemy.dialects.postgresql", "textual", "tomlkit", "urllib.request"),
+        *("flowtap.analysis.summary", "flowtap.charles.pairing", "flowtap.cli.investigation", "flowtap.formats"),
+        *("flowtap_addon", "flowtap_store.model.actions"),
+    }
+    assert {"#1", "flowtap.cli.queries", "collects:True"} <= set(loaded.split())
+    assert not unwanted.intersection(loaded.split())
