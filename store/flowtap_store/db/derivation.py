@@ -14,10 +14,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select, update
 
-from flowtap_store.db.buckets import Bucket, adjust_counts, bucket_id, bucket_in, is_outdated, without_path_names
+from flowtap_store.db.buckets import Bucket, adjust_counts, bucket_id, bucket_in, is_outdated
 from flowtap_store.db.copies import find_copies, mark_copies
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import in_batches, load_flows
+from flowtap_store.db.name_merging import NameMerging
 from flowtap_store.db.saving import (
     Columns,
     derived_detail_columns,
@@ -29,6 +30,7 @@ from flowtap_store.db.saving import (
     take_numbers,
 )
 from flowtap_store.db.secrets import forget_outdated_secrets
+from flowtap_store.db.settled_names import SettledNames
 from flowtap_store.db.tables import BUCKET, DETAIL, FLOW, FRAME, SECRET
 from flowtap_store.db.upkeep import turn
 from flowtap_store.errors import StoreError
@@ -45,7 +47,8 @@ _UPDATE_FRAME = update(FRAME).where(FRAME.c.flow_id == bindparam("of"), FRAME.c.
 class Derivation:
     """Finds the flows that an earlier version classified, and updates them."""
 
-    def __init__(self, database: Database, vault: Vault) -> None:
+    def __init__(self, database: Database, vault: Vault, name_merging: NameMerging | None = None) -> None:
+        self._name_merging = name_merging or NameMerging(database)
         self._database = database
         self._vault = vault
         self._is_up_to_date = False
@@ -75,7 +78,8 @@ class Derivation:
         while rows:
             for batch in in_batches(rows, lambda row: row.weight):
                 stop_if_cancelled()
-                _update_batch(self._database, self._vault.key, [row.id for row in batch])
+                _update_batch(self._database, self._vault.key, self._name_merging.settled, [row.id for row in batch])
+                self._name_merging.keep_up()
                 done += len(batch)
                 progress(min(done, total), total)
                 if time.monotonic() > deadline:
@@ -91,12 +95,12 @@ def _next_outdated(database: Database, after: int) -> Sequence[Row[Any, Any]]:
         return connection.execute(query.limit(_IDS_PER_READ)).all()
 
 
-def _update_batch(database: Database, label_key: bytes, ids: list[int]) -> None:
+def _update_batch(database: Database, label_key: bytes, names: SettledNames, ids: list[int]) -> None:
     with database.read() as connection:
         old_buckets = _stored_buckets(connection, ids)
         loaded = load_flows(connection, ids)
     flows = list(loaded)
-    buckets = {flow.id: _updated_bucket(flow, old_buckets[flow.id]) for flow in flows}
+    buckets = {flow.id: _updated_bucket(flow, old_buckets[flow.id], names) for flow in flows}
     secrets = {flow.id: _secret_rows(flow, label_key) for flow in flows}
     copies = find_copies(database, flows)
     frames = [
@@ -134,9 +138,9 @@ def _secret_rows(flow: Flow, label_key: bytes) -> list[Columns]:
     return [secret_columns(label_key, secret) | {"capture_id": flow.capture} for secret in derived_secrets(flow)]
 
 
-def _updated_bucket(flow: Flow, old: Bucket) -> Bucket:
+def _updated_bucket(flow: Flow, old: Bucket, names: SettledNames) -> Bucket:
     """Compute a flow's bucket again, and keep what it has from its twin."""
-    bucket = Bucket.of(without_path_names(flow), flow.capture)
+    bucket = names.bucket_of(flow, flow.capture)
     return bucket._replace(twin_capture_id=old.twin_capture_id, hidden=old.hidden)
 
 

@@ -12,10 +12,11 @@ import zstandard
 from sqlalchemy import Connection, Row, Table, bindparam, delete, exists, insert, select, update
 
 from flowtap_store.db.backends.base import Upsert
-from flowtap_store.db.buckets import BUCKET_COLUMNS, Bucket, adjust_counts, bucket_id, bucket_in, without_path_names
+from flowtap_store.db.buckets import BUCKET_COLUMNS, Bucket, adjust_counts, bucket_id, bucket_in
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import load_flows
 from flowtap_store.db.packing import pack_frame, pack_head
+from flowtap_store.db.settled_names import SettledNames
 from flowtap_store.db.tables import BODY, BUCKET, CAPTURE, CHUNK, DETAIL, FLOW, FRAME, META, SECRET, storable_key
 from flowtap_store.errors import NotFoundError
 from flowtap_store.filter import attributes
@@ -162,8 +163,16 @@ class Batch:
     A flow in flight adds its new bytes as chunks. A finished one gets whole bodies. Equal bodies are stored once.
     """
 
-    def __init__(self, database: Database, label_key: bytes, capture_id: int, flows: Iterable[Flow]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        label_key: bytes,
+        capture_id: int,
+        flows: Iterable[Flow],
+        names: SettledNames | None = None,
+    ) -> None:
         self._database = database
+        self._names = names or SettledNames()
         self._capture_id = capture_id
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._keys: list[str] = []
@@ -214,7 +223,7 @@ class Batch:
             }
             for frame in flow.frames
         ]
-        prepared = _PreparedFlow(Bucket.of(without_path_names(flow), self._capture_id), columns, detail, frames)
+        prepared = _PreparedFlow(self._names.bucket_of(flow, self._capture_id), columns, detail, frames)
         if is_in_flight(flow):
             self._add_chunks(prepared, flow)
         else:

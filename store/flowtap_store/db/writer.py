@@ -252,6 +252,14 @@ class Writer:
             self._drop([item.key for item in batch])
         else:
             self._save(flows)
+        if not self._is_closing():
+            self._merge_names()
+
+    def _merge_names(self) -> None:
+        try:
+            self._store.name_merging.keep_up()
+        except Exception as error:  # The flows are saved, and this thread must go on.
+            self._report(f"Names in paths could not be merged: {type(error).__name__}.")
 
     def _save(self, flows: list[Flow], *, last: bool = False) -> None:
         """Save or count these flows.

@@ -12,7 +12,7 @@ The result follows from the set of routes, and not from their order.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -21,12 +21,16 @@ from flowtap_store.protocols import path_words
 from flowtap_store.protocols.endpoints import ID_PLACEHOLDER, name_template
 from flowtap_store.protocols.path_words import Parent
 from flowtap_store.protocols.shapes import Shape, are_alike, shape_of, texts_in
+from flowtap_store.units import KB
 
+LARGEST_REPLY = 256 * KB
+"""A larger one is not read, and so is like any other."""
 _MOST_SEGMENTS = 30
 _MOST_SAMPLES = 100
 """The responses that are read to judge a place, for each method and length of path."""
 _MOST_CHECKED = 200
 """The responses that are read to tell routes from names. Routes are busy and short, so those come first."""
+_MANY_ALIKE = 10
 _ENVELOPE_KEYS = frozenset({"ok", "success", "status", "code", "message", "msg", "error", "data", "result", "items"})
 
 
@@ -36,6 +40,9 @@ class _Enough(NamedTuple):
 
 
 _ENOUGH_SIBLINGS = {Parent.COLLECTION: _Enough(2, 3), Parent.UNKNOWN: _Enough(3, 5), Parent.NAMESPACE: _Enough(3, 50)}
+
+type Typical = set[tuple[str, Shape | None]]
+"""The outcomes and shapes that names get."""
 
 
 @dataclass(eq=False)
@@ -52,6 +59,8 @@ class Route:
     """The segments that are known to be names."""
     names: int = 0
     """The result."""
+    typical: Typical = field(default_factory=set)
+    """What the siblings of its last name get from the same method."""
 
 
 class Reply(NamedTuple):
@@ -65,19 +74,32 @@ class Reply(NamedTuple):
 type ReplyReader = Callable[[Sequence[Route]], dict[Route, Reply]]
 
 
+def name_positions(names: int) -> list[int]:
+    return [position for position in range(names.bit_length()) if names >> position & 1]
+
+
+def response_shape(flow: Flow) -> Shape | None:
+    if flow.response is None:
+        return None
+    content = flow.response.content
+    if len(content.data) > LARGEST_REPLY or not content.has_fields:
+        return None
+    return shape_of(content.value)
+
+
 def reply_of(flow: Flow) -> Reply:
-    if flow.response is None or not flow.response.content.has_fields:
+    shape = response_shape(flow)
+    if flow.response is None or shape is None:
         return Reply()
-    value = flow.response.content.value
     words: set[str] = set()
-    for text in texts_in(value):
+    for text in texts_in(flow.response.content.value):
         if len(text) < 200 and not text.startswith("/"):  # A server may repeat any path.
             words.update(map(_letters, text.split("/", 1)))  # As in `owner/repository`.
     repeated = 0
     for position, segment in enumerate(flow.request.path.split("/")[:_MOST_SEGMENTS]):
         if _letters(unquote(segment.removesuffix(path_words.format_ending(segment)))) in words:
             repeated |= 1 << position
-    return Reply(shape_of(value), repeated)
+    return Reply(shape, repeated)
 
 
 def _letters(text: str) -> str:
@@ -85,7 +107,7 @@ def _letters(text: str) -> str:
 
 
 def find_names(routes: Iterable[Route], read_replies: ReplyReader) -> None:
-    """Set the `names` of each route."""
+    """Set the `names` of each route, and what is `typical` of them."""
     waiting = [(1, list(routes))]
     while waiting:
         position, branch = waiting.pop()
@@ -93,13 +115,15 @@ def find_names(routes: Iterable[Route], read_replies: ReplyReader) -> None:
         for route in branch:
             if position < min(len(route.segments), _MOST_SEGMENTS):
                 siblings[route.segments[position]].append(route)
-        names = _Place(position, siblings, read_replies).names()
+        place = _Place(position, siblings, read_replies)
+        names = place.names()
         branches: dict[str, list[Route]] = defaultdict(list)
         for segment, below in siblings.items():
             if segment in names:
                 segment = name_template(segment)
                 for route in below:
                     route.names |= 1 << position
+                    route.typical = place.typical.get(_group_of(route), set())
             branches[segment] += below
         waiting += [(position + 1, below) for below in branches.values()]
 
@@ -113,8 +137,8 @@ class _Place:
         self._routes = [route for routes in self._siblings.values() for route in routes]
         self._read_replies = read_replies
         self._replies: dict[Route, Reply] = {}
-        self._typical: dict[tuple[str, int], set[tuple[str, Shape | None]]] = defaultdict(set)
-        """The outcomes and shapes that names get, by method and length of path."""
+        self.typical: dict[tuple[str, int], Typical] = defaultdict(set)
+        """By method and length of path."""
         self._endings: set[tuple[str, ...]] = set()
         """The methods that names are called with, each with the rest of the path."""
 
@@ -127,9 +151,9 @@ class _Place:
             groups[_group_of(route)].append(route)
         for group in groups.values():
             self._learn_from(group)
-        if not self._typical:
-            return set()
-        comparable = [route for route in self._routes if route.succeeded and _group_of(route) in self._typical]
+        if not self.typical:
+            return {self._segment(route) for route in self._routes if self._is_settled(route)}
+        comparable = [route for route in self._routes if route.succeeded and _group_of(route) in self.typical]
         comparable.sort(key=lambda route: (-route.calls, len(self._segment(route)), route.segments, route.method))
         self._replies |= self._read_replies(comparable[:_MOST_CHECKED])
         return {segment for segment in self._siblings if self._is_name(segment)}
@@ -146,14 +170,20 @@ class _Place:
             by_response[route.outcome, self._replies[route].shape].append(route)
         # An empty body is like any other, so it must not stand for a group whose other bodies differ.
         telling = [(outcome, shape) for outcome, shape in by_response if shape and shape.parts]
+        decided: set[Route] = set()  # Comparing each pair is slow, and optional fields make many like shapes.
         for outcome, shape in telling or by_response:
+            if by_response[outcome, shape][0] in decided:
+                continue
             alike = []
             for (other_outcome, other_shape), routes in by_response.items():
                 if outcome == other_outcome and are_alike(shape, other_shape):
                     alike += routes
-            if self._are_enough(alike):
-                self._typical[_group_of(alike[0])].add((outcome, shape))
+            are_enough = self._are_enough(alike)
+            if are_enough:
+                self.typical[_group_of(alike[0])].add((outcome, shape))
                 self._endings.update(map(self._ending, alike))
+            if are_enough or len(alike) >= _MANY_ALIKE:
+                decided.update(alike)
 
     def _are_enough(self, alike: list[Route]) -> bool:
         """Whether these routes, whose responses are alike, show that this place holds names."""
@@ -209,7 +239,7 @@ class _Place:
 
     def _answers_as_names_do(self, route: Route) -> bool:
         shape = self._replies.get(route, Reply()).shape
-        typical = self._typical.get(_group_of(route), ())
+        typical = self.typical.get(_group_of(route), ())
         return any(route.outcome == outcome and are_alike(shape, other) for outcome, other in typical)
 
     def _parent(self, route: Route) -> Parent:

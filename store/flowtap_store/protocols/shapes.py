@@ -1,18 +1,25 @@
 """The shape of a decoded body: its keys and its nesting, without its values. Like shapes suggest one endpoint."""
 
-from dataclasses import dataclass
-from typing import Any
+import re
+from itertools import islice
+from typing import Any, NamedTuple
 
 _DEPTH = 3
 _MOST_KEYS = 50
+_JSON_KEY = re.compile(rb'"[\w$@.-]{1,60}"\s*+:\s*+[\[{]?')
+_FIRST_KEYS = 12
+_LAST_KEYS = 3
+_ENDING_BYTES = 300
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     kind: str
     """`object`, `list` or `value`."""
     parts: tuple[tuple[str, "Shape | None"], ...] = ()
     """An object's fields, or a list's first item."""
+
+
+_VALUE = Shape("value")
 
 
 def shape_of(value: Any, depth: int = _DEPTH) -> Shape | None:
@@ -24,7 +31,7 @@ def shape_of(value: Any, depth: int = _DEPTH) -> Shape | None:
     if isinstance(value, dict):
         keys = sorted(value)[:_MOST_KEYS]
         return Shape("object", tuple((key, shape_of(value[key], depth - 1)) for key in keys if depth))
-    return Shape("value")
+    return _VALUE
 
 
 def are_alike(first: Shape | None, second: Shape | None) -> bool:
@@ -42,6 +49,15 @@ def are_alike(first: Shape | None, second: Shape | None) -> bool:
         return False
     nested = [are_alike(ours[key], theirs[key]) for key in shared if _is_nested(ours[key]) or _is_nested(theirs[key])]
     return not nested or 2 * sum(nested) > len(nested)
+
+
+def outline_of(json_data: bytes) -> bytes:
+    """Return how JSON starts and ends, without its values. That tells shapes apart far sooner than decoding does."""
+    first = [key[0] for key in islice(_JSON_KEY.finditer(json_data), _FIRST_KEYS)]
+    last = _JSON_KEY.findall(json_data[-_ENDING_BYTES:])[-_LAST_KEYS:]
+    if not first:
+        return b""
+    return b"".join([json_data[:1], *first, *last])
 
 
 def texts_in(value: Any, depth: int = _DEPTH) -> list[str]:

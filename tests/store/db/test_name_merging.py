@@ -1,13 +1,17 @@
 import io
 import json
 import random
+from collections import Counter
 from dataclasses import replace
+from itertools import batched, islice, product
 
 import pytest
 
 import flowtap
-from flowtap_store.db import name_merging
+from flowtap_store.db import name_merging, routes, settled_names
 from flowtap_store.db.known_names import KnownNames
+from flowtap_store.db.store import Store
+from flowtap_store.db.writer import Writer
 from flowtap_store.filter import attributes
 from flowtap_store.model.flow import Source
 from tests.support.flows import make_flow
@@ -145,13 +149,114 @@ def test_describe_compare_and_openapi_agree(api, save):
 
 
 def test_a_settled_endpoint_takes_new_names_but_no_routes(api, store, save, monkeypatch):
-    monkeypatch.setattr(name_merging, "SETTLED_FLOWS", 10)
-    monkeypatch.setattr(name_merging, "_BUCKETS_PER_ROUND", 8)
+    monkeypatch.setattr(settled_names, "SETTLED_FLOWS", 10)
+    monkeypatch.setattr(routes, "_BUCKETS_PER_ROUND", 8)
     save(*calls("/profiles/{}", [first + second for first in "klmno" for second in ("ara", "ene", "ili", "oto")]))
     assert endpoints(api) == {"GET /profiles/{id}": 20}
     save(call("/profiles/zoe"), call("/profiles/nearby", [PROFILE]))
     assert endpoints(api) == {"GET /profiles/{id}": 21, "GET /profiles/nearby": 1}
     assert sorted(store.bucket_counts(Source.TAP).values()) == [1, 21]
+
+
+def many_names(count):
+    return ["".join(letters) for letters in islice(product("bdklm", "aeiou", "lmnrt", "aeio"), count)]
+
+
+def saved_endpoints(store):
+    counts = Counter()
+    for bucket, flows in store.bucket_counts(Source.TAP).items():
+        counts[f"{bucket.method} {bucket.endpoint}"] += flows
+    return counts
+
+
+@pytest.fixture
+def moved(monkeypatch):
+    """The ids of the flows that were moved between buckets. Savers judge a host after 25 new routes."""
+    ids = []
+    move_flows = name_merging._move_flows
+
+    def noting(database, connection, some_ids, targets):
+        ids.extend(some_ids)
+        move_flows(database, connection, some_ids, targets)
+
+    monkeypatch.setattr(name_merging, "_move_flows", noting)
+    monkeypatch.setattr(settled_names, "ROUTES_WORTH_JUDGING", 25)
+    return ids
+
+
+def test_a_tap_moves_only_the_first_flows_of_an_endpoint(store, moved):
+    writer = Writer(store, Source.TAP, "tap")
+    for names in batched(many_names(300), 30):
+        for flow in [*calls("/profiles/{}", names[1:]), call(f"/profiles/{names[0]}", {"error": 1}, status=404)]:
+            writer.submit(flow)
+        assert writer.flush()
+    writer.close()
+    assert saved_endpoints(store) == {"GET /profiles/{id}": 300}
+    assert len(moved) <= 30
+
+
+def test_a_saver_learns_the_names_that_another_process_has_merged(api, store, save, moved):
+    names = many_names(200)
+    save(*calls("/profiles/{}", names[:24]))
+    assert endpoints(api) == {"GET /profiles/{id}": 24}
+    with Store(store.database.location_with_password) as other:
+        capture = other.captures.open(Source.TAP, "other", key="other")
+        for some in batched(names[24:], 25):
+            other.save(capture, calls("/profiles/{}", some))
+    assert saved_endpoints(store) == {"GET /profiles/{id}": 200}
+    assert len(moved) == 24 + 25
+
+
+def test_a_tap_goes_on_if_merging_fails(store, moved, monkeypatch):
+    monkeypatch.setattr(name_merging, "find_names", lambda *_: 1 / 0)
+    writer = Writer(store, Source.TAP, "tap")
+    for names in batched(many_names(60), 30):
+        for flow in calls("/profiles/{}", names):
+            writer.submit(flow)
+        assert writer.flush()
+    writer.close()
+    assert len(saved_endpoints(store)) == 60
+
+
+def test_a_settled_endpoint_merges_further_when_its_parent_turns_out_to_be_a_name(api, save):
+    save(*calls("/teams/ada/pages/{}", many_names(25)))
+    assert endpoints(api) == {"GET /teams/ada/pages/{id}": 25}
+    save(*calls("/teams/{}/pages/home", ["grace", "alan"]))
+    assert endpoints(api) == {"GET /teams/{id}/pages/{id}": 27}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_neither_order_nor_batching_changes_the_endpoints_of_many_names(store, moved, seed):
+    names = many_names(110)
+    flows = [
+        *calls("/profiles/{}", names[:90]),
+        *calls("/profiles/{}", names[90:100], {"company": "…", "staff": 3}),
+        *calls("/profiles/{}", names[100:], {"error": 1}, status=404),
+        *calls("/profiles/{}", names[:2], OK, "POST"),
+        *calls("/profiles/{}/fans", names[:30], [PROFILE]),
+        *calls("/links/{}", names[:40], b"", status=302),
+        *MERGED["routes beside names"][0][3:] * 2,
+        call("/profiles/17"),
+        call("/profiles/avatar.png", b"\x89PNG"),
+    ]
+    chance = random.Random(seed)
+    chance.shuffle(flows)
+    capture = store.captures.open(Source.TAP, "test", key="test")
+    for number, batch in enumerate(batched(flows, [7, 13, 30, 60, 500][seed])):
+        store.save(capture, [replace(flow, key=f"{number} {position}") for position, flow in enumerate(batch)])
+        if chance.random() < 0.2:
+            name_merging.NameMerging(store.database).update()  # A question, in another process.
+    store.name_merging.update()
+    assert saved_endpoints(store) == {
+        "GET /profiles/{id}": 111,
+        "POST /profiles/{id}": 2,
+        "GET /profiles/{id}/fans": 30,
+        "GET /links/{id}": 40,
+        "GET /profiles/me": 2,
+        "GET /profiles/nearby": 4,
+        "POST /profiles/invite": 2,
+        "GET /profiles/avatar.png": 1,
+    }
 
 
 def test_a_flow_that_is_saved_again_is_counted_once(api, save):
