@@ -49,8 +49,8 @@ class Store:
         self.memos = Memos(self.database, self.machine)
         self.schemas = StoredSchemas(self.database)
         self.vault = Vault(StoredSecrets(self.database, lambda: self.flows(order=Order.NEWEST)))
-        self.derivation = Derivation(self.database, self.vault)
         self.name_merging = NameMerging(self.database)
+        self.derivation = Derivation(self.database, self.vault, self.name_merging)
         self.decoded_flows = DecodedFlows(self)
 
     def __enter__(self) -> Self:
@@ -63,7 +63,7 @@ class Store:
         self.database.close()
 
     def prepare(self, capture_id: int, flows: Iterable[Flow]) -> Batch:
-        return Batch(self.database, self.vault.key, capture_id, flows)
+        return Batch(self.database, self.vault.key, capture_id, flows, self.name_merging.settled)
 
     def save(self, capture_id: int, flows: Iterable[Flow]) -> list[int]:
         """Insert flows, or update those whose keys the capture has. Return their ids.
@@ -75,6 +75,7 @@ class Store:
             batch = self.prepare(capture_id, chunk)
             with self.database.write() as connection:
                 ids += batch.write(connection)
+            self.name_merging.keep_up()
         return ids
 
     def pair(self, pairs: Iterable[tuple[int, int]]) -> None:
