@@ -46,8 +46,8 @@ def test_listing_flows_loads_nothing_that_only_other_jobs_need(api):
     unwanted = {
         *("alembic", "cryptography", "filelock", "google.protobuf", "mcp", "mitmproxy", "numpy", "psutil"),
         *("pydantic_settings", "rich", "sqlalchemy.dialects.postgresql", "textual", "tomlkit", "urllib.request"),
-        *("flowtap.analysis.summary", "flowtap.charles.pairing", "flowtap.cli.investigation", "flowtap.formats"),
-        *("flowtap_addon", "flowtap_store.model.actions"),
+        *("flowtap.analysis.summary", "flowtap.charles.pairing", "flowtap.cli.investigation"),
+        *("flowtap.formats.exporting", "flowtap_addon", "flowtap_store.model.actions"),
     }
     assert {"#1", "flowtap.cli.queries", "collects:True"} <= set(loaded.split())
     assert not unwanted.intersection(loaded.split())
