@@ -47,8 +47,8 @@ _UPDATE_FRAME = update(FRAME).where(FRAME.c.flow_id == bindparam("of"), FRAME.c.
 class Derivation:
     """Finds the flows that an earlier version classified, and updates them."""
 
-    def __init__(self, database: Database, vault: Vault, name_merging: NameMerging | None = None) -> None:
-        self._name_merging = name_merging or NameMerging(database)
+    def __init__(self, database: Database, vault: Vault, name_merging: NameMerging) -> None:
+        self._name_merging = name_merging
         self._database = database
         self._vault = vault
         self._is_up_to_date = False

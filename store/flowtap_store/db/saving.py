@@ -25,6 +25,7 @@ from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.snapshots import earlier_bytes, head_only, is_in_flight, whole_body, with_bodies
 from flowtap_store.model.text import storable
+from flowtap_store.secrets.across_parameters import secrets_across_parameters
 from flowtap_store.secrets.anchors import anchor_of
 from flowtap_store.secrets.discovery import carried_secrets, issued_secrets
 from flowtap_store.secrets.labels import digest_of
@@ -136,8 +137,8 @@ def derived_detail_columns(flow: Flow) -> Columns:
 
 
 def derived_secrets(flow: Flow) -> set[str]:
-    """Return the secrets of a flow that are masked in other flows too."""
-    secrets = carried_secrets(flow) | issued_secrets(flow)
+    """Return the secrets of a flow that are stored: to mask them in other flows, or to keep filters from them."""
+    secrets = carried_secrets(flow) | issued_secrets(flow) | secrets_across_parameters(flow)
     if flow.original:
         secrets |= derived_secrets(flow.original)
     return secrets
@@ -169,10 +170,10 @@ class Batch:
         label_key: bytes,
         capture_id: int,
         flows: Iterable[Flow],
-        names: SettledNames | None = None,
+        names: SettledNames,
     ) -> None:
         self._database = database
-        self._names = names or SettledNames()
+        self._names = names
         self._capture_id = capture_id
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._keys: list[str] = []
