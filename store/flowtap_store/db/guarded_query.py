@@ -8,12 +8,12 @@ from typing import override
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import load_flows
 from flowtap_store.db.queries import FlowEntry, Query
+from flowtap_store.db.url_parameters import readable_parameter
 from flowtap_store.decoders import with_decoders
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import Contains, Filter
 from flowtap_store.filter.masked_flow import MaskedFlow
 from flowtap_store.filter.secret_guard import Confirmed, SecretGuard, contains
-from flowtap_store.filter.url_parameter import as_whole_parameter
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.text import LABEL
@@ -69,7 +69,7 @@ class _StoreGuard(SecretGuard):
             if ids is not None:
                 return attributes.ID.one_of(*ids)
         is_readable = self._readable_in_bucket(condition)
-        parameter = as_whole_parameter(condition)
+        parameter = readable_parameter(self._database, condition)
         if parameter and self._confirms_examples(condition & parameter, confirmed):
             is_readable |= parameter
         ids = self._confirm_now(condition & ~is_readable, confirmed, _MOST_DOUBTFUL_FLOWS)
