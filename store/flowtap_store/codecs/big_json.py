@@ -3,17 +3,19 @@
 That is many times faster than decoding it. What is not big, or not strict JSON, is decoded as usual.
 """
 
-from collections.abc import Buffer, Callable
-from contextlib import suppress
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import batched
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from flowtap_store.codecs.json import JsonCodec
 from flowtap_store.model.codec import MAX_VALUES
 from flowtap_store.model.content import Content
 from flowtap_store.model.field_path import value_at
-from flowtap_store.model.json_values import JSON_DECODER, Path
+from flowtap_store.model.json_values import JSON_DECODER, JSON_STRING, Path
 from flowtap_store.model.text import to_text
 from flowtap_store.units import KB
 
@@ -21,19 +23,149 @@ BIG_BYTES = 32 * KB
 _MAX_SPLITS = 8
 """Each level is read again for the next, so what is deeper is decoded at once."""
 _MEMBERS_PER_TEST = 64
+_SEPARATOR = re.compile(rb"[\s,]*+")
+_BEFORE_A_VALUE = re.compile(rb"[\s,]*+(?:%b\s*+:\s*+)?" % JSON_STRING.encode(), re.DOTALL)
+_SCALAR_START = re.compile(rb"[^\[{]")
 
-type _Members = dict[Any, Buffer]
-"""The JSON of each member of an object or item of a list, by its name or index."""
+
+class Extent(NamedTuple):
+    """A stretch of a body's bytes."""
+
+    start: int
+    end: int
 
 
-def big_json(content: Content) -> _Members | None:
-    """Return the members of a body, if it is a big JSON object or list."""
+class _Members(NamedTuple):
+    """The members of an object or the items of a list: the name or index of each, and where its value is."""
+
+    steps: Sequence[str | int]
+    starts: list[int]
+    ends: list[int]
+
+    def value(self, index: int) -> Extent:
+        return Extent(self.starts[index], self.ends[index])
+
+
+class BigJson:
+    """Finds the parts of a JSON document. Each object or list is read only when it is entered, and only once."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.whole = Extent(_skip(_SEPARATOR, data, 0), len(data))
+        self._members: dict[int, _Members | None] = {}
+
+    def members(self, value: Extent, depth: int) -> _Members | None:
+        """Return the members of a value. None if it has none, is not valid, has a name twice or is big and deep."""
+        if depth >= _MAX_SPLITS and _is_big(value):
+            return None
+        if value.start not in self._members:
+            self._members[value.start] = _split(self.data, value)
+        return self._members[value.start]
+
+    def decoded(self, value: Extent) -> Any:
+        text = to_text(self.data[value.start : value.end])
+        try:
+            return JSON_DECODER.decode(text)
+        except (ValueError, RecursionError):  # Python limits nesting, and the digits of an integer.
+            return text
+
+    def member_at(self, path: Path) -> Extent | None:
+        """Return where the value at a path is, with its name. None if that cannot be told."""
+        member = None
+        value = self.whole
+        for depth, step in enumerate(path):
+            members = self.members(value, depth)
+            if members is None or step not in members.steps:
+                return None
+            index = members.steps.index(step)
+            member = Extent(self._start_of_member(value, members, index), members.ends[index])
+            value = members.value(index)
+        return member
+
+    def path_around(self, inner: Extent) -> Path:
+        """Return the path of the smallest member that holds a stretch, in its name or its value."""
+        path: Path = ()
+        value = self.whole
+        while value.start <= inner.start:
+            members = self.members(value, len(path))
+            if members is None:
+                break
+            index = bisect_left(members.ends, inner.end)
+            if index == len(members.ends) or inner.start < self._start_of_member(value, members, index):
+                break
+            path += (members.steps[index],)
+            value = members.value(index)
+        return path
+
+    def _start_of_member(self, container: Extent, members: _Members, index: int) -> int:
+        if index == 0:
+            return _skip(_SEPARATOR, self.data, container.start + 1)
+        return _skip(_SEPARATOR, self.data, members.ends[index - 1])
+
+    def cut_down(self, wanted: Sequence[Extent]) -> list[Extent]:
+        """Return the stretches that are left without the objects and lists that are not wanted.
+
+        What is left keeps its path, and all the single values beside it and on the way to it. A comma may be left over.
+        """
+        return list(self._cut_down(self.whole, wanted, 0))
+
+    def _cut_down(self, value: Extent, wanted: Sequence[Extent], depth: int) -> Iterator[Extent]:
+        members = self.members(value, depth) if _is_big(value) else None
+        if members is None:
+            yield value
+            return
+        count = len(members.starts)
+        first_bytes = bytes(map(self.data.__getitem__, members.starts))
+        kept: dict[int, list[Extent]] = {scalar.start(): [] for scalar in _SCALAR_START.finditer(first_bytes)}
+        for stretch in wanted:
+            last = min(bisect_left(members.ends, stretch.end), count - 1)
+            for index in range(bisect_right(members.ends, stretch.start), last + 1):
+                kept.setdefault(index, []).append(stretch)
+        yield Extent(value.start, self._start_of_member(value, members, 0))
+        for index in sorted(kept):
+            yield Extent(self._start_of_member(value, members, index), members.starts[index])
+            yield from self._cut_down(members.value(index), kept[index], depth + 1)
+            if index + 1 < count:
+                yield Extent(members.ends[index], self._start_of_member(value, members, index + 1))
+        yield Extent(members.ends[-1], value.end)
+
+    def wanted_part(self, value: Extent, is_wanted: Callable[[bytes], bool], depth: int) -> Any:
+        """Return a value as `value_around` does."""
+        members = self.members(value, depth) if _is_big(value) else None
+        if members is None:
+            return self.decoded(value)
+        wanted: dict[str | int, Any] = {}
+        count = len(members.steps)
+        for first in range(0, count, _MEMBERS_PER_TEST):
+            indexes = range(first, min(first + _MEMBERS_PER_TEST, count))
+            start = self._start_of_member(value, members, first)
+            if count > _MEMBERS_PER_TEST and not is_wanted(self.data[start : members.ends[indexes[-1]]]):
+                continue
+            for index in indexes:
+                step = members.steps[index]
+                member = members.value(index)
+                # Testing a big one would cost as much as splitting it.
+                if _is_big(member) or is_wanted(self.data[member.start : member.end]):
+                    wanted[step] = self.wanted_part(member, is_wanted, depth + 1)
+                elif isinstance(step, str) and is_wanted(step.encode()):
+                    wanted[step] = {}
+        return wanted
+
+
+_DOCUMENTS: WeakKeyDictionary[Content, BigJson | None] = WeakKeyDictionary()
+"""A filter, the search for its matches and their masking all read the same body."""
+
+
+def big_json(content: Content) -> BigJson | None:
+    """Return a body as a document, if it is a big JSON object or list."""
     data = content.data
     if len(data) < BIG_BYTES or type(content.codec) is not JsonCodec or content.body.fields is not None:
         return None
-    if content.charset != "utf-8" or (len(data) > MAX_VALUES and data.count(b",") > MAX_VALUES):
-        return None
-    return _split(data)
+    if content not in _DOCUMENTS:
+        document = BigJson(data)
+        is_readable = content.charset == "utf-8" and (len(data) <= MAX_VALUES or data.count(b",") <= MAX_VALUES)
+        _DOCUMENTS[content] = document if is_readable and document.members(document.whole, 0) else None
+    return _DOCUMENTS[content]
 
 
 def value_inside(content: Content, path: Path) -> Any:
@@ -42,15 +174,18 @@ def value_inside(content: Content, path: Path) -> Any:
     Raises:
         NotFoundError: The path leads nowhere.
     """
-    members = big_json(content)
-    if not path or not members or path[0] not in members:
+    document = big_json(content)
+    if document is None:
         return value_at(content.value, path)
+    value = document.whole
     depth = 0
-    while members and depth < min(len(path), _MAX_SPLITS) and path[depth] in members:
-        piece = members[path[depth]]
-        members = _split(piece)
+    while depth < len(path) and _is_big(value):
+        members = document.members(value, depth)
+        if members is None or path[depth] not in members.steps:
+            break
+        value = members.value(members.steps.index(path[depth]))
         depth += 1
-    return value_at(_decoded(piece), path[depth:])
+    return value_at(document.decoded(value) if depth else content.value, path[depth:])
 
 
 def value_around(content: Content, is_wanted: Callable[[bytes], bool]) -> Any:
@@ -58,62 +193,64 @@ def value_around(content: Content, is_wanted: Callable[[bytes], bool]) -> Any:
 
     A list that lacks items becomes a dictionary by index. JSON that holds a wanted piece must be wanted too.
     """
-    members = big_json(content)
-    if members is None:
+    document = big_json(content)
+    if document is None:
         return content.value
-    return _wanted_members(members, is_wanted, 1)
+    return document.wanted_part(document.whole, is_wanted, 0)
 
 
-def _wanted_members(members: _Members, is_wanted: Callable[[bytes], bool], depth: int) -> dict[str | int, Any]:
-    wanted: dict[str | int, Any] = {}
-    for steps in batched(members, _MEMBERS_PER_TEST):
-        is_long_list = len(members) > _MEMBERS_PER_TEST and isinstance(steps[0], int)
-        if is_long_list and not is_wanted(b",".join([members[index] for index in steps])):
-            continue
-        for step in steps:
-            piece = members[step]
-            if _is_big(piece) or is_wanted(bytes(piece)):  # Testing a big one would cost as much as splitting it.
-                wanted[step] = _wanted_part(piece, is_wanted, depth)
-            elif isinstance(step, str) and is_wanted(step.encode()):
-                wanted[step] = {}
-    return wanted
+def _is_big(value: Extent) -> bool:
+    return value.end - value.start >= BIG_BYTES
 
 
-def _is_big(piece: Buffer) -> bool:
-    return len(memoryview(piece)) >= BIG_BYTES
+def _skip(pattern: re.Pattern[bytes], data: bytes, position: int) -> int:
+    match = pattern.match(data, position)
+    assert match, "the pattern matches the empty text"
+    return match.end()
 
 
-def _wanted_part(piece: Buffer, is_wanted: Callable[[bytes], bool], depth: int) -> Any:
-    members = None
-    if depth < _MAX_SPLITS:
-        members = _split(piece)
-    if members is None:
-        return _decoded(piece)
-    return _wanted_members(members, is_wanted, depth + 1)
-
-
-def _split(piece: Buffer) -> _Members | None:
-    """Return the members of some JSON. None if it is small, a single value, or not valid."""
-    if not _is_big(piece):
+def _split(data: bytes, value: Extent) -> _Members | None:
+    try:
+        pieces = _splitter()(memoryview(data)[value.start : value.end])
+    except (ValueError, RecursionError):
         return None
-    with suppress(ValueError, RecursionError):
-        members: _Members | list[Buffer] = _splitter()(piece)
-        if isinstance(members, list):
-            return dict(enumerate(members))
-        return members
-    return None
+    if not pieces:
+        return None
+    if isinstance(pieces, dict):
+        return _locate(data, value, list(pieces), list(pieces.values()))
+    return _locate_evenly(data, value, pieces) or _locate(data, value, range(len(pieces)), pieces)
+
+
+def _locate(data: bytes, value: Extent, steps: Sequence[str | int], pieces: list[Any]) -> _Members | None:
+    """Find the JSON of each member. They do not add up to the whole if a name is there twice."""
+    members = _Members(steps, [], [])
+    position = value.start + 1
+    for piece in pieces:
+        position = _skip(_BEFORE_A_VALUE, data, position)
+        if not data.startswith(piece, position):
+            return None
+        members.starts.append(position)
+        position += len(piece)
+        members.ends.append(position)
+    if data[_skip(_SEPARATOR, data, position)] not in b"]}":
+        return None
+    return members
+
+
+def _locate_evenly(data: bytes, value: Extent, items: list[Any]) -> _Members | None:
+    """Find the items of a list with no loop in Python, if the same separator is between all of them."""
+    start = _skip(_SEPARATOR, data, value.start + 1)
+    first_end = start + len(items[0])
+    separator = data[first_end : _skip(_SEPARATOR, data, first_end)]
+    if not data.startswith(separator.join(items), start):
+        return None
+    lengths = list(map(len, items))
+    starts = list(accumulate(map(len(separator).__add__, lengths[:-1]), initial=start))
+    return _Members(range(len(items)), starts, list(map(int.__add__, starts, lengths)))
 
 
 @cache
-def _splitter() -> Callable[[Buffer], Any]:
+def _splitter() -> Callable[[memoryview], Any]:
     from msgspec import Raw, json
 
     return json.Decoder(dict[str, Raw] | list[Raw]).decode
-
-
-def _decoded(piece: Buffer) -> Any:
-    text = to_text(bytes(piece))
-    try:
-        return JSON_DECODER.decode(text)
-    except (ValueError, RecursionError):  # Python limits nesting, and the digits of an integer.
-        return text

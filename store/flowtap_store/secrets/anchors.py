@@ -4,11 +4,10 @@ An anchor is part of every form in which `KnownValues` searches for a stored sec
 """
 
 import re
-from collections.abc import Iterator
 from urllib.parse import unquote
 
 from flowtap_store.secrets.known_values import MIN_LENGTH, from_base64
-from flowtap_store.secrets.spans import Span, find_under_escapes
+from flowtap_store.secrets.spans import escape_layers
 
 _RUN = re.compile(rf"[A-Za-z0-9_.~/=-]{{{MIN_LENGTH},}}")
 _PERCENT_ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
@@ -27,11 +26,7 @@ def anchor_of(secret: str) -> str | None:
 def anchors_in(text: str, *, ascii_only: bool) -> set[str]:
     """Return the pieces of a text that could be anchors, under every layer of its escapes and in its base64."""
     anchors: set[str] = set()
-
-    def collect(layer: str) -> Iterator[Span]:
+    for layer in escape_layers(text, ascii_only=ascii_only):
         for run in _RUN.findall(f"{layer} {from_base64(layer).decode('latin-1')}"):
             anchors.update(run[start : start + MIN_LENGTH] for start in range(len(run) - MIN_LENGTH + 1))
-        return iter(())
-
-    list(find_under_escapes(text, [collect], ascii_only=ascii_only))
     return anchors

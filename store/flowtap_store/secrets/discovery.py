@@ -1,7 +1,9 @@
 """Which secrets a flow holds."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_plus
@@ -9,11 +11,13 @@ from weakref import WeakKeyDictionary
 
 import re2
 
+from flowtap_store.codecs.big_json import BigJson, Extent, big_json
 from flowtap_store.codecs.form import FormCodec
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.json_values import to_json
-from flowtap_store.model.text import to_text
+from flowtap_store.model.text import to_text, utf8
+from flowtap_store.secrets.excerpts import Excerpt, judge_excerpt
 from flowtap_store.secrets.finding import find_secrets, telling_names
 from flowtap_store.secrets.hints import Hints, current_hints
 from flowtap_store.secrets.judging import NO_CONTEXT, Context
@@ -27,14 +31,15 @@ from flowtap_store.secrets.places import (
     mqtt_password,
     suspects_in_header,
 )
-from flowtap_store.secrets.recurrence import may_recur
+from flowtap_store.secrets.recurrence import SHAPE_REACH, Recurrence, TooManyPlacesError
 from flowtap_store.secrets.spans import SPARED, Span, find_spans
 from flowtap_store.secrets.values import is_placeholder, looks_generated
 
 _MAX_CACHED_LENGTH = 2000
 _BIG_BODY_BYTES = 10_000
 _SLOW_BODY_BYTES = 50_000
-_SPANS_IN_BIG_BODIES: WeakKeyDictionary[Content, dict[Hints, list[Span]]] = WeakKeyDictionary()
+_MOST_PARTIAL_SEARCHES = 6
+"""For more, it is quicker to find all the secrets of a big body once."""
 _PATH_HINT = re.compile(r"log|sign|auth|token|sess|verif|otp|fa\b|passw|regist|secret|keys|refresh")
 _LOGIN_PATH = re.compile(
     r"\b(?:log ?[io]n|sign ?(?:in|on|up)|authenticate|otp|[mt]?fa)\b(?! (?:history|events|attempts|logs?)\b)"
@@ -62,6 +67,25 @@ class _HeaderSecrets(NamedTuple):
 
 
 _NO_SECRETS = _HeaderSecrets((), frozenset(), frozenset())
+
+
+@dataclass
+class _Searched:
+    """What has been found in a big body. Masks share it: a filter masks a flow, and then the flow's row does."""
+
+    spans: list[Span] | None = None
+    """All of them, once the whole has been judged."""
+    texts: set[str] = field(default_factory=set)
+    secrets: set[str] = field(default_factory=set)
+    """Among these are all of its secrets that the `texts` hold."""
+    partial_searches: int = 0
+
+
+_BIG_BODIES: WeakKeyDictionary[Content, dict[Hints, _Searched]] = WeakKeyDictionary()
+
+
+def _searched(content: Content) -> _Searched:
+    return _BIG_BODIES.setdefault(content, {}).setdefault(current_hints(), _Searched())
 
 
 def _secrets_of(spans: Iterable[Span]) -> set[str]:
@@ -161,28 +185,30 @@ class Findings:
         return self._spans[content]
 
     def _search_once(self, content: Content) -> list[Span]:
-        """Share the search of a big body between masks. A filter masks a flow, and then the flow's row does."""
         if len(content.data) < _BIG_BODY_BYTES:
             return self._search(content)
-        by_hints = _SPANS_IN_BIG_BODIES.setdefault(content, {})
-        if current_hints() not in by_hints:
-            by_hints[current_hints()] = self._search(content)
-        return by_hints[current_hints()]
+        searched = _searched(content)
+        if searched.spans is None:
+            searched.spans = self._search(content)
+        return searched.spans
 
-    def _search(self, content: Content) -> list[Span]:
-        text = scannable_text(content)
-        if not text:
-            return []
+    def _context_of(self, content: Content) -> Context:
         context = self.context
         if "html" in content.media_type or "script" in content.media_type:
             context = Context(is_script=True)  # A login's page is full of generated values that it does not issue.
         is_request = content.side == "request"
         is_error = not is_request and (self._flow.status or 0) >= 400
-        context = context._replace(is_request=is_request, is_error=is_error, is_binary=not content.is_text)
+        return context._replace(is_request=is_request, is_error=is_error, is_binary=not content.is_text)
+
+    def _search(self, content: Content) -> list[Span]:
+        text = scannable_text(content)
+        if not text:
+            return []
+        context = self._context_of(content)
         spans = find_secrets(text, context)
         if isinstance(content.codec, FormCodec) and (context.tells_of_secrets or telling_names(text)):
             return [*in_form(text, context=context), *spans]
-        if context.is_login and not is_request and not content.has_fields:
+        if context.is_login and not context.is_request and not content.has_fields:
             token = re.fullmatch(r'\s*+"?([\w.~+/=-]++)"?\s*', text)
             if token and looks_generated(token[1]):
                 spans.append(Span(*token.span(1), token[1]))
@@ -212,14 +238,49 @@ class Findings:
         """Whether finding all the `secrets` would mean searching a big body."""
         return any(_is_slow_to_search(side.content) for side in self._flow.sides.values())
 
-    def secrets_for(self, text: str) -> set[str]:
-        """Return the `secrets`, perhaps without those of big bodies that cannot be in a text."""
-        return self._secrets_with(
-            content
-            for content in _contents(self._flow)
-            if not _is_slow_to_search(content)
-            or may_recur(content.text, text, is_script="script" in content.media_type)
-        )
+    def secrets_for(self, texts: Collection[str]) -> set[str]:
+        """Return the `secrets`, perhaps without those of big bodies that cannot be in some short texts."""
+        found: set[str] = set()
+        to_judge = []
+        for content in _contents(self._flow):
+            if _is_slow_to_search(content):
+                with suppress(TooManyPlacesError):
+                    found |= self._recurring(content, texts)
+                    continue
+            to_judge.append(content)
+        return found | self._secrets_with(to_judge)
+
+    def _recurring(self, content: Content, texts: Collection[str]) -> set[str]:
+        """Return at least those secrets of a big body that the texts hold."""
+        searched = _searched(content)
+        if searched.texts.issuperset(texts):
+            return searched.secrets
+        searched.partial_searches += 1
+        if searched.partial_searches > _MOST_PARTIAL_SEARCHES:
+            raise TooManyPlacesError
+        # A row asks about its URL and its client next, and one search does for all.
+        unsearched = {*texts, self._flow.url, self._flow.client or ""} - searched.texts
+        document = big_json(content)
+        recurrence = Recurrence(unsearched, in_json=document is not None)
+        if document:
+            places = recurrence.places_in_json(document.data)
+            if places:
+                excerpt = judge_excerpt(document, places, self._context_of(content))
+                searched.secrets |= _secrets_of(find_spans(excerpt.text, placed=excerpt.spans))
+        else:
+            data = content.data if content.charset == "utf-8" else utf8(content.text)
+            if recurrence.is_possible_in_text(data, is_script="script" in content.media_type):
+                raise TooManyPlacesError
+        searched.texts |= unsearched
+        return searched.secrets
+
+    def around(self, content: Content, document: BigJson, member: Extent) -> Excerpt | None:
+        """Judge the surroundings of a member of a big body. None if the whole is, or must be, judged instead."""
+        if _is_slow_to_search(content):
+            with suppress(TooManyPlacesError):
+                wanted = Extent(member.start - SHAPE_REACH, member.end + SHAPE_REACH)
+                return judge_excerpt(document, [wanted], self._context_of(content))
+        return None
 
     def _secrets_with(self, contents: Iterable[Content]) -> set[str]:
         flow = self._flow
@@ -236,7 +297,7 @@ class Findings:
 def _is_slow_to_search(content: Content) -> bool:
     """Whether a body is a big text that has not been searched yet."""
     is_big = len(content.data) >= _SLOW_BODY_BYTES and not content.is_frame
-    return is_big and content not in _SPANS_IN_BIG_BODIES and content.is_text and not mqtt_password(content.data)
+    return is_big and _searched(content).spans is None and content.is_text and not mqtt_password(content.data)
 
 
 def _sends_a_login(content: Content) -> bool:
@@ -316,9 +377,9 @@ def harmless_values(flow: Flow) -> set[str]:
     if flow.response and b"oken" in flow.response.content.data:
         texts.append(flow.response.content.text)
     for text in texts:
-        for field in _TOKEN_FIELD.finditer(text):
-            if not is_secret_name(field[1]):
-                values |= {field[2], unquote_plus(field[2])}
+        for name, value in _TOKEN_FIELD.findall(text):
+            if not is_secret_name(name):
+                values |= {value, unquote_plus(value)}
     return values
 
 

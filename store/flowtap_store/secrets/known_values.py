@@ -70,6 +70,8 @@ class KnownValues:
 
     def __init__(self) -> None:
         self.are_ascii = True
+        self.longest_with_a_quote = 0
+        """Only such a secret can reach from one string of JSON into another."""
         self._secrets_by_form: dict[str, str] = {}
         self._lengths_by_ending: dict[str, tuple[int, ...]] = {}
         self._alphabet = _Alphabet()
@@ -112,6 +114,8 @@ class KnownValues:
                 continue
             self._secrets_by_form[form] = secret
             self.are_ascii &= form.isascii()
+            if '"' in form:
+                self.longest_with_a_quote = max(self.longest_with_a_quote, len(form))
             self._alphabet.add(form)
             self._shortest = min(self._shortest, len(form))
             ending = form[-MIN_LENGTH:]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any, override
+from typing import Any, NamedTuple, override
 
 import msgpack
 
@@ -21,17 +21,19 @@ from flowtap_store.model.content import Content
 from flowtap_store.model.copying import quick_replace
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.headers import Headers
-from flowtap_store.model.json_values import JSON_DECODER, to_json
+from flowtap_store.model.json_values import JSON_DECODER, Path, to_json
 from flowtap_store.model.message import Message
 from flowtap_store.model.sides import Request, Response, Side
 from flowtap_store.model.streams import keep_message_times
 from flowtap_store.model.text import to_bytes, to_text, utf8
 from flowtap_store.secrets.discovery import Findings, has_packed_fields, scannable_text, url_spans
+from flowtap_store.secrets.excerpts import text_around
 from flowtap_store.secrets.finding import find_secrets
 from flowtap_store.secrets.hints import current_hints
 from flowtap_store.secrets.known_values import MIN_LENGTH, KnownValues
 from flowtap_store.secrets.label_writing import put_labels, put_labels_in_json, put_labels_in_text, put_labels_in_xml
 from flowtap_store.secrets.pieces import spans_in_pieces
+from flowtap_store.secrets.recurrence import SHAPE_REACH
 from flowtap_store.secrets.spans import Span, find_spans
 from flowtap_store.secrets.values import DEFAULT_PASSWORDS
 from flowtap_store.secrets.vault import Vault
@@ -39,8 +41,7 @@ from flowtap_store.secrets.vault import Vault
 _BYTES_IN_HEX = re.compile(r"0x(?:[0-9a-f]{2}){8,}")
 _LONGEST_ORDINARY_HEADER_NAME = 32
 _MOST_SHARED_SECRETS = 50
-_MOST_SHORTCUTS = 4
-"""For more texts than this, it is quicker to find all the secrets of a big body once."""
+_LONGEST_MEMBER = 4000
 _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
     Flow: ("error", "rpc", "tool", "client", "client_behind_charles", "server_address"),
     Request: ("method", "version"),
@@ -53,6 +54,14 @@ _NEVER_MASKED = frozenset(
 )
 
 
+class MaskedMember(NamedTuple):
+    """A member of a JSON object, or an item of a list."""
+
+    json: str
+    """As the masked body has it, with its name."""
+    value: Any
+
+
 class Mask:
     """Masks the secrets of the store and, if one is given, of one flow: in it, and in any other text."""
 
@@ -60,7 +69,7 @@ class Mask:
         self._vault = vault
         self._flow = flow
         self._side_bodies: dict[Content, Body] = {}
-        self._shortcuts_left = _MOST_SHORTCUTS
+        self._takes_shortcuts = flow is not None and not flow.originals
         self._store_values = [vault.widespread]
         if flow is None or flow.source == Source.MCP or flow.parent_key:
             self._store_values.append(vault.from_mcp)
@@ -82,12 +91,11 @@ class Mask:
     def _flow_values(self) -> KnownValues:
         return _in_every_form(self._secrets)
 
-    def _flow_values_for(self, text: str) -> KnownValues:
-        """Return the flow's secrets that a text may hold. A row's few texts seldom need those of a big body."""
-        if self._shortcuts_left and self._flow and not self._flow.originals and self._findings.is_slow:
-            self._shortcuts_left -= 1
-            return _in_every_form(self._findings.secrets_for(text))
-        self._shortcuts_left = 0
+    def _flow_values_for(self, *texts: str) -> KnownValues:
+        """Return the flow's secrets that some texts may hold. A row's few texts seldom need those of a big body."""
+        self._takes_shortcuts = self._takes_shortcuts and self._findings.is_slow
+        if self._takes_shortcuts:
+            return _in_every_form(self._findings.secrets_for(texts))
         return self._flow_values
 
     @cached_property
@@ -117,6 +125,38 @@ class Mask:
     def flow(self) -> Flow:
         """Return a masked copy of the flow that this mask was made for."""
         return self._masked_flow
+
+    def member_of_big_json(self, path: Path) -> MaskedMember | None:
+        """Return a short field of a big JSON body as `flow()` has it, but judge only what it depends on.
+
+        None means that there is no such shortcut.
+        """
+        flow = self._flow
+        if not (flow and self._takes_shortcuts and path[0] in flow.sides and path[1:2] == ("body",)):
+            return None
+        content = flow.sides[str(path[0])].content
+        document = big_json(content)
+        member = document and document.member_at(path[2:])
+        if not document or not member or member.end - member.start > _LONGEST_MEMBER:
+            return None
+        if flow.joined or flow.protocol.reply(flow) is not None:
+            return None
+        names = [step for step in path[2:] if isinstance(step, str)]
+        values = self._flow_values_for(text_around(document, member), *names)
+        excerpt = self._findings.around(content, document, member)
+        if not excerpt or values.longest_with_a_quote > SHAPE_REACH or any(self.text(name) != name for name in names):
+            return None
+        start, end = (excerpt.position_of(document, place) for place in member)
+        spans = [
+            Span(span.start - start, span.end - start, span.secret)
+            for span in self._spans_with(values, excerpt.text, excerpt.spans)
+            if span.start < end and span.end > start
+        ]
+        json = put_labels_in_json(self._vault, excerpt.text[start:end], spans)
+        if isinstance(path[-1], int):
+            return MaskedMember(json, JSON_DECODER.decode(json))
+        [(name, value)] = JSON_DECODER.decode(f"{{{json}}}").items()
+        return MaskedMember(json, value) if name == path[-1] else None
 
     def leaves_unchanged(self, path: Sequence[str | int]) -> bool:
         """Whether `flow()` is sure to have the raw value at a field path. This masks only the part that holds it."""
@@ -149,7 +189,7 @@ class Mask:
     def _masked_flow(self) -> Flow:
         flow = self._flow
         assert flow, "this mask was made for no flow"
-        self._shortcuts_left = 0
+        self._takes_shortcuts = False
         changes: dict[str, Any] = {}
         if flow.frames:  # As messages, they know their flow, which a codec may need.
             changes["frames"] = tuple(self._masked_frame(frame) for frame in flow.messages)
@@ -192,7 +232,9 @@ class Mask:
         """Return what to mask in a text: what was `found` in it, and the secrets that are known from elsewhere."""
         if len(text) < MIN_LENGTH:  # No known secret is that short, so the rest of the flow need not be searched.
             return find_spans(text, placed=found)
-        flow_values = self._flow_values_for(text)
+        return self._spans_with(self._flow_values_for(text), text, found)
+
+    def _spans_with(self, flow_values: KnownValues, text: str, found: Iterable[Span]) -> list[Span]:
         ascii_only = flow_values.are_ascii and all(values.are_ascii for values in self._store_values)
         self._vault.look_up_secrets_in(text, ascii_only=ascii_only)
         finders = [values.find for values in (flow_values, *self._store_values) if values]
@@ -421,6 +463,9 @@ class NoMask(Mask):
 
     def url(self, url: str) -> str:
         return url
+
+    def member_of_big_json(self, path: Path) -> MaskedMember | None:
+        return None
 
     def leaves_unchanged(self, path: Sequence[str | int]) -> bool:
         return True

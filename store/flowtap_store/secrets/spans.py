@@ -97,6 +97,17 @@ class Unescaped:
         return Span(start, end, span.secret)
 
 
+def escape_layers(text: str, *, ascii_only: bool) -> Iterator[str]:
+    """Yield the texts that `find_under_escapes` searches."""
+    yield text
+    for _ in range(_MAX_ESCAPE_LAYERS):
+        plain = Unescaped(text, _ASCII_ESCAPE if ascii_only else ANY_ESCAPE)
+        if not plain.has_changed:
+            return
+        text = plain.text
+        yield text
+
+
 def find_under_escapes(
     text: str, finders: Sequence[Finder], *, ascii_only: bool, layers: int = _MAX_ESCAPE_LAYERS
 ) -> Iterator[Span]:

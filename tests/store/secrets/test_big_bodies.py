@@ -1,0 +1,103 @@
+"""A few places of a big body are masked as they are in the whole."""
+
+import base64
+import html
+import json
+import random
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from flowtap_store.codecs import big_json
+from flowtap_store.model.field_path import value_at
+from flowtap_store.model.json_values import walk
+from flowtap_store.secrets import discovery, recurrence
+from flowtap_store.secrets.masking import Mask
+from tests.support.flows import make_flow
+
+SECRETS = ["Hunter42", "correct-horse-battery", "a b!c&d9", "p%40ss12x", "pa\\nss/w0rd", "Über-Grüße-26", "12345678"]
+SECRETS += [
+    "f3Kq9xT2+mZ7/pL0vB8nR4sW1yH6dJ5c==",
+    "sk_live_4eC39HqLyjWDarjtT1zdp7dc",
+    "支付成功的密码是这个",
+    "description",
+]
+SPELLINGS = [str, str, str, quote, quote_plus, html.escape, str.lower, lambda text: quote(quote(text))]
+SPELLINGS += [lambda text: base64.b64encode(f"a{text}!".encode()).decode(), lambda text: text[:-1]]
+TELLING = [
+    lambda secret: {"password": secret},
+    lambda secret: {"auth": f"Bearer {secret}"},
+    lambda secret: {"pin": int(secret) if secret.isdigit() else secret},
+    lambda secret: {"passwords": ["a", {"b": 1}, "c", secret]},
+    lambda secret: {"value": secret, "between": {"a": [1, 2]}, "name": "password"},
+    lambda secret: {"secrets": {"db": {"main": secret}}},
+    lambda secret: {"args": [secret], "other": [[]], "op": "auth"},
+    lambda secret: {"card": {"number": secret}},
+    lambda secret: ["--token", {"a": 1}, secret],
+    lambda secret: {"link": f"https://a.test/?a=1&token={quote(secret)}"},
+    lambda secret: {"page": f'<input value="{html.escape(secret)}" name="password">'},
+    lambda secret: {"inner": json.dumps({"password": secret})},
+    lambda secret: {"inner": quote(json.dumps({"password": secret}))},
+    lambda secret: {f"redis://app:{quote(secret, safe='')}@db": 1},
+    lambda secret: {"run": "mysql", "with": f" -p{secret} db"},
+    lambda secret: {"password": json.dumps({"note": secret, "id": 1}), "note": secret, "id": 1},
+    lambda secret: {"title": secret},
+]
+
+
+@pytest.fixture
+def all_is_big(monkeypatch):
+    monkeypatch.setattr(big_json, "BIG_BYTES", 30)
+    monkeypatch.setattr(discovery, "_SLOW_BODY_BYTES", 1)
+    monkeypatch.setattr(recurrence, "_COMMON_NAME", 2)
+    for module in (recurrence, discovery):
+        monkeypatch.setattr(module, "SHAPE_REACH", 40)
+
+
+def random_body(chance):
+    secret = chance.choice(SECRETS)
+    said = chance.choice(SPELLINGS)(secret)
+    records = [{"id": number, "description": "green tea", "tags": [number, "a"]} for number in range(6)]
+    records[chance.randrange(6)]["more"] = chance.choice(TELLING)(secret)
+    records[chance.randrange(6)]["note"] = chance.choice([f"x{said}y", said, int(said) if said.isdigit() else said])
+    document = chance.choice([records, {"items": records}, {"a": {str(one["id"]): one for one in records}}])
+    text = json.dumps(document, ensure_ascii=chance.random() < 0.5, indent=chance.choice([None, 1]))
+    return document, text.replace(*chance.choice([("/", "/"), ("/", "\\/"), ("&", "\\u0026"), ("H", "\\u0048")])), said
+
+
+def test_a_member_is_masked_as_in_the_whole_body(store, all_is_big):
+    chance = random.Random(1)
+    shortcuts = hidden = 0
+    for _ in range(80):
+        document, text, said = random_body(chance)
+        url = f"https://a.test/{chance.choice(['login', 'tea', quote(said)])}"
+        parts = {"url": url, "reply_headers": {"Content-Type": "application/json"}, "reply": text}
+        whole = Mask(store.vault, make_flow(**parts)).flow()
+        paths = [path for path, _ in walk(document) if path]
+        for path in [*(path for path in paths if path[-1] == "note"), chance.choice(paths)]:
+            mask = Mask(store.vault, make_flow(**parts))
+            member = mask.member_of_big_json(("response", "body", *path))
+            assert mask.url(url) == whole.url, text
+            if member:
+                assert member.value == value_at(whole.response.content.value, path), text
+                assert member.json in whole.response.content.text
+                shortcuts += 1
+                hidden += "<secret:" in member.json
+    assert shortcuts > 130
+    assert 25 < hidden < 110
+
+
+def test_a_name_that_is_there_twice_hides_no_secret(store, all_is_big):
+    flow = make_flow(reply='{"password":"Hunter42","password":"b","note":"x Hunter42"}')
+    assert Mask(store.vault, flow).member_of_big_json(("response", "body", "note")) is None
+    assert "Hunter42" not in Mask(store.vault, flow).text("x Hunter42")
+
+
+def test_a_member_of_a_body_full_of_tokens_is_masked_without_judging_them(store, monkeypatch):
+    tokens = [f"{random.Random(number).getrandbits(128):032x}" for number in range(2000)]
+    items = [{"token": token, "description": "green tea"} for token in tokens]
+    items[1500]["description"] = f"needle {tokens[7]}"
+    monkeypatch.setattr(discovery, "find_secrets", lambda text, *_: [] if len(text) < 100 else pytest.fail("judged"))
+    mask = Mask(store.vault, make_flow(reply={"items": items}))
+    member = mask.member_of_big_json(("response", "body", "items", 1500, "description"))
+    assert member.value == f"needle {store.vault.label(tokens[7])}"
