@@ -20,7 +20,7 @@ from flowtap_store.model.body import Body
 from flowtap_store.model.content import Content
 from flowtap_store.model.copying import quick_replace
 from flowtap_store.model.flow import Flow, Source
-from flowtap_store.model.headers import Headers
+from flowtap_store.model.headers import Headers, split_content_type
 from flowtap_store.model.json_values import JSON_DECODER, Path, to_json
 from flowtap_store.model.message import Message
 from flowtap_store.model.sides import Request, Response, Side
@@ -39,6 +39,7 @@ from flowtap_store.secrets.values import DEFAULT_PASSWORDS
 from flowtap_store.secrets.vault import Vault
 
 _BYTES_IN_HEX = re.compile(r"0x(?:[0-9a-f]{2}){8,}")
+_USUAL_MEDIA_TYPE = re.compile(r"(?:application|text|image|font|audio|video|multipart)/(?:x-)?[a-z+-]{1,15}[2-4]?|")
 _LONGEST_ORDINARY_HEADER_NAME = 32
 _MOST_SHARED_SECRETS = 50
 _LONGEST_MEMBER = 4000
@@ -116,6 +117,12 @@ class Mask:
     def optional(self, text: str | None) -> str | None:
         """Mask a text that may be None."""
         return text and self.text(text)
+
+    def media_type(self, side: Side) -> str:
+        """Mask a side's media type. A usual one is only words, which a big body is not searched for."""
+        if _USUAL_MEDIA_TYPE.fullmatch(side.media_type):
+            return side.media_type
+        return split_content_type(self.text(side.content_type))[0]
 
     def value(self, value: Any) -> Any:
         """Mask anything that JSON can hold. A value without secrets is returned as the same object."""
