@@ -7,7 +7,7 @@ from typing import Any
 import re2
 
 from flowtap_store.secrets.names import name_hints
-from flowtap_store.secrets.shapes import shape_hints
+from flowtap_store.secrets.shapes import COMMAND, shape_hints
 from flowtap_store.settings import settings
 
 NAMES = "names"
@@ -36,6 +36,11 @@ class Hints:
     def name_pattern(self) -> Any:
         """Finds the hints of names in UTF-8."""
         return re2.compile(self._patterns[NAMES].encode())
+
+    @property
+    def within_strings(self) -> str:
+        """One pattern for all names and shapes, but for commands, whose hint may run over a whole line."""
+        return "|".join(f"(?:{hint})" for name, hint in self._patterns.items() if name not in (ESCAPES, COMMAND))
 
     @cached_property
     def is_sure(self) -> Callable[[bytes], bool]:

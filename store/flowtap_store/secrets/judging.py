@@ -42,7 +42,8 @@ class Context(NamedTuple):
 
 
 NO_CONTEXT = Context()
-SCHEME = re.compile(r"(?:bearer|basic|token|apikey|api-key|jwt|key|bot|oauth|negotiate|ntlm) +(?=\S)", re.I)
+SCHEMES = "bearer|basic|token|apikey|api-key|jwt|key|bot|oauth|negotiate|ntlm"
+SCHEME = re.compile(rf"(?:{SCHEMES}) +(?=\S)", re.I)
 
 _OTHER_TOKEN = re.compile(
     r"""[ ][^\W\d]+  # A word of a model's reply.

@@ -8,8 +8,9 @@ import html
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
+from typing import Any
 
 import re2
 
@@ -17,9 +18,10 @@ from flowtap_store.codecs.big_json import Extent
 from flowtap_store.model.text import to_text, utf8
 from flowtap_store.secrets.finding import telling_names
 from flowtap_store.secrets.hints import ESCAPES, NAMES, current_hints
-from flowtap_store.secrets.judging import SCHEME
+from flowtap_store.secrets.judging import SCHEME, SCHEMES
 from flowtap_store.secrets.known_values import MIN_LENGTH, from_base64
 from flowtap_store.secrets.spans import escape_layers, may_have_escapes, unescape
+from flowtap_store.units import MB
 
 _LONGEST_TEXT = 1500
 _LONGEST_PATTERN = 200_000
@@ -33,8 +35,8 @@ _BASE64_PIECE = MIN_LENGTH - 2
 """The first and the last byte of a secret share their characters with what is beside it."""
 _OPEN_ENDS = "=-0123456789"
 """Only a secret that ends in one of these may have a letter or a digit after it."""
-_MOST_PLACES = 2000
-_BYTES_PER_PLACE = 100
+_MOST_PLACES = 1000
+_BYTES_PER_PLACE = 200
 """In JSON with more places than that, looking at each takes longer than judging all of it."""
 _COMMON_NAME = 50
 _MOST_COMMON_NAMES = 8
@@ -56,15 +58,13 @@ _ODD_ESCAPE = (
     rb"|(?:%26|\\u0026|&amp;|&#0*38;|&#x0*26;)(?:#|%23|\w+(?:;|%3b)|amp|quot|lt|gt)"
 )
 """An escaped letter or digit, or an escape inside another. `_spelled` leaves those out, so each is a place."""
+_ASCII_ESCAPE = rb"\\[^u]|\\u00[0-7]|%[0-9a-f]{2}|&[#a-z]\w*;|&(?:amp|quot|lt|gt)"
+"""It may hide a shape."""
+_NUMBER = re.compile(r"[-+.\deE]+")
 _SIGN = rb"^|[^a-z0-9.]|-p|\\[nrtbf]|\\u[0-9a-f]{4}|%[0-9a-f]{2}|&(?:amp|quot|lt|gt)"
 _BEFORE_A_FIELD = re.compile(r"""(?:^|"\s*+:|[,\[>]|\s[\w:.-]++\s*+=)\s*+["']?\s*+(?:\w++ ++)?\Z""")
 _UP_TO_A_QUOTE = re.compile(rb'[^"\\]*+(?:\\.[^"\\]*+)*+(?P<ends_a_name>"\s*+:)?', re.DOTALL)
 _BETWEEN_STRINGS = re.compile(r"[\s:,\[\]{}](?:[-+.\deE\s:,\[\]{}]++|true|false|null)*+")
-_OPTIONS = re2.Options()
-_OPTIONS.encoding = re2.Options.Encoding.LATIN1
-_OPTIONS.case_sensitive = False
-_OPTIONS.log_errors = False
-_OPTIONS.max_mem = 64 << 20
 
 
 class TooManyPlacesError(Exception):
@@ -93,7 +93,9 @@ class Recurrence:
         pattern = _pattern_of_places(layers, decoded, in_json)
         if len(pattern) > _LONGEST_PATTERN:
             raise TooManyPlacesError
-        self._pattern = re2.compile(pattern, _OPTIONS)
+        self._pattern = re2.compile(pattern, _options("LATIN1"))
+        self._layers = layers
+        self._decoded = decoded
 
     def is_possible_in_text(self, data: bytes, *, is_script: bool) -> bool:
         """Whether the texts may hold one of the secrets that a body shows."""
@@ -116,6 +118,8 @@ class Recurrence:
             letters = data.decode("latin-1")  # So that positions count bytes.
             for place in self._pattern.finditer(data):
                 first, last = place.span()
+                if last - first < _BASE64_PIECE:  # It is an odd escape, which a later layer undoes.
+                    continue
                 near = _folded(to_text(data[first : last + _NEAR]))
                 if any(map(near.__contains__, self._encoded)):
                     yield letters[first:last], 0  # With nothing before it, it is never plain code.
@@ -141,24 +145,30 @@ class Recurrence:
         """Return the stretches of valid JSON that may show a secret that the texts hold."""
         if _IN_YAML in data:
             raise TooManyPlacesError
-        found = []
+        found: list[Extent] = []
+        position = self._collect(found, data, 0, self._pattern, most=_MOST_PLACES)
+        if position is not None:  # The texts have words that most records have too.
+            pattern = re2.compile(_pattern_of_evidence(self._layers, self._decoded), _options("UTF8"))
+            if self._collect(found, data, position, pattern, most=len(data) // _BYTES_PER_PLACE) is not None:
+                raise TooManyPlacesError
+        return found
+
+    def _collect(self, found: list[Extent], data: bytes, position: int, pattern: Any, most: int) -> int | None:
+        """Look at the stretch between quotes around each match. After `most` of them, return the position."""
         harmless_names: Counter[bytes] = Counter()
         blanked = 0
-        position = 0
-        count = 0
-        while True:
-            place = self._pattern.search(data, position)
+        for _ in range(most):
+            place = pattern.search(data, position)
             if not place:
-                return found
-            count += 1
-            if count > _MOST_PLACES + position // _BYTES_PER_PLACE:
-                raise TooManyPlacesError
+                return None
             start = _after_last_quote(data, place.start() + 1)
             stretch = _UP_TO_A_QUOTE.match(data, start)
             assert stretch, "the pattern matches the empty text"
             is_name = bool(stretch["ends_a_name"])
             position = stretch.start("ends_a_name") if is_name else stretch.end()
-            reach = self._reach_of_doubt(to_text(data[start:position]), is_name=is_name)
+            reach = None
+            if pattern is self._pattern or self._pattern.search(data[start:position]):
+                reach = self._reach_of_doubt(to_text(data[start:position]), is_name=is_name)
             if reach is not None:
                 found.append(Extent(start - reach, position + reach))
             elif is_name and blanked < _MOST_COMMON_NAMES:
@@ -167,6 +177,7 @@ class Recurrence:
                 if harmless_names[name] == _COMMON_NAME:  # Each record has it, so take it out of all of them at once.
                     data = data.replace(name, b'"%b":' % bytes(len(name) - 3))
                     blanked += 1
+        return position
 
     def _reach_of_doubt(self, stretch: str, *, is_name: bool) -> int | None:
         """Say how many bytes around the text between two quotes must be judged with it. None if it is harmless.
@@ -193,12 +204,18 @@ class Recurrence:
         return len(value) >= _BASE64_PIECE and _folded(value[1:-1]) in self._all
 
 
+def _options(encoding: str) -> Any:
+    options = re2.Options()
+    options.encoding = getattr(re2.Options.Encoding, encoding)
+    options.case_sensitive = False
+    options.log_errors = False
+    options.max_mem = 64 * MB
+    return options
+
+
 def _pattern_of_places(texts: set[str], decoded: set[str], in_json: bool) -> bytes:
     """Return a regex that matches within each secret that the texts can hold, however the body escapes it."""
-
-    def spelled(piece: str) -> bytes:
-        return b"".join([_spelled(character, in_json) for character in piece])
-
+    spelled = partial(_spelled_piece, in_json=in_json)
     anywhere = _pieces(texts, _SHORTEST_SHAPE - _STRIDE + 1, _STRIDE) | _pieces(decoded, _BASE64_PIECE)
     after_a_sign = set()
     for text in texts:
@@ -218,6 +235,22 @@ def _pattern_of_places(texts: set[str], decoded: set[str], in_json: bool) -> byt
     return b"|".join(choices)
 
 
+def _pattern_of_evidence(texts: set[str], decoded: set[str]) -> bytes:
+    """Return a regex that matches in each stretch of JSON that has a place and for which `_reach_of_doubt` may hold."""
+    pieces = _pieces(texts, MIN_LENGTH)
+    anywhere = _pieces(decoded, _BASE64_PIECE) | set(filter(_NUMBER.fullmatch, pieces))
+    choices = [_spelled_piece(piece, True) for piece in sorted(anywhere)]
+    choices += [_ODD_ESCAPE, _ASCII_ESCAPE, b" -[pa]", b"(?-i:%b)" % current_hints().within_strings.encode()]
+    if pieces:  # A whole string that the texts hold starts with a piece, and ends with the same or another.
+        piece = b"(?:%b)" % b"|".join(_spelled_piece(piece, True) for piece in sorted(pieces))
+        choices.append(rb'"(?:(?:%b) +)?%b(?:[^"]*%b|(?:[^"\\]|\\u....){0,14})"' % (SCHEMES.encode(), piece, piece))
+    return b"|".join(choices)
+
+
+def _spelled_piece(piece: str, in_json: bool) -> bytes:
+    return b"".join([_spelled(character, in_json) for character in piece])
+
+
 @lru_cache(maxsize=1024)
 def _spelled(character: str, in_json: bool) -> bytes:
     """Return a regex for a character as it is, and as JSON, a URL or HTML escapes it."""
@@ -233,7 +266,7 @@ def _spelled(character: str, in_json: bool) -> bytes:
         if other in _SHORT_ESCAPES:
             ways.append(rb"\\+" + _SHORT_ESCAPES[other])
         if not (in_json and other == '"'):
-            ways.append(b"".join(rb"\x%02x" % byte for byte in data))
+            ways.append(rb"\x%02x" % data[0] if other.isascii() else data)
     return b"(?:%b)" % b"|".join(ways)
 
 

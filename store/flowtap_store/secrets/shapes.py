@@ -13,6 +13,7 @@ from flowtap_store.secrets.values import UUID, is_placeholder, is_words, looks_g
 
 ENCODED_TEXT = "base64"
 """The shape of JSON, a PEM block or a JWT in base64. It is a secret only if what it decodes to holds one."""
+COMMAND = "password flag"
 
 _BASE64_START = r"(?:ey[JIA]|ewo|ew0|W3s|LS0tLS1CRUdJT|ZXlK)[\w+/-]{13}"
 _VENDOR_PREFIXES = r"""
@@ -153,7 +154,7 @@ _SHAPES = {
         rf"(?i){_TAKES_USER_AND_PASSWORD}",
         rf"""(?i){_TAKES_USER_AND_PASSWORD}\s*+[^\s,()]{{1,100}}+,\s*+(?:'([^'\n]++)'|"([^"\n\\]++)")\s*+[,)]""",
     ),
-    "password flag": _Shape(
+    COMMAND: _Shape(
         r"(?:mysql|mariadb|sshpass|login|mongo|redis-cli)[^\n]* -[pa]",
         r"\b(?:(?:mysql\w*|mariadb)\b[^\n]{0,200}? -p"
         r"|(?:sshpass|login|mongo\w*)\b[^\n]{0,200}? -p ?|redis-cli\b[^\n]{0,200}? -a )" + _ARGUMENT,

@@ -65,10 +65,13 @@ def random_body(chance):
     return document, text.replace(*chance.choice([("/", "/"), ("/", "\\/"), ("&", "\\u0026"), ("H", "\\u0048")])), said
 
 
-def test_a_member_is_masked_as_in_the_whole_body(store, all_is_big):
-    chance = random.Random(1)
+@pytest.mark.parametrize("most_places", [0, 1000])
+def test_a_member_is_masked_as_in_the_whole_body(store, all_is_big, monkeypatch, most_places):
+    monkeypatch.setattr(recurrence, "_MOST_PLACES", most_places)
+    monkeypatch.setattr(recurrence, "_BYTES_PER_PLACE", 1)
+    chance = random.Random(most_places)
     shortcuts = hidden = 0
-    for _ in range(80):
+    for _ in range(50):
         document, text, said = random_body(chance)
         url = f"https://a.test/{chance.choice(['login', 'tea', quote(said)])}"
         parts = {"url": url, "reply_headers": {"Content-Type": "application/json"}, "reply": text}
@@ -83,8 +86,8 @@ def test_a_member_is_masked_as_in_the_whole_body(store, all_is_big):
                 assert member.json in whole.response.content.text
                 shortcuts += 1
                 hidden += "<secret:" in member.json
-    assert shortcuts > 130
-    assert 25 < hidden < 110
+    assert shortcuts > 80
+    assert 10 < hidden < 70
 
 
 def test_a_name_that_is_there_twice_hides_no_secret(store, all_is_big):
