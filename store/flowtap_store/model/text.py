@@ -15,6 +15,8 @@ _WIDER_CHARSETS = {"gb2312": "gb18030", "gbk": "gb18030", "ascii": "utf-8", "shi
 
 def with_plain_labels(text: str) -> str:
     """Undo the escapes of the labels in a text that is XML, and no others."""
+    if "&lt;" not in text:
+        return text
     return _LABEL_IN_XML.sub(lambda label: html.unescape(label[0]), text)
 
 

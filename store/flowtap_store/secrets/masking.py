@@ -104,8 +104,25 @@ class Mask:
         assert self._flow, "this mask was made for no flow"
         return spans_in_pieces(self._flow, lambda text: self._spans(text, self._find(text)))
 
+    @cached_property
+    def _recased(self) -> list[tuple[str, str]]:
+        """A method or a media type that has a secret, in the letter case that groups of flows give it, and masked."""
+        if self._flow is None:
+            return []
+        recased = []
+        method = self._flow.method
+        masked_method = self._masked(method, self._find(method))
+        if masked_method != method:
+            recased.append((method.upper(), masked_method))
+        response = self._flow.response
+        if response and self.media_type(response) != response.media_type:
+            recased.append((response.media_type, self.media_type(response)))
+        return recased
+
     def text(self, text: str) -> str:
         """Mask any text."""
+        for recased, masked in self._recased:
+            text = text.replace(recased, masked)
         return self._masked(text, self._find(text))
 
     def url(self, url: str) -> str:
@@ -122,7 +139,7 @@ class Mask:
         """Mask a side's media type. A usual one is only words, which a big body is not searched for."""
         if _USUAL_MEDIA_TYPE.fullmatch(side.media_type):
             return side.media_type
-        return split_content_type(self.text(side.content_type))[0]
+        return split_content_type(self._masked(side.content_type, self._find(side.content_type)))[0]
 
     def value(self, value: Any) -> Any:
         """Mask anything that JSON can hold. A value without secrets is returned as the same object."""

@@ -336,3 +336,10 @@ def test_a_known_secret_is_masked_in_every_text_of_a_flow(store):
     for path in [["client"], ["server_address"], ["request", "method"], ["response", "version"]]:
         assert not mask.leaves_unchanged(path)
         assert Mask(store.vault, make_flow()).leaves_unchanged(path)
+
+
+def test_a_secret_as_a_method_or_a_media_type_is_masked_in_the_case_that_groups_give_it(store):
+    store.vault.learn(KNOWN)
+    label = store.vault.label(KNOWN)
+    mask = Mask(store.vault, make_flow(method=KNOWN, reply_headers={"Content-Type": f"text/{KNOWN}"}))
+    assert mask.text(f"{KNOWN.upper()} a.test/ text/{KNOWN.lower()}") == f"{label} a.test/ text/{label}"
