@@ -104,3 +104,14 @@ def test_no_command_shows_it(store):
     for arguments in (["flows", "needle", "--all", "--json"], ["summary", "--json"], ["show", "1", "--json"]):
         assert_absent(f"{CORE}/+é0", call_flowtap(*arguments).stdout)
     assert CORE in call_flowtap("show", "1", "--reveal").stdout
+
+
+def test_a_known_secret_as_a_method_an_address_or_a_type_is_in_no_answer(api, save):
+    secret = "f3Kq9xT2mZ7pL0vB8nR4sW1y"
+    odd = {"method": secret, "client": secret, "server_address": secret, "reply_headers": {"Content-Type": secret}}
+    save(make_flow(headers={"X-Auth-Token": secret}), make_flow(status=500, **odd))
+    masked = api.masked()
+    answers = [masked.page(select="[client, server_address, method]"), masked.timeline(), masked.problems()]
+    answers += [masked.summarize(by=by) for by in ("endpoint", "method", "client", "type")]
+    for answer in answers:
+        assert secret.lower() not in repr(answer).lower()

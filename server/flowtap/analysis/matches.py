@@ -44,9 +44,12 @@ def find_matches(flow: Flow, searches: Sequence[TextSearch], mask: Mask) -> tupl
 
 def _field_match(hit: TextHit, search: TextSearch, mask: Mask) -> FieldMatch:
     """Cut the snippet from masked text, so that no cut can expose part of a secret."""
+    member = mask.member_of_big_json(hit.path)  # First, since its search of the body does for the names too.
     path = mask_names(hit.path, mask.text)
     try:
-        if hit.in_source:
+        if member:
+            text = as_text(member.value)
+        elif hit.in_source:
             text = mask.flow().contents[path].text
         elif hit.text is not None and mask.leaves_unchanged(hit.path):
             text = hit.text

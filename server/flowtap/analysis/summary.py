@@ -65,7 +65,7 @@ GROUPINGS: dict[str, Column] = {
     "page": _page_key,
 }
 """The groupings that need no flow to be loaded. So is `time:10s`. Any other is a field."""
-_MAY_HOLD_SECRETS = frozenset({"endpoint", "host", "path", "url", "tool", "operation"})
+_MAY_HOLD_SECRETS = frozenset({"endpoint", "host", "path", "url", "tool", "operation", "method", "client", "type"})
 _SORTED_BY_PATH = frozenset({"endpoint", "path", "url"})
 _MEASURED_PARTS = {"llm.usage": ["llm.usage.input", "llm.usage.output", "llm.usage.cached"]}
 _EXAMPLES_PER_LOAD = 10

@@ -136,7 +136,7 @@ def row_record(flow: Flow, mask: Mask | None = None) -> Record:
         "start": flow.started * 1000,
         "duration": flow.duration_ms,
         "size": flow.sent_bytes("client") + flow.sent_bytes("server"),
-        "method": flow.method,
+        "method": mask_text(flow.method),
         "url": mask_url(flow.url)[:_LONGEST_TEXT],
         "status": flow.status,
         "type": resource_class(flow).value,

@@ -21,6 +21,7 @@ from flowtap_store.model.field_path import PathPattern, is_within, parse_pattern
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import JSON_DECODER, Path, gather, leaves
 from flowtap_store.model.sides import Request
+from flowtap_store.model.text import with_plain_labels
 from flowtap_store.protocols.graphql import is_graphql_query
 from flowtap_store.secrets.discovery import has_packed_fields
 from flowtap_store.units import format_size
@@ -156,8 +157,8 @@ def body_fields(request: Request, is_ignored: Callable[[Path], bool] = lambda pa
     fields: Fields = {BODY: f"[{content.codec.name}]"}  # A form is not the same as JSON that has the same fields.
     for path, leaf in leaves(value, BODY):
         fields[path] = leaf
-        if isinstance(leaf, str) and "&lt;secret:" in leaf:  # XML in a JSON string has its labels escaped.
-            fields[path] = re.sub(r"&lt;(secret:[0-9a-f]{12})&gt;", r"<\1>", leaf)
+        if isinstance(leaf, str):  # XML in a JSON string has its labels escaped.
+            fields[path] = with_plain_labels(leaf)
     if isinstance(content.codec, XmlCodec) and isinstance(value, dict):
         fields.update(xml_layout(content, BODY, is_ignored))
     if isinstance(value, list) and _is_json_lines(content):

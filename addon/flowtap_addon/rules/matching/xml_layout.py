@@ -3,16 +3,15 @@
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator
 
-from flowtap_store.codecs.xml_tree import XmlElement, is_namespace_declaration, local_name, parse_xml
+from flowtap_store.codecs.xml import parse_body
+from flowtap_store.codecs.xml_tree import XmlElement, is_namespace_declaration, local_name
 from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import Path
-from flowtap_store.model.text import to_bytes
 
 
 def xml_layout(content: Content, path: Path, is_ignored: Callable[[Path], bool]) -> Iterator[tuple[Path, str]]:
     """Yield the `#namespace` and `#order` fields of a body that is at `path`. Prefixes and indents change neither."""
-    source = to_bytes(content.text.replace("<secret:", "&lt;secret:"))  # A label would read as an element.
-    root = parse_xml(source).root
+    root = parse_body(content).root
     return _layout(root, (*path, root.name), ChainMap(), is_ignored)
 
 

@@ -271,7 +271,7 @@ class _Drawing:
             id=flow.id,
             offset_ms=self._offset_ms(self._spans.starts[index]),
             duration_ms=self._spans.duration(index) / 1000,
-            method=flow.method,
+            method=mask.text(flow.method),
             url=mask.url(flow.url),
             operation=mask.optional(flow.operation),
             status=flow.status,
