@@ -57,7 +57,7 @@ class TapAddon:
         writer: A writer to use in place of a new one. The caller closes it.
         interpret: Turns each snapshot into the flows to save. By default, it recognises MCP calls.
         announce: Whether to print where the tap listens.
-        prunes: Whether it applies FLOWTAP_KEEP and FLOWTAP_MAX_STORE.
+        standalone: Whether it runs by itself, not for one program. Only then is it shared, and only then does it prune.
     """
 
     name = "flowtap"
@@ -71,7 +71,7 @@ class TapAddon:
         writer: Writer | None = None,
         interpret: Callable[[Flow], Iterable[Flow]] | None = None,
         announce: bool = True,
-        prunes: bool = False,
+        standalone: bool = False,
     ) -> None:
         self._store = Store(store) if isinstance(store, str) else store
         self.writer = writer
@@ -80,7 +80,7 @@ class TapAddon:
         self._capture_name = name
         self._owns_writer = writer is None
         self._announce = announce
-        self._prunes = prunes
+        self._is_standalone = standalone
         self._pruner: Pruner | None = None
         self._interpret = interpret or HttpCalls()
         self._origins = OriginAccess()
@@ -113,10 +113,10 @@ class TapAddon:
             return
         sockets = ctx.master.addons.get("proxyserver").listen_addrs()
         listening = sorted(set(map(format_address, sockets)))
-        self._describe(listening=listening, upstream=_upstream_proxy())
+        self._describe(listening=listening, upstream=_upstream_proxy(), is_standalone=self._is_standalone)
         self._describe(proxy_port=_proxy_port(), ca_file=str(ca_file()), ignored_hosts=list(settings().ignore_hosts))
         self._tick()
-        if self._prunes and (settings().keep or settings().max_store):
+        if self._is_standalone and (settings().keep or settings().max_store):
             self._pruner = Pruner(self.store(), self._describe)
         _stop_on_hangup()
         if self._announce:
@@ -214,7 +214,7 @@ def script_tap() -> TapAddon:
 
 @cache
 def _tap_of(_: master.Master) -> TapAddon:
-    return TapAddon(prunes=True)
+    return TapAddon(standalone=True)
 
 
 def ca_file() -> Path:

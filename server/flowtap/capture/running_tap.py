@@ -15,7 +15,7 @@ def find_running_tap(store: Store, port: int | None) -> Capture | None:
     """Return the newest `flowtap tap` of this machine. The taps of other commands end with those commands."""
     for capture in store.captures.live_on_this_machine():
         its_port = capture.details.get("proxy_port")
-        if capture.name == "tap" and its_port and port in (None, its_port):
+        if capture.details.get("is_standalone") and its_port and port in (None, its_port):
             return capture
     return None
 

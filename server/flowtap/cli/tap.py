@@ -50,11 +50,11 @@ def tap(
     add_rules = own_rules(rules, db)
     with load_playback(playback, ignore, match_body, db) as responder:
         if responder and responder.matcher:
-            addon = TapAddon(responder, store=db or settings().db, prunes=True)
+            addon = TapAddon(responder, store=db or settings().db, standalone=True)
             requests = counted(len(responder.matcher.flows), "request")
             warn(f"Playing back {requests} from {playback}. Nothing reaches the network.")
         else:
-            addon = TapAddon(store=db or None, prunes=True)
+            addon = TapAddon(store=db or None, standalone=True)
         addon.rules.add_own_rules = add_rules
         on_listening = None
         if as_child:

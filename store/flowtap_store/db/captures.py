@@ -66,6 +66,8 @@ class CaptureDetails(LastingDetails, total=False):
     listening: list[str]
     proxy_port: int | None
     """The port on which it is an HTTP proxy for this machine, if it is one."""
+    is_standalone: bool
+    """Whether it runs by itself. The tap of one program ends with that program."""
     ca_file: str
     upstream: str | None
     tunnelled: dict[str, float]

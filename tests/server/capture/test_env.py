@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from flowtap.capture.own_tap import own_tap
 from flowtap.capture.shells import set_commands
 from flowtap.cli.app import app
 from flowtap_addon.environment import java_properties, proxy_environment
@@ -35,6 +36,13 @@ def test_it_leads_to_the_running_tap_which_trusts_the_user_s_ca(api, origin, con
     assert [(flow.url, flow.status) for flow in api.flows()] == [(f"{origin.https}/a", 200)]
     with pytest.raises(NotFoundError, match="flowtap tap"):
         env()
+
+
+def test_it_never_leads_to_the_tap_of_a_program_that_is_named_tap(api):
+    with own_tap(None, "tap"):
+        eventually(lambda: api.captures() and api.captures()[0].details.get("proxy_port"))
+        with pytest.raises(NotFoundError, match="flowtap tap"):
+            env()
 
 
 @pytest.mark.parametrize("shell", [shell for shell in ("sh", "bash", "zsh", "fish", "pwsh") if shutil.which(shell)])
