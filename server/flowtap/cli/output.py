@@ -1,6 +1,6 @@
 """Printing. Captured text never reaches the terminal as an escape sequence or as Rich markup.
 
-Rich is slow to import and to lay out a table. So what needs neither colour nor wrapping is printed without it.
+Rich colours and wraps text for a terminal. A pipe gets neither, and so does not wait for Rich to load.
 """
 
 import dataclasses
@@ -24,7 +24,7 @@ type StyledText = list[tuple[str, str]]
 """Pieces of text, each with its Rich style. The caller has escaped them."""
 type Cell = str | StyledText
 
-_PIPE_WIDTH = 240
+_WIDEST_PADDING = 160
 _COLUMN_GAP = "  "
 _TIME_FIELDS = ("started", "ended", "time", "expires")
 
@@ -32,17 +32,11 @@ _TIME_FIELDS = ("started", "ended", "time", "expires")
 def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
-    output = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not output.is_terminal:
-        output.width = _PIPE_WIDTH
-    return output
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def _is_plain(stream: TextIO | None) -> bool:
-    """Whether Rich would write no colours there. Two variables can make it take a pipe for a terminal."""
-    if stream is None:  # It was closed before the start, which Rich copes with.
-        return False
-    return not (stream.isatty() or os.environ.get("FORCE_COLOR") or os.environ.get("TTY_COMPATIBLE"))
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() or bool(os.environ.get("FORCE_COLOR"))
 
 
 def say(text: str) -> None:
@@ -50,10 +44,12 @@ def say(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    if _is_plain(sys.stderr):
-        print(one_line(text), file=sys.stderr, flush=True)
-    else:
+    if sys.stderr is None:  # It was closed before the start.
+        return
+    if _is_terminal(sys.stderr):
         console(stderr=True).print(one_line(text), style="yellow", soft_wrap=True)
+    else:
+        print(one_line(text), file=sys.stderr, flush=True)
 
 
 def warn_of_caveats(traffic: Traffic, *filters: str | Filter) -> None:
@@ -116,12 +112,10 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], *, wrap:
     styled_rows = [list(map(_as_styled_text, row)) for row in rows]
     if not styled_rows:
         return
-    if _is_plain(sys.stdout):
-        table = _plain_table(columns, styled_rows)
-        if table is not None:
-            print(table, flush=True)
-            return
-    _print_rich_table(columns, styled_rows, wrap)
+    if sys.stdout and _is_terminal(sys.stdout):
+        _print_rich_table(columns, styled_rows, wrap)
+    else:
+        _print_plain_table(columns, styled_rows)
 
 
 def _as_styled_text(cell: Cell) -> StyledText:
@@ -130,19 +124,13 @@ def _as_styled_text(cell: Cell) -> StyledText:
     return cell
 
 
-def _plain_table(columns: Sequence[str], rows: list[list[StyledText]]) -> str | None:
-    """Lay out a table as Rich does for a pipe. Return None if it must be wrapped, or its widths need measuring."""
+def _print_plain_table(columns: Sequence[str], rows: list[list[StyledText]]) -> None:
     lines = [columns]
     for row in rows:
         texts = ["".join(text for text, _ in cell) for cell in row]
         lines += zip_longest(*(text.split("\n") for text in texts), fillvalue="")
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    if not all(widths) or sum(widths) + len(_COLUMN_GAP) * (len(widths) - 1) > _PIPE_WIDTH:
-        return None
-    table = "\n".join(_COLUMN_GAP.join(map(str.ljust, line, widths)) for line in lines)
-    if not table.replace("…", "").isascii():  # Other characters may take two cells of a terminal, or none.
-        return None
-    return table
+    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*lines, strict=True)]
+    print("\n".join(_COLUMN_GAP.join(map(str.ljust, line, widths)).rstrip() for line in lines), flush=True)
 
 
 def _print_rich_table(columns: Sequence[str], rows: list[list[StyledText]], wrap: str) -> None:

@@ -1,4 +1,3 @@
-import random
 from pathlib import Path
 
 import pytest
@@ -30,28 +29,14 @@ def test_a_pipe_gets_the_progress_of_an_update_at_each_tenth(capsys, total, line
     assert capsys.readouterr().err.count("\n") == lines
 
 
-def test_a_pipe_gets_the_same_with_and_without_rich(capsys, monkeypatch):
-    chance = random.Random(1)
-
-    def text(alphabet):
-        return "".join(chance.choices(alphabet, k=chance.choice([0, 1, 5, 20, chance.randrange(240)])))
-
-    for _ in range(200):
-        alphabet = chance.choice(["a ", "ab[/]: …", "a   ", "a 漢é\u0301"])
-        columns = [text(alphabet)[:8] for _ in range(chance.randint(1, 4))]
-        rows = []
-        for _ in range(chance.randrange(4)):
-            styled = [(text(alphabet), ""), (text(alphabet + "\n"), "red")]
-            rows.append([chance.choice([text(alphabet + "\t\x1b"), styled]) for _ in columns])
-        wrap = chance.choice(columns)
-        note = text(alphabet + "\n")
-        printed = []
-        for tty_compatible in ("", "0"):  # Any value leaves the decision to Rich.
-            monkeypatch.setenv("TTY_COMPATIBLE", tty_compatible)
-            print_table(columns, rows, wrap=wrap)
-            warn(note)
-            printed.append(capsys.readouterr())
-        assert printed[0] == printed[1]
+def test_a_pipe_gets_aligned_rows_that_are_not_wrapped(capsys):
+    long = "x" * 300
+    print_table(["id", "url", "status"], [["1", "a\x1b", [("500", "red")]], ["22", long, "200"]], wrap="url")
+    assert capsys.readouterr().out.splitlines() == [
+        f"id  {'url':160}  status",
+        f"1   {'a\\u001b':160}  500",
+        f"22  {long}  200",
+    ]
 
 
 def test_colour_can_be_forced_on_a_pipe(capsys, monkeypatch):
