@@ -13,7 +13,7 @@ from flowtap_store.model.json_values import as_text
 from flowtap_store.settings import config_file
 
 if TYPE_CHECKING:
-    from flowtap.charles.configuring import SettingValue
+    from flowtap.configuring import SettingValue
 
 config = Typer(no_args_is_help=True, help="Manage the config file. The environment beats it; it beats the defaults.")
 commands = Typer()
@@ -27,7 +27,7 @@ UnusedDb = Annotated[str | None, Option("--db", hidden=True)]
 @config.command()
 def show(_: UnusedDb = None, as_json: AsJson = False) -> None:
     """Show each setting and where it comes from. Passwords are never shown."""
-    from flowtap.charles.configuring import show_settings
+    from flowtap.configuring import show_settings
 
     problems = _file_problems()
     settings = show_settings()
@@ -49,7 +49,7 @@ def set_setting(
     _: UnusedDb = None,
 ) -> None:
     """Save one setting. Example: flowtap config set port 8889"""
-    from flowtap.charles.configuring import find_setting, save_setting
+    from flowtap.configuring import find_setting, save_setting
 
     if value is None and "=" in name:
         name, value = name.split("=", 1)
@@ -67,7 +67,7 @@ def set_setting(
 @config.command()
 def reset(name: Annotated[str | None, Argument(help=_NAME_HELP)] = None, yes: Yes = False, _: UnusedDb = None) -> None:
     """Take one setting or unknown entry out of the file. Without a name, ask, back the file up and delete it."""
-    from flowtap.charles.configuring import find_setting, forget_setting
+    from flowtap.configuring import find_setting, forget_setting
     from flowtap_store.config_editing import remove_entries
 
     if name is None:

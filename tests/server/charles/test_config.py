@@ -4,9 +4,9 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from flowtap.charles.configuring import SETTINGS
 from flowtap.charles.settings import CharlesSettings
 from flowtap.cli.app import app
+from flowtap.configuring import SETTINGS
 from flowtap_store.errors import RefusedError, UsageError
 from flowtap_store.settings import Settings, config_file, data_folder, known_keys
 from tests.support.processes import run_flowtap
