@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.resources import run_flowtap
-from benchmarks.rows import Rows, amount, ratio, release_ratio
+from benchmarks.rows import Rows, ratio, release_ratio
 from benchmarks.stores import Recipe
 from benchmarks.timing import check_total, race
 from benchmarks.workshop import Workshop
@@ -14,17 +14,18 @@ def slugs(workshop: Workshop) -> Rows:
     half = count // 2
     recipes = [Recipe.of("slugs", count), Recipe.of("usual", count)]
     with workshop.serving(*recipes, *map(Recipe.for_release, recipes)) as agents:
-        # The first question merges the slugs into endpoints. It stays outside the race, which it would end.
-        [merging] = race(partial(agents[0], "summarize_flows"), rounds=0)
         summaries = race(*(partial(agent, "summarize_flows") for agent in agents), rounds=3)
         halves = {"a": f"id:1..{half}", "b": f"id:{half + 1}..{2 * half}"}
         comparisons = race(*(partial(agent, "compare_flows", **halves) for agent in agents), rounds=1)
     check_total(count, *summaries)
     for comparison in comparisons:
         assert str(half) in comparison.answer, comparison.answer
-    for name, timings, first in (("Summary", summaries, merging), ("Comparing halves", comparisons, comparisons[0])):
+    with_slugs, with_ids, *old = (timing.first for timing in summaries)
+    measure = f"The first summary of {count:,} new flows, slugs ÷ numeric ids"
+    yield ratio(measure, with_slugs, with_ids, at_most=2, note=release_ratio(*old))
+    for name, timings in (("Summary", summaries), ("Comparing halves", comparisons)):
         with_slugs, with_ids, *old = (timing.median for timing in timings)
-        note = f"first call {amount(first.first)}; {release_ratio(*old)}"
+        note = release_ratio(*old)
         yield ratio(f"{name} of {count:,} flows, slugs ÷ numeric ids", with_slugs, with_ids, at_most=2, note=note)
 
 

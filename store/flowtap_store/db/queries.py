@@ -309,7 +309,8 @@ class Query:
         if is_dense:
             bucket += 0  # This keeps the planner off the bucket index, which would sort every flow that passes.
         passing = select(BUCKET.c.id).where(*self._on_bucket, *also)
-        query = query.where(bucket.in_(passing), *self._sql.on_flow, *self._sql.on_path, *self._first_copy_conditions)
+        # SQLite tests these in order, and searching a row's text is quicker than looking up its bucket.
+        query = query.where(*self._sql.on_flow, bucket.in_(passing), *self._sql.on_path, *self._first_copy_conditions)
         if after is None:
             return query
         place = tuple_(_RANKS[self.order], FLOW.c.id)

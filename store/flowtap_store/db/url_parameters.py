@@ -6,7 +6,7 @@ from flowtap_store.db.buckets import is_outdated
 from flowtap_store.db.database import Database
 from flowtap_store.db.secrets import decode_secret
 from flowtap_store.db.tables import BUCKET, SECRET
-from flowtap_store.filter.filter import Contains, Filter, any_of
+from flowtap_store.filter.filter import AllOf, Contains, Filter
 from flowtap_store.filter.url_parameter import HasParameter, as_whole_parameter, may_hold_secret
 
 _MOST_SECRETS = 50
@@ -26,7 +26,7 @@ def readable_parameter(database: Database, condition: Contains) -> Filter | None
         secrets = _overlapping_secrets(connection, parameter)
     if len(secrets) > _MOST_SECRETS:
         return None
-    return parameter & ~any_of(map(may_hold_secret, secrets))
+    return AllOf((parameter, *(~may_hold_secret(secret) for secret in secrets)))
 
 
 def _overlapping_secrets(connection: Connection, parameter: HasParameter) -> set[str]:

@@ -8,7 +8,7 @@ from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import AttributeCondition, Contains, Filter
 from flowtap_store.model.flow import Flow
 
-_PARAMETER = re.compile(r"[?&]?(?P<name>[^?&=\n]+)(?:=(?P<value>[^?&\n]*))?")
+_PARAMETER = re.compile(r"[?&]?(?P<name>[^?&=/\n]+)(?:=(?P<value>[^?&\n]*))?")
 _ESCAPE = re.compile(r"%(?:25)*[0-9a-f]{2}")
 _MOST_WORDS = 10
 
