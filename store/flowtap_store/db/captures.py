@@ -14,8 +14,8 @@ from sqlmodel import col, select
 
 from flowtap_store.db.database import Database
 from flowtap_store.db.drop_notes import DropNote, DropNotes
-from flowtap_store.db.saving import secret_columns, take_numbers
-from flowtap_store.db.tables import BUCKET, CAPTURE, META, SECRET, CaptureRow, row_session
+from flowtap_store.db.saving import save_secrets, take_numbers
+from flowtap_store.db.tables import BUCKET, CAPTURE, META, CaptureRow, row_session
 from flowtap_store.db.updates import interrupt_pending
 from flowtap_store.errors import NotFoundError, StoreError
 from flowtap_store.model.flow import Source
@@ -242,9 +242,7 @@ class Captures:
         if not secrets:
             return
         label_key = bytes.fromhex(connection.execute(select(META.c.label_key)).scalar_one())
-        [change] = take_numbers(connection, "last_change", 1)
-        rows = [secret_columns(label_key, secret) | {"capture_id": capture_id, "change": change} for secret in secrets]
-        connection.execute(self._database.insert(SECRET).on_conflict_do_nothing(), rows)
+        save_secrets(self._database, connection, label_key, [(capture_id, secret) for secret in secrets])
 
     def _store_drop_note(self, note: DropNote) -> None:
         capture_id = self.open(note.source, note.source.value, key=note.capture_key, wait=_BRIEF_WAIT_SECONDS)

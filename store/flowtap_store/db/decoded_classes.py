@@ -1,16 +1,14 @@
 """Moving flows to the buckets that their decoded bodies call for."""
 
-from collections import Counter
 from collections.abc import Mapping
 from itertools import batched
 from typing import NamedTuple, Self
 
-from sqlalchemy import bindparam, update
-
-from flowtap_store.db.buckets import Bucket, adjust_counts, bucket_id, bucket_in, without_path_names
+from flowtap_store.db.buckets import Bucket, bucket_in, without_path_names
 from flowtap_store.db.database import Database
 from flowtap_store.db.saving import stored_flows
 from flowtap_store.db.tables import FLOW
+from flowtap_store.db.updates import Move, move_flows
 from flowtap_store.model.flow import Flow
 
 _FLOWS_PER_WRITE = 500
@@ -40,15 +38,10 @@ def save_classes(database: Database, classes: Mapping[int, DecodedClass], wait: 
     """Give each flow its class. The keys are flow ids."""
     for ids in batched(classes, _FLOWS_PER_WRITE):
         with database.write(wait) as connection:
-            counts = Counter[Bucket]()
-            moves = []
+            moves: list[Move] = []
             for row in stored_flows(connection, FLOW.c.id.in_(ids)):
                 old = bucket_in(row)
                 new = classes[row.id].applied_to(old)
                 if new != old:
-                    counts[old] -= 1
-                    counts[new] += 1
-                    moves.append({"moved": row.id, "bucket_id": bucket_id(new)})
-            if moves:
-                adjust_counts(database, connection, counts)
-                connection.execute(update(FLOW).where(FLOW.c.id == bindparam("moved")), moves)
+                    moves.append((row, new, row.twin_id))
+            move_flows(database, connection, moves, is_news=False)

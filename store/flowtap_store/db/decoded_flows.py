@@ -16,8 +16,7 @@ from flowtap_store.db.buckets import DERIVED_VERSION
 from flowtap_store.db.decoded_classes import DecodedClass, save_classes
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.queries import Order, Position, Query
-from flowtap_store.db.saving import insert_missing, read_last_change, secret_columns, take_numbers
-from flowtap_store.db.tables import SECRET
+from flowtap_store.db.saving import read_last_change, save_secrets
 from flowtap_store.db.upkeep import turn
 from flowtap_store.decoders import configured_decoders, with_decoder
 from flowtap_store.decoders.failures import failures_set_aside
@@ -200,10 +199,9 @@ class DecodedFlows:
     def _save_secrets(self) -> None:
         if not self._unsaved:
             return
-        rows = [secret_columns(self._vault.key, secret) | {"capture_id": capture} for capture, secret in self._unsaved]
+        label_key = self._vault.key
         with self._database.write(_LOCK_WAIT_SECONDS) as connection:
-            [change] = take_numbers(connection, "last_change", 1)
-            insert_missing(self._database, connection, SECRET, [row | {"change": change} for row in rows])
+            save_secrets(self._database, connection, label_key, self._unsaved)
         self._unsaved.clear()
 
 

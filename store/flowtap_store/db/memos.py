@@ -25,7 +25,7 @@ class Memos:
         """Change a memo in place, atomically. The whole store is locked meanwhile, so do nothing slow."""
         with self._database.write(wait) as connection:
             yield (value := self._read(connection, name))
-            row = self._database.insert(MEMO).values(machine=self._machine, name=name, value=value)
+            row = self._database.backend.insert(MEMO).values(machine=self._machine, name=name, value=value)
             connection.execute(row.on_conflict_do_update(index_elements=["machine", "name"], set_={"value": value}))
 
     def _read(self, connection: Connection, name: str) -> dict[str, Any]:

@@ -121,6 +121,15 @@ def secret_columns(label_key: bytes, secret: str) -> Columns:
     return {"digest": digest_of(label_key, secret), "value": value, "anchor": anchor_of(secret)}
 
 
+def save_secrets(
+    database: Database, connection: Connection, label_key: bytes, secrets: Iterable[tuple[int, str]]
+) -> None:
+    """Store secrets that no batch of flows brings, each under the id of its capture."""
+    [change] = take_numbers(connection, "last_change", 1)
+    rows = [secret_columns(label_key, secret) | {"capture_id": capture} for capture, secret in secrets]
+    insert_missing(database, connection, SECRET, [row | {"change": change} for row in rows])
+
+
 def derived_flow_columns(flow: Flow) -> Columns:
     """Return the columns of the `flow` table that a later version may compute differently."""
     return {

@@ -19,11 +19,11 @@ INTERRUPTED = "Interrupted: the recorder stopped while this flow was in flight"
 _CHUNK = 500
 _ENDED: dict[str, Any] = {"pending": False, "paused": None}
 
-type _Move = tuple[Row[Any], Bucket, int | None]
+type Move = tuple[Row[Any], Bucket, int | None]
 """A stored flow, its new bucket and its new twin."""
 
 
-def _move(database: Database, connection: Connection, moves: list[_Move], *, is_news: bool) -> None:
+def move_flows(database: Database, connection: Connection, moves: list[Move], *, is_news: bool) -> None:
     """Move flows to other buckets. With `is_news`, cursors report them again."""
     if not moves:
         return
@@ -42,13 +42,13 @@ def pair_twins(database: Database, connection: Connection, pairs: Iterable[tuple
     for chunk in batched(pairs, _CHUNK):
         ids = [flow_id for pair in chunk for flow_id in pair]
         single = {row.id: row for row in stored_flows(connection, FLOW.c.id.in_(ids), FLOW.c.twin_id.is_(None))}
-        moves: list[_Move] = []
+        moves: list[Move] = []
         for pair in chunk:
             if all(flow_id in single for flow_id in pair):
                 first, second = (single.pop(flow_id) for flow_id in pair)
                 for row, twin in ((first, second), (second, first)):
                     moves.append((row, bucket_in(row).paired_with(bucket_in(twin)), twin.id))
-        _move(database, connection, moves, is_news=False)
+        move_flows(database, connection, moves, is_news=False)
         move_notes_to_twins(connection, [row for row, bucket, _ in moves if bucket.hidden])
 
 
@@ -56,8 +56,8 @@ def part_twins(database: Database, connection: Connection, leaving: list[int]) -
     """Make the twins of flows that are about to be deleted stand alone again."""
     staying = select(FLOW.c.twin_id).where(FLOW.c.id.in_(leaving))
     rows = stored_flows(connection, FLOW.c.id.in_(staying))
-    moves: list[_Move] = [(row, bucket_in(row)._replace(twin_capture_id=0, hidden=False), None) for row in rows]
-    _move(database, connection, moves, is_news=False)
+    moves: list[Move] = [(row, bucket_in(row)._replace(twin_capture_id=0, hidden=False), None) for row in rows]
+    move_flows(database, connection, moves, is_news=False)
 
 
 def interrupt_pending(database: Database, connection: Connection, capture_id: int) -> None:
@@ -74,7 +74,7 @@ def interrupt_pending(database: Database, connection: Connection, capture_id: in
             for flow_id, head in connection.execute(heads)
         ]
         connection.execute(update(DETAIL).where(DETAIL.c.flow_id == bindparam("ended")), amended)
-        moves: list[_Move] = [
+        moves: list[Move] = [
             (row, bucket_in(row)._replace(pending=False, paused=False, failed=True), row.twin_id) for row in chunk
         ]
-        _move(database, connection, moves, is_news=True)
+        move_flows(database, connection, moves, is_news=True)
