@@ -11,9 +11,9 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, Table, exc, make_url
+from sqlalchemy import URL, Connection, Engine, exc, make_url
 
-from flowtap_store.db.backends.base import LOCK_WAIT_SECONDS, Backend, Upsert
+from flowtap_store.db.backends.base import LOCK_WAIT_SECONDS, Backend
 from flowtap_store.db.backends.sqlite import SqliteBackend
 from flowtap_store.db.text_index.builder import IndexBuilder
 from flowtap_store.errors import StoreBusyError, StoreError, StoreFullError, UsageError
@@ -152,10 +152,6 @@ class Database:
             began = time.monotonic()
             yield connection
         time.sleep((time.monotonic() - began) / 4)  # SQLite's writers do not queue, so give a tap time to write.
-
-    def insert(self, table: Table) -> Upsert:
-        """Return an INSERT that offers `on_conflict_do_update` and `on_conflict_do_nothing`."""
-        return self.backend.insert(table)
 
     def size(self) -> int:
         """Return the bytes that the store takes on disk."""

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from typing import override
 
-from flowtap_store.db.saving import Batch, insert_missing, secret_columns, take_numbers
+from flowtap_store.db.saving import Batch, save_secrets
 from flowtap_store.db.store import Store
-from flowtap_store.db.tables import SECRET
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import to_json
 from flowtap_store.secrets.known_values import KnownValues
@@ -43,9 +42,7 @@ class LearningStore(Store):
         return {span.secret for span in spans} & self._unsaved
 
     def _save_secrets(self, capture_id: int, secrets: set[str]) -> None:
-        rows = [secret_columns(self.vault.key, secret) for secret in secrets]
+        label_key = self.vault.key
         with self.database.write() as connection:
-            [change] = take_numbers(connection, "last_change", 1)
-            found_in = {"capture_id": capture_id, "change": change}
-            insert_missing(self.database, connection, SECRET, [row | found_in for row in rows])
+            save_secrets(self.database, connection, label_key, [(capture_id, secret) for secret in secrets])
         self._unsaved -= secrets
