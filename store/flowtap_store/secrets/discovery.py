@@ -150,7 +150,7 @@ def _headers(flow: Flow) -> dict[tuple[bool, str, str], _HeaderSecrets]:
     return {header: header_secrets(header[1], header[2], is_request=header[0]) for header in telling}
 
 
-def flow_context(flow: Flow) -> Context:
+def _flow_context(flow: Flow) -> Context:
     """Return what a flow's path says about all its parts."""
     if not _PATH_HINT.search(flow.url.partition("?")[0].lower()):
         return NO_CONTEXT
@@ -169,7 +169,7 @@ class Findings:
 
     @cached_property
     def context(self) -> Context:
-        context = flow_context(self._flow)
+        context = _flow_context(self._flow)
         if not context.is_login and self._flow.method == "POST" and _sends_a_login(self._flow.request.content):
             return context._replace(is_login=True)
         return context

@@ -6,9 +6,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
-from urllib.parse import unquote
 
-from flowtap_store.model.text import LABEL
+from flowtap_store.model.text import LABEL, to_text
 
 _MAX_ESCAPE_LAYERS = 3
 _ASCII_ESCAPE = re.compile(
@@ -66,7 +65,7 @@ def may_have_escapes(text: str) -> bool:
 def unescape(escape: str) -> str:
     """Undo one escape of a URL, of HTML or of JSON."""
     if escape[0] == "%":
-        return unquote(escape, errors="surrogateescape")
+        return to_text(bytes.fromhex(escape.replace("%", "")))
     if escape[0] == "&":
         return html.unescape(escape)
     return _SHORT_JSON_ESCAPES.get(escape) or str(json.loads(f'"{escape}"'))
