@@ -44,6 +44,9 @@ _ROW_FLAGS = (
     "llm",
 )
 
+type _Match = tuple[FlowEntry, Flow | None]
+"""It has its flow if the scan had to load that."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class ListedFlow:
@@ -205,9 +208,9 @@ def _find_rows(
     scan = query.scan(start, context.seconds_left)
     remaining = 0
 
-    def matches() -> Iterator[tuple[FlowEntry, Flow]]:
+    def matches() -> Iterator[_Match]:
         nonlocal remaining
-        for match in scan:
+        for match in scan.all_matches():
             remaining += 1
             yield match
 
@@ -298,12 +301,15 @@ def _light_key(entry: FlowEntry) -> Hashable:
 
 
 def _make_rows(
-    context: ReadContext, query: Query, batches: Iterable[list[tuple[FlowEntry, Flow]]], selection: Selection | None
+    context: ReadContext, query: Query, batches: Iterable[list[_Match]], selection: Selection | None
 ) -> Iterator[tuple[Position, ListedFlow]]:
     for batch in batches:
+        loaded = context.store.load([entry.id for entry, flow in batch if flow is None])
         context.catch_up()
-        for entry, flow in batch:
-            yield entry.position, _make_row(context, query, entry, flow, selection)
+        for entry, scanned in batch:
+            flow = scanned or loaded.pop(entry.id, None)
+            if flow:  # Otherwise it was deleted meanwhile.
+                yield entry.position, _make_row(context, query, entry, flow, selection)
 
 
 def flags_of(flow: Flow) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from flowtap_store.secrets.masking import Mask
 _SHOWN_PER_SEARCH = 3
 _COUNTED_PER_SEARCH = 1000
 _CHARACTERS_AROUND = 40
+_LARGEST_SHIFT = 24
 _LONGEST_MATCH = 80
 _LONGEST_LABEL = 30
 
@@ -60,7 +61,13 @@ def _field_match(hit: TextHit, search: TextSearch, mask: Mask) -> FieldMatch:
     if not search.pattern.locate(text):
         text = unescape_unicode(text)
     start, end = search.pattern.locate(text) or _first_label_span(text)
-    return FieldMatch(format_path(path), snippet(text, start, end))
+    return FieldMatch(format_path(path), _snippet_with_value(text, start, end))
+
+
+def _snippet_with_value(text: str, start: int, end: int) -> str:
+    """Give the text after a match some of the room before it, if it needs that. The match often names a value."""
+    lacking = len(text) - end - _CHARACTERS_AROUND
+    return snippet(text, start, end, shift=max(0, min(lacking, _LARGEST_SHIFT)))
 
 
 def _value_at(flow: Flow, path: Path) -> Any:
@@ -81,10 +88,10 @@ def _first_label_span(text: str) -> tuple[int, int]:
     return label.span()
 
 
-def snippet(text: str, match_start: int, match_end: int, around: int = _CHARACTERS_AROUND) -> str:
-    """Return the match with some text around it. A label at either end is kept whole."""
-    start = max(0, match_start - around)
-    end = min(match_end, match_start + _LONGEST_MATCH) + around
+def snippet(text: str, match_start: int, match_end: int, around: int = _CHARACTERS_AROUND, shift: int = 0) -> str:
+    """Return the match with some text around it, `shift` characters further on. A label at either end is kept whole."""
+    start = max(0, match_start - around + shift)
+    end = min(match_end, match_start + _LONGEST_MATCH) + around + shift
     for label in LABEL.finditer(text, max(0, start - _LONGEST_LABEL), end + _LONGEST_LABEL):
         if label.start() < end and start < label.end():
             start = min(start, label.start())

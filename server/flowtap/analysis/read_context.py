@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from flowtap_store.db.guarded_query import guarded_query
-from flowtap_store.db.queries import LARGEST_PAGE, FlowEntry, Order, Query, Scan
+from flowtap_store.db.queries import LARGEST_PAGE, FlowEntry, Order, Query
+from flowtap_store.db.scanning import Scan
 from flowtap_store.db.store import Store
 from flowtap_store.filter.filter import Filter
 from flowtap_store.jobs import stop_if_cancelled, time_limit
@@ -34,7 +35,7 @@ class MatchingEntries:
 
     def __iter__(self) -> Iterator[FlowEntry]:
         if self.scan:
-            return (entry for entry, _ in self.scan)
+            return (entry for entry, _ in self.scan.all_matches())
         return self.query.entries(first_page=LARGEST_PAGE)
 
     @property

@@ -24,15 +24,16 @@ type _Chunk = tuple[str, int, bytes, bytes]
 type _Frame = tuple[bytes, bytes]
 """Its head and its data."""
 
-_REQUEST = BODY.alias("request")
-_RESPONSE = BODY.alias("response")
+REQUEST_BODY = BODY.alias("request")
+RESPONSE_BODY = BODY.alias("response")
 _FLOWS = (
-    select(*FLOW.c["id", "capture_id", "twin_id", "frames"], DETAIL.c.head, _REQUEST.c.data, _RESPONSE.c.data)
+    select(*FLOW.c["id", "capture_id", "twin_id", "frames"], DETAIL.c.head)
+    .add_columns(REQUEST_BODY.c.data, RESPONSE_BODY.c.data)
     .add_columns(BUCKET.c.names, FLOW.c.user_notes, exists().where(CHUNK.c.flow_id == FLOW.c.id))
     .join_from(FLOW, DETAIL, DETAIL.c.flow_id == FLOW.c.id)
     .outerjoin(BUCKET, BUCKET.c.id == FLOW.c.bucket_id)
-    .outerjoin(_REQUEST, _REQUEST.c.address == DETAIL.c.request_body)
-    .outerjoin(_RESPONSE, _RESPONSE.c.address == DETAIL.c.response_body)
+    .outerjoin(REQUEST_BODY, REQUEST_BODY.c.address == DETAIL.c.request_body)
+    .outerjoin(RESPONSE_BODY, RESPONSE_BODY.c.address == DETAIL.c.response_body)
     .where(FLOW.c.id.in_(bindparam("ids", expanding=True)))
 )
 

@@ -36,8 +36,12 @@ def _pack(fields: dict[str, Any]) -> bytes:
     return packed
 
 
-def _unpack(packed: bytes) -> dict[str, Any]:
-    fields: dict[str, Any] = msgpack.unpackb(packed, use_list=False, unicode_errors="surrogatepass")
+def unpack_fields(packed: bytes) -> dict[str, Any]:
+    fields: dict[str, Any]
+    try:
+        fields = msgpack.unpackb(packed, use_list=False)
+    except UnicodeDecodeError:  # Naming an error handler slows down every string.
+        fields = msgpack.unpackb(packed, use_list=False, unicode_errors="surrogatepass")
     return fields
 
 
@@ -138,7 +142,7 @@ def pack_head(flow: Flow) -> bytes:
 
 
 def unpack_flow(packed: bytes, request_data: bytes, response_data: bytes, **stored: Any) -> Flow:
-    head = _unpack(packed)
+    head = unpack_fields(packed)
     head["source"] = Source(head["source"])
     if head.get("error_kind"):
         head["error_kind"] = ErrorKind(head["error_kind"])
@@ -164,7 +168,7 @@ def pack_frame(frame: Message) -> bytes:
 
 
 def unpack_frame(packed: bytes, data: bytes) -> Message:
-    head = _unpack(packed)
+    head = unpack_fields(packed)
     head.update(kind=MessageKind(head["kind"]), body=_body(head.get("body"), data))
     if "original" in head:
         head["original"] = _read_body_with_data(head["original"])
@@ -186,4 +190,4 @@ def unpack_snapshot(parts: list[bytes]) -> Flow:
 
 
 def amend_head(packed: bytes, **changes: Any) -> bytes:
-    return _pack(_unpack(packed) | changes)
+    return _pack(unpack_fields(packed) | changes)

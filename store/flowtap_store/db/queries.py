@@ -1,8 +1,6 @@
-"""Running a compiled filter. Every read is short, and a scan holds only one batch of flows at a time."""
+"""Running a compiled filter. Every read is short."""
 
-import math
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from functools import cached_property
@@ -15,21 +13,19 @@ from flowtap_store.db.buckets import Bucket, read_buckets
 from flowtap_store.db.copies import has_copies, later_copies
 from flowtap_store.db.database import Database
 from flowtap_store.db.filter_sql import SqlCondition, compile_filter
-from flowtap_store.db.loading import BATCH_FLOWS, in_batches, load_flows
+from flowtap_store.db.scanning import Scan
 from flowtap_store.db.tables import BUCKET, DETAIL, FLOW
-from flowtap_store.db.text_index.candidates import FLOWS_WORTH_INDEXING, Candidates, Verdict
-from flowtap_store.decoders import with_decoders
+from flowtap_store.db.text_index.candidates import FLOWS_WORTH_INDEXING, Candidates
+from flowtap_store.db.text_index.needles import Needles
 from flowtap_store.filter.filter import AllOf, Filter
 from flowtap_store.filter.secret_guard import Confirmed
 from flowtap_store.filter.text_search import text_searches
 from flowtap_store.jobs import stop_if_cancelled
-from flowtap_store.model.flow import Flow, Source
+from flowtap_store.model.flow import Source
 
 LARGEST_PAGE = 10_000
 _DENSE_RATIO = 50
 """If more than one flow in this many passes, reading all flows in order finds a page sooner than the bucket index."""
-_INDEX_SHARE = 0.8
-"""Of a scan's time. In the rest it loads flows, so that it gets on even if a regex is too slow for one segment."""
 
 
 class Order(StrEnum):
@@ -110,6 +106,7 @@ class Query:
         self.database = database
         self.filter = filter
         self.searches = text_searches(filter)
+        self.searched_parts = {part for search in self.searches for part in search.parts}
         self.guarded = guarded
         self._sql = compile_filter(guarded or filter)
         for part in self._sql.in_memory:
@@ -153,11 +150,15 @@ class Query:
         return query
 
     @cached_property
+    def needles(self) -> Needles:
+        return Needles(self.guarded or self.filter, self.remainder)
+
+    @cached_property
     def candidates(self) -> Candidates | None:
         """What the text index knows of the filter, if that helps."""
         if not self._asks_index:
             return None
-        return Candidates.find(self.database, self.guarded or self.filter, self.searches, self.count)
+        return Candidates.find(self.database, self.needles, self.searched_parts, self.count)
 
     def _shortlist(self) -> list[SqlCondition]:
         """Return the index's condition, if it has one. It is for the whole filter, and so not for a mere SQL part."""
@@ -269,7 +270,7 @@ class Query:
                 bucket = buckets[bucket_id]
                 yield BucketTotals(bucket, int(sent), int(received), durations, slowest, first, last, **shared)
 
-    def scan(self, after: Position | None = None, seconds: float | None = None) -> "Scan":
+    def scan(self, after: Position | None = None, seconds: float | None = None) -> Scan:
         """Return a scan of the flows that pass the whole filter, which stops after `seconds`."""
         return Scan(self, after, seconds)
 
@@ -317,80 +318,3 @@ class Query:
         if self.order in _ASCENDING:
             return query.where(place > tuple(after))
         return query.where(place < tuple(after))
-
-
-class Scan:
-    """Loads flows and yields those that match, until there are no more or the time is up."""
-
-    def __init__(self, query: Query, after: Position | None, seconds: float | None) -> None:
-        self.examined = 0
-        self.timed_out = False
-        self.unsearched: list[int] = []
-        """Flows that did not match, but whose bodies were not all there to be searched."""
-        self._query = query
-        self._after = after
-        self._seconds = seconds
-        self._last: FlowEntry | None = None
-
-    @property
-    def position(self) -> Position | None:
-        """The position of the last flow that was examined."""
-        if self._last is None:
-            return self._after
-        return self._last.position
-
-    def __iter__(self) -> Iterator[tuple[FlowEntry, Flow]]:
-        seconds = math.inf
-        if self._seconds is not None:
-            seconds = self._seconds
-        deadline = time.monotonic() + seconds
-        index_deadline = time.monotonic() + _INDEX_SHARE * seconds
-        shortlist = []
-        if self._query.candidates:
-            shortlist = self._query.candidates.shortlist(index_deadline)
-        for page in batched(self._query.entries(self.position, shortlist=shortlist), BATCH_FLOWS):
-            if self._stops_at(deadline):
-                return
-            for entry, flow in self._load(page, index_deadline):
-                if self._stops_at(deadline):
-                    return
-                self.examined += 1
-                self._last = entry
-                if flow and self._query.remainder.matches(flow):
-                    self._query.has_scanned_a_match.set()
-                    yield entry, flow
-                elif flow is None or any(search.may_have_missed(flow) for search in self._query.searches):
-                    self.unsearched.append(entry.id)
-            self._last = page[-1]
-
-    def _stops_at(self, deadline: float) -> bool:
-        """Whether the time is up. At least one flow is examined, however short the time."""
-        stop_if_cancelled()
-        if self._last is None or time.monotonic() <= deadline:
-            return False
-        self.timed_out = True
-        if self._query.candidates:  # The flows that the index ruled out were searched too.
-            self.examined = self._query.count(self._after) - self._query.count(self.position)
-        return True
-
-    def _load(self, page: Sequence[FlowEntry], deadline: float) -> Iterator[tuple[FlowEntry, Flow | None]]:
-        """Yield the flows that may match. None stands for one of which the index knows that it is unsearched."""
-        candidates = self._query.candidates
-        if candidates is None:
-            verdicts = [(entry, Verdict.MAY_MATCH) for entry in page]
-        else:
-            verdicts = [(entry, candidates.verdict(entry.id, entry.change, deadline)) for entry in page]
-            verdicts = [(entry, verdict) for entry, verdict in verdicts if verdict is not Verdict.NO_MATCH]
-        for batch in in_batches(verdicts, lambda item: item[0].weight):
-            ids = [entry.id for entry, verdict in batch if verdict is Verdict.MAY_MATCH]
-            with self._query.database.read() as connection:
-                flows = with_decoders(load_flows(connection, ids))
-            flow = None
-            for entry, verdict in batch:
-                if verdict is Verdict.UNSEARCHED:
-                    yield entry, None
-                    continue
-                flow = flow or next(flows, None)
-                if flow and flow.id == entry.id:  # Otherwise it was deleted meanwhile.
-                    yield entry, flow
-                    flow = None

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from flowtap_store.filter.text_search import TextPattern
 
 _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[AzB]")
-_HAS_NO_SHORT_ESCAPE = re.compile(r'[^"\\/\x00-\x1f]*')
 
 
 def value_near_hits(content: Content, pattern: "TextPattern") -> Any:
@@ -18,14 +17,4 @@ def value_near_hits(content: Content, pattern: "TextPattern") -> Any:
     is_anchored = any(value.is_regex and _ANCHOR.search(value.text) for value in pattern.values)
     if is_anchored or pattern.occurs_in(b"{}") or pattern.occurs_in(b"[]"):  # The JSON's text would not show a hit.
         return content.value
-    escape = _start_of_escapes(pattern)
-    return value_around(content, lambda json: escape in json or pattern.occurs_in(json))
-
-
-def _start_of_escapes(pattern: "TextPattern") -> bytes:
-    """Return how each escape starts that could hide the pattern."""
-    if any(value.is_regex or not _HAS_NO_SHORT_ESCAPE.fullmatch(value.text) for value in pattern.values):
-        return b"\\"
-    if all(value.text.isascii() for value in pattern.values):
-        return b"\\u00"
-    return b"\\u"
+    return value_around(content, lambda json: pattern.occurs_in(json) or pattern.may_be_escaped_in(json))

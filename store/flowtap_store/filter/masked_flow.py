@@ -14,7 +14,7 @@ from flowtap_store.secrets.vault import Vault
 FIRST_MARK = 0xF0000
 """A search sees each secret as one private-use character, so that it cannot match a part of a label either."""
 _ANY_SECRET = chr(FIRST_MARK)
-_LABEL_IN_ANY_ESCAPING = re.compile(r"(?:<|&lt;|%3[cC])secret(?::|%3[aA])([0-9a-f]{12})(?:>|&gt;|%3[eE])")
+LABEL_IN_ANY_ESCAPING = re.compile(r"(?:<|&lt;|%3[cC])secret(?::|%3[aA])([0-9a-f]{12})(?:>|&gt;|%3[eE])")
 _SHORT_SECRET = 8
 """A shorter one is named only as a word of its own. Otherwise the cookie `en` would be named by `content`."""
 
@@ -72,7 +72,7 @@ class MaskedFlow:
 
         if "secret" not in text:
             return text
-        return _LABEL_IN_ANY_ESCAPING.sub(mark, text)
+        return LABEL_IN_ANY_ESCAPING.sub(mark, text)
 
     def _named_in(self, question: str) -> Iterator[tuple[str, re.Pattern[str]]]:
         """Yield the label of each secret that the question holds whole, and a regex for it. The longest is first."""

@@ -63,6 +63,15 @@ class Confirmed(Filter):
         return self.candidates.matches(flow) and self.confirm(flow)
 
 
+@dataclass(frozen=True)
+class ConfirmedSearch(Confirmed):
+    """A text search. A match of its `pattern` that masking leaves readable is as good as `confirm`."""
+
+    candidates: TextSearch
+    pattern: TextPattern
+    vault: Vault = field(repr=False)
+
+
 class SecretGuard:
     """Rewrites filters. The vault must have caught up with the flows that they are tested on."""
 
@@ -125,7 +134,8 @@ class SecretGuard:
             if len(values) > 1:
                 candidates = replace(search, pattern=_candidate_pattern([value]))
             by_value.append(self._confirmed(candidates, value.text, partial(_text_occurs, search, value)))
-        return Confirmed(replace(search, pattern=_candidate_pattern(values)), any_of(by_value).matches)
+        widened = replace(search, pattern=_candidate_pattern(values))
+        return ConfirmedSearch(widened, any_of(by_value).matches, search.pattern, self._vault)
 
     def _contains(self, condition: Contains) -> Filter:
         def test(flow: Flow, question: str, mark: Marker) -> bool:

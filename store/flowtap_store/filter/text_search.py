@@ -7,6 +7,7 @@ where the body says `K\\u00f6ln` or `K%C3%B6ln`.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -15,19 +16,24 @@ import re2
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.filter import AttributeCondition, Filter, TermValue
 from flowtap_store.filter.json_hits import value_near_hits
-from flowtap_store.model.body import Body
+from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.json_values import Path, as_text, leaves, walk
 from flowtap_store.model.text import utf8
+from flowtap_store.units import KB
 
 EVERY_PART = ("url", "request.header", "request.body", "response.header", "response.body", "message", "remarks")
 _UNICODE_ESCAPES = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
+_HAS_SHORT_ESCAPE = re.compile(r'["\\/\x00-\x1f]')
+_LONG_TEXT_BYTES = 2 * KB
 
 
 def unescape_unicode(text: str) -> str:
     """Undo `\\uXXXX`, at any depth of nesting."""
+    if "\\" not in text:
+        return text
     return _UNICODE_ESCAPES.sub(_decode_escapes, text)
 
 
@@ -42,6 +48,17 @@ def _regex_source(value: TermValue) -> str:
     return str(re2.escape(value.text))
 
 
+def _hiding_escapes(values: tuple[TermValue, ...]) -> re.Pattern[bytes]:
+    """Return a regex for the backslash escapes that may stand for a character of a match."""
+    characters = "".join(value.text for value in values)
+    if any(value.is_regex for value in values) or _HAS_SHORT_ESCAPE.search(characters):
+        return re.compile(rb"\\")
+    if not characters.isascii():
+        return re.compile(rb"\\u")
+    codes = sorted({b"%02x" % code for code in (characters.lower() + characters.upper()).encode()})
+    return re.compile(rb"\\u00(?i:%b)" % b"|".join(codes))
+
+
 class TextPattern:
     """Matches any of a term's values, in any letter case and in linear time.
 
@@ -51,7 +68,10 @@ class TextPattern:
 
     def __init__(self, values: tuple[TermValue, ...]) -> None:
         self.values = values
+        is_plain = all(value.text.isascii() and not value.is_regex for value in values)
         options = re2.Options()
+        if is_plain:  # Only ASCII letters then count as the same in another case.
+            options.encoding = re2.Options.Encoding.LATIN1
         options.case_sensitive = False
         options.log_errors = False
         options.never_capture = True  # Finding where a group is takes a far slower engine.
@@ -63,13 +83,10 @@ class TextPattern:
             raise UsageError(
                 f"A regex in the filter is invalid: {reason}. It is RE2, without lookaround or backreferences."
             ) from None
-        is_plain = all(value.text.isascii() and not value.is_regex for value in values)
-        self._plain_texts: list[bytes] | None = None
-        """The values in lower case, if they are all ASCII text. Python finds those several times faster than RE2."""
+        self._plain_texts: list[bytes] = []
+        """The values in lower case, if they are all ASCII text."""
         if is_plain:
             self._plain_texts = [value.text.lower().encode() for value in values]
-        self.is_alphanumeric = is_plain and all(re.fullmatch(r"[A-Za-z0-9_.-]+", value.text) for value in values)
-        """No encoder has a reason to escape any of its characters."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TextPattern) and self.values == other.values
@@ -82,26 +99,34 @@ class TextPattern:
 
     def occurs_in(self, data: bytes) -> bool:
         """Whether any of the values occurs in UTF-8 text."""
-        if self._plain_texts is None:
-            return self._regex.search(data) is not None
-        return self.occurs_in_lowered(data.lower())
+        # Calling RE2 takes long, but it is the quickest to find one value in a long text.
+        if len(self._plain_texts) > 1 or (self._plain_texts and len(data) < _LONG_TEXT_BYTES):
+            return any(map(data.lower().__contains__, self._plain_texts))
+        return self._regex.search(data) is not None
 
-    def occurs_in_lowered(self, data: bytes) -> bool:
-        """Whether any of the values occurs in UTF-8 text whose ASCII letters are in lower case."""
-        if self._plain_texts is None:
-            return self._regex.search(data) is not None
-        return any(map(data.__contains__, self._plain_texts))
+    def may_be_escaped_in(self, data: bytes) -> bool:
+        """Whether a text has a backslash escape that may hide a match."""
+        return b"\\" in data and self._escapes.search(data) is not None
+
+    @cached_property
+    def _escapes(self) -> re.Pattern[bytes]:
+        return _hiding_escapes(self.values)
+
+    def find(self, data: bytes, position: int = 0) -> tuple[int, int] | None:
+        """Return where the first match from a position on starts and ends, in bytes."""
+        match = self._regex.search(data, position)
+        if match is None:
+            return None
+        start, end = match.span()
+        return start, end
 
     def locate(self, text: str) -> tuple[int, int] | None:
         """Return where the first match starts and ends, in characters."""
         data = utf8(text)
-        if not self.occurs_in(data):
+        span = self.find(data)
+        if span is None:
             return None
-        match = self._regex.search(data)
-        if not match:
-            return None
-        start = len(data[: match.start()].decode(errors="ignore"))
-        end = len(data[: match.end()].decode(errors="ignore"))
+        start, end = (len(data[:position].decode(errors="ignore")) for position in span)
         return start, end
 
 
@@ -140,22 +165,23 @@ class TextSearch(Filter):
         """Whether the pattern might be in a part of the flow that was cut, not recorded or not decompressed."""
         if "message" in self.parts and flow.truncated:
             return True
-        return any(not side.content.complete for name, side in flow.sides.items() if f"{name}.body" in self.parts)
+        sides = [side for name, side in flow.sides.items() if f"{name}.body" in self.parts]
+        return any(not side.content.complete for side in sides if side.body.data or side.body.state != BodyState.WHOLE)
 
     def texts(self, flow: Flow) -> Iterator[bytes]:
         """Yield every text of the flow that is searched. The text index must hold them all; see its `_FORMAT`."""
         if "url" in self.parts:
-            yield utf8(_url_lines(flow))
+            yield utf8(url_lines(flow.url))
         for name, side in flow.sides.items():
             if f"{name}.header" in self.parts:
-                yield utf8(_header_lines(side.headers + side.trailers))
+                yield utf8(header_lines(side.headers + side.trailers))
         for content in self.contents(flow):
             yield from self.content_texts(content)
         if "message" in self.parts:
             for message in flow.messages:
                 yield utf8(message.event or "")
         if "remarks" in self.parts:
-            yield utf8("\n".join(filter(None, (flow.method, flow.error, flow.rpc, flow.tool, *flow.notes))))
+            yield utf8(remark_lines(flow.method, flow.error, flow.rpc, flow.tool, *flow.notes))
 
     def contents(self, flow: Flow) -> Iterator[Content]:
         """Yield the bodies, messages and joined texts that are searched."""
@@ -181,11 +207,11 @@ class TextSearch(Filter):
         if content.charset != "utf-8" and content.is_text:
             source = utf8(content.text)
         yield source
-        has_backslashes = b"\\" in source and (not self.pattern.is_alphanumeric or b"\\u00" in source)
+        has_escapes = self.pattern.may_be_escaped_in(source)
         has_labels = content.body.fields is not None  # The bytes of a masked binary body have only stars.
-        if has_labels or content.codec.escapes_text(content) or (has_backslashes and content.has_fields):
+        if has_labels or content.codec.escapes_text(content) or (has_escapes and content.has_fields):
             yield utf8("\n".join(_field_texts(content)))
-        if has_backslashes and content.is_text:  # JSON that is cut short, inside a string, or an event.
+        if has_escapes and content.is_text:  # JSON that is cut short, inside a string, or an event.
             yield utf8(unescape_unicode(content.text))
 
     def hits(self, flow: Flow) -> Iterator[TextHit]:
@@ -218,10 +244,12 @@ class TextSearch(Filter):
             yield from self._remark_hits(flow)
 
     def _occurs(self, text: str) -> bool:
-        return any(self.pattern.occurs_in(utf8(form)) for form in {text, unescape_unicode(text)})
+        if self.pattern.occurs_in(utf8(text)):
+            return True
+        return "\\" in text and self.pattern.occurs_in(utf8(unescape_unicode(text)))
 
     def _url_hits(self, flow: Flow) -> list[TextHit]:
-        if not self._occurs(_url_lines(flow)):
+        if not self._occurs(url_lines(flow.url)):
             return []
         names = dict.fromkeys(name for name, value in flow.request.query if self._occurs(value))
         if not names:
@@ -262,13 +290,29 @@ class TextSearch(Filter):
             yield TextHit(root, in_source=True)
 
 
-def _url_lines(flow: Flow) -> str:
+def url_lines(url: str) -> str:
     """Return the URL as it was sent and, on a second line, with its escapes undone."""
-    return f"{flow.url}\n{unquote_plus(flow.url)}"
+    return f"{url}\n{unquote_plus(url)}"
 
 
-def _header_lines(headers: tuple[tuple[str, str], ...]) -> str:
+def remark_lines(*remarks: str | None) -> str:
+    return "\n".join(filter(None, remarks))
+
+
+def header_lines(headers: tuple[tuple[str, str], ...]) -> str:
     return "\n".join(map(": ".join, headers))
+
+
+def sent_texts(flow: Flow) -> dict[str, bytes]:
+    """Return, by part, how its first searched text starts. Only texts in which masking just puts labels are given."""
+    lines = {"url": flow.url}
+    bodies = {}
+    for name, side in flow.sides.items():
+        lines[f"{name}.header"] = header_lines(side.headers + side.trailers)
+        content = side.content
+        if content.is_text and content.charset == "utf-8" and not content.codec.is_length_prefixed:
+            bodies[f"{name}.body"] = content.data
+    return {part: text.encode() for part, text in lines.items() if text.isascii()} | bodies
 
 
 def _field_texts(content: Content) -> Iterator[str]:

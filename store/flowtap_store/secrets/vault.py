@@ -1,5 +1,6 @@
 """What a store knows about its secrets: their labels, and those that are masked in every flow."""
 
+import re
 import threading
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from flowtap_store.units import counted
 
 WIDESPREAD_LENGTH = GENERATED_LENGTH
 """A shorter secret is masked only in the flows that show it by name or place."""
+_QUOTE_OR_LINE_BREAK = re.compile('["\n]|%22|%0[aA]')
 _MAX_CACHED_LABELS = 10_000
 MANY_SECRETS = 1000
 """More than this are not loaded before a question."""
@@ -86,6 +88,13 @@ class Vault:
         """The generated secrets that any flow showed, as of `catch_up` and `look_up_secrets_in`."""
         self.from_mcp = KnownValues()
         """The others that were found in MCP sessions, except plain words such as the user `postgres`."""
+        self.with_quotes_or_lines = KnownValues()
+        """Those of both that have a double quote or a line break, and so may reach beyond one string of a text."""
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether many secrets are not loaded, so that each text must look up its own."""
+        return self._loading.is_behind
 
     @cached_property
     def key(self) -> bytes:
@@ -134,14 +143,19 @@ class Vault:
 
     def _add(self, secret: SavedSecret) -> None:
         if looks_generated(secret.value):
-            self.widespread.add(secret.value)
+            self._add_to(self.widespread, secret.value)
         elif secret.source == Source.MCP and not secret.value.isalpha() and not _is_path(secret.value):
-            self.from_mcp.add(secret.value)
+            self._add_to(self.from_mcp, secret.value)
+
+    def _add_to(self, known: KnownValues, secret: str) -> None:
+        known.add(secret)
+        if _QUOTE_OR_LINE_BREAK.search(secret):
+            self.with_quotes_or_lines.add(secret)
 
     def learn(self, secret: str) -> None:
         """Mask a generated secret in every flow, whether or not it can be saved."""
         with self._loading.lock:
-            self.widespread.add(secret)
+            self._add_to(self.widespread, secret)
 
     def label(self, secret: str) -> str:
         """Return the label of a secret, and remember it for `resolve`."""

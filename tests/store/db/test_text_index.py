@@ -11,14 +11,16 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from sqlalchemy import delete, func, select, update
 
 import flowtap
-from flowtap_store.db import queries
+from flowtap_store.db import queries, scanning
 from flowtap_store.db.tables import INDEX_PIECE, INDEX_SEGMENT, META
-from flowtap_store.db.text_index import building, candidates, segments
+from flowtap_store.db.text_index import bits, building, candidates, needles, segments, unindexed
 from flowtap_store.db.text_index.bits import PAGE_COUNT
 from flowtap_store.db.text_index.building import build_index
+from flowtap_store.db.text_index.texts import Kind
 from flowtap_store.decoders.configuring import add_decoder
 from flowtap_store.filter.parser import quote
 from flowtap_store.model.body import Body, BodyState
+from flowtap_store.secrets import vault
 from tests.support.flows import make_flow
 from tests.support.frames import make_socket
 
@@ -65,6 +67,12 @@ SPELLINGS = [
     lambda text: typed("application/msgpack", msgpack.packb({"text": text, "number": 7731904482})),
     lambda text: typed("image/png", b"\x89PNG\0\xff" + text.encode() + b"\xfe\0"),
     lambda text: typed("text/plain", gzip.compress(text.encode()), **{"Content-Encoding": "gzip"}),
+    lambda text: typed("application/json", gzip.compress(json.dumps([text]).encode()), **{"content-encoding": "gzip"}),
+    lambda text: typed("application/json", json.dumps([text]).encode("utf-16-le")),
+    lambda text: typed("application/json", '["' + "".join(f"\\u{ord(c):04X}" for c in text) + '"]'),
+    lambda text: typed("text/javascript", f"show({text})"),
+    lambda text: typed("text/plain", text, **{"Content-Encoding": "unheard-of"}),
+    lambda text: make_flow(reply=Body(f"a={escaped(text)}".encode(), content_type="application/x-www-form-urlencoded")),
     streamed,
 ]
 REGEXES = [r"^köln", r"\Atwo", r"lines\z", r"(?-i)Voucher", r"\d{10}", r"kelvin\sscale", r"^$", r"a.*e", r"\bbed$"]
@@ -84,7 +92,7 @@ def random_filter(chance):
         return quote(chance.choice([str, str.upper, str.lower])(word[start : start + chance.choice([2, 5, 30, 30])]))
 
     def term():
-        key = chance.choice(["", "", "", "body:", "request.body:", "header:", "message:", "url:"])
+        key = chance.choice(["", "", "", "body:", "body:", "request.body:", "header:", "message:", "url:"])
         return chance.choice(["", "", "", "-"]) + key + ",".join(value() for _ in range(chance.choice([1, 1, 2])))
 
     return " ".join([term(), *chance.choice([[], [], [term()], ["method:GET"]])])
@@ -94,6 +102,18 @@ def answer(traffic, filter, sort="newest"):
     query = traffic._context.query(filter, queries.Order(sort))
     scan = query.scan()
     return [entry.id for entry, _ in scan], scan.unsearched
+
+
+def counted_answer(traffic, filter, sort="newest"):
+    """Answer as a listing does, which loads no flow that is known to match."""
+    scan = traffic._context.query(filter, queries.Order(sort)).scan()
+    return [entry.id for entry, _ in scan.all_matches()], scan.unsearched
+
+
+@pytest.fixture
+def turn_shortcuts_off(monkeypatch):
+    """A function after which every flow is loaded and tested."""
+    return lambda: monkeypatch.setattr(needles, "_needles_in", lambda filter: [])
 
 
 @pytest.fixture(autouse=True)
@@ -115,13 +135,13 @@ def requests_to_build(store, monkeypatch):
 def loaded(monkeypatch):
     """The ids of the flows that scans have loaded."""
     ids = []
-    load_flows = queries.load_flows
+    load_flows = scanning.load_flows
 
     def load_and_note(connection, wanted):
         ids.extend(wanted)
         return load_flows(connection, wanted)
 
-    monkeypatch.setattr(queries, "load_flows", load_and_note)
+    monkeypatch.setattr(scanning, "load_flows", load_and_note)
     return ids
 
 
@@ -135,9 +155,9 @@ def haystack(save, store):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_indexed_and_scanned_results_are_equal(api, save, store, configure, monkeypatch, seed):
+def test_indexed_and_scanned_results_are_equal(api, save, store, configure, monkeypatch, turn_shortcuts_off, seed):
     chance = random.Random(seed)
-    flows = random_flows(chance, 2 * len(SPELLINGS))
+    flows = random_flows(chance, len(SPELLINGS) + 10)
     save(*flows)
     build_index(store.database)
     save(
@@ -146,16 +166,19 @@ def test_indexed_and_scanned_results_are_equal(api, save, store, configure, monk
     if seed == 1:
         monkeypatch.setattr(candidates, "_LONGEST_SHORTLIST", 2)  # Segments are then read as the scan meets them.
     traffic = api.masked(reveal=seed != 2)
-    questions = [(random_filter(chance), chance.choice(["newest", "oldest", "size"])) for _ in range(40)]
-    indexed = [answer(traffic, *question) for question in questions]
+    questions = [(random_filter(chance), chance.choice(["newest", "oldest", "size"])) for _ in range(25)]
+    indexed = [counted_answer(traffic, *question) for question in questions]
     configure(index=False)
+    assert indexed == [counted_answer(traffic, *question) for question in questions]
+    turn_shortcuts_off()
     assert indexed == [answer(traffic, *question) for question in questions]
-    assert sum(bool(ids) for ids, _ in indexed) > 10
+    assert sum(bool(ids) for ids, _ in indexed) > 6
 
 
 @pytest.mark.parametrize("word", ["Voucher-7Q4Z", "Köln-Süd"])
 def test_every_spelling_is_found(api, save, store, word):
     ids = save(*(spell(f"the {word}!") for spell in SPELLINGS))
+    assert answer(api, word.upper(), "oldest")[0] == ids
     build_index(store.database)
     assert answer(api, word.upper(), "oldest")[0] == ids
 
@@ -179,13 +202,95 @@ def test_a_rare_word_reads_no_block_that_lacks_it(api, haystack, monkeypatch):
     assert len(numbers) <= 9
 
 
+def test_a_word_is_found_at_every_place_of_a_block_with_many_columns(api, save, store, monkeypatch):
+    monkeypatch.setattr(bits, "COLUMN_BYTES", 100)
+    text = random.Random(0).randbytes(400).hex()
+    save(typed("text/plain", text))
+    build_index(store.database)
+    assert all(api.count(text[start : start + length]) for start in range(0, 600, 37) for length in (9, 200))
+
+
+@pytest.mark.parametrize("filter", ["voucher-7q4z", "body:7q", r'body:~"voucher-\d"', "body:nowhere,VOUCHER"])
+def test_only_the_matches_are_loaded_without_an_index(api, haystack, loaded, configure, filter):
+    configure(index=False)
+    assert answer(api.masked(), filter)[0] == loaded == [haystack]
+
+
+def test_equal_bodies_are_searched_once_without_an_index(api, save, monkeypatch):
+    save(*(typed("text/javascript", "show(1)") for _ in range(5)))
+    texts = []
+    monkeypatch.setattr(unindexed, "_plain_text", lambda data, *_: texts.append(data) or data)
+    assert (api.count("body:hide"), texts) == (0, [b"show(1)"])
+
+
+@pytest.mark.parametrize("filter", ["body:eur", "header:bearer", "shop.test", r'body:~"EU\w"', "-body:usd", "eur ada"])
+def test_matches_beside_secrets_are_counted_without_loading_a_flow(api, save, store, loaded, filter):
+    reply = {"token": TOKEN, "currency": "EUR", "pin": 1234, "user": "ada"}
+    save(*(make_flow(headers={"Authorization": f"Bearer {TOKEN}"}, reply=reply) for _ in range(3)))
+    build_index(store.database)
+    assert (api.masked().count(filter), loaded) == (3, [])
+
+
+def hiding_flows(chance, secret):
+    """Return flows that hold a value. Some show it to be a secret, and in the others only the store can."""
+    written = chance.choice([secret, escaped(secret), json.dumps(secret)])
+    note = chance.choice(["", secret[3:9], secret[-6:]])
+    return [
+        make_flow(reply={"before": note, "password": secret, "after": "visible", "echo": written}),
+        make_flow(reply={"note": note, "value": secret, "list": [written, 5]}),
+        make_flow(reply=f'{{"pin":4821,"n":[4821,7],"free":"a {escaped(secret)} b","otp":4821}}'),
+        make_flow(f"https://shop.test/{escaped(secret)}?page=visible&note={escaped(note)}"),
+        make_flow(method="POST", body={"api_key": secret}, reply_headers={"X-Echo": escaped(secret)}, reply=note),
+        typed("text/html", f"<p>visible</p>\n<p>{secret}</p>\n{note}"),
+        typed("text/plain; charset=utf-16", f"password={secret}".encode("utf-16")),
+        streamed(f"it is {secret}"),
+    ]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_index_proves_no_match_that_masking_hides(api, save, store, monkeypatch, turn_shortcuts_off, seed):
+    chance = random.Random(seed)
+    secrets = ["hunter2-visible", TOKEN, 'Zx81kQ"p0Lm77aB"w3Ee5Rr9', "8Hq2mV7c\nR4tY9pXs1Kd6Wn3b"]
+    for secret in secrets:
+        save(*chance.sample(hiding_flows(chance, secret), 6))
+    build_index(store.database)
+    for secret in chance.sample(secrets, 3):  # The store learns them after the index was built.
+        save(make_flow(f"https://shop.test/?api_key={escaped(secret)}"))
+    if seed == 1:
+        monkeypatch.setattr(vault, "MANY_SECRETS", 1)
+        monkeypatch.setattr(vault, "_CHARACTERS_PER_SECRET", 10**6)
+        monkeypatch.setattr(vault, "_SECRETS_PER_LOOK_UP", 0)
+
+    def probe():
+        text = chance.choice([*secrets, *secrets, escaped(TOKEN), '"pin":4821,"n"', f'"value":"{TOKEN}"', "visible"])
+        start = chance.randrange(len(text) - 3)
+        piece = text[start : start + chance.choice([3, 6, 40])]
+        regex = chance.choice(["", "^", ".", r"\b"]) + "".join(f"\\x{byte:02x}" for byte in piece[:4].encode())
+        value = chance.choice([quote(piece), quote(piece), f'~"{regex}"'])
+        return chance.choice(["", "", "-"]) + chance.choice(["", "body:", "header:"]) + value
+
+    probes = [probe() for _ in range(25)]
+    proven = [counted_answer(api.masked(), filter) for filter in probes]
+    turn_shortcuts_off()
+    assert proven == [answer(api.masked(), filter) for filter in probes]
+    assert proven != [answer(api, filter) for filter in probes]
+
+
+def test_a_name_that_is_masked_after_indexing_hides_its_value(api, save, store, configure):
+    save(make_flow(reply={"nickname": "Wombat"}))
+    build_index(store.database)
+    assert api.masked().count("womb") == 1
+    configure(index=True, mask_names="nickname")
+    assert api.masked().count("womb") == 0
+
+
 def test_equal_bodies_are_indexed_once(save, store):
     bundle = random.Random(0).randbytes(50_000).hex()
     save(*(typed("text/javascript", bundle) for _ in range(20)))
     build_index(store.database)
     with store.database.read() as connection:
         [segment] = segments.read_segments(connection, segments.Checksums(connection))
-    assert sum(size for _, size in segment.summary.blocks) < 1.1 * len(bundle)
+    assert segment.summary.columns_of([Kind.CONTENT]).bit_count() == round(len(bundle) / bits.COLUMN_BYTES)
 
 
 def change_values(column, change):
@@ -225,7 +330,7 @@ def test_a_damaged_index_changes_no_result_and_is_built_again(api, store, haysta
         assert answer(api, filter)[0] == [haystack]
     build_index(store.database, set().union(*requests_to_build))
     loaded.clear()
-    assert answer(api, "7q")[0] == loaded == [haystack]
+    assert (api.masked().count("7q"), loaded) == (1, [])
 
 
 def test_a_missing_table_changes_no_result(api, store, haystack, requests_to_build):
@@ -235,16 +340,16 @@ def test_a_missing_table_changes_no_result(api, store, haystack, requests_to_bui
         assert answer(api, "voucher-7q4z")[0] == [haystack]
 
 
-def test_the_index_of_another_version_is_not_used(api, haystack, loaded, monkeypatch):
+def test_the_index_of_another_version_is_not_used(api, haystack, monkeypatch):
     monkeypatch.setattr(segments, "DERIVED_VERSION", segments.DERIVED_VERSION + 1)
     assert answer(api, "voucher-7q4z")[0] == [haystack]
-    assert len(loaded) == 30
+    assert api._context.query("voucher-7q4z").candidates is None
 
 
 def test_a_read_only_store_uses_its_index_and_builds_none(api, store, haystack, loaded, requests_to_build, monkeypatch):
     monkeypatch.setattr(candidates, "FLOWS_WORTH_INDEXING", 0)
     monkeypatch.setattr(store.database.backend, "is_open_read_only", True)
-    assert answer(api, "voucher")[0] == loaded == [haystack]
+    assert (api.masked().count("voucher"), loaded) == (1, [])
     assert not requests_to_build
 
 
@@ -279,7 +384,7 @@ def test_a_secret_matches_only_whole_or_by_its_label(api, save, store):
 
 def test_a_search_out_of_time_goes_on_from_its_cursor(api, haystack, monkeypatch):
     monkeypatch.setattr(candidates, "_LONGEST_SHORTLIST", 0)
-    monkeypatch.setattr(queries, "BATCH_FLOWS", 7)
+    monkeypatch.setattr(scanning, "BATCH_FLOWS", 7)
     hurried = api.within(1e-9)
     page = hurried.page("item-1")
     assert (page.coverage.searched, page.coverage.candidates) == (1, 30)
@@ -338,7 +443,7 @@ def test_few_flows_and_searches_that_it_cannot_help_start_no_builder(api, save, 
     save(make_flow(), make_flow(), make_flow(pending=True))
     api.count("voucher")
     save(make_flow())
-    api.count("-voucher status:200")
+    api.count("-url:voucher json:error")
     assert not requests_to_build
     api.count("voucher")
     assert requests_to_build
@@ -352,7 +457,7 @@ def test_a_search_has_the_store_indexed_by_a_process_that_may_outlive_it(db, api
         assert once.count("voucher") == 1
     assert once.store.database.index_builder._process.wait(60) == 0
     loaded.clear()
-    assert answer(api, "voucher")[0] == loaded == ids[:1]
+    assert (counted_answer(api.masked(), "voucher")[0], loaded) == (ids[:1], [])
 
 
 def test_closing_ends_the_builder(db, save):

@@ -1,25 +1,26 @@
-"""A segment's bits. Every five bytes of text hash to a slot, which has a bit for each block that holds them.
+"""A segment's bits. Every five bytes of text hash to a slot, which has a bit in each column that holds them.
 
-The slots are stored in pages. So one small read tests five bytes against all the blocks of a segment.
+A block has one column, or several if it is big. The slots are stored in pages, so one small read tests five bytes
+against all the blocks of a segment.
 """
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from flowtap_store.model.text import to_bytes, to_text, utf8
+from flowtap_store.units import KB
 
-BITS_PER_SLOT = 64
-"""In a segment with more blocks, some share a bit."""
-_SLOT = struct.Struct("<Q")
-_SLOT_COUNT = 2**19
-_SLOTS_PER_PAGE = 512
-PAGE_COUNT = _SLOT_COUNT // _SLOTS_PER_PAGE
+COLUMN_BYTES = 64 * KB
+"""About this much text sets a third of a column's bits."""
+_SLOT_BITS = 17
+_SLOTS_PER_PAGE = 64
+PAGE_COUNT = 2**_SLOT_BITS // _SLOTS_PER_PAGE
 _GRAM_BYTES = 5
 """Four would not narrow a search for a number: there are only 10,000 such runs of digits, and most blocks have all."""
 _MULTIPLIER = 0x9E3779B97F << 24
 """Modulo 2**64, its three zero bytes cancel all but the first five of eight bytes."""
-_SHIFT = 64 - 19
-_BYTES_PER_STEP = 2**20
+_SHIFT = 64 - _SLOT_BITS
+_OVERLAP_BYTES = 128
+"""The columns of a block overlap by this much. Only so much of a literal is tested, so that one column has it all."""
 
 
 def _folded(text: bytes) -> bytes:
@@ -33,7 +34,7 @@ def slots_of(literal: str) -> list[int]:
     """Return the distinct slots that a text with this literal has set, in the literal's order."""
     if to_text(utf8(literal)) != literal:  # It has bytes that are not UTF-8.
         return []
-    data = _folded(utf8(literal))
+    data = _folded(utf8(literal))[-_OVERLAP_BYTES:]
     grams = (data[start : start + _GRAM_BYTES] for start in range(len(data) - _GRAM_BYTES + 1))
     slots = ((int.from_bytes(gram, "little") * _MULTIPLIER % 2**64) >> _SHIFT for gram in grams)
     return list(dict.fromkeys(slots))
@@ -45,23 +46,36 @@ def page_of(slot: int) -> int:
 
 def read_slot(page: bytes, slot: int) -> int:
     """Return the bits of a slot, from its page."""
-    bits: int = _SLOT.unpack_from(page, slot % _SLOTS_PER_PAGE * _SLOT.size)[0]
-    return bits
+    width = len(page) // _SLOTS_PER_PAGE
+    start = slot % _SLOTS_PER_PAGE * width
+    return int.from_bytes(page[start : start + width], "little")
 
 
-def bit_of(block: int) -> int:
-    return 1 << block % BITS_PER_SLOT
+def columns_in(bits: int) -> Iterator[int]:
+    """Yield the columns whose bits are set."""
+    while bits:
+        column = bits.bit_length() - 1
+        yield column
+        bits ^= 1 << column
 
 
-def make_pages(blocks: Sequence[bytes]) -> list[bytes]:
-    """Return the pages for the texts of a segment's blocks."""
+def column_texts(block: bytes) -> list[bytes]:
+    """Return the text of each column of a block."""
+    folded = _folded(block)
+    count = max(1, round(len(folded) / COLUMN_BYTES))
+    step = len(folded) // count + 1
+    return [folded[index * step : (index + 1) * step + _OVERLAP_BYTES] for index in range(count)]
+
+
+def make_pages(columns: Sequence[bytes]) -> list[bytes]:
+    """Return the pages for the texts of a segment's columns."""
     import numpy  # It is slow to load, and only the builder needs it.
 
-    slots = numpy.zeros(_SLOT_COUNT, "<u8")
-    for block, text in enumerate(blocks):
-        padded = _folded(text) + bytes(7)
-        grams = numpy.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))  # Eight bytes from every offset.
-        for start in range(0, len(grams), _BYTES_PER_STEP):
-            hashes = (grams[start : start + _BYTES_PER_STEP] * numpy.uint64(_MULTIPLIER)) >> numpy.uint64(_SHIFT)
-            slots[hashes.view(numpy.int64)] |= numpy.uint64(bit_of(block))
-    return [page.tobytes() for page in slots.reshape(PAGE_COUNT, _SLOTS_PER_PAGE)]
+    eights = numpy.zeros((-(-len(columns) // 8), 2**_SLOT_BITS), numpy.uint8)
+    for column, text in enumerate(columns):
+        grams = numpy.ndarray(len(text), "<u8", text + bytes(7), strides=(1,))  # Eight bytes from every offset.
+        hashes = (grams * numpy.uint64(_MULTIPLIER)) >> numpy.uint64(_SHIFT)
+        is_set = numpy.zeros(2**_SLOT_BITS, numpy.uint8)
+        is_set[hashes.view(numpy.int64)] = 1 << column % 8
+        eights[column // 8] |= is_set
+    return [page.tobytes() for page in numpy.split(eights.T, PAGE_COUNT)]

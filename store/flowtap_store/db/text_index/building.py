@@ -14,27 +14,32 @@ from sqlalchemy import Connection, exists, func, insert, select, update
 from flowtap_store.db.database import Database
 from flowtap_store.db.loading import in_batches, load_flows
 from flowtap_store.db.saving import read_last_change
+from flowtap_store.db.secrets import StoredSecrets
 from flowtap_store.db.tables import FLOW, INDEX_PIECE, INDEX_SEGMENT
-from flowtap_store.db.text_index.bits import make_pages
+from flowtap_store.db.text_index.bits import COLUMN_BYTES, column_texts, make_pages
 from flowtap_store.db.text_index.segments import (
     Checksums,
     Extent,
     Summary,
     delete_segments,
     gaps,
+    masking_settings,
     pack_block,
     read_segments,
 )
-from flowtap_store.db.text_index.texts import Kind, incomplete_parts, indexed_texts
+from flowtap_store.db.text_index.texts import Kind, Place, incomplete_parts, indexed_texts
+from flowtap_store.filter.readable import readable_parts
 from flowtap_store.model.flow import Flow
+from flowtap_store.secrets.vault import Vault
 from flowtap_store.settings import settings
 from flowtap_store.units import KB, MB
 
 SEGMENT_FLOWS = 8000
-_BLOCK_BYTES = 256 * KB
+_BLOCK_BYTES = COLUMN_BYTES
 _SEGMENT_BYTES = 15 * MB
-"""With the last block of each kind, that makes as many blocks as a slot has bits."""
 _LARGEST_FLOW_BYTES = 32 * MB
+_LARGEST_MASKED_BYTES = 256 * KB
+"""A bigger flow gets no readable ranges. Most are bundles, which would be masked again for each download."""
 _BYTES_PER_REFERENCE = 8
 _BYTES_PER_WRITE = 1 * MB
 _DISK_RESERVE_BYTES = 512 * MB
@@ -76,10 +81,11 @@ def _has_room(database: Database) -> bool:
 class _Draft:
     """The distinct texts of some flows."""
 
-    def __init__(self) -> None:
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
         self.flow_ids: list[int] = []
         self.size = 0
-        self._owners: dict[Kind, dict[bytes, list[int]]] = {kind: {} for kind in Kind}
+        self._owners: dict[Kind, dict[bytes, dict[Place, list[int]]]] = {kind: {} for kind in Kind}
         self._unindexed: list[int] = []
         self._incomplete: dict[str, list[int]] = defaultdict(list)
 
@@ -87,19 +93,24 @@ class _Draft:
         self.flow_ids.append(flow_id)
         self._unindexed.append(flow_id)
 
-    def add(self, flow: Flow) -> None:
-        texts: dict[tuple[Kind, bytes], None] = {}
-        if not flow.pending:
-            texts = dict.fromkeys(indexed_texts(flow))
-        if flow.pending or sum(len(text) for _, text in texts) > _LARGEST_FLOW_BYTES:
+    def add(self, flow: Flow, weight: int) -> None:
+        if flow.pending:
+            self.leave_unindexed(flow.id)
+            return
+        readable = {}
+        unpacked_size = sum(len(side.content.data) for side in flow.sides.values())
+        if max(weight, unpacked_size) <= _LARGEST_MASKED_BYTES:
+            readable = readable_parts(flow, self._vault)
+        texts = dict.fromkeys(indexed_texts(flow, readable))
+        if sum(len(text) for _, text, _ in texts) > _LARGEST_FLOW_BYTES:
             self.leave_unindexed(flow.id)
             return
         self.flow_ids.append(flow.id)
-        for kind, text in texts:
-            owners = self._owners[kind].setdefault(text, [])
+        for kind, text, place in texts:
+            owners = self._owners[kind].setdefault(text, {})
             if not owners:
                 self.size += len(text)
-            owners.append(flow.id)
+            owners.setdefault(place, []).append(flow.id)
             self.size += _BYTES_PER_REFERENCE
         for part in incomplete_parts(flow):
             self._incomplete[part].append(flow.id)
@@ -107,18 +118,24 @@ class _Draft:
     def finish(self) -> tuple[Summary, list[bytes]]:
         """Return the segment's summary and its pieces."""
         blocks = []
-        for kind, owners in self._owners.items():
+        columns: list[bytes] = []
+        kind_starts = []
+        block_starts = []
+        for owners in self._owners.values():
+            kind_starts.append(len(columns))
             for texts in in_batches(owners, len, most=len(owners), most_bytes=_BLOCK_BYTES):
-                blocks.append((kind, {text: owners[text] for text in texts}))
-        joined = [b"\n".join(texts) for _, texts in blocks]
+                block_starts.append(len(columns))
+                columns += column_texts(b"\n".join(texts))
+                blocks.append(pack_block({text: owners[text] for text in texts}))
         summary = Summary(
-            flow_count=len(self.flow_ids),
-            blocks=[(kind.value, len(text)) for (kind, _), text in zip(blocks, joined, strict=True)],
+            kind_starts=[*kind_starts, len(columns)],
+            block_starts=block_starts,
+            masking=masking_settings(),
             unindexed=self._unindexed,
-            binary=sorted(set().union(*self._owners[Kind.BINARY].values())),
+            binary=sorted({flow_id for owners in self._owners[Kind.BINARY].values() for flow_id in owners[Place()]}),
             incomplete=dict(self._incomplete),
         )
-        return summary, make_pages(joined) + [pack_block(texts) for _, texts in blocks]
+        return summary, make_pages(columns) + blocks
 
 
 def _read_flows(database: Database, first: int, last: int) -> tuple[_Draft, int]:
@@ -128,20 +145,21 @@ def _read_flows(database: Database, first: int, last: int) -> tuple[_Draft, int]
         rows: list[Any] = list(connection.execute(in_range.order_by(FLOW.c.change).limit(SEGMENT_FLOWS)))
     if len(rows) == SEGMENT_FLOWS:
         last = rows[-1].change
-    draft = _Draft()
+    # This vault never catches up, so masking hides only each flow's own secrets.
+    draft = _Draft(Vault(StoredSecrets(database, flows=list)))
     for batch in in_batches(rows, lambda row: row.weight):
-        changes = {}
+        wanted = {}
         for row in batch:
             if row.weight > _LARGEST_FLOW_BYTES:
                 draft.leave_unindexed(row.id)
             else:
-                changes[row.id] = row.change
+                wanted[row.id] = row
         with database.read() as connection:
-            flows = load_flows(connection, list(changes))
+            flows = load_flows(connection, list(wanted))
         for flow in flows:
-            draft.add(flow)
+            draft.add(flow, wanted[flow.id].weight)
             if draft.size >= _SEGMENT_BYTES:
-                return draft, changes[flow.id]
+                return draft, wanted[flow.id].change
     return draft, last
 
 

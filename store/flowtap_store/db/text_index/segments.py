@@ -1,8 +1,8 @@
 """The index's rows. Each value has a checksum, which also covers where it belongs and what it was derived under."""
 
 import zlib
-from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -12,10 +12,12 @@ from sqlalchemy import Connection, bindparam, delete, select, union
 from flowtap_store.db.buckets import DERIVED_VERSION
 from flowtap_store.db.database import Database
 from flowtap_store.db.tables import INDEX_PIECE, INDEX_SEGMENT, META, SCHEMA
+from flowtap_store.db.text_index.texts import Place
+from flowtap_store.filter.text_search import TextPattern
 from flowtap_store.settings import settings
 
-_FORMAT = 1
-"""Raise it when the index's layout changes, or the texts that a search reads in a flow."""
+_FORMAT = 2
+"""Raise it when the index's layout changes, the texts that a search reads in a flow, or what masking hides in them."""
 LAST_POSSIBLE_CHANGE = 2**63 - 1
 _CHECKSUM_BYTES = 4
 _PIECES = select(INDEX_PIECE).where(
@@ -37,15 +39,25 @@ class Extent(NamedTuple):
 class Summary(NamedTuple):
     """What every search reads of a segment."""
 
-    flow_count: int
-    blocks: Sequence[tuple[int, int]]
-    """The kind and the size of each. They are the pieces after the pages of bits."""
+    kind_starts: Sequence[int]
+    """The first column of each `Kind`, and then the number of columns."""
+    block_starts: Sequence[int]
+    """The first column of each block. The blocks are the pieces after the pages of bits."""
+    masking: str
+    """The `masking_settings` under which the readable ranges of its texts hold."""
     unindexed: Sequence[int]
     """The flows that are always scanned: those in flight, and huge ones."""
     binary: Sequence[int]
     """The flows with a binary body or message."""
     incomplete: dict[str, Sequence[int]]
     """For each part of a flow, those in which it is not all there."""
+
+    def columns_of(self, kinds: Iterable[int]) -> int:
+        """Return a bit for each column of these kinds."""
+        return sum(2 ** self.kind_starts[kind + 1] - 2 ** self.kind_starts[kind] for kind in kinds)
+
+    def block_of(self, column: int) -> int:
+        return bisect_right(self.block_starts, column) - 1
 
 
 class Segment(NamedTuple):
@@ -61,9 +73,10 @@ class Checksums:
         schemas = sorted(connection.execute(select(SCHEMA.c.id)).scalars())
         limits = settings().max_decompressed, settings().max_nesting
         self.version = zlib.crc32(ascii((_FORMAT, DERIVED_VERSION, store_key, schemas, limits)).encode())
+        self._compressor = zstandard.ZstdCompressor(level=1)
 
     def pack(self, place: tuple[Any, ...], data: bytes) -> bytes:
-        compressed = zstandard.compress(data, level=1)
+        compressed = self._compressor.compress(data)
         return self._checksum(place, compressed) + compressed
 
     def unpack(self, values: Iterable[tuple[tuple[Any, ...], object]]) -> Iterator[tuple[tuple[Any, ...], bytes]]:
@@ -80,6 +93,11 @@ class Checksums:
         return zlib.crc32(data, start).to_bytes(_CHECKSUM_BYTES)
 
 
+def masking_settings() -> str:
+    """Return the settings that say what is a secret. Each process may have others, so no checksum covers them."""
+    return ascii((settings().mask_names, settings().spare_names, settings().mask_personal))
+
+
 def read_segments(connection: Connection, checksums: Checksums) -> list[Segment]:
     """Return the segments that are complete and sound, in the order of their changes."""
     rows = connection.execute(select(INDEX_SEGMENT).order_by(INDEX_SEGMENT.c.first_change)).all()
@@ -89,29 +107,31 @@ def read_segments(connection: Connection, checksums: Checksums) -> list[Segment]
 
 def read_pieces(
     connection: Connection, checksums: Checksums, segment_ids: Collection[int], numbers: Collection[int]
-) -> dict[tuple[Any, ...], bytes]:
-    """Return the sound ones of some pieces of some segments, by segment and number."""
+) -> Iterator[tuple[tuple[Any, ...], bytes]]:
+    """Read some pieces of some segments. The sound ones are unpacked on demand, each with its segment and number."""
     rows = connection.execute(_PIECES, {"segments": list(segment_ids), "numbers": list(numbers)}).all()
-    return dict(checksums.unpack(((segment_id, number), data) for segment_id, number, data in rows))
+    return checksums.unpack(((segment_id, number), data) for segment_id, number, data in rows)
 
 
-def pack_block(texts: dict[bytes, list[int]]) -> bytes:
-    """Pack texts, each with the ids of the flows that have it. Most searches unpack only the joined text."""
-    owners = msgpack.packb([(len(text), flow_ids) for text, flow_ids in texts.items()])
-    packed: bytes = msgpack.packb((b"\n".join(texts), owners))
+def pack_block(texts: Mapping[bytes, Mapping[Place, list[int]]]) -> bytes:
+    """Pack texts, each with the ids of the flows that have it in each place. Most searches read only the text."""
+    owners = [(len(text), [(*place, ids) for place, ids in places.items()]) for text, places in texts.items()]
+    packed: bytes = msgpack.packb((b"\n".join(texts), msgpack.packb(owners)))
     return packed
 
 
-def owners_in_block(packed: bytes, is_wanted: Callable[[bytes], bool]) -> Iterator[int]:
-    """Yield the flows that have a wanted text. The test must also pass for any lines that hold such a text."""
+def texts_in_block(packed: bytes, pattern: TextPattern) -> Iterator[tuple[bytes, Iterable[tuple[Any, ...]]]]:
+    """Yield the texts that have a pattern, each with its owners: the fields of a `Place`, and the ids of flows."""
     joined, owners = msgpack.unpackb(packed)
-    if not is_wanted(joined):
+    first = pattern.find(joined)
+    if first is None:
         return
     start = 0
-    for length, flow_ids in msgpack.unpackb(owners):
-        if is_wanted(joined[start : start + length]):
-            yield from flow_ids
-        start += length + 1
+    for length, places in msgpack.unpackb(owners, use_list=False):
+        end = start + length
+        if end >= first[0] and pattern.occurs_in(joined[start:end]):
+            yield joined[start:end], places
+        start = end + 1
 
 
 def gaps(segments: Iterable[Segment]) -> list[tuple[int, int]]:
