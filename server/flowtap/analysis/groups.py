@@ -169,8 +169,7 @@ class Grouper:
             self.total.add_numbers(item_numbers)
             item_parts = self._key_parts(item)
             parts |= item_parts
-            _check_combinations([len(items), *map(len, parts.values())], flow)
-            for key, count in Counter(product(*(parts[name] for name in self._by))).items():
+            for key, count in self._count_keys(parts, len(items), flow).items():
                 group = self._group(key)
                 if group is None:
                     is_left_out = True
@@ -184,6 +183,14 @@ class Grouper:
                 group.add_numbers(item_numbers)
         self.ungrouped += is_left_out
         self.has_overlap |= len(joined) > 1
+
+    def _count_keys(self, parts: dict[str, list[str]], item_count: int, flow: Flow) -> Mapping[Key, int]:
+        """Combine the values of the groupings in every way, and count how often each key comes of that."""
+        choices = [parts[name] for name in self._by]
+        if sum(map(len, choices)) == len(choices):  # Each has one value.
+            return dict.fromkeys(product(*choices), 1)
+        _check_combinations([item_count, *map(len, choices)], flow)
+        return Counter(product(*choices))
 
     def _add_to_total(self, tally: BucketTotals) -> None:
         self.total.add(tally)

@@ -88,7 +88,7 @@ class Selection:
         return value
 
     def _may_have_missed(self, flow: Flow) -> bool:
-        if flow.truncated and self.text.startswith(("messages", "llm")):
+        if self.text.startswith(("messages", "llm")) and flow.truncated:
             return True
         return any(f"{name}.body" in self.text and not side.content.complete for name, side in flow.sides.items())
 
