@@ -1,8 +1,10 @@
 """Reading both groups' flows at one endpoint into a table, and searching it for what separates them."""
 
+import gc
 import random
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, zip_longest
@@ -116,6 +118,19 @@ class _OtherFlows(NamedTuple):
     rest: list[Call]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause Python's search for cycles. A table has none, and searching it as it grows takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def examine(context: ReadContext, groups: EndpointGroups, capacity: int, question: Question) -> Examination:
     """Find the fields that separate the groups."""
     others = _find_other_flows(context, groups)

@@ -9,8 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 from flowtap.analysis.problems import CHECKS, runs
+from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.duplicates import Duplicates
+from flowtap.analysis.problems.polling import Polling
+from flowtap.analysis.read_context import ReadContext
 from flowtap.cli.app import app as cli
 from flowtap.render.problems import render_problems
+from flowtap_store.db.buckets import Bucket
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
 from tests.server.analysis.problems.test_kinds import BIG, FOUND, GZIP
@@ -188,3 +193,15 @@ def test_odd_traffic_breaks_no_check(api, save):
         flows.append(at(index / 9, *line, duration_ms=choose([None, 0, 300, 40_000]), **sides, **rpc))
     save(*flows)
     assert len(render_problems(api.problems())) < 7300
+
+
+def test_a_long_run_of_polls_holds_few_replies(api):
+    checks = [check(ReadContext(api.store)) for check in (Polling, Duplicates)]
+    for second in range(50):
+        flow = at(second, reply={"now": second, "unread": 0})
+        for check in checks:
+            check.add(Call(flow, Bucket.of(flow, 1)))
+    for check in checks:
+        [run] = check.runs._open.values()
+        assert len(run.items) == 50
+        assert sum(item.reply is not None for item in run.items) <= 5
