@@ -1,15 +1,20 @@
-"""The part of a big JSON body in which a pattern can occur. Naming the fields that match reads only that."""
+"""The part of a body's fields in which a pattern can occur. Naming the fields that match reads only that."""
 
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flowtap_store.codecs.big_json import value_around
+from flowtap_store.codecs.big_json import big_json, value_around
 from flowtap_store.model.content import Content
+from flowtap_store.model.json_values import children, to_json
+from flowtap_store.model.text import utf8
 
 if TYPE_CHECKING:
     from flowtap_store.filter.text_search import TextPattern
 
 _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[AzB]")
+_LEVELS_TESTED = 2
+"""Each level is written as JSON again, so deeper members are simply kept."""
 
 
 def value_near_hits(content: Content, pattern: "TextPattern") -> Any:
@@ -17,4 +22,23 @@ def value_near_hits(content: Content, pattern: "TextPattern") -> Any:
     is_anchored = any(value.is_regex and _ANCHOR.search(value.text) for value in pattern.values)
     if is_anchored or pattern.occurs_in(b"{}") or pattern.occurs_in(b"[]"):  # The JSON's text would not show a hit.
         return content.value
-    return value_around(content, lambda json: pattern.occurs_in(json) or pattern.may_be_escaped_in(json))
+
+    def is_wanted(json: bytes) -> bool:
+        return pattern.occurs_in(json) or pattern.may_be_escaped_in(json)
+
+    if big_json(content):
+        return value_around(content, is_wanted)
+    return _without_unwanted(content.value, is_wanted, _LEVELS_TESTED)
+
+
+def _without_unwanted(value: Any, is_wanted: Callable[[bytes], bool], levels: int) -> Any:
+    """Empty the objects and lists in a value whose JSON is not wanted. A list becomes a dictionary by index."""
+    if not levels or not value or not isinstance(value, dict | list):
+        return value
+    kept = dict(children(value))
+    for step, child in kept.items():
+        if isinstance(child, dict | list):
+            kept[step] = {}
+            if is_wanted(utf8(to_json(child))):
+                kept[step] = _without_unwanted(child, is_wanted, levels - 1)
+    return kept

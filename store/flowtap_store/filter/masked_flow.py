@@ -38,12 +38,21 @@ class _NotingVault(Vault):
 
 
 class MaskedFlow:
-    """`flow` is the masked flow, and `secrets` has the value of each label in it."""
+    """Masks each part of a flow when it is first asked for."""
 
     def __init__(self, vault: Vault, raw: Flow) -> None:
-        noting = _NotingVault(vault)
-        self.flow = SearchMask(noting, raw).flow()
-        self.secrets: Mapping[str, str] = noting.noted
+        self._noting = _NotingVault(vault)
+        self.mask = SearchMask(self._noting, raw)
+
+    @property
+    def flow(self) -> Flow:
+        return self.mask.flow()
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        """The value of each label in the masked flow."""
+        self.mask.flow()  # That notes them.
+        return self._noting.noted
 
     def with_labels(self, question: str) -> str:
         """Put labels in place of the secrets that a question names whole."""

@@ -28,7 +28,7 @@ from flowtap_store.filter.filter import (
     any_of,
 )
 from flowtap_store.filter.masked_flow import FIRST_MARK, Marker, MaskedFlow
-from flowtap_store.filter.text_search import RegexMatch, TextPattern, TextSearch
+from flowtap_store.filter.text_search import RegexMatch, TextPattern, TextSearch, sent_bodies
 from flowtap_store.filter.url_glob import UrlGlob
 from flowtap_store.model.expression import Expression
 from flowtap_store.model.flow import Flow
@@ -134,8 +134,20 @@ class SecretGuard:
             if len(values) > 1:
                 candidates = replace(search, pattern=_candidate_pattern([value]))
             by_value.append(self._confirmed(candidates, value.text, partial(_text_occurs, search, value)))
+        on_masked_flow = any_of(by_value)
+
+        def confirm(flow: Flow) -> bool:
+            return self._is_in_unchanged_body(search, flow) or on_masked_flow.matches(flow)
+
         widened = replace(search, pattern=_candidate_pattern(values))
-        return ConfirmedSearch(widened, any_of(by_value).matches, search.pattern, self._vault)
+        return ConfirmedSearch(widened, confirm, search.pattern, self._vault)
+
+    def _is_in_unchanged_body(self, search: TextSearch, flow: Flow) -> bool:
+        """Whether the pattern is in a body that has no secret. The rest of the flow then need not be masked."""
+        for name, text in sent_bodies(flow).items():
+            if f"{name}.body" in search.parts and search.pattern.occurs_in(text):
+                return self._masked(flow).mask.leaves_unchanged((name, "body"))
+        return False
 
     def _contains(self, condition: Contains) -> Filter:
         def test(flow: Flow, question: str, mark: Marker) -> bool:

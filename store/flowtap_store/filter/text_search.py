@@ -303,16 +303,23 @@ def header_lines(headers: tuple[tuple[str, str], ...]) -> str:
     return "\n".join(map(": ".join, headers))
 
 
+def sent_bodies(flow: Flow) -> dict[str, bytes]:
+    """Return, by side, the bodies that are searched as they are, and in which masking only puts labels."""
+    bodies = {}
+    for name, side in flow.sides.items():
+        content = side.content
+        if side.body.data and content.is_text and content.charset == "utf-8" and not content.codec.is_length_prefixed:
+            bodies[name] = content.data
+    return bodies
+
+
 def sent_texts(flow: Flow) -> dict[str, bytes]:
     """Return, by part, how its first searched text starts. Only texts in which masking just puts labels are given."""
     lines = {"url": flow.url}
-    bodies = {}
     for name, side in flow.sides.items():
         lines[f"{name}.header"] = header_lines(side.headers + side.trailers)
-        content = side.content
-        if content.is_text and content.charset == "utf-8" and not content.codec.is_length_prefixed:
-            bodies[f"{name}.body"] = content.data
-    return {part: text.encode() for part, text in lines.items() if text.isascii()} | bodies
+    texts = {part: text.encode() for part, text in lines.items() if text.isascii()}
+    return texts | {f"{name}.body": data for name, data in sent_bodies(flow).items()}
 
 
 def _field_texts(content: Content) -> Iterator[str]:

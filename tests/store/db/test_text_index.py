@@ -19,6 +19,7 @@ from flowtap_store.db.text_index.building import build_index
 from flowtap_store.db.text_index.texts import Kind
 from flowtap_store.decoders.configuring import add_decoder
 from flowtap_store.filter.parser import quote
+from flowtap_store.filter.secret_guard import SecretGuard
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.secrets import vault
 from tests.support.flows import make_flow
@@ -113,7 +114,12 @@ def counted_answer(traffic, filter, sort="newest"):
 @pytest.fixture
 def turn_shortcuts_off(monkeypatch):
     """A function after which every flow is loaded and tested."""
-    return lambda: monkeypatch.setattr(needles, "_needles_in", lambda filter: [])
+
+    def turn_off():
+        monkeypatch.setattr(needles, "_needles_in", lambda filter: [])
+        monkeypatch.setattr(SecretGuard, "_is_in_unchanged_body", lambda *_: False)
+
+    return turn_off
 
 
 @pytest.fixture(autouse=True)
