@@ -165,7 +165,7 @@ class Mask:
             return None
         if flow.joined or flow.protocol.reply(flow) is not None:
             return None
-        names = [step for step in path[2:] if isinstance(step, str)]
+        names = [step for step in path if isinstance(step, str)]
         values = self._flow_values_for(text_around(document, member), *names)
         excerpt = self._findings.around(content, document, member)
         if not excerpt or values.longest_with_a_quote > SHAPE_REACH or any(self.text(name) != name for name in names):

@@ -53,11 +53,14 @@ _ESCAPES: tuple[tuple[re.Pattern[str], Callable[[re.Match[str]], str]], ...] = (
 )
 _SHORT_ESCAPES = {"\n": b"n", "\r": b"r", "\t": b"t", "\b": b"b", "\f": b"f", '"': b'"', "/": b"/", "\\": rb"\\"}
 _ODD_ESCAPE = (
-    rb"(?:%|\\u00|&#x0*)(?:3[0-9]|[46][1-9a-f]|[57][0-9a]|5c)|&#0*(?:4[89]|[5-9][0-9]|1[0-2][0-9])\D"
-    rb"|%25[0-9a-f%]|\\u0025|&percnt;|&bsol;|&#(?:0*37|x0*25)"
+    rb"(?:%[3-7][0-9a-f]%|\\u00|&#x0*)(?:3[0-9]|[46][1-9a-f]|[57][0-9a]|5c)|&#0*(?:4[89]|[5-9][0-9]|1[0-2][0-9])\D"
+    rb"|%5c|%25[0-9a-f%]|\\u0025|&percnt;|&bsol;|&#(?:0*37|x0*25)"
     rb"|(?:%26|\\u0026|&amp;|&#0*38;|&#x0*26;)(?:#|%23|\w+(?:;|%3b)|amp|quot|lt|gt)"
 )
-"""An escaped letter or digit, or an escape inside another. `_spelled` leaves those out, so each is a place."""
+"""An escaped letter or digit, or an escape inside another. `_spelled` leaves those out, so each is a place.
+
+A single `%41` is too common in scripts for that. See `_with_one_escaped`.
+"""
 _ASCII_ESCAPE = rb"\\[^u]|\\u00[0-7]|%[0-9a-f]{2}|&[#a-z]\w*;|&(?:amp|quot|lt|gt)"
 """It may hide a shape."""
 _NUMBER = re.compile(r"[-+.\deE]+")
@@ -229,10 +232,24 @@ def _pattern_of_places(texts: set[str], decoded: set[str], in_json: bool) -> byt
             else:
                 letter = following.encode() if _is_alphanumeric(following) else b"$"
                 after_a_sign.add(spelled(piece) + b"(?:[^a-z]|$|%b)" % letter)
-    choices = [_ODD_ESCAPE, *map(spelled, sorted(anywhere))]
+    pairs = _pieces(texts, 2) | _pieces({text for text in decoded if len(text) >= _BASE64_PIECE}, 2)
+    choices = [_ODD_ESCAPE, *_with_one_escaped(pairs, in_json), *map(spelled, sorted(anywhere))]
     if after_a_sign:
         choices.append(b"(?:%b)(?:%b)" % (_SIGN, b"|".join(sorted(after_a_sign))))
     return b"|".join(choices)
+
+
+def _with_one_escaped(pairs: set[str], in_json: bool) -> Iterator[bytes]:
+    """Yield regexes for pairs of characters, in which a letter or a digit is percent-encoded."""
+
+    def encoded(letter: str) -> bytes:
+        return b"%%(?:%02x|%02x)" % (ord(letter.lower()), ord(letter.upper()))
+
+    for pair in sorted(pairs):
+        if _is_alphanumeric(pair[0]):
+            yield encoded(pair[0]) + _spelled(pair[1], in_json)
+        if _is_alphanumeric(pair[1]):
+            yield _spelled(pair[0], in_json) + encoded(pair[1])
 
 
 def _pattern_of_evidence(texts: set[str], decoded: set[str]) -> bytes:

@@ -210,6 +210,7 @@ def test_a_url_is_masked_as_in_the_whole_flow_without_judging_every_body(store, 
     secrets = [PASSWORD, TOKEN, "Hunter42", "a b!c&d9", "p%40ss12", "pa\\nss/w0rd", "Grüße-2026", "12345678", TEXTS[-1]]
     in_body = [str, str, quote, quote_plus, html.escape, lambda text: json.dumps(text)[1:-1].replace("/", "\\/")]
     in_body += [lambda text: "".join(f"\\u{ord(letter):04x}" for letter in text)]
+    in_body += [lambda text: quote(text).replace("r", "%72").replace("8", "%38")]
     leads = ["", "a", "ab"]
     in_url = [str, quote, quote_plus, str.lower, lambda text: quote(quote(text)), lambda text: "other"]
     in_url += [lambda text, lead=lead: base64.urlsafe_b64encode(f"{lead}{text}!".encode()).decode() for lead in leads]

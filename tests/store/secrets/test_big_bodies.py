@@ -35,6 +35,7 @@ TELLING = [
     lambda secret: {"card": {"number": secret}},
     lambda secret: ["--token", {"a": 1}, secret],
     lambda secret: {"link": f"https://a.test/?a=1&token={quote(secret)}"},
+    lambda secret: {"link": f"/?token={quote(secret).replace('r', '%72')}"},
     lambda secret: {"page": f'<input value="{html.escape(secret)}" name="password">'},
     lambda secret: {"inner": json.dumps({"password": secret})},
     lambda secret: {"inner": quote(json.dumps({"password": secret}))},
