@@ -58,9 +58,10 @@ def _scripts(workshop: Workshop, size: int) -> Rows:
     with workshop.serving(*recipes, *map(Recipe.for_release, recipes)) as agents:
         big, small, old_big, old_small = race(*(partial(agent, "list_flows") for agent in agents), rounds=9)
     check_same_flows(big, small, old_big, old_small)
-    note = f"first calls {amount(big.first)}; {amount(small.first)}; {release_ratio(old_big.median, old_small.median)}"
     measure = f"Listing 20 scripts of {size / MB:.2g} MB ÷ 20 small flows"
-    yield ratio(measure, big.median, small.median, at_most=2, note=note)
+    yield ratio(measure, big.median, small.median, at_most=2, note=release_ratio(old_big.median, old_small.median))
+    note = release_ratio(old_big.first, old_small.first)
+    yield ratio("The same on a new server's first call", big.first, small.first, at_most=2, note=note)
 
 
 def _socket(workshop: Workshop) -> Rows:
