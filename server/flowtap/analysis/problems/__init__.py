@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Check
 from flowtap.analysis.problems.cookie_flags import CookieFlags
 from flowtap.analysis.problems.cors import Cors
@@ -80,7 +80,7 @@ def find_problems(context: ReadContext, filter: str | Filter) -> Problems:
         bucket = buckets.get(entry.bucket_id)
         if bucket is None or bucket.pending != flow.pending:  # A tap has saved it since the buckets were read.
             bucket = Bucket.of(flow, flow.capture)
-        call = Call(flow, bucket)
+        call = CheckedCall(flow, bucket)
         for check in checks:
             check.add(call)
         flows += 1

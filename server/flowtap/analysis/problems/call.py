@@ -49,7 +49,7 @@ class Credential(NamedTuple):
     name: str
 
 
-class Call:
+class CheckedCall:
     """A raw flow and its bucket, which knows its endpoint, its class and whether it failed."""
 
     def __init__(self, flow: Flow, bucket: Bucket) -> None:

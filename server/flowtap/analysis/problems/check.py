@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from flowtap.analysis.problems.call import Call, Seen
+from flowtap.analysis.problems.call import CheckedCall, Seen
 from flowtap.analysis.problems.result import Severity
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.db.buckets import Bucket
@@ -32,7 +32,7 @@ class Evidence:
 
 
 @dataclass
-class Finding:
+class CheckFinding:
     """The flows that have one problem. It is a `Problem` before masking, and without a filter."""
 
     evidence: Evidence
@@ -61,10 +61,10 @@ class Check:
     def __init__(self, context: ReadContext) -> None:
         self.context = context
         self.ran_out_of_time = False
-        self.findings: dict[tuple[str, Hashable, str, str], Finding] = {}
+        self.findings: dict[tuple[str, Hashable, str, str], CheckFinding] = {}
         """By host, cause, method and endpoint."""
 
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         """Take the next flow."""
         raise NotImplementedError
 
@@ -82,7 +82,7 @@ class Check:
         key = (first.bucket.host, cause, first.bucket.method, first.bucket.endpoint)
         finding = self.findings.get(key)
         if finding is None:
-            finding = self.findings[key] = Finding(evidence, first)
+            finding = self.findings[key] = CheckFinding(evidence, first)
         elif evidence.weight > finding.evidence.weight:
             finding.evidence = evidence
             finding.example = first

@@ -3,7 +3,7 @@
 import re
 from typing import override
 
-from flowtap.analysis.problems.call import Call, http_date
+from flowtap.analysis.problems.call import CheckedCall, http_date
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.credentials import session_in_cookie
 from flowtap.analysis.problems.result import Severity
@@ -19,7 +19,7 @@ class CookieFlags(Check):
     folds_from = 2
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if "set-cookie" not in call.received or not call.has_real_answer:
             return
         wanted = ["HttpOnly"]
@@ -38,7 +38,7 @@ class CookieFlags(Check):
             )
 
 
-def _is_deletion(attributes: dict[str, str], call: Call) -> bool:
+def _is_deletion(attributes: dict[str, str], call: CheckedCall) -> bool:
     if "max-age" in attributes:
         return attributes["max-age"] == "0" or attributes["max-age"].startswith("-")
     expires = http_date(attributes.get("expires", ""))

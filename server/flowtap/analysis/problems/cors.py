@@ -2,7 +2,7 @@
 
 from typing import override
 
-from flowtap.analysis.problems.call import Call, Seen
+from flowtap.analysis.problems.call import CheckedCall, Seen
 from flowtap.analysis.problems.check import Evidence
 from flowtap.analysis.problems.result import Severity
 from flowtap.analysis.problems.runs import RunCheck
@@ -11,7 +11,7 @@ from flowtap_store.model.sides import Request
 _SAFE_METHODS = ("GET", "HEAD", "POST")
 
 
-def is_cors_request(call: Call) -> bool:
+def is_cors_request(call: CheckedCall) -> bool:
     """Whether it was sent for a page of another origin, so that a browser would check the answer."""
     origin = call.sent.get("origin")
     if origin is None or "-extension://" in origin or call.bucket.websocket:
@@ -42,7 +42,7 @@ class Cors(RunCheck[tuple[Seen, Evidence]]):
     gap_seconds = 10
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not is_cors_request(call):
             return
         key = (call.client, call.flow.url)
@@ -65,7 +65,7 @@ class Cors(RunCheck[tuple[Seen, Evidence]]):
             self.report([seen], doubt, cause=True)
 
 
-def _origin_fault(call: Call) -> Evidence | None:
+def _origin_fault(call: CheckedCall) -> Evidence | None:
     origin = call.sent["origin"]
     allowed = call.received.get("access-control-allow-origin")
     if allowed is None:
@@ -82,7 +82,7 @@ def _origin_fault(call: Call) -> Evidence | None:
     return None
 
 
-def _preflight_fault(call: Call) -> Evidence | None:
+def _preflight_fault(call: CheckedCall) -> Evidence | None:
     if not 200 <= call.bucket.status < 300:
         return Evidence(f"the preflight from {{}} got {call.bucket.status}", call.sent["origin"])
     fault = _origin_fault(call)
@@ -98,7 +98,7 @@ def _preflight_fault(call: Call) -> Evidence | None:
     return None
 
 
-def _preflight_doubt(call: Call) -> Evidence | None:
+def _preflight_doubt(call: CheckedCall) -> Evidence | None:
     """Return a fault that depends on the browser, or on whether the page asked to send its cookies."""
     if "authorization" in _unnamed_headers(call):
         return Evidence("the * of Access-Control-Allow-Headers does not cover authorization, and no request followed")
@@ -109,7 +109,7 @@ def _preflight_doubt(call: Call) -> Evidence | None:
     return None
 
 
-def _unnamed_headers(call: Call) -> list[str]:
+def _unnamed_headers(call: CheckedCall) -> list[str]:
     allowed = set(_items(call.received.get("access-control-allow-headers", "").lower()))
     return [name for name in _items(call.sent.get("access-control-request-headers", "").lower()) if name not in allowed]
 

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 
 from flowtap.analysis.evidence.shapes import jwt_expiry
-from flowtap.analysis.problems.call import ASSETS, Call, Credential
+from flowtap.analysis.problems.call import ASSETS, CheckedCall, Credential
 from flowtap_store.model.url import split_url
 from flowtap_store.secrets.discovery import header_secrets, text_secrets
 from flowtap_store.secrets.names import Kind, is_password_name, is_secret_name, kind_of, words_of
@@ -28,7 +28,7 @@ _CARRIES_STATE = re.compile(r"state|request|response|hint|cursor|page|next|conti
 _SHORT_KEY_NAMES = ("key", "appid")
 
 
-def credentials_of(call: Call) -> list[Credential]:
+def credentials_of(call: CheckedCall) -> list[Credential]:
     """Return the credentials in a request's headers, cookies and URL."""
     if call.credentials is None:
         call.credentials = [*_in_headers(call), *_in_url(call)]
@@ -54,7 +54,7 @@ def is_credential_field(name: str, value: str) -> bool:
     return not is_placeholder(value) and (len(value) >= SHORTEST_SECRET or is_password_name(name))
 
 
-def _in_headers(call: Call) -> list[Credential]:
+def _in_headers(call: CheckedCall) -> list[Credential]:
     found = []
     for name, value in call.sent.items():
         if _is_credential_header(name):
@@ -74,7 +74,7 @@ def _is_credential_header(name: str) -> bool:
     return is_secret_name(name) and not _NOT_CREDENTIALS.search(name)
 
 
-def _in_url(call: Call) -> list[Credential]:
+def _in_url(call: CheckedCall) -> list[Credential]:
     request = call.flow.request
     found = []
     if "@" in request.url:
@@ -89,7 +89,7 @@ def _in_url(call: Call) -> list[Credential]:
     return found
 
 
-def _is_credential_parameter(name: str, value: str, call: Call) -> bool:
+def _is_credential_parameter(name: str, value: str, call: CheckedCall) -> bool:
     kind = kind_of(name)
     if kind == Kind.NONE and jwt_expiry(value) and not _CARRIES_STATE.search(name):
         kind = Kind.TOKEN

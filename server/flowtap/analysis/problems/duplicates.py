@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import override
 
-from flowtap.analysis.problems.call import Call, Seen
+from flowtap.analysis.problems.call import CheckedCall, Seen
 from flowtap.analysis.problems.check import Evidence
 from flowtap.analysis.problems.fresh_values import KeptReply, are_same_replies
 from flowtap.analysis.problems.polling import FEWEST_POLLS, SHORTEST_PAUSE_SECONDS
@@ -48,7 +48,7 @@ class Duplicates(RunCheck[_Fetch]):
         """After a write or a navigation, a client has reason to ask again."""
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not call.is_exchange or call.is_housekeeping:
             return
         if not call.is_read:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import override
 
 from flowtap.analysis.evidence.shapes import jwt_expiry
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Evidence, Secret
 from flowtap.analysis.problems.credentials import credentials_of
 from flowtap.analysis.problems.result import Severity
@@ -33,7 +33,7 @@ class ExpiredCredentials(ChallengeCheck):
         self._expiries = RecentValues[str, float]()
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not call.has_real_answer:  # A recording's tokens have long expired.
             return
         if call.succeeded and call.bucket.method == "POST":
@@ -50,7 +50,7 @@ class ExpiredCredentials(ChallengeCheck):
         if not call.bucket.failed:
             self.note_success(call)
 
-    def _learn_lifetime(self, call: Call) -> None:
+    def _learn_lifetime(self, call: CheckedCall) -> None:
         match call.reply:
             case {"access_token": str(token), "expires_in": seconds} if is_number(seconds) and 0 < seconds < 10**9:
                 self._expiries[token] = call.ended + seconds

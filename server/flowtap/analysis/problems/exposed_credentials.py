@@ -2,7 +2,7 @@
 
 from typing import override
 
-from flowtap.analysis.problems.call import Call, Credential
+from flowtap.analysis.problems.call import CheckedCall, Credential
 from flowtap.analysis.problems.check import Check, Evidence, Secret
 from flowtap.analysis.problems.credentials import credentials_of, is_credential_field
 from flowtap.analysis.problems.result import Severity
@@ -21,7 +21,7 @@ class CredentialsOverHttp(Check):
     folds_from = 2
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         request = call.flow.request
         if request.scheme not in ("http", "ws") or call.is_loopback or call.flow.originals:
             return
@@ -39,7 +39,7 @@ class CredentialsInUrls(Check):
     folds_from = 3
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if call.flow.originals:
             return
         for secret, place, name in credentials_of(call):
@@ -48,7 +48,7 @@ class CredentialsInUrls(Check):
                 return
 
 
-def _in_body(call: Call) -> list[Credential]:
+def _in_body(call: CheckedCall) -> list[Credential]:
     content = call.flow.request.content
     if not 0 < content.body.size <= _LARGEST_BODY or not content.has_fields:
         return []

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import Any, override
 
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.cors import is_cors_request
 from flowtap.analysis.problems.mcp_calls import was_given_up
@@ -32,7 +32,7 @@ _EXPLAINING_HEADERS = {401: "WWW-Authenticate", 405: "Allow", 429: "Retry-After"
 _MESSAGE_FIELDS = ("message", "msg", "errmsg", "error_description", "error", "errors", "detail", "title", "code")
 
 
-def is_failure(call: Call) -> bool:
+def is_failure(call: CheckedCall) -> bool:
     """Whether a flow failed in a way that someone should look at."""
     flow = call.flow
     status = call.bucket.status
@@ -62,7 +62,7 @@ def message_in(reply: Any) -> str:
     return ""
 
 
-def _message_of(call: Call) -> str:
+def _message_of(call: CheckedCall) -> str:
     response = call.flow.response
     message = call.flow.failure or message_in(call.reply)
     if not message and response and response.media_type == "text/plain" and response.body.size <= _LONGEST_MESSAGE:
@@ -70,7 +70,7 @@ def _message_of(call: Call) -> str:
     return message
 
 
-def _explanation_of_status(call: Call) -> str:
+def _explanation_of_status(call: CheckedCall) -> str:
     """Return the header that explains a refusal, if there is one."""
     response = call.flow.response
     name = _EXPLAINING_HEADERS.get(call.bucket.status)
@@ -97,13 +97,13 @@ class Failures(ChallengeCheck):
         self._causes: dict[Hashable, set[Hashable]] = defaultdict(set)
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not call.bucket.failed:
             self.note_success(call)
         elif is_failure(call):
             self.report_unless_renewed(call, *self._explain(call))
 
-    def _explain(self, call: Call) -> tuple[Evidence, Hashable]:
+    def _explain(self, call: CheckedCall) -> tuple[Evidence, Hashable]:
         status = call.bucket.status
         message = _message_of(call)
         words = "{}"
@@ -134,7 +134,7 @@ class FailingHosts(Check):
         self._outcomes: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         host = (call.flow.capture, call.bucket.host)
         if host in self._working or call.bucket.pending or not call.has_real_answer:
             return

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from flowtap.analysis.evidence.calls import Endpoint
-from flowtap.analysis.problems.check import Finding
+from flowtap.analysis.problems.check import CheckFinding
 from flowtap.analysis.read_context import ReadContext
 from flowtap_store.errors import FlowtapError
 from flowtap_store.filter.parser import quote
@@ -17,7 +17,7 @@ MOST_RANGES = 200
 """A filter has at most 250 values, and the caller may add some."""
 
 
-def exact_filter(context: ReadContext, finding: Finding, asked: str, mask: Mask) -> tuple[str, int]:
+def exact_filter(context: ReadContext, finding: CheckFinding, asked: str, mask: Mask) -> tuple[str, int]:
     """Return a filter that holds with or without the one that was `asked`, and how many of the flows it lists."""
     ids = sorted(set(finding.ids))
     ranges = _ranges(ids)
@@ -46,7 +46,7 @@ def exact_filter(context: ReadContext, finding: Finding, asked: str, mask: Mask)
     return listing, sum(last - first + 1 for first, last in ranges[:MOST_RANGES])
 
 
-def _candidates(finding: Finding, asked: str, mask: Mask) -> Iterator[str]:
+def _candidates(finding: CheckFinding, asked: str, mask: Mask) -> Iterator[str]:
     """Yield ever narrower filters, made of what all the flows have in common."""
     buckets = finding.buckets
     place = _shared("endpoint", {str(Endpoint.of_bucket(bucket)) for bucket in buckets}, mask)

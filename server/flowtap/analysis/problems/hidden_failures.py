@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple, override
 
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.failures import message_in
 from flowtap.analysis.problems.result import Severity
@@ -34,14 +34,14 @@ class FailingField(NamedTuple):
     message: str
 
 
-def failing_field(call: Call) -> FailingField | None:
+def failing_field(call: CheckedCall) -> FailingField | None:
     """Return the field by which a reply says that the call failed: at its top level, or in an envelope there."""
     if not isinstance(call.reply, dict):
         return None
     return _failing_field_in(call.reply, (), call)
 
 
-def _failing_field_in(fields: dict[str, Any], path: tuple[str, ...], call: Call) -> FailingField | None:
+def _failing_field_in(fields: dict[str, Any], path: tuple[str, ...], call: CheckedCall) -> FailingField | None:
     for name, value in fields.items():
         plain_name = _telling_name(name)
         if plain_name is None:
@@ -68,12 +68,12 @@ def _telling_name(name: str) -> str | None:
     return None
 
 
-def _is_record(fields: dict[str, Any], call: Call) -> bool:
+def _is_record(fields: dict[str, Any], call: CheckedCall) -> bool:
     """Whether it is a job or a payment that was only read. That it failed is data: reading it has worked."""
     return call.is_read and any(value and _RECORD_ID.fullmatch(str(name)) for name, value in fields.items())
 
 
-def _says_failure(name: str, value: Any, fields: dict[str, Any], call: Call) -> bool:
+def _says_failure(name: str, value: Any, fields: dict[str, Any], call: CheckedCall) -> bool:
     if name in _FLAGS:
         return value is False or value == "false" or (value == 0 and bool(_remark(fields)))  # A bare 0 may be a count.
     if not value:
@@ -119,7 +119,7 @@ class HiddenFailures(Check):
     severity = Severity.HIGH
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not call.succeeded or not call.has_real_answer or call.is_mcp:
             return
         found = failing_field(call)

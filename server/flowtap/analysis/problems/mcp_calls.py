@@ -3,7 +3,7 @@
 import time
 from typing import Any, override
 
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.result import Severity
 from flowtap_addon.mcp.pairing import LISTEN, Method
@@ -33,7 +33,7 @@ def reply_of(flow: Flow) -> dict[str, Any]:
     return {}
 
 
-def was_given_up(call: Call) -> bool:
+def was_given_up(call: CheckedCall) -> bool:
     """Whether an MCP call kept its client waiting, and then ended without a result."""
     flow = call.flow
     if not flow.error or not _expects_an_answer(call) or call.ended - call.started < UNANSWERED_SECONDS:
@@ -41,7 +41,7 @@ def was_given_up(call: Call) -> bool:
     return flow.error_kind is ErrorKind.CANCELLED or not (call.bucket.status >= 400 or reply_of(flow))
 
 
-def _expects_an_answer(call: Call) -> bool:
+def _expects_an_answer(call: CheckedCall) -> bool:
     """Whether it is an MCP call that waits neither for a person nor for news."""
     flow = call.flow
     if not (call.is_mcp and flow.rpc and call.has_real_timing):
@@ -56,7 +56,7 @@ class HungCalls(Check):
     severity = Severity.HIGH
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         flow = call.flow
         if not _expects_an_answer(call):
             return
@@ -78,7 +78,7 @@ class FloodingResults(Check):
     severity = Severity.MEDIUM
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         flow = call.flow
         if flow.rpc not in _READ_BY_THE_MODEL or flow.response is None or not call.has_real_answer:
             return

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, override
 
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.mcp_calls import reply_of
 from flowtap.analysis.problems.result import Severity
@@ -24,7 +24,7 @@ class ChangedTools(Check):
     severity = Severity.HIGH
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if call.flow.rpc != _LIST_TOOLS or not call.has_real_answer:
             return
         tools = _tools_in(call.flow)
@@ -41,7 +41,7 @@ class ChangedTools(Check):
             words = f"{{}} since #{compared} in the server's last session"
             self.report([call.seen], Evidence(words, ", ".join(changes), weight=call.started))
 
-    def _lists_of_last_session(self, call: Call) -> list[Flow]:
+    def _lists_of_last_session(self, call: CheckedCall) -> list[Flow]:
         """Return them newest first. The caller's filter need not include them, and a long list comes in pages."""
         earlier = (
             attributes.RPC.one_of(_LIST_TOOLS)

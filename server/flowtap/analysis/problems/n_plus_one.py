@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple, override
 
 from flowtap.analysis.evidence.fields import read_fields
-from flowtap.analysis.problems.call import LARGEST_DECODED, Call, Seen
+from flowtap.analysis.problems.call import LARGEST_DECODED, CheckedCall, Seen
 from flowtap.analysis.problems.check import Evidence
 from flowtap.analysis.problems.request_values import is_paging, request_values
 from flowtap.analysis.problems.result import Severity
@@ -108,7 +108,7 @@ class NPlusOne(RunCheck[_Read]):
         self._searches = Counter[Hashable]()
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if call.bucket.resource_class not in _SOURCE_CLASSES or not call.is_exchange:
             return
         if call.is_api and call.is_read and not call.bucket.llm:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple, override
 
-from flowtap.analysis.problems.call import Call, Seen
+from flowtap.analysis.problems.call import CheckedCall, Seen
 from flowtap.analysis.problems.check import Evidence
 from flowtap.analysis.problems.fresh_values import KeptReply, are_same_replies
 from flowtap.analysis.problems.result import Severity
@@ -34,7 +34,7 @@ class Polling(RunCheck[_Poll]):
     gap_seconds = 310  # A little over five minutes, which is a common pace.
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not (call.is_api and call.is_exchange and call.is_read) or call.is_housekeeping:
             return
         is_unmodified = call.bucket.status == 304

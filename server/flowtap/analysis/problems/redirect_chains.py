@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, override
 
-from flowtap.analysis.problems.call import Call, Seen
+from flowtap.analysis.problems.call import CheckedCall, Seen
 from flowtap.analysis.problems.check import Evidence
 from flowtap.analysis.problems.result import Severity
 from flowtap.analysis.problems.runs import RunCheck
@@ -39,7 +39,7 @@ class _RedirectCheck(RunCheck[_Hop]):
         self._tracker = RedirectTracker()
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not call.has_real_answer or not (self.runs or 300 < call.bucket.status < 400):
             return
         source = self._tracker.add(call.flow)

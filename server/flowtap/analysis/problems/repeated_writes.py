@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable
 from typing import NamedTuple, override
 
-from flowtap.analysis.problems.call import Call, Seen
+from flowtap.analysis.problems.call import CheckedCall, Seen
 from flowtap.analysis.problems.check import Evidence
 from flowtap.analysis.problems.result import Severity
 from flowtap.analysis.problems.runs import RecentValues, RunCheck, is_steady
@@ -45,7 +45,7 @@ class RepeatedWrites(RunCheck[_Write]):
         self._unanswered = RecentValues[Hashable, _Write]()
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not call.is_exchange or call.is_read or call.is_housekeeping or _is_persisted_operation(call):
             return
         if _may_have_been_applied(call):
@@ -54,7 +54,7 @@ class RepeatedWrites(RunCheck[_Write]):
             self._report_if_resent(call)
             self._add_success(call)
 
-    def _report_if_resent(self, call: Call) -> None:
+    def _report_if_resent(self, call: CheckedCall) -> None:
         first = self._unanswered.pop(call.request_key, None)
         if first is None or call.started - first.seen.ended > RESEND_SECONDS:
             return
@@ -65,7 +65,7 @@ class RepeatedWrites(RunCheck[_Write]):
             )
             self.report([first.seen, call.seen], Evidence(words, weight=1))
 
-    def _add_success(self, call: Call) -> None:
+    def _add_success(self, call: CheckedCall) -> None:
         creates = call.bucket.status == 201
         request_key: Hashable = call.exact_request_key
         if not creates:  # Events and readings often differ in nothing but their clocks.
@@ -94,7 +94,7 @@ class RepeatedWrites(RunCheck[_Write]):
         self.report(flows, Evidence(words, weight=len(flows)))
 
 
-def _may_have_been_applied(call: Call) -> bool:
+def _may_have_been_applied(call: CheckedCall) -> bool:
     """Whether the server may have acted on a write whose answer was lost. PUT and DELETE are safe to send again."""
     if call.bucket.method not in ("POST", "PATCH"):
         return False
@@ -106,11 +106,11 @@ def _may_have_been_applied(call: Call) -> bool:
     return bool(_ANSWER_LOST.search(error)) and not _NEVER_SENT.search(error)
 
 
-def _idempotency_key(call: Call) -> Hashable:
+def _idempotency_key(call: CheckedCall) -> Hashable:
     in_body = _KEY_FIELD.search(call.flow.request.body.data, 0, _BODY_BYTES_SEARCHED)
     return next(filter(None, map(call.sent.get, _KEY_HEADERS)), in_body and in_body[1])
 
 
-def _is_persisted_operation(call: Call) -> bool:
+def _is_persisted_operation(call: CheckedCall) -> bool:
     """Whether it is a persisted GraphQL operation, which may as well be a query."""
     return b"persistedQuery" in call.flow.request_words and b"query" not in call.flow.request_words

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flowtap.analysis.evidence.calls import Endpoint
 from flowtap.analysis.problems.call import ASSETS
-from flowtap.analysis.problems.check import Check, Finding, Secret
+from flowtap.analysis.problems.check import Check, CheckFinding, Secret
 from flowtap.analysis.problems.filters import exact_filter
 from flowtap.analysis.problems.result import Problem, Severity
 from flowtap.analysis.read_context import ReadContext
@@ -39,7 +39,7 @@ def rank_problems(context: ReadContext, checks: list[Check], asked: str) -> tupl
     return problems, dict(omitted)
 
 
-def _unexplained(check: Check, checks: list[Check]) -> dict[tuple[str, Hashable, str, str], Finding]:
+def _unexplained(check: Check, checks: list[Check]) -> dict[tuple[str, Hashable, str, str], CheckFinding]:
     explained: set[int] = set()
     for other in checks:
         if other.kind in check.explained_by and check.findings:
@@ -47,9 +47,9 @@ def _unexplained(check: Check, checks: list[Check]) -> dict[tuple[str, Hashable,
     return {key: finding for key, finding in check.findings.items() if not explained.issuperset(finding.ids)}
 
 
-def _folded(check: Check, findings: dict[tuple[str, Hashable, str, str], Finding]) -> list[Finding]:
+def _folded(check: Check, findings: dict[tuple[str, Hashable, str, str], CheckFinding]) -> list[CheckFinding]:
     """Make one finding of those that many endpoints of a host have for the same cause."""
-    groups: dict[Hashable, list[Finding]] = defaultdict(list)
+    groups: dict[Hashable, list[CheckFinding]] = defaultdict(list)
     for (host, cause, _, _), finding in findings.items():
         groups[host, cause].append(finding)
     folded = []
@@ -58,7 +58,7 @@ def _folded(check: Check, findings: dict[tuple[str, Hashable, str, str], Finding
             folded += group
             continue
         worst = max(group, key=lambda finding: finding.evidence.weight)
-        whole = Finding(worst.evidence, worst.example, endpoints=len(group))
+        whole = CheckFinding(worst.evidence, worst.example, endpoints=len(group))
         whole.first_started = min(finding.first_started for finding in group)
         whole.last_started = max(finding.last_started for finding in group)
         for finding in group:
@@ -68,7 +68,7 @@ def _folded(check: Check, findings: dict[tuple[str, Hashable, str, str], Finding
     return folded
 
 
-def _as_problem(context: ReadContext, check: Check, finding: Finding, asked: str) -> Problem:
+def _as_problem(context: ReadContext, check: Check, finding: CheckFinding, asked: str) -> Problem:
     mask = _mask_of_example(context, finding)
     bucket = finding.example.bucket
     endpoint = str(Endpoint.of_bucket(bucket))
@@ -96,7 +96,7 @@ def _as_problem(context: ReadContext, check: Check, finding: Finding, asked: str
     )
 
 
-def _mask_of_example(context: ReadContext, finding: Finding) -> Mask:
+def _mask_of_example(context: ReadContext, finding: CheckFinding) -> Mask:
     """Return the mask that knows the example's secrets. No check quotes a file that loaded, so that is not searched."""
     flow = context.load_with_first_frames([finding.example.id]).get(finding.example.id)
     if flow and flow.response and not flow.failed and finding.example.bucket.resource_class in ASSETS:

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote
 
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap_store.model.json_values import Path, as_text, leaves
 from flowtap_store.units import KB
 
@@ -16,7 +16,7 @@ _PAGING_NAME = re.compile(
 _NOT_VALUES = (("body", "query"), ("body", "operationName"), ("body", "jsonrpc"), ("body", "method"))
 
 
-def request_values(call: Call) -> dict[Path, str]:
+def request_values(call: CheckedCall) -> dict[Path, str]:
     """Return the ids in the path, the query's values and those of a small body. A place ends in the value's name."""
     request = call.flow.request
     segments = request.path.split("/")

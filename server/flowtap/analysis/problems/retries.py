@@ -4,7 +4,7 @@ from itertools import pairwise
 from statistics import median, median_high
 from typing import NamedTuple, override
 
-from flowtap.analysis.problems.call import ASSETS, Call, Seen, http_date
+from flowtap.analysis.problems.call import ASSETS, CheckedCall, Seen, http_date
 from flowtap.analysis.problems.check import Evidence
 from flowtap.analysis.problems.hidden_failures import failing_field
 from flowtap.analysis.problems.result import Severity
@@ -36,7 +36,7 @@ class Retries(RunCheck[_Attempt]):
     gap_seconds = 120
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if call.is_mcp or call.bucket.method in ("CONNECT", "OPTIONS"):
             return
         failed = call.bucket.failed or (call.succeeded and failing_field(call) is not None)
@@ -95,7 +95,7 @@ class Retries(RunCheck[_Attempt]):
             self.report(flows, Evidence(words, weight=len(flows)))
 
 
-def _retry_after(call: Call) -> float | None:
+def _retry_after(call: CheckedCall) -> float | None:
     """Return the seconds that the server asked for. A date counts from the server's own clock."""
     written = call.received.get("retry-after", "").strip()
     if written.isascii() and written.replace(".", "", 1).isdecimal():

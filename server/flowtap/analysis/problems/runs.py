@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import median
 from typing import ClassVar, override
 
-from flowtap.analysis.problems.call import Call, Seen
+from flowtap.analysis.problems.call import CheckedCall, Seen
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.read_context import ReadContext
 
@@ -37,7 +37,7 @@ class Runs[Item]:
     def __bool__(self) -> bool:
         return bool(self._open)
 
-    def add(self, key: Hashable, call: Call, *items: Item) -> None:
+    def add(self, key: Hashable, call: CheckedCall, *items: Item) -> None:
         if self.get(key, call):
             run = self._open[key]
             run.items += items
@@ -53,7 +53,7 @@ class Runs[Item]:
                 break
             self.close(oldest_key)
 
-    def get(self, key: Hashable, call: Call) -> list[Item]:
+    def get(self, key: Hashable, call: CheckedCall) -> list[Item]:
         """Return the run that a call would join."""
         run = self._open.get(key)
         if run is None:
@@ -115,13 +115,13 @@ class ChallengeCheck(RunCheck[tuple[Seen, Evidence, Hashable]]):
 
     gap_seconds = RENEWAL_SECONDS
 
-    def report_unless_renewed(self, call: Call, evidence: Evidence, cause: Hashable = None) -> None:
+    def report_unless_renewed(self, call: CheckedCall, evidence: Evidence, cause: Hashable = None) -> None:
         if call.bucket.status in (401, 407):
             self.runs.add(call.request_key, call, (call.seen, evidence, cause))
         else:
             self.report([call.seen], evidence, cause)
 
-    def note_success(self, call: Call) -> None:
+    def note_success(self, call: CheckedCall) -> None:
         if self.runs and len(self.runs.get(call.request_key, call)) <= MOST_CHALLENGES:
             self.runs.drop(call.request_key)
 

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from publicsuffix2 import PublicSuffixList
 
 from flowtap.analysis.evidence.shapes import jwt_claims
-from flowtap.analysis.problems.call import Call, is_loopback
+from flowtap.analysis.problems.call import CheckedCall, is_loopback
 from flowtap.analysis.problems.check import Check, Evidence, Secret
 from flowtap.analysis.problems.credentials import credentials_of, session_in_cookie
 from flowtap.analysis.problems.result import Severity
@@ -56,7 +56,7 @@ class CredentialsAtSecondSite(Check):
         self._issuers = RecentValues[str, str]()
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if call.flow.originals or call.flow.request.scheme == "mcp":
             return
         if call.bucket.endpoint.endswith(_ISSUER_PATHS):
@@ -71,7 +71,7 @@ class CredentialsAtSecondSite(Check):
                     break
         self._learn(call, host)
 
-    def _known_secrets(self, call: Call) -> Iterator[tuple[_Home, str]]:
+    def _known_secrets(self, call: CheckedCall) -> Iterator[tuple[_Home, str]]:
         """Yield the credentials of earlier requests that this one holds, under any name, and where it does."""
         texts = {"URL": call.flow.request.target, "Referer": call.sent.get("referer", "")}
         texts["headers"] = " ".join(value for name, value in call.sent.items() if name not in _OTHER_HEADERS)
@@ -100,7 +100,7 @@ class CredentialsAtSecondSite(Check):
                 hosts.append(Request(method="GET", url=name).host or name)
         return site_of(host) in map(site_of, filter(None, hosts))
 
-    def _learn(self, call: Call, host: str) -> None:
+    def _learn(self, call: CheckedCall, host: str) -> None:
         secrets: list[str | None] = [credential.secret for credential in credentials_of(call)]
         if secrets and _LOGIN_HOST.match(host):
             secrets = []  # A token is shown to its issuer, but is meant for an API.

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, override
 
-from flowtap.analysis.problems.call import Call, Seen
+from flowtap.analysis.problems.call import CheckedCall, Seen
 from flowtap.analysis.problems.check import Evidence
 from flowtap.analysis.problems.request_values import is_paging, request_values
 from flowtap.analysis.problems.result import Severity
@@ -39,7 +39,7 @@ class SerialCalls(RunCheck[_Step]):
     gap_seconds = 0.25
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         is_slow = call.ended - call.started >= SHORTEST_CALL_SECONDS
         if not (call.is_api and call.is_exchange and (is_slow or self.runs)):
             return
@@ -70,7 +70,7 @@ class SerialCalls(RunCheck[_Step]):
             self.report(flows, Evidence(words, weight=gain))
 
 
-def _may_depend(call: Call, run: list[_Step]) -> bool:
+def _may_depend(call: CheckedCall, run: list[_Step]) -> bool:
     """Whether a request may hold something from an earlier reply, or is the next page or the next poll."""
     values = request_values(call)
     is_paged = any(map(is_paging, values))
@@ -87,12 +87,12 @@ def _may_depend(call: Call, run: list[_Step]) -> bool:
     return False
 
 
-def _sent_values(call: Call) -> set[str]:
+def _sent_values(call: CheckedCall) -> set[str]:
     token = call.sent.get("authorization", "").rpartition(" ")[2]
     return {token, *request_values(call).values(), *(value for _, value in call.flow.request.cookies)}
 
 
-def _reply_words(call: Call) -> frozenset[str] | None:
+def _reply_words(call: CheckedCall) -> frozenset[str] | None:
     assert call.flow.response
     content = call.flow.response.content
     if content.body.size > _LARGEST_REPLY or not content.complete or content.size > _LARGEST_REPLY:

@@ -3,7 +3,7 @@
 import re
 from typing import override
 
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.result import Severity
 from flowtap.analysis.slowness import can_be_slow
@@ -21,7 +21,7 @@ _LONG_POLL = re.compile(
 )
 
 
-def is_long_poll(call: Call) -> bool:
+def is_long_poll(call: CheckedCall) -> bool:
     """Whether the request asks the server to hold it until there is news."""
     return _LONG_POLL.search(call.flow.request.target) is not None or "wait=" in call.sent.get("prefer", "")
 
@@ -33,7 +33,7 @@ class SlowServers(Check):
     severity = Severity.MEDIUM
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         flow = call.flow
         limit = SLOW_MS
         if call.bucket.resource_class == ResourceClass.DOCUMENT:

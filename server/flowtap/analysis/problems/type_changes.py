@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, override
 
 from flowtap.analysis.evidence.shapes import is_id
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.hidden_failures import failing_field
 from flowtap.analysis.problems.result import Severity
@@ -124,7 +124,7 @@ class TypeChanges(Check):
         self._fields = 0
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         if not (call.succeeded and call.has_real_answer and call.is_exchange) or call.bucket.llm:
             return
         if not isinstance(call.reply, dict | list) or failing_field(call):

@@ -3,7 +3,7 @@
 import re
 from typing import override
 
-from flowtap.analysis.problems.call import ASSETS, Call, http_date
+from flowtap.analysis.problems.call import ASSETS, CheckedCall, http_date
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.result import Severity
 from flowtap_store.protocols.resource_class import ResourceClass
@@ -24,7 +24,7 @@ class Uncacheable(Check):
     folds_from = 4
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         bucket = call.bucket
         if bucket.resource_class not in ASSETS or (bucket.method, bucket.status) != ("GET", 200):
             return
@@ -42,7 +42,7 @@ class Uncacheable(Check):
             self.report([call.seen], Evidence(words, weight=size))
 
 
-def _is_fresh(call: Call, control: str) -> bool:
+def _is_fresh(call: CheckedCall, control: str) -> bool:
     """Whether a cache may use the answer for a while without asking."""
     if "no-cache" in control:
         return False

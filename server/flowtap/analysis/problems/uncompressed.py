@@ -3,7 +3,7 @@
 import re
 from typing import override
 
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.check import Check, Evidence
 from flowtap.analysis.problems.result import Severity
 from flowtap_store.units import KB, format_size
@@ -21,7 +21,7 @@ class Uncompressed(Check):
     severity = Severity.LOW
 
     @override
-    def add(self, call: Call) -> None:
+    def add(self, call: CheckedCall) -> None:
         response = call.flow.response
         if response is None or response.body.size < SMALLEST or not (call.succeeded and call.has_real_answer):
             return

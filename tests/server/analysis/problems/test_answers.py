@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from flowtap.analysis.problems import CHECKS, runs
-from flowtap.analysis.problems.call import Call
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.analysis.problems.duplicates import Duplicates
 from flowtap.analysis.problems.polling import Polling
 from flowtap.analysis.read_context import ReadContext
@@ -200,7 +200,7 @@ def test_a_long_run_of_polls_holds_few_replies(api):
     for second in range(50):
         flow = at(second, reply={"now": second, "unread": 0})
         for check in checks:
-            check.add(Call(flow, Bucket.of(flow, 1)))
+            check.add(CheckedCall(flow, Bucket.of(flow, 1)))
     for check in checks:
         [run] = check.runs._open.values()
         assert len(run.items) == 50
