@@ -115,3 +115,6 @@ def test_a_known_secret_as_a_method_an_address_or_a_type_is_in_no_answer(api, sa
     answers += [masked.summarize(by=by) for by in ("endpoint", "method", "client", "type")]
     for answer in answers:
         assert secret.lower() not in repr(answer).lower()
+    for key in ("method:~", "client:~", "type:~", "type:"):
+        assert masked.count(key + secret[:12]) == 0, key
+    assert masked.count(f"client:{secret}") == 1

@@ -19,6 +19,7 @@ from flowtap_store.model.flow import Flow
 from flowtap_store.model.text import LABEL
 from flowtap_store.protocols.endpoints import ID_PLACEHOLDER
 from flowtap_store.secrets.masking import Mask
+from flowtap_store.secrets.values import GENERATED_LENGTH, is_words
 from flowtap_store.secrets.vault import Vault
 from flowtap_store.units import MB
 
@@ -31,12 +32,14 @@ _MOST_WEIGHT = 4 * MB
 _CATCH_UP_SECONDS = 0.02
 _IN_BUCKETS = {
     attributes.HOST: attributes.HOST,
+    attributes.MEDIA_TYPE: attributes.MEDIA_TYPE,
     attributes.PATH: attributes.ENDPOINT,
     attributes.ENDPOINT: attributes.ENDPOINT,
     attributes.URL: attributes.HOST_AND_ENDPOINT,
     attributes.HOST_AND_ENDPOINT: attributes.HOST_AND_ENDPOINT,
 }
 """What a bucket knows of each attribute. It has no ids and no query."""
+_WHOLE_IN_BUCKETS = (attributes.HOST, attributes.MEDIA_TYPE)
 
 
 def guarded_query(query: Query, vault: Vault) -> Query:
@@ -64,7 +67,7 @@ class _StoreGuard(SecretGuard):
         confirmed = super()._contains(condition)
         if condition.attribute not in _IN_BUCKETS or Query(self._database, condition).needs_scan:
             return confirmed
-        if condition.attribute != attributes.HOST:
+        if condition.attribute not in _WHOLE_IN_BUCKETS:
             ids = self._confirm_now(condition, confirmed, FEW_FLOWS)
             if ids is not None:
                 return attributes.ID.one_of(*ids)
@@ -126,9 +129,11 @@ class _StoreGuard(SecretGuard):
         buckets = Query(self._database, in_bucket).buckets().values()
         self._vault.catch_up(lazily=True)
         mask = Mask(self._vault)
-        if attribute == attributes.HOST:
-            hosts = {bucket.host for bucket in buckets}
-            hidden = [host for host in hosts if not contains(LABEL.sub("\n", mask.text(host)), pieces)]
+        if attribute in _WHOLE_IN_BUCKETS:
+            texts = {getattr(bucket, attribute.name) for bucket in buckets}
+            hidden = [text for text in texts if not contains(LABEL.sub("\n", mask.text(text)), pieces)]
+            if attribute == attributes.MEDIA_TYPE:  # A secret in lower case is not known. Its flow must tell.
+                hidden += [text for text in texts if len(text) >= GENERATED_LENGTH and not is_words(text)]
             return in_bucket & ~attribute.one_of(*hidden)
         hidden = []
         endpoints = {(bucket.host, bucket.endpoint) for bucket in buckets}

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flowtap_store.codecs.big_json import big_json, value_around
+from flowtap_store.codecs.big_json import Extent, big_json, value_around
 from flowtap_store.model.content import Content
-from flowtap_store.model.json_values import children, to_json
+from flowtap_store.model.json_values import Path, children, to_json
 from flowtap_store.model.text import utf8
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ _LEVELS_TESTED = 2
 
 def value_near_hits(content: Content, pattern: "TextPattern") -> Any:
     """Return a body's value, perhaps without members in whose names and values the pattern does not occur."""
-    is_anchored = any(value.is_regex and _ANCHOR.search(value.text) for value in pattern.values)
-    if is_anchored or pattern.occurs_in(b"{}") or pattern.occurs_in(b"[]"):  # The JSON's text would not show a hit.
+    # The JSON's text would not show such a hit.
+    if _is_anchored(pattern) or pattern.occurs_in(b"{}") or pattern.occurs_in(b"[]"):
         return content.value
 
     def is_wanted(json: bytes) -> bool:
@@ -42,3 +42,18 @@ def _without_unwanted(value: Any, is_wanted: Callable[[bytes], bool], levels: in
             if is_wanted(utf8(to_json(child))):
                 kept[step] = _without_unwanted(child, is_wanted, levels - 1)
     return kept
+
+
+def path_of_first_match(content: Content, pattern: "TextPattern") -> Path:
+    """Return the member of a big JSON body that holds the first match, or () if a member's text would not show it."""
+    document = big_json(content)
+    if document is None or _is_anchored(pattern):
+        return ()
+    span = pattern.find(document.data)
+    if span is None:
+        return ()
+    return document.path_around(Extent(*span))
+
+
+def _is_anchored(pattern: "TextPattern") -> bool:
+    return any(value.is_regex and _ANCHOR.search(value.text) for value in pattern.values)

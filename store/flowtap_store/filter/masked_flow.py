@@ -56,18 +56,19 @@ class MaskedFlow:
 
     def with_labels(self, question: str) -> str:
         """Put labels in place of the secrets that a question names whole."""
-        for label, spellings in self._named_in(question):
+        for label, spellings in _named_in(question, self.secrets):
             question = spellings.sub(label, question)
         return question
 
     def readings(self, question: str) -> Iterator[tuple[str, Marker]]:
         """Yield the question as it is, and then with a mark for one more of the secrets that it names whole.
 
-        Each comes with the marker that gives those secrets the same marks in the flow's texts.
+        Each comes with the marker that gives those secrets the same marks in the flow's texts. Only the secrets of
+        what has been masked so far count.
         """
         marks: dict[str, str] = {}
         yield question, partial(self._with_marks, marks)
-        for label, spellings in self._named_in(question):
+        for label, spellings in _named_in(question, self._noting.noted):
             marks = marks | {label: chr(FIRST_MARK + len(marks) + 1)}
             question = spellings.sub(marks[label], question)
             yield question, partial(self._with_marks, marks)
@@ -75,7 +76,7 @@ class MaskedFlow:
     def _with_marks(self, marks: Mapping[str, str], text: str) -> str:
         def mark(found: re.Match[str]) -> str:
             label = f"<secret:{found[1]}>"
-            if label not in self.secrets:  # It came in with a masked recording, where it is plain text.
+            if label not in self._noting.noted:  # It came in with a masked recording, where it is plain text.
                 return found[0]
             return marks.get(label, _ANY_SECRET)
 
@@ -83,15 +84,16 @@ class MaskedFlow:
             return text
         return LABEL_IN_ANY_ESCAPING.sub(mark, text)
 
-    def _named_in(self, question: str) -> Iterator[tuple[str, re.Pattern[str]]]:
-        """Yield the label of each secret that the question holds whole, and a regex for it. The longest is first."""
-        lowered = question.lower()
-        for label, secret in sorted(self.secrets.items(), key=lambda item: -len(item[1])):
-            forms = [label]
-            if 0 < len(secret) <= len(question):
-                forms += [secret, re.escape(secret), quote(utf8(secret), safe=""), quote_plus(utf8(secret))]
-            written = "|".join(re.escape(form) for form in forms if form.lower() in lowered)
-            if written and len(secret) < _SHORT_SECRET:
-                written = f"(?<![a-z0-9])(?:{written})(?![a-z0-9])"
-            if written:
-                yield label, re.compile(written, re.IGNORECASE)
+
+def _named_in(question: str, secrets: Mapping[str, str]) -> Iterator[tuple[str, re.Pattern[str]]]:
+    """Yield the label of each secret that the question holds whole, and a regex for it. The longest is first."""
+    lowered = question.lower()
+    for label, secret in sorted(secrets.items(), key=lambda item: -len(item[1])):
+        forms = [label]
+        if 0 < len(secret) <= len(question):
+            forms += [secret, re.escape(secret), quote(utf8(secret), safe=""), quote_plus(utf8(secret))]
+        written = "|".join(re.escape(form) for form in forms if form.lower() in lowered)
+        if written and len(secret) < _SHORT_SECRET:
+            written = f"(?<![a-z0-9])(?:{written})(?![a-z0-9])"
+        if written:
+            yield label, re.compile(written, re.IGNORECASE)

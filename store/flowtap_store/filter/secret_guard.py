@@ -14,7 +14,6 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
 from flowtap_store.errors import UsageError
-from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import (
     EVERYTHING,
     AllOf,
@@ -27,6 +26,7 @@ from flowtap_store.filter.filter import (
     TermValue,
     any_of,
 )
+from flowtap_store.filter.json_hits import path_of_first_match
 from flowtap_store.filter.masked_flow import FIRST_MARK, Marker, MaskedFlow
 from flowtap_store.filter.text_search import RegexMatch, TextPattern, TextSearch, sent_bodies
 from flowtap_store.filter.url_glob import UrlGlob
@@ -36,7 +36,6 @@ from flowtap_store.model.masked_expression import MaskedExpression
 from flowtap_store.model.text import LABEL, to_bytes, to_text, utf8
 from flowtap_store.secrets.vault import Vault
 
-_NEVER_MASKED = (attributes.CLIENT, attributes.METHOD, attributes.MEDIA_TYPE)
 _REGEX_TOKEN = re.compile(
     rf"""
       (?P<plain> \[ (?:[A-Za-z0-9_-]|\\[dws])++ ] | \\[^WSDpPxCbBQ0-7*"] )
@@ -95,9 +94,9 @@ class SecretGuard:
                 return type(filter)(tuple(map(self.guard, filter.parts)))
             case TextSearch():
                 return self._search(filter)
-            case Contains() if filter.attribute not in _NEVER_MASKED:
+            case Contains():
                 return self._contains(filter)
-            case RegexMatch() if filter.attribute not in _NEVER_MASKED:
+            case RegexMatch():
                 candidates = replace(filter, pattern=_candidate_pattern(filter.pattern.values))
                 return self._confirmed(candidates, filter.pattern.values[0].text, partial(_regex_occurs, filter))
             case UrlGlob():
@@ -137,16 +136,24 @@ class SecretGuard:
         on_masked_flow = any_of(by_value)
 
         def confirm(flow: Flow) -> bool:
-            return self._is_in_unchanged_body(search, flow) or on_masked_flow.matches(flow)
+            return self._is_shown_in_body(search, flow) or on_masked_flow.matches(flow)
 
         widened = replace(search, pattern=_candidate_pattern(values))
         return ConfirmedSearch(widened, confirm, search.pattern, self._vault)
 
-    def _is_in_unchanged_body(self, search: TextSearch, flow: Flow) -> bool:
-        """Whether the pattern is in a body that has no secret. The rest of the flow then need not be masked."""
+    def _is_shown_in_body(self, search: TextSearch, flow: Flow) -> bool:
+        """Whether a match in a body is sure to outlast masking. Only that body, or one member of it, is masked."""
         for name, text in sent_bodies(flow).items():
-            if f"{name}.body" in search.parts and search.pattern.occurs_in(text):
-                return self._masked(flow).mask.leaves_unchanged((name, "body"))
+            if f"{name}.body" not in search.parts:
+                continue
+            path = path_of_first_match(flow.sides[name].content, search.pattern)
+            if not path and not search.pattern.occurs_in(text):
+                continue
+            masked = self._masked(flow)
+            member = masked.mask.member_of_big_json((name, "body", *path))
+            if member:
+                return any(_occurs_in_text(value, member.json, masked) for value in search.pattern.values)
+            return masked.mask.leaves_unchanged((name, "body"))
         return False
 
     def _contains(self, condition: Contains) -> Filter:
@@ -194,6 +201,14 @@ def _text_occurs(search: TextSearch, value: TermValue, flow: Flow, question: str
     pattern = _pattern(replace(value, text=question))
     texts = replace(search, pattern=pattern).texts(flow)
     return any(pattern.occurs_in(_marked(text, mark)) for text in texts)
+
+
+def _occurs_in_text(value: TermValue, text: str, masked: MaskedFlow) -> bool:
+    for question, mark in masked.readings(value.text):
+        with suppress(UsageError):
+            if _pattern(replace(value, text=question)).occurs_in(to_bytes(mark(text))):
+                return True
+    return False
 
 
 def _marked(text: bytes, mark: Marker) -> bytes:

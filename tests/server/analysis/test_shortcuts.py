@@ -104,6 +104,18 @@ def test_a_match_in_a_big_body_is_named_and_masked(api, save):
     assert match.snippet == f"needle {api.store.vault.label(PASSWORD)}"
 
 
+def test_a_search_of_a_big_body_masks_only_the_member_that_matches(api, save, monkeypatch):
+    items = [{"id": number, "title": "green tea"} for number in range(3000)]
+    items[2500]["title"] = f"needle {PASSWORD}"
+    save(make_flow(reply={"items": items, "password": PASSWORD}))
+    masked = api.masked()
+    assert [masked.count(search) for search in ("horse", '~"needle c"')] == [0, 0]
+    monkeypatch.setattr(Mask, "flow", lambda mask: pytest.fail("the whole flow was masked"))
+    for search in ("needle", "~ne+dle", PASSWORD):
+        match = masked.page(f"response.body:{search}").rows[0].matches[0]
+        assert match.snippet == f"needle {api.store.vault.label(PASSWORD)}"
+
+
 def test_secrets_that_are_looked_up_mask_as_loaded_ones_do(db, store, save, monkeypatch):
     monkeypatch.setattr(vault, "MANY_SECRETS", 20)
     chance = random.Random(3)
