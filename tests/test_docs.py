@@ -80,10 +80,10 @@ def test_the_client_configs_start_the_server(db):
     [
         (["examples/analyse.py", RECORDING], "The likeliest cause: request.body.shipping.address.country"),
         (["examples/mcp_client.py", RECORDING], "/checkout 500"),
-        (["-m", "pytest", "-p", "no:cacheprovider", "examples/pytest"], " passed in "),
         (["-c", blocks(ROOT / "docs" / "python-api.md", "python")[0] + "print('done')"], "done"),
     ],
-    ids=["api script", "mcp client", "pytest", "api page"],
+    ids=["api script", "mcp client", "api page"],
 )
 def test_the_examples_run(arguments, expected):
+    """test_plugin.py runs examples/pytest."""
     assert expected in run_python(*arguments)

@@ -169,6 +169,26 @@ def test_fails_by_itself(traffic):
     assert not traffic.flows()
 """
 
+# A test that plays back a VCR.py cassette, in its order.
+CASSETTE = """
+@pytest.mark.recording("job.yaml")
+def test_job():
+    assert [httpx2.get(f"{HTTPS}/job").text for _ in range(2)] == ["queued", "done"]
+"""
+CASSETTE_FILE = """interactions:
+- request: {{body: null, headers: {{}}, method: GET, uri: "{0}/job"}}
+  response:
+    body: {{string: queued}}
+    headers: {{Transfer-Encoding: [chunked], Content-Encoding: [gzip], Date: ['Wed, 04 Mar 2026 10:00:00 GMT']}}
+    status: {{code: 200, message: OK}}
+- request: {{body: null, headers: {{}}, method: GET, uri: "{0}/job"}}
+  response:
+    body: {{string: done}}
+    headers: {{}}
+    status: {{code: 200, message: OK}}
+version: 1
+"""
+
 # Tests that are recorded, and then played back.
 RECORDING = """
 pytestmark = pytest.mark.recording("recordings/shop.har")

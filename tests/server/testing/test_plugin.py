@@ -56,7 +56,7 @@ def origin(tmp_path_factory):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, origin, closed_port):
     project = Project(tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("home"), origin, closed_port)
-    for name in ("observing", "playing", "recording", "writes", "children", "mixed"):
+    for name in ("observing", "playing", "cassette", "recording", "writes", "children", "mixed"):
         project.write(f"{name}/test_{name}.py", getattr(sources, name.upper()))
     # Two copies of the shop: one is recorded in one run, the other in several.
     shop = {
@@ -77,6 +77,7 @@ def project(tmp_path_factory, origin, closed_port):
         make_flow(f"{https}/checkout", "POST", body={"country": "GB", "ts": 1}),
     ]
     project.write_har("playing/shop.har", shop_flows)
+    (project.folder / "cassette/job.yaml").write_text(sources.CASSETTE_FILE.format(https), encoding="utf-8")
     good = make_flow(f"{http}/status/500", status=200, notes=("Recorded by test_recording.py::test_failing",))
     project.write_har("recording/good.har", [good])
     project.write_har("recording/browser.har", [make_flow(f"{http}/{name}", "POST") for name in ("order", "analytics")])
@@ -105,7 +106,7 @@ def recorded(project, recorded_with_xdist):
 
 @pytest.fixture(scope="module")
 def played(project, recorded):
-    folders = ["mixed", "playing", "recording", "writes", "apart", "together"]
+    folders = ["mixed", "playing", "cassette", "recording", "writes", "apart", "together"]
     return project.run(*folders, FLOWTAP_SECRETS="raw", REVERSED="together")
 
 
@@ -168,6 +169,10 @@ def test_playing_back(played, origin):
     for name, report in failed.items():
         assert TOKEN not in report
         assert report.startswith(phases.get(name, "call"))
+
+
+def test_a_cassette_plays_back_in_its_order(played):
+    assert played.failures["cassette"] == {}
 
 
 def test_only_code_without_the_marker_reaches_the_origin(played, broken):
