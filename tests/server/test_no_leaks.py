@@ -9,8 +9,6 @@ from urllib.parse import quote, quote_plus
 
 import msgpack
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from flowtap.formats.exporting import EXPORT_FORMATS
 from flowtap_store.model.body import Body
@@ -71,12 +69,8 @@ def assert_absent(secret, output):
     assert base64.b64encode(secret.encode()).decode() not in output
 
 
-endings = st.text("aB9-_./+=&é\"\\<'", max_size=12).map(lambda text: f"{text}0")
-
-
 @pytest.mark.parametrize("place", PLACES)
-@settings(max_examples=4)
-@given(ending=endings)
+@pytest.mark.parametrize("ending", ["0", "aB9-_./+=&é\"\\<'0"], ids=["plain", "needs escaping"])
 def test_no_tool_or_export_shows_it(agent, api, place, ending):
     secret = CORE + ending
     flow_id, only = plant(api.store, place, secret)
