@@ -51,6 +51,12 @@ def restore_signals():
             signal.signal(getattr(signal, name), signal.SIG_DFL)
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, to use the time in which a test waits for a tap."""
+    return (yield) + 1
+
+
 def pytest_itemcollected(item):
     if {"db", "postgres"}.intersection(item.fixturenames):
         item.add_marker("database")
@@ -207,9 +213,9 @@ def run_shared_tap(tmp_path_factory, shared_origin, confdir, closed_port):
     """Like `run_tap`, for a tap that outlasts a test. It has a home of its own, and a SQLite store at `tap.db`."""
 
     @contextmanager
-    def run(*arguments, **options):
+    def run(*arguments, db=None, **options):
         home = tmp_path_factory.mktemp("tap")
-        db = home / "store.db"
+        db = db or home / "store.db"
         with ExitStack() as stack:
             with pytest.MonkeyPatch.context() as monkeypatch:
                 use_scratch_home(monkeypatch, home, closed_port)

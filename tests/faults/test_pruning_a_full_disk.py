@@ -37,12 +37,19 @@ def old_flow(number):
     return make_flow(reply=noise.randbytes(size), started=number)
 
 
-def make_store(path, *, auto_vacuum):
-    """It takes about 20 MB."""
-    with Store(path) as store:
+@pytest.fixture(scope="module")
+def make_store(tmp_path_factory):
+    """Put a store of about 20 MB at a path."""
+    original = tmp_path_factory.mktemp("original") / "store.db"
+    with Store(original) as store:
         store.save(store.captures.open(Source.FILE, "old"), map(old_flow, range(1, 801)))
-    if not auto_vacuum:
-        turn_auto_vacuum_off(path)
+
+    def copy_to(path, *, auto_vacuum):
+        shutil.copy(original, path)
+        if not auto_vacuum:
+            turn_auto_vacuum_off(path)
+
+    return copy_to
 
 
 def check_newest_are_whole(path):
@@ -55,7 +62,7 @@ def check_newest_are_whole(path):
 
 @pytest.mark.parametrize("auto_vacuum", [True, False])
 @pytest.mark.parametrize("fullness", [0.75, 0.99])
-def test_prune_gives_the_space_back(db, auto_vacuum, fullness):
+def test_prune_gives_the_space_back(db, make_store, auto_vacuum, fullness):
     make_store(db, auto_vacuum=auto_vacuum)
     fill_to(db.parent, fullness)
     with flowtap.open(db) as traffic:
@@ -65,7 +72,7 @@ def test_prune_gives_the_space_back(db, auto_vacuum, fullness):
 
 
 @pytest.mark.parametrize("auto_vacuum", [True, False])
-def test_a_tap_that_records_meanwhile_loses_nothing(db, start_tap, sender, auto_vacuum):
+def test_a_tap_that_records_meanwhile_loses_nothing(db, make_store, start_tap, sender, auto_vacuum):
     make_store(db, auto_vacuum=auto_vacuum)
     fill_to(db.parent, 0.9)
     tap = start_tap()
@@ -83,7 +90,7 @@ def test_a_tap_that_records_meanwhile_loses_nothing(db, start_tap, sender, auto_
     check_newest_are_whole(db)
 
 
-def test_an_idle_server_does_not_keep_the_file_from_shrinking(db, agent):
+def test_an_idle_server_does_not_keep_the_file_from_shrinking(db, make_store, agent):
     make_store(db, auto_vacuum=False)
     fill_to(db.parent, 0.9)
     assert agent("list_flows").startswith("800 flows")
@@ -107,7 +114,7 @@ def test_a_store_that_has_filled_its_disk_can_still_be_pruned(db):
         assert 16 * MB <= traffic.store.database.size() <= 20 * MB
 
 
-def test_a_disk_with_no_room_at_all_is_named_and_nothing_is_lost(db):
+def test_a_disk_with_no_room_at_all_is_named_and_nothing_is_lost(db, make_store):
     make_store(db, auto_vacuum=True)
     with flowtap.open(db) as traffic:
         plan = traffic.plan_pruning(max_size=12 * MB)

@@ -10,7 +10,6 @@ from contextlib import suppress
 import httpx2
 import pytest
 
-import flowtap
 from tests.support.processes import eventually, free_port
 from tests.support.tap import FLOWTAP_TAP, run_tap
 from tests.support.tls_origin import TLS_VERSIONS, serve_tls
@@ -37,19 +36,17 @@ def client_connected(_):
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, shared_origin, confdir):
-    folder, socks_port = tmp_path_factory.mktemp("tap"), free_port()
-    (folder / "control.py").write_text(CONTROL_SCRIPT)
-    env = {"HOME": str(folder), "XDG_CONFIG_HOME": str(folder), "PYTHONUNBUFFERED": ""}
-    options = {"confdir": confdir, "origin": shared_origin, "db": folder / "store.db", "env": env}
-    arguments = ["-s", folder / "control.py", "--ignore-hosts", "^ignored.test:"]
+def running(tmp_path_factory, run_shared_tap):
+    """A regular tap and a SOCKS one, on one store."""
+    script = tmp_path_factory.mktemp("script") / "control.py"
+    script.write_text(CONTROL_SCRIPT)
+    arguments = ["-s", script, "--ignore-hosts", "^ignored.test:"]
     with (
-        run_tap(*arguments, command=FLOWTAP_TAP, **options) as tap,
-        run_tap(*arguments, "--mode", f"socks5@{socks_port}", **options) as socks,
-        flowtap.open(folder / "store.db") as traffic,
+        run_shared_tap(*arguments, command=FLOWTAP_TAP, env={"PYTHONUNBUFFERED": ""}) as tap,
+        run_shared_tap(*arguments, "--mode", f"socks5@{free_port()}", db=tap.db) as socks,
     ):
-        tap.settings_file = folder / "settings.json"
-        yield tap, socks, traffic
+        tap.settings_file = script.with_name("settings.json")
+        yield tap, socks
 
 
 @pytest.fixture
@@ -59,9 +56,8 @@ def tap(running):
 
 
 @pytest.fixture
-def traffic(running):
-    running[2].mark("test")
-    return running[2]
+def traffic(tap_traffic):
+    return tap_traffic
 
 
 @pytest.fixture
