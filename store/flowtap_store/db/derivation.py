@@ -79,11 +79,11 @@ class Derivation:
             for batch in in_batches(rows, lambda row: row.weight):
                 stop_if_cancelled()
                 _update_batch(self._database, self._vault.key, self._name_merging.settled, [row.id for row in batch])
-                self._name_merging.keep_up()
                 done += len(batch)
                 progress(min(done, total), total)
                 if time.monotonic() > deadline:
                     return
+                self._name_merging.keep_up()
             rows = _next_outdated(self._database, after=rows[-1].id)
 
 

@@ -65,13 +65,18 @@ class _Host:
     """The segments that are not merged, with their positions. All the flows of a segment must be judged together."""
     unmerged_routes: set[str] = field(default_factory=set)
     new_routes: set[str] = field(default_factory=set)
+    flows_of_new_routes: int = 0
     placed_flows: int = 0
 
     @property
     def is_due(self) -> bool:
         """Whether to judge it again. That reads the unmerged routes too, so the new ones must be as many."""
-        has_many_new_routes = len(self.new_routes) >= max(ROUTES_WORTH_JUDGING, len(self.unmerged_routes))
-        return has_many_new_routes or self.placed_flows >= _FLOWS_BEFORE_LEARNING_AGAIN
+        known = len(self.unmerged_routes)
+        return (
+            len(self.new_routes) >= max(ROUTES_WORTH_JUDGING, known)
+            or self.flows_of_new_routes >= max(SETTLED_FLOWS, known)
+            or self.placed_flows >= _FLOWS_BEFORE_LEARNING_AGAIN
+        )
 
     def place(self, flow: Flow, bucket: Bucket) -> Bucket:
         """Return the flow's merged bucket if it surely has one, and otherwise note its route."""
@@ -88,6 +93,7 @@ class _Host:
             self.apart.update(enumerate(segments))
         if bucket.endpoint not in self.unmerged_routes:
             self.new_routes.add(bucket.endpoint)
+            self.flows_of_new_routes += 1
         return bucket
 
     def _may_be_names(self, segments: list[str], names: int) -> bool:

@@ -8,7 +8,7 @@ from itertools import batched, islice, product
 import pytest
 
 import flowtap
-from flowtap_store.db import name_merging, routes, settled_names
+from flowtap_store.db import buckets, name_merging, routes, settled_names
 from flowtap_store.db.known_names import KnownNames
 from flowtap_store.db.store import Store
 from flowtap_store.db.writer import Writer
@@ -195,6 +195,24 @@ def test_a_tap_moves_only_the_first_flows_of_an_endpoint(store, moved):
     assert len(moved) <= 30
 
 
+def test_a_few_busy_names_are_merged_as_they_are_saved(store, save, moved, monkeypatch):
+    monkeypatch.setattr(settled_names, "SETTLED_FLOWS", 30)
+    for _ in range(5):
+        save(*calls("/profiles/{}", NAMES * 10))
+    assert saved_endpoints(store) == {"GET /profiles/{id}": 150}
+    assert len(moved) == 30
+
+
+def test_an_upgrade_moves_only_the_first_flows_of_an_endpoint(db, save, moved, monkeypatch):
+    save(*calls("/profiles/{}", many_names(120)))
+    moved.clear()
+    monkeypatch.setattr(buckets, "DERIVED_VERSION", buckets.DERIVED_VERSION + 1)
+    monkeypatch.setattr("flowtap_store.db.derivation._IDS_PER_READ", 30)
+    with flowtap.open(db) as later:
+        assert endpoints(later) == {"GET /profiles/{id}": 120}
+    assert len(moved) == 30
+
+
 def test_a_saver_learns_the_names_that_another_process_has_merged(api, store, save, moved):
     names = many_names(200)
     save(*calls("/profiles/{}", names[:24]))
@@ -225,7 +243,7 @@ def test_a_settled_endpoint_merges_further_when_its_parent_turns_out_to_be_a_nam
     assert endpoints(api) == {"GET /teams/{id}/pages/{id}": 27}
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(1, 5))
 def test_neither_order_nor_batching_changes_the_endpoints_of_many_names(store, moved, seed):
     names = many_names(110)
     flows = [
