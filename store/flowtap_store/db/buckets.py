@@ -125,7 +125,7 @@ def without_path_names(flow: Flow) -> Flow:
 BUCKET_COLUMNS = [BUCKET.c[name] for name in Bucket._fields]
 
 
-def bucket_in(row: Row[Any]) -> Bucket:
+def bucket_in(row: Row[*tuple[Any, ...]]) -> Bucket:
     """Read a row that ends in `BUCKET_COLUMNS`."""
     return Bucket(*row[-len(BUCKET_COLUMNS) :])
 

@@ -47,6 +47,8 @@ _BY_PATH = (
     .group_by(FLOW.c.bucket_id, FLOW.c.path)
 )
 
+type _AnyRow = Row[*tuple[Any, ...]]
+
 
 class Member(NamedTuple):
     """Flows of one route: a whole bucket, or those of a merged bucket that have one `path`."""
@@ -160,7 +162,7 @@ def _samples_like(connection: Connection, merged: list[Member], flow_ids: list[i
     """Return the samples whose responses are nearest in size to those of some flows. They may be of the same kind."""
     sizes = set(connection.execute(select(FLOW.c.response_size).where(FLOW.c.id.in_(flow_ids))).scalars())
 
-    def distance(row: Row[Any]) -> int:
+    def distance(row: _AnyRow) -> int:
         return min((abs(row.response_size - size) for size in sizes), default=0)
 
     rows = connection.execute(_ONE_OF_EACH_SIZE, {"buckets": _telling_buckets(merged)})
@@ -173,7 +175,7 @@ def _telling_buckets(merged: list[Member]) -> list[int]:
     return [member.bucket_id for member in successes or merged]
 
 
-def _as_samples(rows: Sequence[Row[Any]], merged: list[Member], first_number: int) -> list[Member]:
+def _as_samples(rows: Sequence[_AnyRow], merged: list[Member], first_number: int) -> list[Member]:
     """Make a sample of each row, which starts with the ids of a bucket and of a flow."""
     by_bucket = {member.bucket_id: member for member in merged}
     return [

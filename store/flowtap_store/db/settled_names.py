@@ -158,7 +158,7 @@ class SettledNames:
         """Take in a host's routes, which have just been judged."""
         host = _Host()
         merged = defaultdict(list)
-        apart = set()
+        apart: set[tuple[int, str]] = set()
         for route in routes:
             apart.update(place for place in enumerate(route.segments) if not route.names >> place[0] & 1)
             if route.names:
