@@ -49,7 +49,7 @@ def path_of_first_match(content: Content, pattern: "TextPattern") -> Path:
     document = big_json(content)
     if document is None or _is_anchored(pattern):
         return ()
-    span = pattern.find(document.data)
+    span = (pattern.escaped or pattern).find(document.data)
     if span is None:
         return ()
     return document.path_around(Extent(*span))

@@ -28,7 +28,7 @@ from flowtap_store.filter.filter import (
 )
 from flowtap_store.filter.json_hits import path_of_first_match
 from flowtap_store.filter.masked_flow import FIRST_MARK, Marker, MaskedFlow
-from flowtap_store.filter.text_search import RegexMatch, TextPattern, TextSearch, sent_bodies
+from flowtap_store.filter.text_search import RegexMatch, TextPattern, TextSearch, sent_bodies, unescape_unicode
 from flowtap_store.filter.url_glob import UrlGlob
 from flowtap_store.model.expression import Expression
 from flowtap_store.model.flow import Flow
@@ -152,7 +152,10 @@ class SecretGuard:
             masked = self._masked(flow)
             member = masked.mask.member_of_big_json((name, "body", *path))
             if member:
-                return any(_occurs_in_text(value, member.json, masked) for value in search.pattern.values)
+                shown = {member.json}
+                if search.pattern.escaped:
+                    shown.add(unescape_unicode(member.json))
+                return any(_occurs_in_text(value, json, masked) for value in search.pattern.values for json in shown)
             return masked.mask.leaves_unchanged((name, "body"))
         return False
 

@@ -7,7 +7,7 @@ where the body says `K\\u00f6ln` or `K%C3%B6ln`.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -21,13 +21,14 @@ from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.headers import Headers
 from flowtap_store.model.json_values import Path, as_text, leaves, walk
-from flowtap_store.model.text import utf8
+from flowtap_store.model.text import to_text, utf8
 from flowtap_store.units import KB
 
 EVERY_PART = ("url", "request.header", "request.body", "response.header", "response.body", "message", "remarks")
 _UNICODE_ESCAPES = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
 _HAS_SHORT_ESCAPE = re.compile(r'["\\/\x00-\x1f]')
 _LONG_TEXT_BYTES = 2 * KB
+_MOST_ESCAPED_CHARACTERS = 200
 
 
 def unescape_unicode(text: str) -> str:
@@ -57,6 +58,27 @@ def _hiding_escapes(values: tuple[TermValue, ...]) -> re.Pattern[bytes]:
         return re.compile(rb"\\u")
     codes = sorted({b"%02x" % code for code in (characters.lower() + characters.upper()).encode()})
     return re.compile(rb"\\u00(?i:%b)" % b"|".join(codes))
+
+
+def _with_any_escapes(value: TermValue) -> TermValue:
+    """Return a regex for a text in which any character may be written as `\\uXXXX`, in any letter case."""
+    pieces = []
+    for character in value.text:
+        cases = {character, character.lower(), character.upper(), *_cases().get(character.casefold(), ())}
+        units = [case.encode("utf-16-be", "replace").hex(" ", 2).split() for case in sorted(cases)]
+        escapes = ["".join(rf"\\+u{unit}" for unit in of_case) for of_case in units]
+        pieces.append(f"(?:{re2.escape(character)}|{'|'.join(escapes)})")
+    return TermValue("".join(pieces), is_regex=True)
+
+
+@cache
+def _cases() -> dict[str, list[str]]:
+    """Return the letters that differ only in case, by their folded form. Some have three, as sigma does."""
+    cases: dict[str, list[str]] = {}
+    for letter in map(chr, range(0x10000)):
+        if letter.lower() != letter.upper():
+            cases.setdefault(letter.casefold(), []).append(letter)
+    return cases
 
 
 class TextPattern:
@@ -106,7 +128,25 @@ class TextPattern:
 
     def may_be_escaped_in(self, data: bytes) -> bool:
         """Whether a text has a backslash escape that may hide a match."""
-        return b"\\" in data and self._escapes.search(data) is not None
+        if b"\\" not in data:
+            return False
+        if self.escaped:
+            return self.escaped.occurs_in(data)
+        return self._escapes.search(data) is not None
+
+    @cached_property
+    def escaped(self) -> "TextPattern | None":
+        """For short texts beyond ASCII, the pattern with escapes. A body in their script may be all escapes."""
+        characters = "".join(value.text for value in self.values)
+        if any(value.is_regex for value in self.values) or _HAS_SHORT_ESCAPE.search(characters):
+            return None
+        if (
+            characters.isascii()
+            or len(characters) > _MOST_ESCAPED_CHARACTERS
+            or to_text(utf8(characters)) != characters
+        ):
+            return None
+        return TextPattern(tuple(map(_with_any_escapes, self.values)))
 
     @cached_property
     def _escapes(self) -> re.Pattern[bytes]:
@@ -208,6 +248,10 @@ class TextSearch(Filter):
             source = utf8(content.text)
         yield source
         has_escapes = self.pattern.may_be_escaped_in(source)
+        escaped = has_escapes and content.is_text and self.pattern.escaped and self.pattern.escaped.find(source)
+        if escaped:  # The string around it is a part of the last text, and far quicker to make.
+            end = source.find(b'"', escaped[1]) + 1 or len(source)
+            yield utf8(unescape_unicode(to_text(source[source.rfind(b'"', 0, escaped[0]) + 1 : end])))
         has_labels = content.body.fields is not None  # The bytes of a masked binary body have only stars.
         if has_labels or content.codec.escapes_text(content) or (has_escapes and content.has_fields):
             yield utf8("\n".join(_field_texts(content)))

@@ -18,6 +18,7 @@ from flowtap.analysis.selection import Selection
 from flowtap.api import Traffic
 from flowtap.render.flow import render_flow
 from flowtap_store.codecs import big_json
+from flowtap_store.codecs.json import JsonCodec
 from flowtap_store.db.store import Store
 from flowtap_store.db.tables import SECRET
 from flowtap_store.errors import NotFoundError
@@ -114,6 +115,19 @@ def test_a_search_of_a_big_body_masks_only_the_member_that_matches(api, save, mo
     for search in ("needle", "~ne+dle", PASSWORD):
         match = masked.page(f"response.body:{search}").rows[0].matches[0]
         assert match.snippet == f"needle {api.store.vault.label(PASSWORD)}"
+
+
+@pytest.mark.parametrize(
+    ("text", "search"), [("KÖLN 7", "köln"), ("支付成功", "付成"), ("οδός", "ΟΔΌΣ"), ("a😀", "a😀")]
+)
+def test_an_escaped_match_in_a_big_body_is_found_without_decoding_it(api, save, monkeypatch, text, search):
+    items = [{"id": number, "title": "grüner 成 Tee"} for number in range(3000)]
+    items[2500]["title"] = text
+    save(make_flow(reply=json.dumps({"items": items})))
+    assert api.masked().count("körn") == 0
+    monkeypatch.setattr(JsonCodec, "decode", lambda *_: pytest.fail("the whole body was decoded"))
+    [match] = api.masked().page(f"response.body:{search}").rows[0].matches
+    assert (match.path, match.snippet) == ("response.body.items[2500].title", text)
 
 
 def test_secrets_that_are_looked_up_mask_as_loaded_ones_do(db, store, save, monkeypatch):

@@ -117,7 +117,7 @@ def turn_shortcuts_off(monkeypatch):
 
     def turn_off():
         monkeypatch.setattr(needles, "_needles_in", lambda filter: [])
-        monkeypatch.setattr(SecretGuard, "_is_in_unchanged_body", lambda *_: False)
+        monkeypatch.setattr(SecretGuard, "_is_shown_in_body", lambda *_: False)
 
     return turn_off
 
