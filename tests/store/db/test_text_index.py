@@ -282,6 +282,13 @@ def test_the_index_proves_no_match_that_masking_hides(api, save, store, monkeypa
     assert proven != [answer(api, filter) for filter in probes]
 
 
+def test_a_secret_that_is_learnt_after_indexing_hides_all_of_its_number(api, save, store):
+    save(make_flow(reply='{"n":90807731904482915566,"m":1234}'))
+    build_index(store.database)
+    save(make_flow("https://shop.test/?api_key=7731904482915566"))
+    assert [api.masked().count(f"body:{text}") for text in ("908", "1234")] == [0, 1]
+
+
 def test_a_name_that_is_masked_after_indexing_hides_its_value(api, save, store, configure):
     save(make_flow(reply={"nickname": "Wombat"}))
     build_index(store.database)
