@@ -22,7 +22,8 @@ _SAFE_FUNCTIONS = ("keys", "values", "type", "not_null", "to_array", "to_string"
 class FlowSecrets(Protocol):
     """What an expression needs to know of the secrets in a masked flow."""
 
-    secrets: Mapping[str, str]
+    @property
+    def secrets(self) -> Mapping[str, str]: ...
 
     def readings(self, question: str) -> Iterator[tuple[str, Callable[[str], str]]]: ...
 
