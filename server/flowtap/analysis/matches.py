@@ -1,5 +1,6 @@
 """Where a filter's text occurs in a flow, as field paths and snippets."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -20,6 +21,7 @@ _SHOWN_PER_SEARCH = 3
 _COUNTED_PER_SEARCH = 1000
 _CHARACTERS_AROUND = 40
 _LARGEST_SHIFT = 24
+_REST_OF_NAME = re.compile(r"""[\w.-]{0,40}\\?["']?\s?[:=]""")
 _LONGEST_MATCH = 80
 _LONGEST_LABEL = 30
 
@@ -65,7 +67,9 @@ def _field_match(hit: TextHit, search: TextSearch, mask: Mask) -> FieldMatch:
 
 
 def _snippet_with_value(text: str, start: int, end: int) -> str:
-    """Give the text after a match some of the room before it, if it needs that. The match often names a value."""
+    """If a match is in a name, give its value some of the room before it."""
+    if not _REST_OF_NAME.match(text, max(start, end - 1)):
+        return snippet(text, start, end)
     lacking = len(text) - end - _CHARACTERS_AROUND
     return snippet(text, start, end, shift=max(0, min(lacking, _LARGEST_SHIFT)))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import override
 from urllib.parse import quote, quote_plus
 
@@ -48,7 +48,7 @@ class MaskedFlow:
     def flow(self) -> Flow:
         return self.mask.flow()
 
-    @cached_property
+    @property
     def secrets(self) -> Mapping[str, str]:
         """The value of each label in the masked flow."""
         self.mask.flow()  # That notes them.

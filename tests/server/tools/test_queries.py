@@ -210,3 +210,9 @@ def test_escaped_text_is_found_at_any_depth(agent, save, reply):
 def test_a_body_is_shown_as_it_was_spelled(agent, save):
     save(make_flow(reply='{\n  "price": 19.90, "a": [ {"b": "K\\u00f6ln x"} ], "price": 1e400\n}'))
     assert agent("get_flow", id=1).endswith('{"price":19.90,"a":[{"b":"Köln x"}],"price":1e400}')
+
+
+def test_a_snippet_leaves_room_for_the_value_of_a_name(agent, save):
+    value = "one-two-three-four-five-six-seven-eight-nine-ten-end"
+    save(make_flow(reply=f"{'x ' * 50}delivery_window={value} {'y ' * 50}"))
+    assert value in agent("list_flows", filter="body:delivery")
