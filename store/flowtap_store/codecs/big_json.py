@@ -28,7 +28,7 @@ _BEFORE_A_VALUE = re.compile(rb"[\s,]*+(?:%b\s*+:\s*+)?" % JSON_STRING.encode(),
 _SCALAR_START = re.compile(rb"[^\[{]")
 
 
-class Extent(NamedTuple):
+class ByteRange(NamedTuple):
     """A stretch of a body's bytes."""
 
     start: int
@@ -42,8 +42,8 @@ class _Members(NamedTuple):
     starts: list[int]
     ends: list[int]
 
-    def value(self, index: int) -> Extent:
-        return Extent(self.starts[index], self.ends[index])
+    def value(self, index: int) -> ByteRange:
+        return ByteRange(self.starts[index], self.ends[index])
 
 
 class BigJson:
@@ -51,10 +51,10 @@ class BigJson:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.whole = Extent(_skip(_SEPARATOR, data, 0), len(data))
+        self.whole = ByteRange(_skip(_SEPARATOR, data, 0), len(data))
         self._members: dict[int, _Members | None] = {}
 
-    def members(self, value: Extent, depth: int) -> _Members | None:
+    def members(self, value: ByteRange, depth: int) -> _Members | None:
         """Return the members of a value. None if it has none, is not valid, has a name twice or is big and deep."""
         if depth >= _MAX_SPLITS and _is_big(value):
             return None
@@ -62,14 +62,14 @@ class BigJson:
             self._members[value.start] = _split(self.data, value)
         return self._members[value.start]
 
-    def decoded(self, value: Extent) -> Any:
+    def decoded(self, value: ByteRange) -> Any:
         text = to_text(self.data[value.start : value.end])
         try:
             return JSON_DECODER.decode(text)
         except (ValueError, RecursionError):  # Python limits nesting, and the digits of an integer.
             return text
 
-    def member_at(self, path: Path) -> Extent | None:
+    def member_at(self, path: Path) -> ByteRange | None:
         """Return where the value at a path is, with its name. None if that cannot be told."""
         member = None
         value = self.whole
@@ -78,11 +78,11 @@ class BigJson:
             if members is None or step not in members.steps:
                 return None
             index = members.steps.index(step)
-            member = Extent(self._start_of_member(value, members, index), members.ends[index])
+            member = ByteRange(self._start_of_member(value, members, index), members.ends[index])
             value = members.value(index)
         return member
 
-    def path_around(self, inner: Extent) -> Path:
+    def path_around(self, inner: ByteRange) -> Path:
         """Return the path of the smallest member that holds a stretch, in its name or its value."""
         path: Path = ()
         value = self.whole
@@ -97,39 +97,39 @@ class BigJson:
             value = members.value(index)
         return path
 
-    def _start_of_member(self, container: Extent, members: _Members, index: int) -> int:
+    def _start_of_member(self, container: ByteRange, members: _Members, index: int) -> int:
         if index == 0:
             return _skip(_SEPARATOR, self.data, container.start + 1)
         return _skip(_SEPARATOR, self.data, members.ends[index - 1])
 
-    def cut_down(self, wanted: Sequence[Extent]) -> list[Extent]:
+    def cut_down(self, wanted: Sequence[ByteRange]) -> list[ByteRange]:
         """Return the stretches that are left without the objects and lists that are not wanted.
 
         What is left keeps its path, and all the single values beside it and on the way to it. A comma may be left over.
         """
         return list(self._cut_down(self.whole, wanted, 0))
 
-    def _cut_down(self, value: Extent, wanted: Sequence[Extent], depth: int) -> Iterator[Extent]:
+    def _cut_down(self, value: ByteRange, wanted: Sequence[ByteRange], depth: int) -> Iterator[ByteRange]:
         members = self.members(value, depth) if _is_big(value) else None
         if members is None:
             yield value
             return
         count = len(members.starts)
         first_bytes = bytes(map(self.data.__getitem__, members.starts))
-        kept: dict[int, list[Extent]] = {scalar.start(): [] for scalar in _SCALAR_START.finditer(first_bytes)}
+        kept: dict[int, list[ByteRange]] = {scalar.start(): [] for scalar in _SCALAR_START.finditer(first_bytes)}
         for stretch in wanted:
             last = min(bisect_left(members.ends, stretch.end), count - 1)
             for index in range(bisect_right(members.ends, stretch.start), last + 1):
                 kept.setdefault(index, []).append(stretch)
-        yield Extent(value.start, self._start_of_member(value, members, 0))
+        yield ByteRange(value.start, self._start_of_member(value, members, 0))
         for index in sorted(kept):
-            yield Extent(self._start_of_member(value, members, index), members.starts[index])
+            yield ByteRange(self._start_of_member(value, members, index), members.starts[index])
             yield from self._cut_down(members.value(index), kept[index], depth + 1)
             if index + 1 < count:
-                yield Extent(members.ends[index], self._start_of_member(value, members, index + 1))
-        yield Extent(members.ends[-1], value.end)
+                yield ByteRange(members.ends[index], self._start_of_member(value, members, index + 1))
+        yield ByteRange(members.ends[-1], value.end)
 
-    def wanted_part(self, value: Extent, is_wanted: Callable[[bytes], bool], depth: int) -> Any:
+    def wanted_part(self, value: ByteRange, is_wanted: Callable[[bytes], bool], depth: int) -> Any:
         """Return a value as `value_around` does."""
         members = self.members(value, depth) if _is_big(value) else None
         if members is None:
@@ -199,7 +199,7 @@ def value_around(content: Content, is_wanted: Callable[[bytes], bool]) -> Any:
     return document.wanted_part(document.whole, is_wanted, 0)
 
 
-def _is_big(value: Extent) -> bool:
+def _is_big(value: ByteRange) -> bool:
     return value.end - value.start >= BIG_BYTES
 
 
@@ -209,7 +209,7 @@ def _skip(pattern: re.Pattern[bytes], data: bytes, position: int) -> int:
     return match.end()
 
 
-def _split(data: bytes, value: Extent) -> _Members | None:
+def _split(data: bytes, value: ByteRange) -> _Members | None:
     try:
         pieces = _splitter()(memoryview(data)[value.start : value.end])
     except (ValueError, RecursionError):
@@ -221,7 +221,7 @@ def _split(data: bytes, value: Extent) -> _Members | None:
     return _locate_evenly(data, value, pieces) or _locate(data, value, range(len(pieces)), pieces)
 
 
-def _locate(data: bytes, value: Extent, steps: Sequence[str | int], pieces: list[Any]) -> _Members | None:
+def _locate(data: bytes, value: ByteRange, steps: Sequence[str | int], pieces: list[Any]) -> _Members | None:
     """Find the JSON of each member. They do not add up to the whole if a name is there twice."""
     members = _Members(steps, [], [])
     position = value.start + 1
@@ -237,7 +237,7 @@ def _locate(data: bytes, value: Extent, steps: Sequence[str | int], pieces: list
     return members
 
 
-def _locate_evenly(data: bytes, value: Extent, items: list[Any]) -> _Members | None:
+def _locate_evenly(data: bytes, value: ByteRange, items: list[Any]) -> _Members | None:
     """Find the items of a list with no loop in Python, if the same separator is between all of them."""
     start = _skip(_SEPARATOR, data, value.start + 1)
     first_end = start + len(items[0])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flowtap_store.codecs.big_json import Extent, big_json, value_around
+from flowtap_store.codecs.big_json import ByteRange, big_json, value_around
 from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import Path, children, to_json
 from flowtap_store.model.text import utf8
@@ -52,7 +52,7 @@ def path_of_first_match(content: Content, pattern: "TextPattern") -> Path:
     span = (pattern.escaped or pattern).find(document.data)
     if span is None:
         return ()
-    return document.path_around(Extent(*span))
+    return document.path_around(ByteRange(*span))
 
 
 def _is_anchored(pattern: "TextPattern") -> bool:

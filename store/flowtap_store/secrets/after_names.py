@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus
 
 from flowtap_store.secrets.fields import Field
 from flowtap_store.secrets.judging import Context, judge_value
-from flowtap_store.secrets.names import Kind, kind_of
+from flowtap_store.secrets.names import NameKind, kind_of
 from flowtap_store.secrets.spans import JSON_ESCAPE, Span, unescape
 
 
@@ -15,11 +15,11 @@ class _Syntax(NamedTuple):
     """A way in which a value follows its name. The name of each group says how the value is escaped."""
 
     pattern: re.Pattern[str]
-    most: Kind = Kind.CHOSEN
+    most: NameKind = NameKind.CHOSEN
     """Where the syntax is also that of ordinary text, the name counts for no more than this."""
 
 
-def _syntax(pattern: str, most: Kind = Kind.CHOSEN) -> _Syntax:
+def _syntax(pattern: str, most: NameKind = NameKind.CHOSEN) -> _Syntax:
     return _Syntax(re.compile(pattern, re.VERBOSE), most)
 
 
@@ -30,7 +30,7 @@ _WORD = r"""(?P<plain>[^\s"'`\\<]*[^\s"'`\\<.,;:)\]}])"""
 _ASSIGNMENT = _syntax(rf"""(?:["']]?)? [ \t]{{0,20}} (?::=|=>|[:=]) [ \t]{{0,20}} {_QUOTED}""")
 _NUMBER = _syntax(r"""["'] \s*+:\s*+ (?P<number>[0-9]++)""")
 _PAIR = _syntax(rf"""["']? ,?\s++ ["']?[vV]alue["']? [ ]?[:=][ ]*+ (?:{_QUOTED}|{_WORD})""")
-_NEXT_ARGUMENT = _syntax(rf"""["'] ,[ ]? {_QUOTED}""", Kind.NOT_WORDS)
+_NEXT_ARGUMENT = _syntax(rf"""["'] ,[ ]? {_QUOTED}""", NameKind.NOT_WORDS)
 _PART = _syntax(
     r""" "? (?:;[^\r\n]{0,300}+)? (?:\r?\n[\w-]++:[^\r\n]*+){0,4} \r?\n\r?\n (?P<part>(?:[^\r\n]|\r?\n(?!--))++)"""
 )
@@ -41,9 +41,9 @@ _LISTED = _syntax(
 )
 _FLAG = _syntax(rf"""[ ]++(?!-)(?:{_QUOTED}|(?P<plain>[^\s"\\]++))""")
 _LINE = _syntax(r"""(?::|[ \t]++=)[ \t]*+(?![|>]-?\s)(?P<line>[^\r\n"\\]++)(?<![,;{(\[])""")
-_IN_A_SENTENCE = _syntax(rf"""(?:[ ]?[:=：][ ]?|[ ](?:is|was|to):?[ ]) (?:{_QUOTED}|{_WORD})""", Kind.NOT_WORDS)
+_IN_A_SENTENCE = _syntax(rf"""(?:[ ]?[:=：][ ]?|[ ](?:is|was|to):?[ ]) (?:{_QUOTED}|{_WORD})""", NameKind.NOT_WORDS)
 _NEXT_WORD = _syntax(
-    rf"""[ ]++ (?=\S{{0,40}}[0-9])(?=\S{{0,40}}[A-Za-z])(?=\S{{8}}) (?:{_QUOTED}|{_WORD})""", Kind.NOT_WORDS
+    rf"""[ ]++ (?=\S{{0,40}}[0-9])(?=\S{{0,40}}[A-Za-z])(?=\S{{8}}) (?:{_QUOTED}|{_WORD})""", NameKind.NOT_WORDS
 )
 _BEARER = _syntax(r"[ ]++(?P<plain>(?a:(?=[\w.~+/-]{0,40}[0-9])[\w.~+/=-]{12,}+|[\w.~+/=-]{20,}+))")
 _CODE = re.compile(
@@ -65,13 +65,13 @@ def after_name(text: str, start: int, end: int, context: Context) -> Span | None
             return None
         if match[group].endswith("=") and text.startswith(("+", " +"), match.end()):  # `cookie = "name=" + value`
             return None
-        if group == "number" and kind == Kind.TOKEN:
+        if group == "number" and kind == NameKind.TOKEN:
             return None
         is_parameter = syntax in (_PART, _FLAG) or (syntax is _PARAMETER and text[start - 1 : start] in "?&#-")
         # A sentence in a request's text is no more a password than one in an answer.
         context = context._replace(is_parameter=is_parameter, is_request=context.is_request and syntax is _PART)
         field = Field("", _unescaped(match[group], group), *match.span(group))
-        if kind == Kind.CODE and field.value.isdigit():
+        if kind == NameKind.CODE and field.value.isdigit():
             return judge_value(kind, field, context)
         return judge_value(min(kind, syntax.most), field, context)
     return None

@@ -11,13 +11,13 @@ from weakref import WeakKeyDictionary
 
 import re2
 
-from flowtap_store.codecs.big_json import BigJson, Extent, big_json
+from flowtap_store.codecs.big_json import BigJson, ByteRange, big_json
 from flowtap_store.codecs.form import FormCodec
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow, Source
 from flowtap_store.model.json_values import to_json
 from flowtap_store.model.text import to_text, utf8
-from flowtap_store.secrets.excerpts import Excerpt, judge_excerpt
+from flowtap_store.secrets.excerpts import JudgedExcerpt, judge_excerpt
 from flowtap_store.secrets.finding import find_secrets, telling_names
 from flowtap_store.secrets.hints import Hints, current_hints
 from flowtap_store.secrets.judging import NO_CONTEXT, Context
@@ -274,11 +274,11 @@ class Findings:
         searched.texts |= unsearched
         return searched.secrets
 
-    def around(self, content: Content, document: BigJson, member: Extent) -> Excerpt | None:
+    def around(self, content: Content, document: BigJson, member: ByteRange) -> JudgedExcerpt | None:
         """Judge the surroundings of a member of a big body. None if the whole is, or must be, judged instead."""
         if _is_slow_to_search(content):
             with suppress(TooManyPlacesError):
-                wanted = Extent(member.start - SHAPE_REACH, member.end + SHAPE_REACH)
+                wanted = ByteRange(member.start - SHAPE_REACH, member.end + SHAPE_REACH)
                 return judge_excerpt(document, [wanted], self._context_of(content))
         return None
 

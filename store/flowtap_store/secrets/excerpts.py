@@ -7,7 +7,7 @@ all of those, and leaves out the other objects and lists.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flowtap_store.codecs.big_json import BigJson, Extent
+from flowtap_store.codecs.big_json import BigJson, ByteRange
 from flowtap_store.model.text import to_text
 from flowtap_store.secrets.fields import JSON_START
 from flowtap_store.secrets.finding import find_secrets, telling_names
@@ -22,11 +22,11 @@ _MARGIN = MIN_LENGTH - 1
 _LONGEST_ESCAPE = 12
 
 
-class Excerpt(NamedTuple):
+class JudgedExcerpt(NamedTuple):
     text: str
     spans: list[Span]
     """Its secrets. Only those at the wanted places are sure to be the body's."""
-    kept: list[Extent]
+    kept: list[ByteRange]
 
     def position_of(self, document: BigJson, place: int) -> int:
         """Return where in the text a byte of the document is."""
@@ -34,7 +34,7 @@ class Excerpt(NamedTuple):
         return len(to_text(b"".join(before)))
 
 
-def judge_excerpt(document: BigJson, wanted: Sequence[Extent], context: Context) -> Excerpt:
+def judge_excerpt(document: BigJson, wanted: Sequence[ByteRange], context: Context) -> JudgedExcerpt:
     """Find the secrets at some places of a document.
 
     Raises:
@@ -49,10 +49,10 @@ def judge_excerpt(document: BigJson, wanted: Sequence[Extent], context: Context)
     # Fields are judged only in a text that has a telling name somewhere.
     if not telling_names(text) and set(find_secrets(text + _A_TELLING_NAME, context)) != set(spans):
         raise TooManyPlacesError
-    return Excerpt(text, spans, kept)
+    return JudgedExcerpt(text, spans, kept)
 
 
-def text_around(document: BigJson, member: Extent) -> str:
+def text_around(document: BigJson, member: ByteRange) -> str:
     """Return a member's JSON with enough on each side to hold a piece of any secret that overlaps it.
 
     Such a secret is within the member's quotes, or has a quote in it.

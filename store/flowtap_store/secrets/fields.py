@@ -26,23 +26,23 @@ class Field(NamedTuple):
 
 
 @dataclass(slots=True)
-class Group:
+class FieldGroup:
     """An object, a list, an element, or the parameters of a form. The items of a list have the list's name."""
 
     name: str = ""
-    parent: "Group | None" = None
+    parent: "FieldGroup | None" = None
     is_list: bool = False
     fields: list[Field] = field(default_factory=list)
     members: dict[str, list[Field]] = field(default_factory=dict)
     """The fields of the objects and lists directly inside it, by the name of each."""
     is_in_errors: bool = False
 
-    def child(self, name: str, *, is_list: bool = False) -> "Group":
+    def child(self, name: str, *, is_list: bool = False) -> "FieldGroup":
         is_in_errors = self.is_in_errors or name.lower().endswith(("error", "errors"))
-        return Group(name, self, is_list, is_in_errors=is_in_errors)
+        return FieldGroup(name, self, is_list, is_in_errors=is_in_errors)
 
 
-type CanSkip = Callable[[Group, int, int], bool]
+type CanSkip = Callable[[FieldGroup, int, int], bool]
 """Says whether a part of a group, from a start to an end, cannot hold a secret."""
 
 JSON_START = re.compile(r'\{\s*+"|\[\s*+["\[{]')
@@ -73,8 +73,8 @@ class JsonReader:
         self.end = start
         """Where the last value that was read ends."""
 
-    def groups(self, can_skip: CanSkip) -> Iterator[Group]:
-        outside = Group()
+    def groups(self, can_skip: CanSkip) -> Iterator[FieldGroup]:
+        outside = FieldGroup()
         group = outside
         name = ""
         position = self.end
@@ -115,7 +115,7 @@ def _json_text(escaped: str) -> str:
     return JSON_ESCAPE.sub(lambda escape: unescape(escape[0]), escaped)
 
 
-def _leave(group: Group) -> Group:
+def _leave(group: FieldGroup) -> FieldGroup:
     parent = group.parent
     assert parent, "the outermost group is never left"
     if not parent.is_list:
@@ -123,9 +123,9 @@ def _leave(group: Group) -> Group:
     return parent
 
 
-def markup_groups(text: str, start: int, end: int, can_skip: CanSkip) -> Iterator[Group]:
+def markup_groups(text: str, start: int, end: int, can_skip: CanSkip) -> Iterator[FieldGroup]:
     """Read XML or HTML. An element's fields are its attributes, its `#text`, and its elements that hold only text."""
-    group = Group()
+    group = FieldGroup()
     open_names: Counter[str] = Counter()
     opening = None
     for tag in _TAG.finditer(text, start, end):
@@ -169,7 +169,7 @@ def _element_text(opening: re.Match[str], end: int) -> Field:
     return Field("#text", html.unescape(text), start, start + len(text))
 
 
-def _leave_element(element: Group) -> Group:
+def _leave_element(element: FieldGroup) -> FieldGroup:
     """Make an element's text a field of its parent, and return the parent."""
     parent = _leave(element)
     if element.fields and element.fields[-1].name in ("#text", *_TYPE_ELEMENTS):
@@ -180,12 +180,12 @@ def _leave_element(element: Group) -> Group:
     return parent
 
 
-def form_groups(text: str, start: int, end: int) -> Iterator[Group]:
+def form_groups(text: str, start: int, end: int) -> Iterator[FieldGroup]:
     """Read a query or a form. Parameters such as `tag.1.Key` and `tag.1.Value` make a group of their own."""
-    groups: dict[str, Group] = {}
+    groups: dict[str, FieldGroup] = {}
     for parameter in _PARAMETER.finditer(text, start, end):
         name = unquote_plus(parameter["name"][-300:])
         value = unquote_plus(parameter["value"], errors="surrogateescape")
         prefix = "".join(_NUMBERED_PREFIX.findall(name))
-        groups.setdefault(prefix, Group()).fields.append(Field(name, value, *parameter.span("value")))
+        groups.setdefault(prefix, FieldGroup()).fields.append(Field(name, value, *parameter.span("value")))
     yield from groups.values()

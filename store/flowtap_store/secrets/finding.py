@@ -8,10 +8,10 @@ from itertools import chain
 
 from flowtap_store.model.text import to_text
 from flowtap_store.secrets.after_names import after_name
-from flowtap_store.secrets.fields import JSON_START, Group, JsonReader, markup_groups
+from flowtap_store.secrets.fields import JSON_START, FieldGroup, JsonReader, markup_groups
 from flowtap_store.secrets.hints import ESCAPES, NAMES, current_hints
 from flowtap_store.secrets.judging import NO_CONTEXT, Context, judge_group
-from flowtap_store.secrets.names import Kind, kind_of
+from flowtap_store.secrets.names import NameKind, kind_of
 from flowtap_store.secrets.shapes import ENCODED_TEXT, WITHOUT_QUOTES, by_shape
 from flowtap_store.secrets.spans import ANY_ESCAPE, JSON_ESCAPE, SPARED, Span, Unescaped, find_under_escapes
 from flowtap_store.secrets.values import looks_generated
@@ -127,15 +127,15 @@ def _length(pattern: re.Pattern[str], text: str, position: int) -> int:
 def _is_telling(text: str, start: int, end: int) -> bool:
     name = text[start:end]
     kind = kind_of(name)
-    if kind == Kind.NONE or _INSIDE_A_LABEL.match(text, start):
+    if kind == NameKind.NONE or _INSIDE_A_LABEL.match(text, start):
         return False
-    if kind > Kind.GENERATED:
+    if kind > NameKind.GENERATED:
         return True
     following = _NEXT_VALUE.match(text, end)
     if not following or following["value"].startswith(("[", "{")):
         return True
     is_plain_field = following["sign"] == ":" and name != "code"
-    if kind == Kind.PARAMETER and is_plain_field:
+    if kind == NameKind.PARAMETER and is_plain_field:
         return False
     return looks_generated(following["value"])
 
@@ -150,7 +150,7 @@ def _by_name(text: str, context: Context, depth: int) -> Iterator[Span]:
         index = bisect_left(name_ends, start + 1)
         return index < len(names) and names[index][0] < end
 
-    def can_skip(group: Group, start: int, end: int) -> bool:
+    def can_skip(group: FieldGroup, start: int, end: int) -> bool:
         return not (context.tells_of_secrets or has_name(start, end) or kind_of(group.name))
 
     inner_context = Context(is_request=context.is_request, is_error=context.is_error, is_script=context.is_script)

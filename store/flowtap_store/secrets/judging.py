@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
-from flowtap_store.secrets.fields import Field, Group
-from flowtap_store.secrets.names import IS_IDENTIFIER, IS_METADATA, LOGIN_VERB, VERB_FIELD, Kind, kind_of, words_of
+from flowtap_store.secrets.fields import Field, FieldGroup
+from flowtap_store.secrets.names import IS_IDENTIFIER, IS_METADATA, LOGIN_VERB, VERB_FIELD, NameKind, kind_of, words_of
 from flowtap_store.secrets.spans import SPARED, Span
 from flowtap_store.secrets.values import (
     UUID,
@@ -73,23 +73,23 @@ _PREFERENCE_COOKIE = re.compile(r"lang|locale|theme|currency|consent|variant|cou
 _words = lru_cache(maxsize=4096)(words_of)
 
 
-def is_secret(kind: Kind, value: str, context: Context = NO_CONTEXT) -> bool:
+def is_secret(kind: NameKind, value: str, context: Context = NO_CONTEXT) -> bool:
     """Whether a value is a secret, under a name of this kind."""
-    if kind <= Kind.NONE or is_placeholder(value):
+    if kind <= NameKind.NONE or is_placeholder(value):
         return False
-    if kind == Kind.CHOSEN:
+    if kind == NameKind.CHOSEN:
         return True
-    if kind == Kind.PARAMETER:
+    if kind == NameKind.PARAMETER:
         return (context.is_parameter or context.is_login) and looks_generated(value)
-    if kind == Kind.GENERATED:
+    if kind == NameKind.GENERATED:
         return looks_generated(value) and not _OTHER_TOKEN.fullmatch(value)
-    if kind == Kind.NOT_WORDS:
+    if kind == NameKind.NOT_WORDS:
         return not is_readable(value) or (":" in value and " " not in value and not is_location(value))
     if not context.is_request and _is_message(value, context):
         return False
-    if kind == Kind.CODE:
+    if kind == NameKind.CODE:
         return not _STATUS.fullmatch(value)
-    if kind == Kind.TOKEN and not (context.is_login and context.is_request):
+    if kind == NameKind.TOKEN and not (context.is_login and context.is_request):
         return not _OTHER_TOKEN.fullmatch(value) and not (value.startswith("/") and is_location(value))
     return True
 
@@ -103,27 +103,27 @@ def _is_message(value: str, context: Context) -> bool:
     if context.is_error and (" " in value or "_" in value or not value.isascii() or value in ("required", "invalid")):
         return True
     is_caption = not value.islower() and value.replace(" ", "").isalpha()
-    return is_caption and len(value.split()) == len(_words(value).split()) and kind_of(value) == Kind.SECRET
+    return is_caption and len(value.split()) == len(_words(value).split()) and kind_of(value) == NameKind.SECRET
 
 
-def cookie_kind(name: str, value: str) -> Kind:
+def cookie_kind(name: str, value: str) -> NameKind:
     """Return what a cookie's name says. Any cookie may hold a session, so an unknown name says much."""
     kind = kind_of(name)
     words = _words(name)
-    if kind == Kind.SPARED or kind >= Kind.CODE:
+    if kind == NameKind.SPARED or kind >= NameKind.CODE:
         return kind
     if _SESSION_COOKIE.search(words) and not is_location(value):
-        return Kind.SECRET
+        return NameKind.SECRET
     if _PREFERENCE_COOKIE.search(words):
-        return Kind.GENERATED
-    return Kind.NOT_WORDS
+        return NameKind.GENERATED
+    return NameKind.NOT_WORDS
 
 
-def judge_value(kind: Kind, field: Field, context: Context) -> Span | None:
+def judge_value(kind: NameKind, field: Field, context: Context) -> Span | None:
     """Return the span of a field's secret, without a scheme such as `Bearer`. None if it holds no secret."""
-    if kind == Kind.SPARED:
+    if kind == NameKind.SPARED:
         return Span(field.start, field.end, SPARED)
-    if kind == Kind.NONE:
+    if kind == NameKind.NONE:
         return None
     value = field.value
     start = field.start
@@ -139,7 +139,7 @@ def judge_value(kind: Kind, field: Field, context: Context) -> Span | None:
     return None
 
 
-def judge_group(group: Group, context: Context) -> Iterator[Span]:
+def judge_group(group: FieldGroup, context: Context) -> Iterator[Span]:
     """Find the secrets among the fields of a group."""
     if group.is_in_errors:
         context = context._replace(is_error=True)
@@ -148,7 +148,7 @@ def judge_group(group: Group, context: Context) -> Iterator[Span]:
     previous = ""
     for field in group.fields:
         kind = _kind_in_group(field, group, beside, context)
-        if kind != Kind.SPARED:
+        if kind != NameKind.SPARED:
             if group.is_list:
                 kind = max(kind, _kind_after(previous, group))
             elif paired and _HOLDS_A_VALUE.search(_words(field.name)):
@@ -163,43 +163,43 @@ def judge_group(group: Group, context: Context) -> Iterator[Span]:
             yield span
 
 
-def _kind_in_group(field: Field, group: Group, beside: dict[str, str], context: Context) -> Kind:
+def _kind_in_group(field: Field, group: FieldGroup, beside: dict[str, str], context: Context) -> NameKind:
     """Return the kind of a field's name, as its group and its exchange change it."""
     kind = kind_of(field.name)
     words = _words(field.name)
-    if kind in (Kind.SPARED, Kind.CHOSEN):
+    if kind in (NameKind.SPARED, NameKind.CHOSEN):
         return kind
     if context.is_login and context.is_request and words in ("code", "token") and field.value.isdigit():
-        return Kind.CODE
+        return NameKind.CODE
     if not field.is_string:  # A number is judged by its own name alone, and `pass` may count tests.
-        return kind if kind in (Kind.SECRET, Kind.CODE) else Kind.NONE
+        return kind if kind in (NameKind.SECRET, NameKind.CODE) else NameKind.NONE
     if context.is_binary and context.is_login and field.name.isdigit():
-        return Kind.CHOSEN
+        return NameKind.CHOSEN
     if "kty" in beside and field.name in _PRIVATE_JWK_PARTS:
-        return Kind.SECRET
+        return NameKind.SECRET
     if words == "code" and not _BESIDE_AN_OAUTH_CODE.isdisjoint(beside):
-        kind = Kind.GENERATED
+        kind = NameKind.GENERATED
     if _has_another_meaning(kind, words, group, beside):
-        return Kind.NONE
-    if kind == Kind.TOKEN and not _BESIDE_A_TEXT_TOKEN.isdisjoint(beside):
-        return Kind.GENERATED
+        return NameKind.NONE
+    if kind == NameKind.TOKEN and not _BESIDE_A_TEXT_TOKEN.isdisjoint(beside):
+        return NameKind.GENERATED
     if context.is_secret_store and _is_stored_value(words, group):
-        return Kind.SECRET
+        return NameKind.SECRET
     if context.is_login and not context.is_request and _is_issued(words, field.value):
-        kind = max(kind, Kind.GENERATED)
+        kind = max(kind, NameKind.GENERATED)
     if group.is_list:
         return kind
     return max(kind, _kind_within(group, field))
 
 
-def _has_another_meaning(kind: Kind, words: str, group: Group, beside: dict[str, str]) -> bool:
+def _has_another_meaning(kind: NameKind, words: str, group: FieldGroup, beside: dict[str, str]) -> bool:
     """Whether a `token` is that of a page, or a `pin_code` that of a postal address."""
-    if kind == Kind.TOKEN:
+    if kind == NameKind.TOKEN:
         return _words(group.name) in _PAGING
     return words in ("pin code", "pincode") and not _BESIDE_A_POSTAL_CODE.isdisjoint(beside)
 
 
-def _is_stored_value(words: str, group: Group) -> bool:
+def _is_stored_value(words: str, group: FieldGroup) -> bool:
     return words in ("value", "data") or (group.name == "data" and not IS_METADATA.search(words))
 
 
@@ -208,7 +208,7 @@ def _is_issued(words: str, value: str) -> bool:
     return not (IS_IDENTIFIER.search(words) or IS_METADATA.search(words) or UUID.fullmatch(value))
 
 
-def _kind_within(group: Group, field: Field) -> Kind:
+def _kind_within(group: FieldGroup, field: Field) -> NameKind:
     """Return what the name of an object says about a field in it.
 
     Inside `passwords` or `api_keys`, every field is a secret except metadata. Inside `token` or `auth`, few are.
@@ -216,78 +216,78 @@ def _kind_within(group: Group, field: Field) -> Kind:
     container = _words(group.name)
     words = _words(field.name)
     if container in ("card", "credit card") and words == "number":
-        return Kind.CODE
+        return NameKind.CODE
     kind = kind_of(group.name)
     if group.parent and not group.parent.is_list and _words(group.parent.name) == "secrets":
-        kind = Kind.SECRET
-    if kind <= Kind.NONE or field.name == "#text":
-        return Kind.NONE
-    if kind == Kind.CHOSEN:
+        kind = NameKind.SECRET
+    if kind <= NameKind.NONE or field.name == "#text":
+        return NameKind.NONE
+    if kind == NameKind.CHOSEN:
         return kind
     if container in ("cookie", "cookies") and not (group.parent and group.parent.is_list):
         return cookie_kind(field.name, field.value)
-    if _HOLDS_THE_CREDENTIAL.fullmatch(words) or (kind == Kind.CODE and words == "code"):
-        if kind == Kind.TOKEN and words == "text":
-            return Kind.GENERATED
-        return max(kind, Kind.GENERATED)
+    if _HOLDS_THE_CREDENTIAL.fullmatch(words) or (kind == NameKind.CODE and words == "code"):
+        if kind == NameKind.TOKEN and words == "text":
+            return NameKind.GENERATED
+        return max(kind, NameKind.GENERATED)
     if IS_METADATA.search(words):
-        return Kind.NONE
-    if _HOLDS_SEVERAL.search(container) and kind > Kind.PARAMETER:
+        return NameKind.NONE
+    if _HOLDS_SEVERAL.search(container) and kind > NameKind.PARAMETER:
         return kind
-    return Kind.NOT_WORDS if kind == Kind.SECRET else Kind.NONE
+    return NameKind.NOT_WORDS if kind == NameKind.SECRET else NameKind.NONE
 
 
-def _kind_of_pair(group: Group) -> Kind:
+def _kind_of_pair(group: FieldGroup) -> NameKind:
     """Return the kind of the name that one field gives to another, as in `{"name": "password", "value": …}`."""
-    strongest = Kind.NONE
+    strongest = NameKind.NONE
     if group.is_list:
         return strongest
     for field in group.fields:
         words = _words(field.name)
         is_flagged = words in ("secret", "is secret", "sensitive") and field.value == "true"
         if is_flagged or (words == "type" and field.value.lower() in _SECRET_TYPES):
-            strongest = max(strongest, Kind.SECRET)
+            strongest = max(strongest, NameKind.SECRET)
         elif _NAMES_A_FIELD.search(words) and len(field.value) < 100:
             kind = kind_of(re.sub(r"(?i) (?:input|field|box|textbox)\b", "", field.value))
-            if kind == Kind.SPARED:
+            if kind == NameKind.SPARED:
                 return kind
             strongest = max(strongest, kind)
     return strongest
 
 
-def _kind_of_paired_value(field: Field, paired: Kind, own: Kind) -> Kind:
-    if paired == Kind.SPARED:
+def _kind_of_paired_value(field: Field, paired: NameKind, own: NameKind) -> NameKind:
+    if paired == NameKind.SPARED:
         return paired
-    if paired == Kind.PARAMETER:
-        return max(own, Kind.GENERATED)
-    is_prose = field.name == "#text" or (paired == Kind.TOKEN and field.name in ("text", "content", "data"))
-    if is_prose and paired != Kind.CHOSEN:  # A caption, or a piece of a model's reply.
-        return max(own, min(paired, Kind.NOT_WORDS))
+    if paired == NameKind.PARAMETER:
+        return max(own, NameKind.GENERATED)
+    is_prose = field.name == "#text" or (paired == NameKind.TOKEN and field.name in ("text", "content", "data"))
+    if is_prose and paired != NameKind.CHOSEN:  # A caption, or a piece of a model's reply.
+        return max(own, min(paired, NameKind.NOT_WORDS))
     return max(own, paired)
 
 
-def _kind_after(previous: str, items: Group) -> Kind:
+def _kind_after(previous: str, items: FieldGroup) -> NameKind:
     """Return what an item of a list says about the next, as in `["--token", …]` or `[["x-api-key", …]]`."""
     if len(previous) > 60 or "=" in previous or " " in previous:
-        return Kind.NONE
-    kind = max(kind_of(previous), Kind.NONE)
+        return NameKind.NONE
+    kind = max(kind_of(previous), NameKind.NONE)
     is_flag = previous.startswith("-")
-    if is_flag and kind == Kind.PARAMETER:
-        return Kind.GENERATED
+    if is_flag and kind == NameKind.PARAMETER:
+        return NameKind.GENERATED
     if is_flag or (len(items.fields) == 2 and items.parent and items.parent.is_list):
         return kind
-    return min(kind, Kind.NOT_WORDS)  # It may be a list of names.
+    return min(kind, NameKind.NOT_WORDS)  # It may be a list of names.
 
 
-def _telling_members(group: Group, beside: dict[str, str]) -> Iterator[tuple[Kind, Field]]:
+def _telling_members(group: FieldGroup, beside: dict[str, str]) -> Iterator[tuple[NameKind, Field]]:
     """Yield the fields, in this group or one level down, that it says something about."""
     if any(_LOGIN_VERB.fullmatch(beside[name]) for name in _VERB_FIELDS if name in beside):
         for field in chain(group.fields, *group.members.values()):
-            if field.name in _ARGUMENTS and kind_of(field.name) != Kind.SPARED:
-                yield Kind.GENERATED, field
+            if field.name in _ARGUMENTS and kind_of(field.name) != NameKind.SPARED:
+                yield NameKind.GENERATED, field
     if beside.get("kind") == "Secret":
         for field in group.members.get("data", []) + group.members.get("stringData", []):
-            yield Kind.SECRET, field
+            yield NameKind.SECRET, field
     if "query" in beside and "variables" in group.members:
         arguments = {variable: name for name, variable in _GRAPHQL_ARGUMENT.findall(beside["query"])}
         for field in group.members["variables"]:

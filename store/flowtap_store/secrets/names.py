@@ -16,7 +16,7 @@ from flowtap_store.secrets.values import looks_generated
 from flowtap_store.settings import settings
 
 
-class Kind(IntEnum):
+class NameKind(IntEnum):
     """Which values are secrets under a name. A higher kind needs less evidence from the value."""
 
     SPARED = -1
@@ -102,7 +102,7 @@ _HARMLESS = re.compile(
     re.VERBOSE,
 )
 _NAMES_BY_KIND = {
-    Kind.SECRET: rf"""
+    NameKind.SECRET: rf"""
         (?:{_PASSWORD}).* | pass\ ?code | secrets? | authorization | jwt | cookies?
         | (?:j|php)sess(?:ion)?id | mnemonic | code\ ?verifier
         | (?:seed|recovery|secret)\ (?:phrase|words) | (?:security|secret|challenge|recovery)\ answers?
@@ -112,39 +112,39 @@ _NAMES_BY_KIND = {
             |signing|encryption|functions|service|admin|account) \ ?keys?
         | (?:access|refresh|auth|api|\bid|bearer|session|device|security|[cx]srf) \ ?token
         | (?:access|refresh|auth|api|\bid|bearer|session|device) \ ?tokens""",
-    Kind.TOKEN: r"token | pwd | \b(?:u|user|login|db|admin|new|old)?(?:pass|pw)",
-    Kind.CODE: rf"""
+    NameKind.TOKEN: r"token | pwd | \b(?:u|user|login|db|admin|new|old)?(?:pass|pw)",
+    NameKind.CODE: rf"""
         \b(?: [th]?otp | cv[vcn] | csc | m?pin | iban | (?:card|cc)\ ?(?:number|num|no|code)
             | (?:{_CODE_PURPOSES}|fa|pin)\ ?codes? )""",
-    Kind.NOT_WORDS: r"\b(?:auth|authentication|credentials?|creds|clave|pat|(?:device|oob)\ ?code|oauth\ verifier)",
-    Kind.GENERATED: r"[a-z]\ ?keys? | tokens | secret\ id | \b(?:assertion|plaintext)",
-    Kind.PARAMETER: r"^(?:keys?|code|appid) | \b(?:sid|sess|session|session\ id|ticket)",
+    NameKind.NOT_WORDS: r"\b(?:auth|authentication|credentials?|creds|clave|pat|(?:device|oob)\ ?code|oauth\ verifier)",
+    NameKind.GENERATED: r"[a-z]\ ?keys? | tokens | secret\ id | \b(?:assertion|plaintext)",
+    NameKind.PARAMETER: r"^(?:keys?|code|appid) | \b(?:sid|sess|session|session\ id|ticket)",
 }
 _KINDS = {kind: re.compile(f"(?:{names}){_SUFFIXES}", re.VERBOSE) for kind, names in _NAMES_BY_KIND.items()}
 _PERSONAL = re.compile(r"\b(?:(?:tele|cell)?phone|mobile|tel|msisdn)(?: ?(?:number|no))?$")
 
 
-def kind_of(name: str) -> Kind:
+def kind_of(name: str) -> NameKind:
     """Return what a header's or a field's name says about its value."""
     chosen = settings()
     return _kind_of(name[-200:], chosen.mask_names, chosen.spare_names, chosen.mask_personal)
 
 
 @lru_cache(maxsize=8192)
-def _kind_of(name: str, masked: tuple[str, ...], spared: tuple[str, ...], masks_personal: bool) -> Kind:
+def _kind_of(name: str, masked: tuple[str, ...], spared: tuple[str, ...], masks_personal: bool) -> NameKind:
     if _is_among(name, masked):
-        return Kind.CHOSEN
+        return NameKind.CHOSEN
     if _is_among(name, spared):
-        return Kind.SPARED
+        return NameKind.SPARED
     words = words_of(name)
     if _HARMLESS.search(words) or name == "ClientToken":  # That is AWS's name for an idempotency key.
-        return Kind.NONE
+        return NameKind.NONE
     if masks_personal and _PERSONAL.search(words):
-        return Kind.CODE
+        return NameKind.CODE
     for kind, pattern in _KINDS.items():
         if pattern.search(words):
             return kind
-    return Kind.NONE
+    return NameKind.NONE
 
 
 def _is_among(name: str, listed: tuple[str, ...]) -> bool:
@@ -161,13 +161,13 @@ def _letters(name: str) -> str:
 
 def is_secret_name(name: str) -> bool:
     """Whether a header, a field or a variable of this name may hold a credential, wherever it is."""
-    return kind_of(name) >= Kind.GENERATED
+    return kind_of(name) >= NameKind.GENERATED
 
 
 def is_secret_parameter(name: str, value: str) -> bool:
     """Whether a parameter of a query or a form is meant for a credential. For `code` or `key`, the value decides."""
     kind = kind_of(name)
-    return kind >= Kind.CODE or (kind > Kind.NONE and looks_generated(value))
+    return kind >= NameKind.CODE or (kind > NameKind.NONE and looks_generated(value))
 
 
 def is_password_name(name: str) -> bool:

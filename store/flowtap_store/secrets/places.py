@@ -9,7 +9,7 @@ from flowtap_store.model.text import LABEL, to_text
 from flowtap_store.model.url import split_url
 from flowtap_store.secrets.fields import Field, form_groups
 from flowtap_store.secrets.judging import NO_CONTEXT, SCHEME, Context, cookie_kind, judge_group, judge_value
-from flowtap_store.secrets.names import IS_IDENTIFIER, Kind, kind_of, words_of
+from flowtap_store.secrets.names import IS_IDENTIFIER, NameKind, kind_of, words_of
 from flowtap_store.secrets.shapes import user_info
 from flowtap_store.secrets.spans import Span
 from flowtap_store.secrets.values import UUID, is_placeholder
@@ -63,7 +63,7 @@ def in_header(name: str, value: str) -> Iterator[Span]:
     """Find the secrets that a header's value holds because of the header's name."""
     lowered = name.lower()
     kind = kind_of(name)
-    if kind in (Kind.SPARED, Kind.CHOSEN):
+    if kind in (NameKind.SPARED, NameKind.CHOSEN):
         yield from _judged(kind, Field(name, value, 0, len(value)))
     elif lowered in _COOKIE_HEADERS:
         for cookie in _cookies(lowered, value):
@@ -75,8 +75,8 @@ def in_header(name: str, value: str) -> Iterator[Span]:
     elif kind and LABEL.fullmatch(value):  # It is masked already, but is still a credential.
         yield Span(0, len(value), value)
     elif kind and not is_placeholder(value):
-        if kind < Kind.CODE and lowered.endswith(("-key", "-session", "auth")):
-            kind = Kind.TOKEN
+        if kind < NameKind.CODE and lowered.endswith(("-key", "-session", "auth")):
+            kind = NameKind.TOKEN
         start = _scheme_length(lowered, value)
         yield from _judged(kind, Field(name, value[start:], start, len(value)))
 
@@ -89,15 +89,15 @@ def suspects_in_header(name: str, value: str, *, is_request: bool) -> Iterator[S
             kind = cookie_kind(cookie.name, cookie.value)
             words = words_of(cookie.name)
             names_a_thing = IS_IDENTIFIER.search(words) or _NAMES_A_THING.search(words)
-            if kind < Kind.CODE and names_a_thing:
+            if kind < NameKind.CODE and names_a_thing:
                 yield from _judged(kind, cookie)
     elif is_request and lowered.startswith("x-") and _RANDOM_HEADER_VALUE.fullmatch(value):
         is_unknown = is_telling_header(name) and not kind_of(name)
         if is_unknown and not UUID.fullmatch(value):
-            yield from _judged(Kind.GENERATED, Field(name, value, 0, len(value)))
+            yield from _judged(NameKind.GENERATED, Field(name, value, 0, len(value)))
 
 
-def _judged(kind: Kind, field: Field) -> Iterator[Span]:
+def _judged(kind: NameKind, field: Field) -> Iterator[Span]:
     span = judge_value(kind, field, _IN_A_HEADER)
     if span:
         yield span
@@ -110,9 +110,9 @@ def _cookies(header: str, value: str) -> Iterator[Field]:
 
 
 def _in_subprotocols(value: str) -> Iterator[Span]:
-    previous = Kind.NONE
+    previous = NameKind.NONE
     for part in _SUBPROTOCOL_PART.finditer(value):
-        kind = max(min(previous, Kind.NOT_WORDS), Kind.GENERATED)
+        kind = max(min(previous, NameKind.NOT_WORDS), NameKind.GENERATED)
         yield from _judged(kind, Field("", part["value"], *part.span("value")))
         previous = kind_of(part[0])
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import re2
 
-from flowtap_store.codecs.big_json import Extent
+from flowtap_store.codecs.big_json import ByteRange
 from flowtap_store.model.text import to_text, utf8
 from flowtap_store.secrets.finding import telling_names
 from flowtap_store.secrets.hints import ESCAPES, NAMES, current_hints
@@ -102,7 +102,7 @@ class Recurrence:
 
     def is_possible_in_text(self, data: bytes, *, is_script: bool) -> bool:
         """Whether the texts may hold one of the secrets that a body shows."""
-        places = [Extent(*place.span()) for place in islice(self._pattern.finditer(data), _MOST_PLACES)]
+        places = [ByteRange(*place.span()) for place in islice(self._pattern.finditer(data), _MOST_PLACES)]
         if not places:
             return False
         if len(places) == _MOST_PLACES or not all(map(str.isascii, self._spellings)):
@@ -144,11 +144,11 @@ class Recurrence:
                 return True
         return False
 
-    def places_in_json(self, data: bytes) -> list[Extent]:
+    def places_in_json(self, data: bytes) -> list[ByteRange]:
         """Return the stretches of valid JSON that may show a secret that the texts hold."""
         if _IN_YAML in data:
             raise TooManyPlacesError
-        found: list[Extent] = []
+        found: list[ByteRange] = []
         position = self._collect(found, data, 0, self._pattern, most=_MOST_PLACES)
         if position is not None:  # The texts have words that most records have too.
             pattern = re2.compile(_pattern_of_evidence(self._layers, self._decoded), _options("UTF8"))
@@ -156,7 +156,7 @@ class Recurrence:
                 raise TooManyPlacesError
         return found
 
-    def _collect(self, found: list[Extent], data: bytes, position: int, pattern: Any, most: int) -> int | None:
+    def _collect(self, found: list[ByteRange], data: bytes, position: int, pattern: Any, most: int) -> int | None:
         """Look at the stretch between quotes around each match. After `most` of them, return the position."""
         harmless_names: Counter[bytes] = Counter()
         blanked = 0
@@ -173,7 +173,7 @@ class Recurrence:
             if pattern is self._pattern or self._pattern.search(data[start:position]):
                 reach = self._reach_of_doubt(to_text(data[start:position]), is_name=is_name)
             if reach is not None:
-                found.append(Extent(start - reach, position + reach))
+                found.append(ByteRange(start - reach, position + reach))
             elif is_name and blanked < _MOST_COMMON_NAMES:
                 name = b'"' + stretch[0]
                 harmless_names[name] += 1
@@ -315,7 +315,7 @@ def _layers(text: str) -> Iterator[str]:
             return
 
 
-def _windows(data: bytes, places: list[Extent], margin: int) -> str:
+def _windows(data: bytes, places: list[ByteRange], margin: int) -> str:
     """Return the text around the places, with a line break for each gap."""
     pieces = []
     position = 0

@@ -10,7 +10,7 @@ from flowtap.analysis.evidence.shapes import jwt_expiry
 from flowtap.analysis.problems.call import ASSETS, CheckedCall, Credential
 from flowtap_store.model.url import split_url
 from flowtap_store.secrets.discovery import header_secrets, text_secrets
-from flowtap_store.secrets.names import Kind, is_password_name, is_secret_name, kind_of, words_of
+from flowtap_store.secrets.names import NameKind, is_password_name, is_secret_name, kind_of, words_of
 from flowtap_store.secrets.values import is_placeholder, looks_generated
 
 SHORTEST_SECRET = 8
@@ -49,7 +49,7 @@ def _longest_secret(header: str, value: str) -> str | None:
 
 def is_credential_field(name: str, value: str) -> bool:
     """Whether a parameter or a field holds a credential by its name alone. Telemetry has a `sessionId` of its own."""
-    if kind_of(name) < Kind.SECRET or _NOT_CREDENTIALS.search(name) or name.lower().replace("_", "") == "sessionid":
+    if kind_of(name) < NameKind.SECRET or _NOT_CREDENTIALS.search(name) or name.lower().replace("_", "") == "sessionid":
         return False
     return not is_placeholder(value) and (len(value) >= SHORTEST_SECRET or is_password_name(name))
 
@@ -91,9 +91,9 @@ def _in_url(call: CheckedCall) -> list[Credential]:
 
 def _is_credential_parameter(name: str, value: str, call: CheckedCall) -> bool:
     kind = kind_of(name)
-    if kind == Kind.NONE and jwt_expiry(value) and not _CARRIES_STATE.search(name):
-        kind = Kind.TOKEN
-    if kind <= Kind.NONE or is_placeholder(value) or _PUBLISHABLE_KEY.match(value) or _NOT_CREDENTIALS.search(name):
+    if kind == NameKind.NONE and jwt_expiry(value) and not _CARRIES_STATE.search(name):
+        kind = NameKind.TOKEN
+    if kind <= NameKind.NONE or is_placeholder(value) or _PUBLISHABLE_KEY.match(value) or _NOT_CREDENTIALS.search(name):
         return False
     if is_credential_field(name, value):
         return True
@@ -104,4 +104,4 @@ def _is_credential_parameter(name: str, value: str, call: CheckedCall) -> bool:
     is_link = call.bucket.resource_class in (*ASSETS, "media") or _SIGNED_LINK.search(
         call.flow.request.query_string or ""
     )
-    return kind in (Kind.SECRET, Kind.TOKEN, Kind.NOT_WORDS) and not is_link
+    return kind in (NameKind.SECRET, NameKind.TOKEN, NameKind.NOT_WORDS) and not is_link
