@@ -132,6 +132,13 @@ def _read_names(value: object) -> object:
     return [name.strip() for name in value.split(",") if name.strip()]
 
 
+def _check_field_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not any(map(str.isalnum, name)):
+            raise ValueError("each name needs a letter or a digit. Write them with commas, such as ssn,tax_number")
+    return names
+
+
 def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
     for host in hosts:
         if not re.fullmatch(r"([\w.*-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?", host):
@@ -141,6 +148,7 @@ def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_read_names)]
 """A list in the file, or one text with commas."""
+FieldNames = Annotated[Names, AfterValidator(_check_field_names)]
 Size = Annotated[int, BeforeValidator(_read_size), Field(gt=0)]
 StoreSize = Annotated[Size, AfterValidator(_check_store_size)]
 Age = Annotated[str, AfterValidator(_check_age)]
@@ -156,8 +164,8 @@ class Settings(LayeredSettings):
     exports: Path = Field(default_factory=lambda: data_folder() / "exports")
     machine: str = Field(default_factory=socket.gethostname)
     secrets: Secrets = "mask"
-    mask_names: Names = ()
-    spare_names: Names = ()
+    mask_names: FieldNames = ()
+    spare_names: FieldNames = ()
     mask_personal: bool = False
     ignore_hosts: Annotated[Names, AfterValidator(_check_hosts)] = ()
     browser: str = ""

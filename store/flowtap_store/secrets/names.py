@@ -216,9 +216,10 @@ def name_hints(chosen: tuple[str, ...], masks_personal: bool) -> tuple[str, str]
         if not word.isascii():
             other_hints += _spellings(word)
     for name in chosen:
-        other_hints.append(".?".join(map(re.escape, _letters(name))) or "$^")
+        other_hints.append(".?".join(map(re.escape, _letters(name))))
         if not name.isascii():
             other_hints += _spellings(name)
+    other_hints = list(filter(None, other_hints))  # A one-letter name gives one that would match everywhere.
     hints = list(_HINTS)
     if masks_personal:
         hints.append("phone|mobile|tel|msisdn")

@@ -124,6 +124,18 @@ def test_names_can_be_masked_and_spared(api, save, configure):
     assert masked_names() == {"taxNumber", "tax_number", "mail", "phone", "to"}
 
 
+def test_a_chosen_name_of_one_letter_is_masked(configure):
+    configure(mask_names="é")
+    assert {span.secret for span in find_secrets('{"é":"bobby","city":"Leeds"} é')} == {"bobby"}
+
+
+@pytest.mark.parametrize("names", ["('ssn',)", "-"])
+def test_a_chosen_name_without_letters_is_refused(configure, names):
+    configure(mask_names=names)
+    with pytest.raises(UsageError, match=r"FLOWTAP_MASK_NAMES is invalid.*a letter or a digit"):
+        find_secrets("any text")
+
+
 @pytest.mark.parametrize(
     "piece", ['{"password":', '[{"a":', "<token a='", "<a><password>", "password ", "/reset/a", "é%", "key="]
 )
