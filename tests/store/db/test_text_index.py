@@ -11,6 +11,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from sqlalchemy import delete, func, select, update
 
 import flowtap
+from flowtap_store import codecs
 from flowtap_store.db import queries, scanning
 from flowtap_store.db.tables import INDEX_PIECE, INDEX_SEGMENT, META
 from flowtap_store.db.text_index import bits, building, candidates, needles, segments, unindexed
@@ -21,6 +22,7 @@ from flowtap_store.decoders.configuring import add_decoder
 from flowtap_store.filter.parser import quote
 from flowtap_store.filter.secret_guard import SecretGuard
 from flowtap_store.model.body import Body, BodyState
+from flowtap_store.model.codec import Codec
 from flowtap_store.secrets import vault
 from tests.support.flows import make_flow
 from tests.support.frames import make_socket
@@ -503,3 +505,21 @@ def test_a_builder_writes_nothing_into_a_store_that_replaced_its_own(store, save
     build_index(store.database)
     with store.database.read() as connection:
         assert not connection.execute(select(func.count()).select_from(INDEX_PIECE)).scalar()
+
+
+class Backwards(Codec):
+    """Text written backwards. Only its end tells it from plain text."""
+
+    name = "backwards"
+
+    def accepts(self, content):
+        return content.data.endswith(b"<<")
+
+    def decode(self, content):
+        return content.text[::-1]
+
+
+def test_a_new_codec_is_asked_about_each_unindexed_body(api, save, loaded, monkeypatch):
+    monkeypatch.setattr(codecs, "CODECS", [Backwards(), *codecs.CODECS])
+    wanted, _ = save(typed("text/plain", "a rehcuov<<"), typed("text/plain", "a rehcuov"))
+    assert answer(api, "voucher")[0] == loaded == [wanted]

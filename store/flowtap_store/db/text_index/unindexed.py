@@ -11,10 +11,11 @@ from typing import Any
 import zstandard
 from sqlalchemy import Connection, bindparam, null, select
 
+from flowtap_store import codecs
 from flowtap_store.db.buckets import DERIVED_VERSION
 from flowtap_store.db.loading import REQUEST_BODY, RESPONSE_BODY
 from flowtap_store.db.message_types import read_schemas
-from flowtap_store.db.packing import unpack_fields
+from flowtap_store.db.packing import unpack_fields, unpack_flow
 from flowtap_store.db.tables import BUCKET, DETAIL, FLOW
 from flowtap_store.db.text_index.needles import Needles, Truth, Verdict, joined
 from flowtap_store.db.text_index.texts import HEAD_PARTS
@@ -28,6 +29,12 @@ from flowtap_store.settings import settings
 
 _TELLS_THE_CODEC = re.compile(rb"[ \t\r\n]*[\[{]|(?![<0-9]|bpli)[!-~]")
 """A start that settles the codec, with the content type. Others may begin XML, a property list or Socket.IO."""
+_TOLD_BY_THE_START = frozenset(
+    """NoDataCodec GrpcCodec MultipartCodec MqttCodec MsgpackCodec CborCodec PlistCodec ProtobufCodec SocketIoCodec
+    MostlyTextCodec BinaryCodec SseCodec XssiCodec JsonpCodec JsonCodec XmlCodec FormCodec GraphqlCodec TextCodec
+    """.split()  # noqa: SIM905
+)
+"""The codecs for which that holds. Any other may look at the whole flow, so it is asked about each, which is slower."""
 _START_BYTES = 4
 """They tell the charset of JSON."""
 _SIDES = ("request", "response")
@@ -64,6 +71,7 @@ class StoredBytes:
         self._reads_heads = not self._parts.isdisjoint(("url", *HEAD_PARTS))
         self._in_nothing: _Found = tuple(False if needle.parts else None for needle in needles.all)
         self._in_bodies: dict[tuple[str, bytes, str, str], _Found] = {}
+        self._other_codecs = [codec for codec in codecs.CODECS if type(codec).__name__ not in _TOLD_BY_THE_START]
         self._decompress = zstandard.ZstdDecompressor().decompress
 
     @property
@@ -80,6 +88,8 @@ class StoredBytes:
 
     def verdict(self, row: Any) -> Verdict:
         _, packed, request_address, response_address, request_data, response_data = row
+        if self._other_codecs and self._has_other_codec(packed, request_data, response_data):
+            return Verdict.MAY_MATCH
         head = unpack_fields(packed)
         found = self._in_nothing
         try:
@@ -93,6 +103,11 @@ class StoredBytes:
         if self._reads_heads:
             found = reduce(self._either, self._in_head(head), found)
         return self._needles.verdict(found)
+
+    def _has_other_codec(self, packed: bytes, *stored_bodies: bytes | None) -> bool:
+        flow = unpack_flow(packed, *(self._decompress(stored) if stored else b"" for stored in stored_bodies))
+        contents = [side.content for side in flow.sides.values() if side.body.data]
+        return any(content.codec in self._other_codecs for content in contents)
 
     def _either(self, first: _Found, second: _Found) -> _Found:
         if first == second:
