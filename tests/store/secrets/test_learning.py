@@ -9,6 +9,7 @@ from sqlalchemy import func, insert, select, update
 import flowtap
 from flowtap_store.db.saving import secret_columns
 from flowtap_store.db.tables import BUCKET, SECRET
+from flowtap_store.errors import UsageError
 from flowtap_store.model.body import Body
 from flowtap_store.model.flow import Source
 from flowtap_store.model.message import Message, MessageKind
