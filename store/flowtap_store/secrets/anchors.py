@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from flowtap_store.secrets.known_values import MIN_LENGTH, from_base64
 from flowtap_store.secrets.spans import escape_layers
+from flowtap_store.secrets.wrapped_lines import Unwrapped
 
 _RUN = re.compile(rf"[A-Za-z0-9_.~/=-]{{{MIN_LENGTH},}}")
 _PERCENT_ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
@@ -27,6 +28,7 @@ def anchors_in(text: str, *, ascii_only: bool) -> set[str]:
     """Return the pieces of a text that could be anchors, under every layer of its escapes and in its base64."""
     anchors: set[str] = set()
     for layer in escape_layers(text, ascii_only=ascii_only):
-        for run in _RUN.findall(f"{layer} {from_base64(layer).decode('latin-1')}"):
+        unwrapped = Unwrapped(layer).text
+        for run in _RUN.findall(f"{unwrapped} {from_base64(unwrapped).decode('latin-1')}"):
             anchors.update(run[start : start + MIN_LENGTH] for start in range(len(run) - MIN_LENGTH + 1))
     return anchors

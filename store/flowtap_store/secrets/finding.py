@@ -75,7 +75,7 @@ def _by_shape(text: str, hinted: _Blocks, depth: int) -> Iterator[Span]:
 
 
 def _decodes_to_a_secret(encoded: str, depth: int) -> bool:
-    digits = encoded.rstrip("=")
+    digits = "".join(encoded.split()).rstrip("=")
     if len(digits) % 4 == 1 or depth >= _MAX_DEPTH:
         return False
     decoded = to_text(base64.urlsafe_b64decode(digits + "=="))

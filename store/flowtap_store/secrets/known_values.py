@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from flowtap_store.model.text import utf8
 from flowtap_store.secrets.spans import Span
+from flowtap_store.secrets.wrapped_lines import Unwrapped, is_wrapped
 
 MIN_LENGTH = 8
 """A shorter secret is not searched for by its value, since it would match ordinary text."""
@@ -100,6 +101,13 @@ class KnownValues:
         """Find every occurrence of every secret."""
         if len(text) < self._shortest:
             return []
+        spans = self._find_as_written(text)
+        if is_wrapped(text):
+            unwrapped = Unwrapped(text)
+            spans += unwrapped.across_lines(self._find_as_written(unwrapped.text))
+        return spans
+
+    def _find_as_written(self, text: str) -> list[Span]:
         if len(self._secrets_by_form) <= _MAX_SEPARATE_SEARCHES:
             spans = self._find_each(text)
         else:
@@ -159,4 +167,4 @@ class KnownValues:
         encoded = KnownValues()
         for form, secret in secrets_by_form.items():
             encoded._add_forms(base64_forms(form), secret)
-        return encoded.find(text)
+        return encoded._find_as_written(text)

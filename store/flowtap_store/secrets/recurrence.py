@@ -21,6 +21,7 @@ from flowtap_store.secrets.hints import ESCAPES, NAMES, current_hints
 from flowtap_store.secrets.judging import SCHEME, SCHEMES
 from flowtap_store.secrets.known_values import MIN_LENGTH, from_base64
 from flowtap_store.secrets.spans import escape_layers, may_have_escapes, unescape
+from flowtap_store.secrets.wrapped_lines import Unwrapped
 from flowtap_store.units import MB
 
 _LONGEST_TEXT = 1500
@@ -85,6 +86,7 @@ class Recurrence:
         if sum(map(len, texts)) > _LONGEST_TEXT:
             raise TooManyPlacesError
         layers = {layer for text in texts for only in (True, False) for layer in escape_layers(text, ascii_only=only)}
+        layers |= {Unwrapped(layer).text for layer in layers}
         if any(to_text(utf8(layer)) != layer for layer in layers):
             raise TooManyPlacesError
         decoded = {run for layer in layers for run in from_base64(layer).decode(errors="replace").split("\ufffd")}

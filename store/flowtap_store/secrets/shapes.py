@@ -16,6 +16,11 @@ ENCODED_TEXT = "base64"
 COMMAND = "password flag"
 
 _BASE64_START = r"(?:ey[JIA]|ewo|ew0|W3s|LS0tLS1CRUdJT|ZXlK)[\w+/-]{13}"
+_BASE64_ON_ONE_LINE = r"[\w+/-]++(?!\.[\w-])={0,2}"
+_BASE64_IN_LINES = (
+    r"(?:(?:[\w+/-]{76}|[\w+/-]{64}|[\w+/-]{60})\r?\n[ \t]*+)+"
+    r"(?=[\w+/-])(?:[\w+/-]{4})*+(?:[\w+/-]{3}=|[\w+/-]{2}==)?(?![\w+/=-])"
+)
 _VENDOR_PREFIXES = r"""
     sk- [sr]k_(?:live|test|prod)_ sk_ whsec_ gh[pousr]_ github_pat_ gl(?:pat|ptt|rt|dt|cbt|oas)- gl(?:sa|c)_
     xox[a-z][.-] xapp- npm_ pypi-Ag hf_ shp(?:at|ss|ca|pa)_ AIza ya29\. GOCSPX- 1//0 gsk_ xai- pplx- r8_ nvapi- tvly-
@@ -186,7 +191,9 @@ _SHAPES = {
         _iban,
     ),
     "kubernetes": _Shape(r"kind: Secret", r"(?m)(?:^(?!---).*+\n?)++", _kubernetes_secret),
-    ENCODED_TEXT: _Shape(_BASE64_START, rf"(?<![\w+.-]){_BASE64_START}[\w+/-]*+(?!\.[\w-])={{0,2}}"),
+    ENCODED_TEXT: _Shape(
+        _BASE64_START, rf"(?<![\w+.-])(?={_BASE64_START})(?:{_BASE64_IN_LINES}|{_BASE64_ON_ONE_LINE})"
+    ),
 }
 _PERSONAL_SHAPES = {
     "e-mail": _Shape(
