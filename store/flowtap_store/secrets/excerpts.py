@@ -42,9 +42,12 @@ def judge_excerpt(document: BigJson, wanted: Sequence[ByteRange], context: Conte
     """
     kept = document.cut_down(wanted)
     text = to_text(b"".join([document.data[start:end] for start, end in kept]))
-    head = to_text(document.data[:_HEAD_BYTES]).lstrip()
-    if not (JSON_START.match(head) and JSON_START.match(text)):  # A list that starts with a number is read as prose.
-        raise TooManyPlacesError
+    head = to_text(document.data[: document.whole.start + _HEAD_BYTES])
+    start = len(to_text(document.data[: document.whole.start]))
+    for json in (head, text):
+        opening = JSON_START.search(json)
+        if not opening or opening.start() != start:  # A list that starts with a number is read as prose.
+            raise TooManyPlacesError
     spans = find_secrets(text, context)
     # Fields are judged only in a text that has a telling name somewhere.
     if not telling_names(text) and set(find_secrets(text + _A_TELLING_NAME, context)) != set(spans):

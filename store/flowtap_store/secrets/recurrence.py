@@ -6,36 +6,37 @@ rules places out: in any doubt they are judged. It must know every form that `Kn
 
 import html
 import re
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import lru_cache, partial
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator
+from itertools import accumulate, islice
 from typing import Any
-
-import re2
 
 from flowtap_store.codecs.big_json import ByteRange
 from flowtap_store.model.text import to_text, utf8
 from flowtap_store.secrets.finding import telling_names
 from flowtap_store.secrets.hints import ESCAPES, NAMES, current_hints
-from flowtap_store.secrets.judging import SCHEME, SCHEMES
+from flowtap_store.secrets.judging import SCHEME
 from flowtap_store.secrets.known_values import MIN_LENGTH, from_base64
+from flowtap_store.secrets.recurrence_patterns import (
+    BASE64_PIECE,
+    OPEN_ENDS,
+    SHORTEST_SHAPE,
+    STRIDE,
+    compiled,
+    is_alphanumeric,
+    pattern_of_evidence,
+    pattern_of_places,
+    pieces_of,
+)
 from flowtap_store.secrets.spans import escape_layers, may_have_escapes, unescape
 from flowtap_store.secrets.wrapped_lines import Unwrapped
-from flowtap_store.units import MB
 
 _LONGEST_TEXT = 1500
 _LONGEST_PATTERN = 200_000
 SHAPE_REACH = 4000
 """No shape but `_IN_YAML` depends on what is more bytes away."""
 _IN_YAML = b"kind: Secret"
-_SHORTEST_SHAPE = 14
-"""A shorter secret is known by a name or a sign before it, and so never starts within a word or after a dot."""
-_STRIDE = 3
-_BASE64_PIECE = MIN_LENGTH - 2
-"""The first and the last byte of a secret share their characters with what is beside it."""
-_OPEN_ENDS = "=-0123456789"
-"""Only a secret that ends in one of these may have a letter or a digit after it."""
 _MOST_PLACES = 1000
 _BYTES_PER_PLACE = 200
 """In JSON with more places than that, looking at each takes longer than judging all of it."""
@@ -52,20 +53,6 @@ _ESCAPES: tuple[tuple[re.Pattern[str], Callable[[re.Match[str]], str]], ...] = (
     (re.compile(r"&(?:#\w++;?|\w++;|amp|quot|lt|gt)"), lambda found: html.unescape(found[0])),
     (re.compile(r"%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*+"), lambda found: unescape(found[0])),
 )
-_SHORT_ESCAPES = {"\n": b"n", "\r": b"r", "\t": b"t", "\b": b"b", "\f": b"f", '"': b'"', "/": b"/", "\\": rb"\\"}
-_ODD_ESCAPE = (
-    rb"(?:%[3-7][0-9a-f]%|\\u00|&#x0*)(?:3[0-9]|[46][1-9a-f]|[57][0-9a]|5c)|&#0*(?:4[89]|[5-9][0-9]|1[0-2][0-9])\D"
-    rb"|%5c|%25[0-9a-f%]|\\u0025|&percnt;|&bsol;|&#(?:0*37|x0*25)"
-    rb"|(?:%26|\\u0026|&amp;|&#0*38;|&#x0*26;)(?:#|%23|\w+(?:;|%3b)|amp|quot|lt|gt)"
-)
-"""An escaped letter or digit, or an escape inside another. `_spelled` leaves those out, so each is a place.
-
-A single `%41` is too common in scripts for that. See `_with_one_escaped`.
-"""
-_ASCII_ESCAPE = rb"\\[^u]|\\u00[0-7]|%[0-9a-f]{2}|&[#a-z]\w*;|&(?:amp|quot|lt|gt)"
-"""It may hide a shape."""
-_NUMBER = re.compile(r"[-+.\deE]+")
-_SIGN = rb"^|[^a-z0-9.]|-p|\\[nrtbf]|\\u[0-9a-f]{4}|%[0-9a-f]{2}|&(?:amp|quot|lt|gt)"
 _BEFORE_A_FIELD = re.compile(r"""(?:^|"\s*+:|[,\[>]|\s[\w:.-]++\s*+=)\s*+["']?\s*+(?:\w++ ++)?\Z""")
 _UP_TO_A_QUOTE = re.compile(rb'[^"\\]*+(?:\\.[^"\\]*+)*+(?P<ends_a_name>"\s*+:)?', re.DOTALL)
 _BETWEEN_STRINGS = re.compile(r"[\s:,\[\]{}](?:[-+.\deE\s:,\[\]{}]++|true|false|null)*+")
@@ -92,13 +79,13 @@ class Recurrence:
         decoded = {run for layer in layers for run in from_base64(layer).decode(errors="replace").split("\ufffd")}
         decoded = {run.strip("\0") for run in decoded}
         self._spellings = set(map(_folded, layers))
-        self._encoded = set(map(_folded, _pieces(decoded, _BASE64_PIECE)))
-        self._with_quotes = {_folded(piece) for piece in _pieces(layers, MIN_LENGTH) if '"' in piece}
+        self._encoded = set(map(_folded, pieces_of(decoded, BASE64_PIECE)))
+        self._with_quotes = {_folded(piece) for piece in pieces_of(layers, MIN_LENGTH) if '"' in piece}
         self._all = "\n".join([*self._spellings, *map(_folded, decoded)])
-        pattern = _pattern_of_places(layers, decoded, in_json)
+        pattern = pattern_of_places(layers, decoded, in_json)
         if len(pattern) > _LONGEST_PATTERN:
             raise TooManyPlacesError
-        self._pattern = re2.compile(pattern, _options("LATIN1"))
+        self._pattern = compiled(pattern, "LATIN1")
         self._layers = layers
         self._decoded = decoded
 
@@ -123,12 +110,12 @@ class Recurrence:
             letters = data.decode("latin-1")  # So that positions count bytes.
             for place in self._pattern.finditer(data):
                 first, last = place.span()
-                if last - first < _BASE64_PIECE:  # It is an odd escape, which a later layer undoes.
+                if last - first < BASE64_PIECE:  # It is an odd escape, which a later layer undoes.
                     continue
                 near = _folded(to_text(data[first : last + _NEAR]))
                 if any(map(near.__contains__, self._encoded)):
                     yield letters[first:last], 0  # With nothing before it, it is never plain code.
-                for start in range(max(0, first - _STRIDE + 1), last + 1):
+                for start in range(max(0, first - STRIDE + 1), last + 1):
                     if self._stands_alone(letters, start):
                         yield letters, start
 
@@ -137,12 +124,12 @@ class Recurrence:
             return False
         before = text[max(0, start - 2) : start]
         shortest = MIN_LENGTH
-        if before != "-p" and (_is_alphanumeric(before[-1:]) or before.endswith(".")):
-            shortest = _SHORTEST_SHAPE
+        if before != "-p" and (is_alphanumeric(before[-1:]) or before.endswith(".")):
+            shortest = SHORTEST_SHAPE
         for end in range(start + shortest, len(text) + 1):
             if _folded(text[start:end]) not in self._all:
                 return False
-            if not _is_alphanumeric(text[end : end + 1]) or text[end - 1] in _OPEN_ENDS:
+            if not is_alphanumeric(text[end : end + 1]) or text[end - 1] in OPEN_ENDS:
                 return True
         return False
 
@@ -150,10 +137,21 @@ class Recurrence:
         """Return the stretches of valid JSON that may show a secret that the texts hold."""
         if _IN_YAML in data:
             raise TooManyPlacesError
+        if b"\\" not in data or b"\\\\/" in data:
+            return self._places(data)
+        # PHP escapes every slash, which would put each URL in doubt. So search the same JSON with plain slashes.
+        parts = data.split(b"\\/")
+        after_slashes = list(accumulate(len(part) + 1 for part in parts[:-1]))
+        return [
+            ByteRange(start + bisect_right(after_slashes, start), end + bisect_right(after_slashes, end))
+            for start, end in self._places(b"/".join(parts))
+        ]
+
+    def _places(self, data: bytes) -> list[ByteRange]:
         found: list[ByteRange] = []
         position = self._collect(found, data, 0, self._pattern, most=_MOST_PLACES)
         if position is not None:  # The texts have words that most records have too.
-            pattern = re2.compile(_pattern_of_evidence(self._layers, self._decoded), _options("UTF8"))
+            pattern = compiled(pattern_of_evidence(self._layers, self._decoded), "UTF8")
             if self._collect(found, data, position, pattern, most=len(data) // _BYTES_PER_PLACE) is not None:
                 raise TooManyPlacesError
         return found
@@ -206,99 +204,11 @@ class Recurrence:
         scheme = SCHEME.match(value)
         if scheme:
             value = value[scheme.end() :]
-        return len(value) >= _BASE64_PIECE and _folded(value[1:-1]) in self._all
-
-
-def _options(encoding: str) -> Any:
-    options = re2.Options()
-    options.encoding = getattr(re2.Options.Encoding, encoding)
-    options.case_sensitive = False
-    options.log_errors = False
-    options.max_mem = 64 * MB
-    return options
-
-
-def _pattern_of_places(texts: set[str], decoded: set[str], in_json: bool) -> bytes:
-    """Return a regex that matches within each secret that the texts can hold, however the body escapes it."""
-    spelled = partial(_spelled_piece, in_json=in_json)
-    anywhere = _pieces(texts, _SHORTEST_SHAPE - _STRIDE + 1, _STRIDE) | _pieces(decoded, _BASE64_PIECE)
-    after_a_sign = set()
-    for text in texts:
-        for start in range(len(text) - MIN_LENGTH + 1):
-            piece = text[start : start + MIN_LENGTH]
-            following = text[start + MIN_LENGTH : start + MIN_LENGTH + 1]
-            if '"' in piece:
-                anywhere.add(piece)
-            elif piece[-1] in _OPEN_ENDS:
-                after_a_sign.add(spelled(piece))
-            else:
-                letter = following.encode() if _is_alphanumeric(following) else b"$"
-                after_a_sign.add(spelled(piece) + b"(?:[^a-z]|$|%b)" % letter)
-    pairs = _pieces(texts, 2) | _pieces({text for text in decoded if len(text) >= _BASE64_PIECE}, 2)
-    choices = [_ODD_ESCAPE, *_with_one_escaped(pairs, in_json), *map(spelled, sorted(anywhere))]
-    if after_a_sign:
-        choices.append(b"(?:%b)(?:%b)" % (_SIGN, b"|".join(sorted(after_a_sign))))
-    return b"|".join(choices)
-
-
-def _with_one_escaped(pairs: set[str], in_json: bool) -> Iterator[bytes]:
-    """Yield regexes for pairs of characters, in which a letter or a digit is percent-encoded."""
-
-    def encoded(letter: str) -> bytes:
-        return b"%%(?:%02x|%02x)" % (ord(letter.lower()), ord(letter.upper()))
-
-    for pair in sorted(pairs):
-        if _is_alphanumeric(pair[0]):
-            yield encoded(pair[0]) + _spelled(pair[1], in_json)
-        if _is_alphanumeric(pair[1]):
-            yield _spelled(pair[0], in_json) + encoded(pair[1])
-
-
-def _pattern_of_evidence(texts: set[str], decoded: set[str]) -> bytes:
-    """Return a regex that matches in each stretch of JSON that has a place and for which `_reach_of_doubt` may hold."""
-    pieces = _pieces(texts, MIN_LENGTH)
-    anywhere = _pieces(decoded, _BASE64_PIECE) | set(filter(_NUMBER.fullmatch, pieces))
-    choices = [_spelled_piece(piece, True) for piece in sorted(anywhere)]
-    choices += [_ODD_ESCAPE, _ASCII_ESCAPE, b" -[pa]", b"(?-i:%b)" % current_hints().within_strings.encode()]
-    if pieces:  # A whole string that the texts hold starts with a piece, and ends with the same or another.
-        piece = b"(?:%b)" % b"|".join(_spelled_piece(piece, True) for piece in sorted(pieces))
-        choices.append(rb'"(?:(?:%b) +)?%b(?:[^"]*%b|(?:[^"\\]|\\u....){0,14})"' % (SCHEMES.encode(), piece, piece))
-    return b"|".join(choices)
-
-
-def _spelled_piece(piece: str, in_json: bool) -> bytes:
-    return b"".join([_spelled(character, in_json) for character in piece])
-
-
-@lru_cache(maxsize=1024)
-def _spelled(character: str, in_json: bool) -> bytes:
-    """Return a regex for a character as it is, and as JSON, a URL or HTML escapes it."""
-    if _is_alphanumeric(character):
-        return character.encode()
-    alike = " +" if character in " +" else {character, character.upper()[0]}
-    ways = [rb"&[#\w]+;?"]
-    for other in sorted(alike):
-        data = other.encode()
-        units = other.encode("utf-16-be").hex(" ", 2).split()
-        ways.append(b"".join(rb"\\+u" + unit.encode() for unit in units))
-        ways.append(b"".join(b"%%%02x" % byte for byte in data))
-        if other in _SHORT_ESCAPES:
-            ways.append(rb"\\+" + _SHORT_ESCAPES[other])
-        if not (in_json and other == '"'):
-            ways.append(rb"\x%02x" % data[0] if other.isascii() else data)
-    return b"(?:%b)" % b"|".join(ways)
-
-
-def _is_alphanumeric(character: str) -> bool:
-    return character.isalnum() and character.isascii()
+        return len(value) >= BASE64_PIECE and _folded(value[1:-1]) in self._all
 
 
 def _folded(text: str) -> str:
     return text.casefold().replace("+", " ")
-
-
-def _pieces(texts: Iterable[str], length: int, stride: int = 1) -> set[str]:
-    return {text[start : start + length] for text in texts for start in range(0, len(text) - length + 1, stride)}
 
 
 def _layers(text: str) -> Iterator[str]:

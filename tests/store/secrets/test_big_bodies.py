@@ -4,6 +4,7 @@ import base64
 import html
 import json
 import random
+from functools import partial
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -24,6 +25,7 @@ SECRETS += [
 ]
 SPELLINGS = [str, str, str, quote, quote_plus, html.escape, str.lower, lambda text: quote(quote(text))]
 SPELLINGS += [lambda text: base64.b64encode(f"a{text}!".encode()).decode(), lambda text: text[:-1]]
+SPELLINGS += [lambda text: base64.encodebytes(f"{'.' * 52}{text}".encode()).decode()]
 TELLING = [
     lambda secret: {"password": secret},
     lambda secret: {"auth": f"Bearer {secret}"},
@@ -62,7 +64,11 @@ def random_body(chance):
     records[chance.randrange(6)]["more"] = chance.choice(TELLING)(secret)
     records[chance.randrange(6)]["note"] = chance.choice([f"x{said}y", said, int(said) if said.isdigit() else said])
     document = chance.choice([records, {"items": records}, {"a": {str(one["id"]): one for one in records}}])
-    text = json.dumps(document, ensure_ascii=chance.random() < 0.5, indent=chance.choice([None, 1]))
+    dumps = partial(json.dumps, ensure_ascii=chance.random() < 0.5)
+    text = dumps(document, indent=chance.choice([None, 1]))
+    if document is records and chance.random() < 0.6:
+        text = "".join(dumps(record) + "\n" for record in records)
+    text = chance.choice(["", "", "\ufeff", ")]}'\n"]) + text.replace("\n", chance.choice(["\n", "\r\n"]))
     return document, text.replace(*chance.choice([("/", "/"), ("/", "\\/"), ("&", "\\u0026"), ("H", "\\u0048")])), said
 
 
@@ -97,11 +103,40 @@ def test_a_name_that_is_there_twice_hides_no_secret(store, all_is_big):
     assert "Hunter42" not in Mask(store.vault, flow).text("x Hunter42")
 
 
-def test_a_member_of_a_body_full_of_tokens_is_masked_without_judging_them(store, monkeypatch):
+@pytest.mark.parametrize(
+    "text",
+    ['{"a":1} {"a":2}', '{"a":1}\n{"a":\n2}', '{"a":1}\n[2]', '{"a":1}\n{"a":2', '{"a":1},\n{"a":2}', ',{"a":1}'],
+)
+def test_what_is_not_one_document_or_one_object_a_line_is_decoded_as_usual(monkeypatch, text):
+    monkeypatch.setattr(big_json, "BIG_BYTES", 1)
+    flow = make_flow(reply_headers={"Content-Type": "application/json"}, reply=text)
+    assert big_json.big_json(flow.response.content) is None
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        json.dumps,
+        lambda items: "\n".join(map(json.dumps, items)),
+        lambda items: "\r\n".join(map(json.dumps, items)) + "\r\n",
+        lambda items: "\ufeff" + json.dumps(items, indent=1),
+        lambda items: ")]}'\n" + json.dumps(items),
+        lambda items: json.dumps(items).replace("/", "\\/"),
+    ],
+)
+def test_a_member_of_a_body_full_of_tokens_is_masked_without_judging_them(store, monkeypatch, write):
     tokens = [f"{random.Random(number).getrandbits(128):032x}" for number in range(2000)]
-    items = [{"token": token, "description": "green tea"} for token in tokens]
+    items = [{"link": "https://api.shop.test/a/b", "token": token, "description": "green tea"} for token in tokens]
     items[1500]["description"] = f"needle {tokens[7]}"
     monkeypatch.setattr(discovery, "find_secrets", lambda text, *_: [] if len(text) < 100 else pytest.fail("judged"))
-    mask = Mask(store.vault, make_flow(reply={"items": items}))
-    member = mask.member_of_big_json(("response", "body", "items", 1500, "description"))
+    mask = Mask(store.vault, make_flow(reply_headers={"Content-Type": "application/json"}, reply=write(items)))
+    member = mask.member_of_big_json(("response", "body", 1500, "description"))
     assert member.value == f"needle {store.vault.label(tokens[7])}"
+
+
+def test_links_with_escaped_slashes_are_not_looked_at_one_by_one():
+    items = [{"link": f"https://api.shop.test/items/{number}"} for number in range(5000)]
+    items[4000]["password"] = "correct/horse"
+    data = json.dumps(items).replace("/", "\\/").encode()
+    search = recurrence.Recurrence(["https://api.shop.test/items?a=correct/horse"], in_json=True)
+    assert [data[start:end] for start, end in search.places_in_json(data)] == [b"correct\\/horse"]
