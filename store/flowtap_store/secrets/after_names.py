@@ -35,6 +35,10 @@ _PART = _syntax(
     r""" "? (?:;[^\r\n]{0,300}+)? (?:\r?\n[\w-]++:[^\r\n]*+){0,4} \r?\n\r?\n (?P<part>(?:[^\r\n]|\r?\n(?!--))++)"""
 )
 _PARAMETER = _syntax(r"""=(?!=)(?P<parameter>(?:<secret:\w{12}>|[^\s&;\#"'`<>\\])++)""")
+# A line of an environment file. Its value goes on past a sign that would end a parameter.
+_VARIABLE = _syntax(
+    r"""=(?P<plain> [^\s&;\#"'`<\\]*+ (?: (?!&\#?\w++;|[&;][A-Z_]++=) [&;\#]++ [^\s&;\#"'`<\\]++ )++ )"""
+)
 # As in `Login{user=a,password=b}`, but not an assignment in minified script.
 _LISTED = _syntax(
     r"""=(?![\w$]{1,2}[.(,)}\[]|[=!\[{(]|(?:this|null|void|function|new)\b)(?P<plain>[^\s,&;)}"'<>\\]++)"""
@@ -88,6 +92,8 @@ def _syntaxes(text: str, start: int, end: int) -> Iterator[_Syntax]:
     if text.startswith(('"', "'"), end):
         yield from (_NUMBER, _NEXT_ARGUMENT)
         return
+    if before.endswith(("\n", "export ")) and text[start:end].isupper():
+        yield _VARIABLE
     if before.endswith((",", "(", "{")):
         yield _LISTED
     else:

@@ -145,7 +145,8 @@ _SHAPES = {
         "PRIVATE KEY",
         r"-----BEGIN[A-Z ]{0,20} PRIVATE KEY[A-Z ]{0,6}-----(?:[\w+/=\s:,.]|-(?!----))*+(?:-----END[A-Z ]{0,40}-----)?",
     ),
-    "user info": _Shape(r"://[^\s/\"]+@", r"""://([^\s/?#"'<>\\]{1,512})@""", user_info),
+    # JSON may escape the slashes. Undoing that also undoes a `%2F` in the password, which would then end it.
+    "user info": _Shape(r":\\*/\\*/[^\s/\"]+@", r""":\\*+/\\*+/([^\s/?#"'<>\\]{1,512})@""", user_info),
     "database": _Shape(r"@tcp\(|@unix\(|:thin:", r"""\w:([^\s:"]{1,200})@(?:tcp|unix)\(|:thin:\w+/([^\s@"]{1,200})@"""),
     "sql": _Shape(
         r"(?i)identified (?:by|with)|password '",

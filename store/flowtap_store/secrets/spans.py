@@ -18,7 +18,7 @@ ANY_ESCAPE = re.compile(
     r"|\\u(?ai:d[89ab][0-9a-f]{2})\\u(?ai:d[c-f][0-9a-f]{2})|\\u[0-9a-fA-F]{4}"
 )
 JSON_ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\[\"\\/nrtbf]")
-_SHORT_JSON_ESCAPES = {'\\"': '"', "\\n": "\n", "\\/": "/", "\\\\": "\\"}
+_COMMON_ESCAPES = {'\\"': '"', "\\n": "\n", "\\/": "/", "\\\\": "\\", "&amp;": "&", "&quot;": '"'}
 
 SPARED = "<secret:000000000000>"
 """The `secret` of a span that must stay as it is. Like any label, it hides the spans inside it."""
@@ -64,11 +64,13 @@ def may_have_escapes(text: str) -> bool:
 
 def unescape(escape: str) -> str:
     """Undo one escape of a URL, of HTML or of JSON."""
+    if escape in _COMMON_ESCAPES:
+        return _COMMON_ESCAPES[escape]
     if escape[0] == "%":
         return to_text(bytes.fromhex(escape.replace("%", "")))
     if escape[0] == "&":
         return html.unescape(escape)
-    return _SHORT_JSON_ESCAPES.get(escape) or str(json.loads(f'"{escape}"'))
+    return str(json.loads(f'"{escape}"'))
 
 
 class Unescaped:
