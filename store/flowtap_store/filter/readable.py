@@ -15,6 +15,7 @@ from flowtap_store.secrets.known_values import MIN_LENGTH, KnownValues
 from flowtap_store.secrets.masking import Mask
 from flowtap_store.secrets.spans import Span, find_under_escapes
 from flowtap_store.secrets.vault import Vault
+from flowtap_store.secrets.wrapped_lines import may_be_wrapped_at
 
 _LABEL = re.compile(LABEL_IN_ANY_ESCAPING.pattern.encode())
 _MOST_LABELS = 1000
@@ -121,12 +122,17 @@ class StoreSecrets:
 
 
 def _up_to_quotes_or_lines(text: bytes, start: int, end: int) -> tuple[int, int]:
-    """Widen a range of a text on each side, to just before a quote or a line break."""
+    """Widen a range of a text on each side, to just before a quote or a line break that is not within base64."""
     first = text.rfind(b'"', 0, start) + 1
-    first = max(first, text.rfind(b"\n", first, start) + 1)
-    last = len(text)
-    for separator in (b'"', b"\n"):
-        position = text.find(separator, end, last)
-        if position >= 0:
-            last = position
-    return first, last
+    last = text.find(b'"', end)
+    if last < 0:
+        last = len(text)
+    before = text.rfind(b"\n", first, start)
+    while before >= 0 and may_be_wrapped_at(text, before):
+        before = text.rfind(b"\n", first, before)
+    after = text.find(b"\n", end, last)
+    while after >= 0 and may_be_wrapped_at(text, after):
+        after = text.find(b"\n", after + 1, last)
+    if after >= 0:
+        last = after
+    return max(first, before + 1), last
