@@ -321,7 +321,7 @@ def _make_row(
     context: ReadContext, query: Query, entry: FlowEntry, flow: Flow, selection: Selection | None
 ) -> ListedFlow:
     mask = context.mask(flow)
-    matches, more_matches = find_matches(flow, query.searches, mask)
+    matches, more_matches = find_matches(context, flow, query.searches)
     value = ABSENT
     if selection:
         value = selection.read(flow, mask)

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from flowtap.analysis.evidence.quoting import MASKED, mask_names
+from flowtap.analysis.read_context import ReadContext
 from flowtap_store.codecs.big_json import value_inside
 from flowtap_store.errors import NotFoundError
-from flowtap_store.filter.text_search import TextHit, TextSearch, unescape_unicode
+from flowtap_store.filter.masked_flow import MaskedFlow
+from flowtap_store.filter.masked_hits import masked_hits
+from flowtap_store.filter.text_hits import HitFinder, TextHit
+from flowtap_store.filter.text_search import TextSearch, unescape_unicode
 from flowtap_store.model.field_path import format_path, value_at
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, as_text
 from flowtap_store.model.partial_view import partial_view
 from flowtap_store.model.text import LABEL
-from flowtap_store.secrets.masking import Mask
 
 _SHOWN_PER_SEARCH = 3
 _COUNTED_PER_SEARCH = 1000
@@ -32,38 +34,42 @@ class FieldMatch:
     snippet: str
 
 
-def find_matches(flow: Flow, searches: Sequence[TextSearch], mask: Mask) -> tuple[tuple[FieldMatch, ...], int]:
-    """Return the first few matches of each search, and how many more fields match."""
-    if not searches:
-        return (), 0
+def find_matches(
+    context: ReadContext, flow: Flow, searches: Sequence[TextSearch]
+) -> tuple[tuple[FieldMatch, ...], int]:
+    """Return the first few matches of each search in a raw flow, and how many more fields match."""
+    masked = None
+    if searches and context.masked:
+        masked = MaskedFlow(context.store.vault, flow)
     matches = []
     more = 0
     for search in searches:
-        hits = list(islice(search.hits(flow), _COUNTED_PER_SEARCH))
-        matches += [_field_match(hit, search, mask) for hit in hits[:_SHOWN_PER_SEARCH]]
+        found = masked_hits(search, flow, masked) if masked else HitFinder(search).hits(flow)
+        hits = list(islice(found, _COUNTED_PER_SEARCH))
+        for hit in hits[:_SHOWN_PER_SEARCH]:
+            text = hit.text
+            if text is None:
+                text = _text_at(masked.flow if masked else flow, hit)
+            matches.append(_field_match(hit, text, search))
         more += len(hits[_SHOWN_PER_SEARCH:])
     return tuple(dict.fromkeys(matches)), more
 
 
-def _field_match(hit: TextHit, search: TextSearch, mask: Mask) -> FieldMatch:
-    """Cut the snippet from masked text, so that no cut can expose part of a secret."""
-    member = mask.member_of_big_json(hit.path)  # First, since its search of the body does for the names too.
-    path = mask_names(hit.path, mask.text)
+def _text_at(flow: Flow, hit: TextHit) -> str:
+    if hit.in_source:
+        return flow.contents[hit.path].text
     try:
-        if member:
-            text = as_text(member.value)
-        elif hit.in_source:
-            text = mask.flow().contents[path].text
-        elif hit.text is not None and mask.leaves_unchanged(hit.path):
-            text = hit.text
-        else:
-            text = as_text(_value_at(mask.flow(), path))
-    except (NotFoundError, KeyError):  # The field's parent was masked as a whole.
-        return FieldMatch(format_path(path), MASKED)
+        return as_text(_value_at(flow, hit.path))
+    except NotFoundError:  # The protocol shows the body in another shape.
+        return ""
+
+
+def _field_match(hit: TextHit, text: str, search: TextSearch) -> FieldMatch:
+    """Cut a snippet from a hit's text. That is masked already, so no cut can expose part of a secret."""
     if not search.pattern.locate(text):
         text = unescape_unicode(text)
     start, end = search.pattern.locate(text) or _first_label_span(text)
-    return FieldMatch(format_path(path), _snippet_with_value(text, start, end))
+    return FieldMatch(format_path(hit.path), _snippet_with_value(text, start, end))
 
 
 def _snippet_with_value(text: str, start: int, end: int) -> str:
@@ -85,7 +91,7 @@ def _value_at(flow: Flow, path: Path) -> Any:
 
 
 def _first_label_span(text: str) -> tuple[int, int]:
-    """Return where the first label is. A match that is missing from masked text was inside a secret."""
+    """Return where the first label is. A match that is missing from masked text is a secret, named whole."""
     label = LABEL.search(text)
     if label is None:
         return 0, 0

@@ -66,12 +66,16 @@ class MaskedFlow:
         Each comes with the marker that gives those secrets the same marks in the flow's texts. Only the secrets of
         what has been masked so far count.
         """
+        yield question, self.with_one_mark
         marks: dict[str, str] = {}
-        yield question, partial(self._with_marks, marks)
         for label, spellings in _named_in(question, self._noting.noted):
             marks = marks | {label: chr(FIRST_MARK + len(marks) + 1)}
             question = spellings.sub(marks[label], question)
             yield question, partial(self._with_marks, marks)
+
+    def with_one_mark(self, text: str) -> str:
+        """Put the same mark in place of every label in a masked text."""
+        return self._with_marks({}, text)
 
     def _with_marks(self, marks: Mapping[str, str], text: str) -> str:
         def mark(found: re.Match[str]) -> str:

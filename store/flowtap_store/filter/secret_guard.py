@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from itertools import islice
 
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.filter import (
@@ -71,6 +72,24 @@ class ConfirmedSearch(Confirmed):
     vault: Vault = field(repr=False)
 
 
+class MaskedPattern:
+    """A pattern as it reads the texts of one masked flow. Only the secrets of what has been masked so far count."""
+
+    def __init__(self, pattern: TextPattern, masked: MaskedFlow) -> None:
+        self._readings: list[tuple[TextPattern, Marker]] = [(pattern, masked.with_one_mark)]
+        for value in pattern.values:
+            for question, mark in islice(masked.readings(value.text), 1, None):
+                with suppress(UsageError):  # A short secret may have stood for a piece of a regex's syntax.
+                    self._readings.append((_pattern(replace(value, text=question)), mark))
+
+    @property
+    def names_a_secret(self) -> bool:
+        return len(self._readings) > 1
+
+    def occurs_in(self, text: bytes) -> bool:
+        return any(pattern.occurs_in(_marked(text, mark)) for pattern, mark in self._readings)
+
+
 class SecretGuard:
     """Rewrites filters. The vault must have caught up with the flows that they are tested on."""
 
@@ -97,7 +116,7 @@ class SecretGuard:
             case Contains():
                 return self._contains(filter)
             case RegexMatch():
-                candidates = replace(filter, pattern=_candidate_pattern(filter.pattern.values))
+                candidates = replace(filter, pattern=candidate_pattern(filter.pattern.values))
                 return self._confirmed(candidates, filter.pattern.values[0].text, partial(_regex_occurs, filter))
             case UrlGlob():
                 return self._confirmed(filter, filter.text, _glob_fits)
@@ -131,14 +150,14 @@ class SecretGuard:
         for value in values:
             candidates = EVERYTHING
             if len(values) > 1:
-                candidates = replace(search, pattern=_candidate_pattern([value]))
+                candidates = replace(search, pattern=candidate_pattern([value]))
             by_value.append(self._confirmed(candidates, value.text, partial(_text_occurs, search, value)))
         on_masked_flow = any_of(by_value)
 
         def confirm(flow: Flow) -> bool:
             return self._is_shown_in_body(search, flow) or on_masked_flow.matches(flow)
 
-        widened = replace(search, pattern=_candidate_pattern(values))
+        widened = replace(search, pattern=candidate_pattern(values))
         return ConfirmedSearch(widened, confirm, search.pattern, self._vault)
 
     def _is_shown_in_body(self, search: TextSearch, flow: Flow) -> bool:
@@ -155,7 +174,8 @@ class SecretGuard:
                 shown = {member.json}
                 if search.pattern.escaped:
                     shown.add(unescape_unicode(member.json))
-                return any(_occurs_in_text(value, json, masked) for value in search.pattern.values for json in shown)
+                pattern = MaskedPattern(search.pattern, masked)
+                return any(pattern.occurs_in(to_bytes(json)) for json in shown)
             return masked.mask.leaves_unchanged((name, "body"))
         return False
 
@@ -189,7 +209,7 @@ def _pattern(value: TermValue) -> TextPattern:
     return TextPattern((value,))
 
 
-def _candidate_pattern(values: Iterable[TermValue]) -> TextPattern:
+def candidate_pattern(values: Iterable[TermValue]) -> TextPattern:
     """Return a pattern that occurs in a raw text whenever one of the values occurs in the masked text."""
     widened = []
     for value in values:
@@ -204,14 +224,6 @@ def _text_occurs(search: TextSearch, value: TermValue, flow: Flow, question: str
     pattern = _pattern(replace(value, text=question))
     texts = replace(search, pattern=pattern).texts(flow)
     return any(pattern.occurs_in(_marked(text, mark)) for text in texts)
-
-
-def _occurs_in_text(value: TermValue, text: str, masked: MaskedFlow) -> bool:
-    for question, mark in masked.readings(value.text):
-        with suppress(UsageError):
-            if _pattern(replace(value, text=question)).occurs_in(to_bytes(mark(text))):
-                return True
-    return False
 
 
 def _marked(text: bytes, mark: Marker) -> bytes:

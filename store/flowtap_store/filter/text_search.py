@@ -1,4 +1,4 @@
-"""Text search in a flow: whether a pattern occurs, and at which field path.
+"""Text search in a flow: whether a pattern occurs. `text_hits.py` says where.
 
 A body matches in its text as sent, and in its decoded fields. So `"ok":true` is found, and so is `Köln`
 where the body says `K\\u00f6ln` or `K%C3%B6ln`.
@@ -8,19 +8,16 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 import re2
 
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.filter import AttributeCondition, Filter, TermValue
-from flowtap_store.filter.json_hits import value_near_hits
 from flowtap_store.model.body import Body, BodyState
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
-from flowtap_store.model.headers import Headers
-from flowtap_store.model.json_values import Path, as_text, leaves, walk
+from flowtap_store.model.json_values import Path, walk
 from flowtap_store.model.text import to_text, utf8
 from flowtap_store.units import KB
 
@@ -43,10 +40,15 @@ def _decode_escapes(escapes: re.Match[str]) -> str:
     return bytes.fromhex(digits).decode("utf-16-be", "replace")
 
 
-def _regex_source(value: TermValue) -> str:
+def _regex_source(value: TermValue, *, folds_unicode: bool) -> str:
     if value.is_regex:
         return f"(?:{value.text})"
-    return str(re2.escape(value.text))
+    if to_text(utf8(value.text)) != value.text:
+        raise UsageError("A text in the filter has bytes that are not UTF-8. Search for the text beside them.")
+    source = str(re2.escape(value.text))
+    if folds_unicode and value.text.isascii():  # By itself it would match neither the Kelvin sign nor the long s.
+        return re.sub("[KkSs]", lambda letter: f"(?-i:[{letter[0]}{letter[0].swapcase()}])", source)
+    return source
 
 
 def _hiding_escapes(values: tuple[TermValue, ...]) -> re.Pattern[bytes]:
@@ -85,7 +87,7 @@ class TextPattern:
     """Matches any of a term's values, in any letter case and in linear time.
 
     Raises:
-        UsageError: One of them is not a valid regex.
+        UsageError: One of them is not a valid regex, or not valid text.
     """
 
     def __init__(self, values: tuple[TermValue, ...]) -> None:
@@ -97,7 +99,7 @@ class TextPattern:
         options.case_sensitive = False
         options.log_errors = False
         options.never_capture = True  # Finding where a group is takes a far slower engine.
-        source = "|".join(_regex_source(value) for value in values)
+        source = "|".join(_regex_source(value, folds_unicode=not is_plain) for value in values)
         try:
             self._regex = re2.compile(utf8(f"(?m){source}"), options)
         except re2.error as error:
@@ -140,11 +142,7 @@ class TextPattern:
         characters = "".join(value.text for value in self.values)
         if any(value.is_regex for value in self.values) or _HAS_SHORT_ESCAPE.search(characters):
             return None
-        if (
-            characters.isascii()
-            or len(characters) > _MOST_ESCAPED_CHARACTERS
-            or to_text(utf8(characters)) != characters
-        ):
+        if characters.isascii() or len(characters) > _MOST_ESCAPED_CHARACTERS:
             return None
         return TextPattern(tuple(map(_with_any_escapes, self.values)))
 
@@ -179,16 +177,6 @@ class RegexMatch(AttributeCondition):
 
     def matches(self, flow: Flow) -> bool:
         return any(self.pattern.occurs_in(utf8(text)) for text in self.texts(flow))
-
-
-class TextHit(NamedTuple):
-    """A place where a search found its pattern."""
-
-    path: Path
-    in_source: bool = False
-    """The match is in the body's text, but within no single field."""
-    text: str | None = None
-    """The raw value, if the match is in a field of a body."""
 
 
 @dataclass(frozen=True)
@@ -231,10 +219,10 @@ class TextSearch(Filter):
         if "message" in self.parts:
             for message in flow.messages:
                 yield message.content
-        for _, content in self._joined_contents(flow):
+        for _, content in self.joined_contents(flow):
             yield content
 
-    def _joined_contents(self, flow: Flow) -> Iterator[tuple[Path, Content]]:
+    def joined_contents(self, flow: Flow) -> Iterator[tuple[Path, Content]]:
         """Yield the texts that came in pieces, if a part that holds those pieces is searched."""
         in_body = "response.body" in self.parts and not flow.frames
         if in_body or ("message" in self.parts and flow.messages):
@@ -257,81 +245,6 @@ class TextSearch(Filter):
             yield utf8("\n".join(_field_texts(content)))
         if has_escapes and content.is_text:  # JSON that is cut short, inside a string, or an event.
             yield utf8(unescape_unicode(content.text))
-
-    def hits(self, flow: Flow) -> Iterator[TextHit]:
-        """Yield where the pattern occurs, the most specific place first. A joined text stands for its pieces."""
-        repeats: set[Path] = set()
-        for path, content in self._joined_contents(flow):
-            if any(map(self.pattern.occurs_in, self.content_texts(content))):
-                yield TextHit(path)
-                repeats |= flow.joined[path].piece_paths
-        yield from (hit for hit in self._hits_as_sent(flow) if hit.path not in repeats)
-
-    def _hits_as_sent(self, flow: Flow) -> Iterator[TextHit]:
-        if "url" in self.parts:
-            yield from self._url_hits(flow)
-        in_messages = False
-        if "message" in self.parts:
-            for index, message in enumerate(flow.messages):
-                for hit in self._content_hits(message.content, ("messages", index, "data")):
-                    in_messages = True
-                    yield hit
-        for name, side in flow.sides.items():
-            if f"{name}.header" in self.parts:
-                yield from self._header_hits(side.headers, (name, "headers"))
-                yield from self._header_hits(side.trailers, (name, "trailers"))
-            # The messages of a stream are parts of its body, which would repeat their hits.
-            repeats_messages = in_messages and not flow.frames and name == "response"
-            if f"{name}.body" in self.parts and not repeats_messages:
-                yield from self._content_hits(side.content, (name, "body"))
-        if "remarks" in self.parts:
-            yield from self._remark_hits(flow)
-
-    def _occurs(self, text: str) -> bool:
-        if self.pattern.occurs_in(utf8(text)):
-            return True
-        return "\\" in text and self.pattern.occurs_in(utf8(unescape_unicode(text)))
-
-    def _url_hits(self, flow: Flow) -> list[TextHit]:
-        if not self._occurs(url_lines(flow.url)):
-            return []
-        names = dict.fromkeys(name for name, value in flow.request.query if self._occurs(value))
-        if not names:
-            return [TextHit(("request", "url"))]
-        return [TextHit(("request", "query", name)) for name in names]
-
-    def _remark_hits(self, flow: Flow) -> list[TextHit]:
-        remarks = {
-            "request": {"method": flow.method},
-            "error": flow.error,
-            "notes": list(flow.notes),
-            "rpc": flow.rpc,
-            "tool": flow.tool,
-        }
-        return [TextHit(path) for path, value in leaves(remarks) if value and self._occurs(value)]
-
-    def _header_hits(self, headers: Headers, root: Path) -> list[TextHit]:
-        names = dict.fromkeys(name.lower() for name, value in headers if self._occurs(f"{name}: {value}"))
-        return [TextHit((*root, name)) for name in names]
-
-    def _content_hits(self, content: Content, root: Path) -> Iterator[TextHit]:
-        """Yield the values that match. If none does, yield the names that match, or else the body as a whole."""
-        if not any(map(self.pattern.occurs_in, self.content_texts(content))):
-            return
-        found = False
-        fields = value_near_hits(content, self.pattern)
-        for path, value in leaves(fields, root):
-            if self._occurs(as_text(value)):
-                found = True
-                yield TextHit(path, text=as_text(value))
-        if found:
-            return
-        for path, _ in walk(fields, root):
-            if path != root and isinstance(path[-1], str) and self._occurs(path[-1]):
-                found = True
-                yield TextHit(path)
-        if not found:
-            yield TextHit(root, in_source=True)
 
 
 def url_lines(url: str) -> str:
@@ -367,11 +280,11 @@ def sent_texts(flow: Flow) -> dict[str, bytes]:
 
 
 def _field_texts(content: Content) -> Iterator[str]:
-    """Yield every name and every scalar of a body."""
+    """Yield every name and every scalar of a body, but for null, which Python would write as `None`."""
     for path, value in walk(content.value):
         if path and isinstance(path[-1], str):
             yield path[-1]
-        if not isinstance(value, dict | list):
+        if value is not None and not isinstance(value, dict | list):
             yield str(value)
 
 

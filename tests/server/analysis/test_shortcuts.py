@@ -73,7 +73,7 @@ def test_a_selection_reads_what_the_whole_masked_flow_has(store):
                 assert whole[Selection(select).text] in (expected, None, [None, None])
 
 
-def test_big_bodies_are_masked_and_searched_as_small_ones_are(store, monkeypatch):
+def test_big_bodies_are_masked_and_searched_as_small_ones_are(api, store, monkeypatch):
     words = ["needle", "köln", "x/y", '"a \\"b"', "10.5", "null", "größe", "horse", "~ne+dle", "~^tea$", '"{}"']
     searches = [search for word in words for search in text_searches(store.parse(word))]
 
@@ -81,8 +81,8 @@ def test_big_bodies_are_masked_and_searched_as_small_ones_are(store, monkeypatch
         chance = random.Random(2)
         for _ in range(25):
             flow = random_flow(chance)
-            mask = Mask(store.vault, flow)
-            yield [find_matches(flow, [search], mask) for search in searches], mask.flow().response.body.data
+            found = [find_matches(api.masked()._context, flow, [search]) for search in searches]
+            yield found, Mask(store.vault, flow).flow().response.body.data
 
     for module, name in [(label_writing, "_FAR"), (finding, "_BLOCK_LENGTH")]:
         monkeypatch.setattr(module, name, 10**9)

@@ -5,6 +5,7 @@ import random
 
 from flowtap_store.filter import json_hits
 from flowtap_store.filter.parser import parse_filter, quote
+from flowtap_store.filter.text_hits import HitFinder
 from flowtap_store.filter.text_search import text_searches
 from tests.support.flows import make_flow
 
@@ -24,7 +25,7 @@ def test_the_hits_are_those_of_the_whole_value(monkeypatch):
     flows = [make_flow(reply=json.dumps([random_value(chance, 3)])) for _ in range(15)]
     filters = [*map(quote, WORDS), "12.5", r"~o\sl", "~^tea$"]
     searches = [text_searches(parse_filter(f"body:{filter}"))[0] for filter in filters]
-    hits = [list(search.hits(flow)) for search in searches for flow in flows]
+    hits = [list(HitFinder(search).hits(flow)) for search in searches for flow in flows]
     monkeypatch.setattr(json_hits, "_LEVELS_TESTED", 0)
-    assert hits == [list(search.hits(flow)) for search in searches for flow in flows]
+    assert hits == [list(HitFinder(search).hits(flow)) for search in searches for flow in flows]
     assert sum(map(bool, hits)) > 50

@@ -32,8 +32,6 @@ def _folded(text: bytes) -> bytes:
 
 def slots_of(literal: str) -> list[int]:
     """Return the distinct slots that a text with this literal has set, in the literal's order."""
-    if to_text(utf8(literal)) != literal:  # It has bytes that are not UTF-8.
-        return []
     data = _folded(utf8(literal))[-_OVERLAP_BYTES:]
     grams = (data[start : start + _GRAM_BYTES] for start in range(len(data) - _GRAM_BYTES + 1))
     slots = ((int.from_bytes(gram, "little") * _MULTIPLIER % 2**64) >> _SHIFT for gram in grams)

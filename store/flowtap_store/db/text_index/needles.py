@@ -11,6 +11,7 @@ from flowtap_store.filter.filter import AllOf, AnyOf, Contains, Filter, Not, Ter
 from flowtap_store.filter.readable import Ranges, StoreSecrets
 from flowtap_store.filter.secret_guard import Confirmed, ConfirmedSearch
 from flowtap_store.filter.text_search import TextPattern, TextSearch
+from flowtap_store.model.text import to_text, utf8
 
 _NEEDS_TEXT_ALONE = re.compile(r"\\[Az]|\(\?[a-zA-Z]*-[a-zA-Z]*m")
 """A regex may tell a text from its copy between two line breaks, if it has these anchors or turns off this flag."""
@@ -166,8 +167,10 @@ def _needles_in(filter: Filter) -> Iterator[tuple[int, list[Needle]]]:
                 yield id(condition), [Needle(condition.pattern, condition.parts)]
             case Confirmed() if not is_negated:
                 yield from _needles_in(condition.candidates)
-            case Contains() if condition.attribute == attributes.URL and any(condition.pieces) and not is_negated:
-                yield id(condition), [Needle(TextPattern((TermValue(piece),))) for piece in condition.pieces if piece]
+            case Contains() if condition.attribute == attributes.URL and not is_negated:
+                pieces = [to_text(utf8(piece)) for piece in condition.pieces if piece]  # As the index has the URL.
+                if pieces:
+                    yield id(condition), [Needle(TextPattern((TermValue(piece),))) for piece in pieces]
 
 
 def _can_be_indexed(pattern: TextPattern) -> bool:
