@@ -12,7 +12,8 @@ from flowtap_store.errors import NotFoundError
 from flowtap_store.filter.masked_flow import MaskedFlow
 from flowtap_store.filter.masked_hits import masked_hits
 from flowtap_store.filter.text_hits import HitFinder, TextHit
-from flowtap_store.filter.text_search import TextSearch, unescape_unicode
+from flowtap_store.filter.text_pattern import unescape_unicode
+from flowtap_store.filter.text_search import TextSearch
 from flowtap_store.model.field_path import format_path, value_at
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.json_values import Path, as_text

@@ -2,22 +2,20 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flowtap_store.codecs.big_json import ByteRange, big_json, value_around
+from flowtap_store.filter.text_pattern import TextPattern
 from flowtap_store.model.content import Content
 from flowtap_store.model.json_values import Path, children, to_json
 from flowtap_store.model.text import utf8
-
-if TYPE_CHECKING:
-    from flowtap_store.filter.text_search import TextPattern
 
 _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[AzB]")
 _LEVELS_TESTED = 2
 """Each level is written as JSON again, so deeper members are simply kept."""
 
 
-def value_near_hits(content: Content, pattern: "TextPattern") -> Any:
+def value_near_hits(content: Content, pattern: TextPattern) -> Any:
     """Return a body's value, perhaps without members in whose names and values the pattern does not occur."""
     # The JSON's text would not show such a hit.
     if _is_anchored(pattern) or pattern.occurs_in(b"{}") or pattern.occurs_in(b"[]"):
@@ -44,7 +42,7 @@ def _without_unwanted(value: Any, is_wanted: Callable[[bytes], bool], levels: in
     return kept
 
 
-def path_of_first_match(content: Content, pattern: "TextPattern") -> Path:
+def path_of_first_match(content: Content, pattern: TextPattern) -> Path:
     """Return the member of a big JSON body that holds the first match, or () if a member's text would not show it."""
     document = big_json(content)
     if document is None or _is_anchored(pattern):
@@ -55,5 +53,5 @@ def path_of_first_match(content: Content, pattern: "TextPattern") -> Path:
     return document.path_around(ByteRange(*span))
 
 
-def _is_anchored(pattern: "TextPattern") -> bool:
+def _is_anchored(pattern: TextPattern) -> bool:
     return any(value.is_regex and _ANCHOR.search(value.text) for value in pattern.values)

@@ -15,7 +15,8 @@ from flowtap_store.filter.attributes import as_attribute, in_captures, started_b
 from flowtap_store.filter.filter import NOTHING, Attribute, Filter, Predicate, TermValue, any_of
 from flowtap_store.filter.name_resolver import NameResolver
 from flowtap_store.filter.ranges import parse_range, read_integer, read_millionths
-from flowtap_store.filter.text_search import EVERY_PART, RegexMatch, TextPattern, TextSearch
+from flowtap_store.filter.text_pattern import TextPattern
+from flowtap_store.filter.text_search import EVERY_PART, RegexMatch, TextSearch
 from flowtap_store.filter.url_glob import UrlGlob
 from flowtap_store.model.entropy import shannon_entropy
 from flowtap_store.model.expression import Expression

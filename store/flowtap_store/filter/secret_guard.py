@@ -29,7 +29,8 @@ from flowtap_store.filter.filter import (
 )
 from flowtap_store.filter.json_hits import path_of_first_match
 from flowtap_store.filter.masked_flow import FIRST_MARK, Marker, MaskedFlow
-from flowtap_store.filter.text_search import RegexMatch, TextPattern, TextSearch, sent_bodies, unescape_unicode
+from flowtap_store.filter.text_pattern import TextPattern, unescape_unicode
+from flowtap_store.filter.text_search import RegexMatch, TextSearch, sent_bodies
 from flowtap_store.filter.url_glob import UrlGlob
 from flowtap_store.model.expression import Expression
 from flowtap_store.model.flow import Flow

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from flowtap_store.filter.json_hits import value_near_hits
-from flowtap_store.filter.text_search import TextSearch, unescape_unicode, url_lines
+from flowtap_store.filter.text_pattern import unescape_unicode
+from flowtap_store.filter.text_search import TextSearch, url_lines
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.headers import Headers

@@ -17,7 +17,7 @@ from flowtap_store.db.tables import INDEX_PIECE, INDEX_SEGMENT, META
 from flowtap_store.db.text_index import bits, building, candidates, needles, segments, unindexed
 from flowtap_store.db.text_index.bits import PAGE_COUNT
 from flowtap_store.db.text_index.building import build_index
-from flowtap_store.db.text_index.texts import Kind
+from flowtap_store.db.text_index.texts import TextKind
 from flowtap_store.decoders.configuring import add_decoder
 from flowtap_store.filter.parser import quote
 from flowtap_store.filter.secret_guard import SecretGuard
@@ -305,7 +305,7 @@ def test_equal_bodies_are_indexed_once(save, store):
     build_index(store.database)
     with store.database.read() as connection:
         [segment] = segments.read_segments(connection, segments.Checksums(connection))
-    assert segment.summary.columns_of([Kind.CONTENT]).bit_count() == round(len(bundle) / bits.COLUMN_BYTES)
+    assert segment.summary.columns_of([TextKind.CONTENT]).bit_count() == round(len(bundle) / bits.COLUMN_BYTES)
 
 
 def change_values(column, change):

@@ -19,15 +19,15 @@ from flowtap_store.db.tables import FLOW, INDEX_PIECE, INDEX_SEGMENT
 from flowtap_store.db.text_index.bits import COLUMN_BYTES, column_texts, make_pages
 from flowtap_store.db.text_index.segments import (
     Checksums,
-    Extent,
-    Summary,
+    SegmentBounds,
+    SegmentSummary,
     delete_segments,
     gaps,
     masking_settings,
     pack_block,
     read_segments,
 )
-from flowtap_store.db.text_index.texts import Kind, Place, incomplete_parts, indexed_texts
+from flowtap_store.db.text_index.texts import TextKind, TextPlace, incomplete_parts, indexed_texts
 from flowtap_store.filter.readable import readable_parts
 from flowtap_store.model.flow import Flow
 from flowtap_store.secrets.vault import Vault
@@ -54,17 +54,17 @@ def build_index(database: Database, damaged: Collection[int] = ()) -> None:
     with database.read() as connection:
         checksums = Checksums(connection)
         through = read_last_change(connection)
-        segments = [segment for segment in read_segments(connection, checksums) if segment.extent.id not in damaged]
+        segments = [segment for segment in read_segments(connection, checksums) if segment.bounds.id not in damaged]
     with database.write():  # If this user may not write, stop before the work.
         pass
-    delete_segments(database, keep=[segment.extent.id for segment in segments])
+    delete_segments(database, keep=[segment.bounds.id for segment in segments])
     for first, last in gaps(segments):
         while first <= min(last, through) and _has_room(database):
             draft, covered = _read_flows(database, first, min(last, through))
             if draft.flow_ids:
-                extent = Extent(secrets.randbits(63), first, covered, min(draft.flow_ids), max(draft.flow_ids))
+                bounds = SegmentBounds(secrets.randbits(63), first, covered, min(draft.flow_ids), max(draft.flow_ids))
                 try:
-                    _write(database, checksums, extent, draft)
+                    _write(database, checksums, bounds, draft)
                 except _OvertakenError:
                     return
             first = covered + 1
@@ -85,7 +85,7 @@ class _Draft:
         self._vault = vault
         self.flow_ids: list[int] = []
         self.size = 0
-        self._owners: dict[Kind, dict[bytes, dict[Place, list[int]]]] = {kind: {} for kind in Kind}
+        self._owners: dict[TextKind, dict[bytes, dict[TextPlace, list[int]]]] = {kind: {} for kind in TextKind}
         self._unindexed: list[int] = []
         self._incomplete: dict[str, list[int]] = defaultdict(list)
 
@@ -115,7 +115,7 @@ class _Draft:
         for part in incomplete_parts(flow):
             self._incomplete[part].append(flow.id)
 
-    def finish(self) -> tuple[Summary, list[bytes]]:
+    def finish(self) -> tuple[SegmentSummary, list[bytes]]:
         """Return the segment's summary and its pieces."""
         blocks = []
         columns: list[bytes] = []
@@ -127,12 +127,14 @@ class _Draft:
                 block_starts.append(len(columns))
                 columns += column_texts(b"\n".join(texts))
                 blocks.append(pack_block({text: owners[text] for text in texts}))
-        summary = Summary(
+        summary = SegmentSummary(
             kind_starts=[*kind_starts, len(columns)],
             block_starts=block_starts,
             masking=masking_settings(),
             unindexed=self._unindexed,
-            binary=sorted({flow_id for owners in self._owners[Kind.BINARY].values() for flow_id in owners[Place()]}),
+            binary=sorted(
+                {flow_id for owners in self._owners[TextKind.BINARY].values() for flow_id in owners[TextPlace()]}
+            ),
             incomplete=dict(self._incomplete),
         )
         return summary, make_pages(columns) + blocks
@@ -163,29 +165,29 @@ def _read_flows(database: Database, first: int, last: int) -> tuple[_Draft, int]
     return draft, last
 
 
-def _write(database: Database, checksums: Checksums, extent: Extent, draft: _Draft) -> None:
+def _write(database: Database, checksums: Checksums, bounds: SegmentBounds, draft: _Draft) -> None:
     """Write a segment. Its row comes first, so that a prune finds it, and its summary last, which makes it count."""
     summary, pieces = draft.finish()
     rows: list[dict[str, Any]] = [
-        {"segment_id": extent.id, "number": number, "data": checksums.pack((extent.id, number), piece)}
+        {"segment_id": bounds.id, "number": number, "data": checksums.pack((bounds.id, number), piece)}
         for number, piece in enumerate(pieces)
     ]
     columns = INDEX_SEGMENT.c
-    overlaps = exists().where(columns.first_change <= extent.last_change, columns.last_change >= extent.first_change)
+    overlaps = exists().where(columns.first_change <= bounds.last_change, columns.last_change >= bounds.first_change)
     remaining = select(func.count()).where(FLOW.c.id.in_(draft.flow_ids)).scalar_subquery()
     with _short_write(database) as connection:
         if connection.execute(select(overlaps | (remaining < len(draft.flow_ids)))).scalar():
             raise _OvertakenError
         if Checksums(connection).version != checksums.version:  # A new store may have taken the place of this one.
             raise _OvertakenError
-        connection.execute(insert(INDEX_SEGMENT).values(**extent._asdict(), summary=b""))
-    is_this_segment = columns.id == extent.id
+        connection.execute(insert(INDEX_SEGMENT).values(**bounds._asdict(), summary=b""))
+    is_this_segment = columns.id == bounds.id
     for batch in in_batches(rows, lambda row: len(row["data"]), most_bytes=_BYTES_PER_WRITE):
         with _short_write(database) as connection:
             if not connection.execute(select(exists().where(is_this_segment))).scalar():
                 raise _OvertakenError
             connection.execute(insert(INDEX_PIECE), batch)
-    packed_summary = checksums.pack(extent, msgpack.packb(summary))
+    packed_summary = checksums.pack(bounds, msgpack.packb(summary))
     with _short_write(database) as connection:
         connection.execute(update(INDEX_SEGMENT).where(is_this_segment).values(summary=packed_summary))
 

@@ -25,7 +25,7 @@ from flowtap_store.db.text_index.segments import (
     read_segments,
     texts_in_block,
 )
-from flowtap_store.db.text_index.texts import Kind
+from flowtap_store.db.text_index.texts import TextKind
 from flowtap_store.decoders import configured_decoders
 from flowtap_store.errors import StoreError
 from flowtap_store.filter import attributes
@@ -49,7 +49,7 @@ _SHARE_OF_URLS = 0.25
 _SAME_WHEN_DECODED = (attributes.HOST, attributes.METHOD, attributes.PATH, attributes.URL, attributes.MEDIA_TYPE)
 
 
-class _Exceptions(NamedTuple):
+class _UnusualVerdicts(NamedTuple):
     """The flows of a segment whose verdict is not the one on most. There may be a million in all."""
 
     ids: Sequence[int]
@@ -67,10 +67,10 @@ class Candidates:
             self._checksums = Checksums(connection)
             self._segments = read_segments(connection, self._checksums)
             self._unindexed, self._is_worth_indexing = _measure_unindexed(connection, self._segments)
-        self._first_changes = [segment.extent.first_change for segment in self._segments]
+        self._first_changes = [segment.bounds.first_change for segment in self._segments]
         self._columns: dict[Needle, dict[int, int]] = {}
         """For each needle, by segment: a bit for each column that may hold it."""
-        self._found: dict[int, _Exceptions | None] = {}
+        self._found: dict[int, _UnusualVerdicts | None] = {}
         """By segment. None if it is damaged."""
         self._decoded: set[int] = set()
         self._incomplete: set[int] = set()
@@ -105,7 +105,7 @@ class Candidates:
             return []
         ids = self._decoded | self._incomplete
         for segment in reversed(self._segments):  # If the time runs out, most scans can use the newest.
-            found = self._exceptions_in(segment, deadline)
+            found = self._unusual_verdicts_in(segment, deadline)
             if found is None or len(ids) + len(found.ids) > _LONGEST_SHORTLIST:
                 return []
             ids.update(found.ids)
@@ -116,9 +116,9 @@ class Candidates:
         """Judge a flow, or return None if the index does not cover it. After the deadline, no more of it is read."""
         position = bisect_right(self._first_changes, change) - 1
         segment = self._segments[position]
-        if position < 0 or change > segment.extent.last_change or flow_id in self._decoded:
+        if position < 0 or change > segment.bounds.last_change or flow_id in self._decoded:
             return None
-        found = self._exceptions_in(segment, deadline)
+        found = self._unusual_verdicts_in(segment, deadline)
         if found is None:
             return None
         verdict = self._needles.verdict_on_most
@@ -142,21 +142,21 @@ class Candidates:
                 self._incomplete.update(summary.incomplete[part])
         has_few_literals = sum(len(needle.literals) for needle in needles) <= _MOST_LITERALS
         for needle in needles:
-            self._columns[needle] = dict.fromkeys((extent.id for extent, _ in self._segments), 0)
+            self._columns[needle] = dict.fromkeys((bounds.id for bounds, _ in self._segments), 0)
             for literal in needle.literals if has_few_literals else [""]:
                 for segment_id, columns in self._test_slots(slots_of(literal), needle.kinds).items():
                     self._columns[needle][segment_id] |= columns
         size = self._chosen_size()
         if all(is_in_sql):  # The database finds a common text sooner.
-            return size < _SHARE_OF_URLS * self._size_of([Kind.URL])
+            return size < _SHARE_OF_URLS * self._size_of([TextKind.URL])
         return size < _LITTLE_TEXT or any(is_in_sql) or size < count_flows() * _BYTES_PER_LOAD
 
-    def _test_slots(self, slots: list[int], kinds: Collection[Kind]) -> dict[int, int]:
+    def _test_slots(self, slots: list[int], kinds: Collection[TextKind]) -> dict[int, int]:
         """Return, by segment, the columns of some kinds in which a literal's slots are set.
 
         A few slots from all over the literal rule out most columns. More are read only while that rules out more.
         """
-        possible = {extent.id: summary.columns_of(kinds) for extent, summary in self._segments}
+        possible = {bounds.id: summary.columns_of(kinds) for bounds, summary in self._segments}
         undecided = [segment_id for segment_id, columns in possible.items() if columns]
         stride = -(-len(slots) // _SLOTS_PER_ROUND)
         for offset in range(min(stride, _MOST_ROUNDS)):
@@ -179,51 +179,51 @@ class Candidates:
 
     def _chosen_size(self) -> int:
         count = 0
-        for extent, _ in self._segments:
+        for bounds, _ in self._segments:
             chosen = 0
             for by_segment in self._columns.values():
-                chosen |= by_segment[extent.id]
+                chosen |= by_segment[bounds.id]
             count += chosen.bit_count()
         return count * COLUMN_BYTES
 
-    def _size_of(self, kinds: Collection[Kind]) -> int:
+    def _size_of(self, kinds: Collection[TextKind]) -> int:
         return sum(summary.columns_of(kinds).bit_count() for _, summary in self._segments) * COLUMN_BYTES
 
     def _has_few_blocks(self) -> bool:
         size = self._chosen_size()
-        return size < _LITTLE_TEXT or size < _SMALL_SHARE * self._size_of(list(Kind))
+        return size < _LITTLE_TEXT or size < _SMALL_SHARE * self._size_of(list(TextKind))
 
-    def _exceptions_in(self, segment: Segment, deadline: float) -> _Exceptions | None:
-        if segment.extent.id not in self._found and time.monotonic() < deadline:
+    def _unusual_verdicts_in(self, segment: Segment, deadline: float) -> _UnusualVerdicts | None:
+        if segment.bounds.id not in self._found and time.monotonic() < deadline:
             with suppress(TimeoutError):
-                self._found[segment.extent.id] = self._search(segment, deadline)
-        return self._found.get(segment.extent.id)
+                self._found[segment.bounds.id] = self._search(segment, deadline)
+        return self._found.get(segment.bounds.id)
 
-    def _search(self, segment: Segment, deadline: float) -> _Exceptions | None:
-        extent, summary = segment
+    def _search(self, segment: Segment, deadline: float) -> _UnusualVerdicts | None:
+        bounds, summary = segment
         needles = self._needles.all
         truths: dict[Needle, dict[int, Truth]] = {needle: {} for needle in needles}
         needles_by_piece: dict[int, set[Needle]] = defaultdict(set)
         for needle in needles:
             if needle.may_be_in_any_binary:
                 truths[needle] = dict.fromkeys(summary.binary)
-            for column in columns_in(self._columns[needle][extent.id]):
+            for column in columns_in(self._columns[needle][bounds.id]):
                 needles_by_piece[PAGE_COUNT + summary.block_of(column)].add(needle)
         trusts_ranges = summary.masking == masking_settings()
-        for (_, number), piece in self._read([extent.id], needles_by_piece):
+        for (_, number), piece in self._read([bounds.id], needles_by_piece):
             for needle in needles_by_piece[number]:
                 stop_if_cancelled()
                 if time.monotonic() > deadline:
                     raise TimeoutError
                 _search_block(piece, needle, truths[needle], trusts_ranges=trusts_ranges)
-        if extent.id in self._damaged:
+        if bounds.id in self._damaged:
             return None
         verdicts = {}
         for flow_id in set[int]().union(*truths.values()):
             verdicts[flow_id] = self._needles.verdict([found.get(flow_id, False) for found in truths.values()])
         verdicts |= dict.fromkeys(summary.unindexed, Verdict.MAY_MATCH)
         ids = sorted(flow_id for flow_id, verdict in verdicts.items() if verdict is not self._needles.verdict_on_most)
-        return _Exceptions(array("q", ids), [verdicts[flow_id] for flow_id in ids])
+        return _UnusualVerdicts(array("q", ids), [verdicts[flow_id] for flow_id in ids])
 
     def _read(self, segment_ids: Collection[int], numbers: Collection[int]) -> Iterator[tuple[tuple[Any, ...], bytes]]:
         """Yield the pieces that can be read. A segment that lacks one is damaged or was pruned, and is built again."""

@@ -5,12 +5,13 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
 
-from flowtap_store.db.text_index.texts import HEAD_PARTS, PRINTABLE_RUN, Kind
+from flowtap_store.db.text_index.texts import HEAD_PARTS, PRINTABLE_RUN, TextKind
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import AllOf, AnyOf, Contains, Filter, Not, Term, TermValue
 from flowtap_store.filter.readable import Ranges, StoreSecrets
 from flowtap_store.filter.secret_guard import Confirmed, ConfirmedSearch
-from flowtap_store.filter.text_search import TextPattern, TextSearch
+from flowtap_store.filter.text_pattern import TextPattern
+from flowtap_store.filter.text_search import TextSearch
 from flowtap_store.model.text import to_text, utf8
 
 _NEEDS_TEXT_ALONE = re.compile(r"\\[Az]|\(\?[a-zA-Z]*-[a-zA-Z]*m")
@@ -44,13 +45,13 @@ class Needle:
             self.literals = ("",)
         self.kinds = {_kind_of(part) for part in parts or ["url"]}
         is_printable = all(text.isascii() and PRINTABLE_RUN.fullmatch(text.encode()) for text in self.literals)
-        self.may_be_in_any_binary = Kind.CONTENT in self.kinds and not is_printable
+        self.may_be_in_any_binary = TextKind.CONTENT in self.kinds and not is_printable
         """The printable runs of a binary body cannot rule it out."""
-        if Kind.CONTENT in self.kinds and is_printable:
-            self.kinds.add(Kind.BINARY)
+        if TextKind.CONTENT in self.kinds and is_printable:
+            self.kinds.add(TextKind.BINARY)
 
     def holds_for(self, text: bytes, part: str, readable: Ranges) -> Truth:
-        """Judge the condition by a text that has the pattern. `part` and `readable` are its `Place`."""
+        """Judge the condition by a text that has the pattern. `part` and `readable` are its `TextPlace`."""
         if not part or not self.parts:
             return None
         return part in self.parts
@@ -82,12 +83,12 @@ class _MaskedNeedle(Needle):
         return None
 
 
-def _kind_of(part: str) -> Kind:
+def _kind_of(part: str) -> TextKind:
     if part == "url":
-        return Kind.URL
+        return TextKind.URL
     if part in HEAD_PARTS:
-        return Kind.HEAD
-    return Kind.CONTENT
+        return TextKind.HEAD
+    return TextKind.CONTENT
 
 
 class Needles:
@@ -132,13 +133,13 @@ class Needles:
 
     def _truth(self, filter: Filter, known: dict[Needle, Truth]) -> Truth:
         if id(filter) in self._by_condition:
-            return joined([known[needle] for needle in self._by_condition[id(filter)]], decisive=False)
+            return join_truths([known[needle] for needle in self._by_condition[id(filter)]], decisive=False)
         match filter:
             case Term():
                 return self._truth(filter.meaning, known)
             case AllOf() | AnyOf():
                 truths = [self._truth(part, known) for part in filter.parts]
-                return joined(truths, decisive=isinstance(filter, AnyOf))
+                return join_truths(truths, decisive=isinstance(filter, AnyOf))
             case Not():
                 truth = self._truth(filter.part, known)
                 if truth is not None:
@@ -148,7 +149,7 @@ class Needles:
         return None
 
 
-def joined(truths: Collection[Truth], *, decisive: bool) -> Truth:
+def join_truths(truths: Collection[Truth], *, decisive: bool) -> Truth:
     """Join truths by `or` if one True is `decisive`, and by `and` if one False is."""
     if decisive in truths:
         return decisive

@@ -12,8 +12,8 @@ from sqlalchemy import Connection, bindparam, delete, select, union
 from flowtap_store.db.buckets import DERIVED_VERSION
 from flowtap_store.db.database import Database
 from flowtap_store.db.tables import INDEX_PIECE, INDEX_SEGMENT, META, SCHEMA
-from flowtap_store.db.text_index.texts import Place
-from flowtap_store.filter.text_search import TextPattern
+from flowtap_store.db.text_index.texts import TextPlace
+from flowtap_store.filter.text_pattern import TextPattern
 from flowtap_store.settings import settings
 
 _FORMAT = 2
@@ -26,7 +26,7 @@ _PIECES = select(INDEX_PIECE).where(
 )
 
 
-class Extent(NamedTuple):
+class SegmentBounds(NamedTuple):
     """A segment's row, without its summary."""
 
     id: int
@@ -36,11 +36,11 @@ class Extent(NamedTuple):
     highest_flow: int
 
 
-class Summary(NamedTuple):
+class SegmentSummary(NamedTuple):
     """What every search reads of a segment."""
 
     kind_starts: Sequence[int]
-    """The first column of each `Kind`, and then the number of columns."""
+    """The first column of each `TextKind`, and then the number of columns."""
     block_starts: Sequence[int]
     """The first column of each block. The blocks are the pieces after the pages of bits."""
     masking: str
@@ -61,8 +61,8 @@ class Summary(NamedTuple):
 
 
 class Segment(NamedTuple):
-    extent: Extent
-    summary: Summary
+    bounds: SegmentBounds
+    summary: SegmentSummary
 
 
 class Checksums:
@@ -102,7 +102,9 @@ def read_segments(connection: Connection, checksums: Checksums) -> list[Segment]
     """Return the segments that are complete and sound, in the order of their changes."""
     rows = connection.execute(select(INDEX_SEGMENT).order_by(INDEX_SEGMENT.c.first_change)).all()
     sound = checksums.unpack((row[:-1], row[-1]) for row in rows)
-    return [Segment(Extent(*place), Summary(*msgpack.unpackb(data, use_list=False))) for place, data in sound]
+    return [
+        Segment(SegmentBounds(*place), SegmentSummary(*msgpack.unpackb(data, use_list=False))) for place, data in sound
+    ]
 
 
 def read_pieces(
@@ -113,7 +115,7 @@ def read_pieces(
     return checksums.unpack(((segment_id, number), data) for segment_id, number, data in rows)
 
 
-def pack_block(texts: Mapping[bytes, Mapping[Place, list[int]]]) -> bytes:
+def pack_block(texts: Mapping[bytes, Mapping[TextPlace, list[int]]]) -> bytes:
     """Pack texts, each with the ids of the flows that have it in each place. Most searches read only the text."""
     owners = [(len(text), [(*place, ids) for place, ids in places.items()]) for text, places in texts.items()]
     packed: bytes = msgpack.packb((b"\n".join(texts), msgpack.packb(owners)))
@@ -121,7 +123,7 @@ def pack_block(texts: Mapping[bytes, Mapping[Place, list[int]]]) -> bytes:
 
 
 def texts_in_block(packed: bytes, pattern: TextPattern) -> Iterator[tuple[bytes, Iterable[tuple[Any, ...]]]]:
-    """Yield the texts that have a pattern, each with its owners: the fields of a `Place`, and the ids of flows."""
+    """Yield the texts that have a pattern, each with its owners: the fields of a `TextPlace`, and the ids of flows."""
     joined, owners = msgpack.unpackb(packed)
     first = pattern.find(joined)
     if first is None:
@@ -138,10 +140,10 @@ def gaps(segments: Iterable[Segment]) -> list[tuple[int, int]]:
     """Return the first and the last of each range of change numbers that no segment covers."""
     found = []
     first = 0
-    for extent, _ in segments:
-        if extent.first_change > first:
-            found.append((first, extent.first_change - 1))
-        first = extent.last_change + 1
+    for bounds, _ in segments:
+        if bounds.first_change > first:
+            found.append((first, bounds.first_change - 1))
+        first = bounds.last_change + 1
     return [*found, (first, LAST_POSSIBLE_CHANGE)]
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import TermValue
 from flowtap_store.filter.readable import Ranges
-from flowtap_store.filter.text_search import EVERY_PART, TextPattern, TextSearch
+from flowtap_store.filter.text_pattern import TextPattern
+from flowtap_store.filter.text_search import EVERY_PART, TextSearch
 from flowtap_store.model.content import Content
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.text import utf8
@@ -17,7 +18,7 @@ PRINTABLE_RUN = re.compile(rb"[ -~]{5,}")
 HEAD_PARTS = ("request.header", "response.header", "remarks")
 
 
-class Kind(IntEnum):
+class TextKind(IntEnum):
     """A kind of text. Each has blocks of its own, so that a search of headers reads no bodies."""
 
     URL = 0
@@ -27,7 +28,7 @@ class Kind(IntEnum):
     """Only the printable runs of a body such as an image. The rest would double its size, and set every bit."""
 
 
-class Place(NamedTuple):
+class TextPlace(NamedTuple):
     """Where a flow has a text."""
 
     part: str = ""
@@ -42,35 +43,35 @@ _IN_PART = {part: TextSearch(_ANY_TEXT, (part,)) for part in EVERY_PART}
 _ANYWHERE = TextSearch(_ANY_TEXT, EVERY_PART)
 
 
-def indexed_texts(flow: Flow, readable: Mapping[str, Ranges]) -> Iterator[tuple[Kind, bytes, Place]]:
+def indexed_texts(flow: Flow, readable: Mapping[str, Ranges]) -> Iterator[tuple[TextKind, bytes, TextPlace]]:
     """Yield the texts to index. `readable` has the ranges of the flow's parts."""
 
-    def place_in(part: str) -> Place:
-        return Place(part, readable.get(part, ()))
+    def place_in(part: str) -> TextPlace:
+        return TextPlace(part, readable.get(part, ()))
 
     [searched_url] = _IN_PART["url"].texts(flow)
-    yield Kind.URL, searched_url, place_in("url")
+    yield TextKind.URL, searched_url, place_in("url")
     folded_url = utf8(attributes.URL.read(flow))
     if folded_url not in searched_url.lower():
-        yield Kind.URL, folded_url, Place()
+        yield TextKind.URL, folded_url, TextPlace()
     for part in HEAD_PARTS:
         for text in _IN_PART[part].texts(flow):
-            yield Kind.HEAD, text, place_in(part)
+            yield TextKind.HEAD, text, place_in(part)
     for message in flow.messages:
-        yield Kind.CONTENT, utf8(message.event or ""), Place()
+        yield TextKind.CONTENT, utf8(message.event or ""), TextPlace()
     bodies = {side.content: place_in(f"{name}.body") for name, side in flow.sides.items()}
     for content in _ANYWHERE.contents(flow):
-        yield from _content_texts(content, bodies.get(content, Place()))
+        yield from _content_texts(content, bodies.get(content, TextPlace()))
 
 
-def _content_texts(content: Content, place: Place) -> Iterator[tuple[Kind, bytes, Place]]:
+def _content_texts(content: Content, place: TextPlace) -> Iterator[tuple[TextKind, bytes, TextPlace]]:
     """Yield the ways of reading a body. Only the first is at its `place`: some searches skip the others."""
     for text in _ANYWHERE.content_texts(content):
         if content.is_opaque:
-            yield Kind.BINARY, b"\n".join(PRINTABLE_RUN.findall(text)), Place()
+            yield TextKind.BINARY, b"\n".join(PRINTABLE_RUN.findall(text)), TextPlace()
         else:
-            yield Kind.CONTENT, text, place
-        place = Place()
+            yield TextKind.CONTENT, text, place
+        place = TextPlace()
 
 
 def incomplete_parts(flow: Flow) -> list[str]:

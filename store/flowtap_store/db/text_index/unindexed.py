@@ -17,7 +17,7 @@ from flowtap_store.db.loading import REQUEST_BODY, RESPONSE_BODY
 from flowtap_store.db.message_types import read_schemas
 from flowtap_store.db.packing import unpack_fields, unpack_flow
 from flowtap_store.db.tables import BUCKET, DETAIL, FLOW
-from flowtap_store.db.text_index.needles import Needles, Truth, Verdict, joined
+from flowtap_store.db.text_index.needles import Needles, Truth, Verdict, join_truths
 from flowtap_store.db.text_index.texts import HEAD_PARTS
 from flowtap_store.decoders import configured_decoders
 from flowtap_store.filter.text_search import header_lines, remark_lines, url_lines
@@ -112,7 +112,7 @@ class StoredBytes:
     def _either(self, first: _Found, second: _Found) -> _Found:
         if first == second:
             return first
-        return tuple(joined(pair, decisive=True) for pair in zip(first, second, strict=True))
+        return tuple(join_truths(pair, decisive=True) for pair in zip(first, second, strict=True))
 
     def _in_head(self, head: dict[str, Any]) -> list[_Found]:
         texts = {}
