@@ -107,7 +107,7 @@ class FlowTable:
             context.catch_up()
             for flow in flows.values():
                 mask = context.mask(flow)
-                matches, _ = find_matches(flow, query.searches, mask)
+                matches, _ = find_matches(context, flow, query.searches)
                 rows.append({**row_record(flow, mask), "matches": [asdict(match) for match in matches]})
         return rows
 

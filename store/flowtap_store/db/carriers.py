@@ -7,7 +7,8 @@ from flowtap_store.db.store import Store
 from flowtap_store.filter import attributes
 from flowtap_store.filter.attributes import as_attribute
 from flowtap_store.filter.filter import Filter, TermValue
-from flowtap_store.filter.text_search import TextPattern, TextSearch
+from flowtap_store.filter.text_pattern import TextPattern
+from flowtap_store.filter.text_search import TextSearch
 from flowtap_store.http.outbound import HTTP_SCHEMES
 from flowtap_store.model.flow import Flow
 from flowtap_store.model.sides import Request
