@@ -62,7 +62,7 @@ def _read_config_file() -> dict[str, Any]:
 class LayeredSettings(BaseModel):
     """A group of settings. Their names count in any letter case, and an empty variable counts as unset."""
 
-    model_config = ConfigDict(extra="ignore", frozen=True)
+    model_config = ConfigDict(extra="ignore", frozen=True, validate_default=True)
 
     table: ClassVar[str]
     """Their table in the config file. It also begins their variables: `[flowtap]` goes with `FLOWTAP_`."""

@@ -61,3 +61,7 @@ def test_a_variable_counts_in_any_letter_case_unless_it_is_empty(monkeypatch):
     monkeypatch.setenv("FLOWTAP_NO_SUCH_SETTING", "1")
     loaded = Settings.load()
     assert (loaded.secrets, loaded.index) == ("locked", False)
+
+
+def test_a_default_has_the_type_of_its_setting():
+    assert isinstance(Settings.load().search_seconds, float)
