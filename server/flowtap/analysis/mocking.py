@@ -106,10 +106,6 @@ class Mocks(Rules):
         answer = Respond(delay=delay, response=response, source_flow=flow, call_ids=call_ids, file=file)
         return self.add_action(filter, answer, times)
 
-    def rules(self) -> list[Mock]:
-        """Return the mocks that can still change traffic, oldest first."""
-        return self.active()
-
     @override
     def remove(self, id: int | None = None, *, url: str | None = None) -> list[Mock]:
         """Remove the mock with this id, or those with this glob, and wait until the taps have dropped them."""

@@ -102,12 +102,11 @@ class Rules:
         action: Action,
         times: int | None = None,
         *,
-        only_tap: int | None = None,
         ends_with_process: bool = False,
     ) -> ListedRule:
         """Add a rule, and wait until the running taps apply it. The `state` of the result says whether they do.
 
-        The caller checks the action, as `mocks.add` and `rewrites.add` do. The keywords are those of `RuleBook.add`.
+        The caller checks the action, as `mocks.add` and `rewrites.add` do. For the keyword, see `RuleBook.add`.
         """
         check_times(times)
         store = self._context.store
@@ -117,9 +116,7 @@ class Rules:
         check_decidable(parsed, deadline_of(action))
         recent = self._recent_matches(parsed, filter)
         masked = self._context.hides_secrets_from_filters
-        id = self._book.add(
-            filter, action, times, masked=masked, only_tap=only_tap, ends_with_process=ends_with_process
-        )
+        id = self._book.add(filter, action, times, masked=masked, ends_with_process=ends_with_process)
         tap_ids = {tap.id for rule in self._book.in_force() if rule.id == id for tap in rule.taps}
         self._await_taps(lambda tap: tap.id in tap_ids and tap.hits_of(id) is None)
         return replace(self.get(id), recent=recent)
@@ -130,10 +127,6 @@ class Rules:
         if rules:
             self._context.catch_up()
         return [self._listed(rule) for rule in rules]
-
-    def active(self) -> list[ListedRule]:
-        """Like `all`, without those that are used up."""
-        return [rule for rule in self.all() if rule.state != RuleState.USED_UP]
 
     def stored(self) -> list[Rule]:
         """Like `all`, with each rule's own filter and action. They are not masked, so never show them."""

@@ -19,6 +19,7 @@ from flowtap_store.db.text_index.builder import IndexBuilder
 from flowtap_store.errors import StoreBusyError, StoreError, StoreFullError, UsageError
 
 _OPENING_WAIT_SECONDS = 20
+_CHECK_SECONDS = 2
 # libpq gives no code for a failed login, only the server's words.
 _LOGIN_REFUSED = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied")
 _MISTYPED_URL = re.compile(r"(^|[\\/])postgres(ql)?(\+\w+)?:|(^|\s)(host|dbname|password) ?=", re.IGNORECASE)
@@ -86,8 +87,8 @@ class Database:
         finally:
             self._opening.release()
 
-    def check_writable(self, wait: float = 2) -> None:
-        """Raise if the store will never take a write. One that is busy, or silent for `wait` seconds, passes.
+    def check_writable(self) -> None:
+        """Raise if the store will never take a write. One that is busy, or silent for a moment, passes.
 
         Raises:
             StoreError: It is no flowtap store, or this user may not write to it.
@@ -106,7 +107,7 @@ class Database:
         with suppress(StoreBusyError, TimeoutError):
             self._check_permissions()  # Not in the thread: this refusal must not depend on the machine's speed.
             threading.Thread(target=attempt, name="flowtap-check", daemon=True).start()
-            outcome.result(wait)
+            outcome.result(_CHECK_SECONDS)
 
     def close(self) -> None:
         """Close every connection."""

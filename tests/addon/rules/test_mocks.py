@@ -136,10 +136,10 @@ def test_a_rule_waits_for_one_tap_and_dies_with_it(db, start_tap, origin):
     with flowtap.open(db) as traffic:
         traffic.mocks.add("*/cart", status=500)
         first = start_tap()
-        eventually(lambda: traffic.mocks.rules()[0].state == RuleState.ACTIVE)
+        eventually(lambda: traffic.mocks.all()[0].state == RuleState.ACTIVE)
         first.process.kill()
         first.process.wait()
-        assert traffic.mocks.rules() == []
+        assert traffic.mocks.all() == []
         with start_tap().client() as client:
             eventually(lambda: traffic.status().taps)
             assert traffic.mocks.add("*/other", status=500).state == RuleState.ACTIVE

@@ -18,7 +18,7 @@ def test_without_a_tap_a_rule_is_for_the_next_run_alone(agent, api, store):
     assert "mock 1 (0 hits, waiting for a tap to start): any */cart → 503, 0 B" in agent("status")
     first = store.captures.open(Source.TAP, "tap", live=True)
     store.captures.open(Source.TAP, "tap", live=True)
-    assert [rule.state for rule in api.mocks.rules()] == [RuleState.UNCONFIRMED]
+    assert [rule.state for rule in api.mocks.all()] == [RuleState.UNCONFIRMED]
     store.captures.end(first)
     assert agent("mock", action="list") == "No mocks."
     assert "a mock ends with its tap" in agent.error("mock", action="remove", id=1)
@@ -28,7 +28,7 @@ def test_a_rule_does_not_wait_for_ever(api, monkeypatch):
     api.mocks.add("*/cart", drop=True)
     later = time.time() + WAIT_FOR_TAP_SECONDS
     monkeypatch.setattr(time, "time", lambda: later)
-    assert api.mocks.rules() == []
+    assert api.mocks.all() == []
 
 
 def test_a_body_of_null_is_no_body(agent):
@@ -45,7 +45,7 @@ def test_a_rule_is_shown_masked_and_reset_removes_it(api):
     mocks = api.masked().mocks
     assert "hunter2" not in str(mocks.add("https://a.test/login?password=hunter2hunter2", status=401))
     assert len(mocks.reset()) == 1
-    assert mocks.rules() == mocks.reset() == []
+    assert mocks.all() == mocks.reset() == []
     assert mocks.add("*", status=500).id == 2
 
 
@@ -71,7 +71,7 @@ def test_a_bad_rule_names_its_cause(agent, api, save, configure, arguments, caus
     configure(max_body="1KB")
     save(make_flow(reply=Body.capped(b"12345", 2)), make_flow(status=None))
     assert cause in agent.error("mock", **{"action": "add", "url": "*"} | arguments)
-    assert api.mocks.rules() == []
+    assert api.mocks.all() == []
 
 
 def test_the_commands(db):

@@ -86,10 +86,11 @@ def test_a_database_password_is_never_shown(template, closed_port):
 
 
 @pytest.mark.parametrize("name", [".", "file/store.db", "file/folder/store.db", "x" * 300])
-def test_a_place_that_can_never_hold_a_store_is_refused_without_waiting(tmp_path, name):
+def test_a_place_that_can_never_hold_a_store_is_refused_without_waiting(tmp_path, name, monkeypatch):
+    monkeypatch.setattr("flowtap_store.db.database._CHECK_SECONDS", 0)
     (tmp_path / "file").touch()
     with pytest.raises(StoreError, match="--db") as raised:
-        Store(tmp_path / name).database.check_writable(wait=0)
+        Store(tmp_path / name).database.check_writable()
     assert not isinstance(raised.value, StoreBusyError)
 
 
