@@ -11,31 +11,28 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import batched
 
-from sqlalchemy import Connection, bindparam, delete, not_, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
-from flowtap_store.db.buckets import Bucket, adjust_counts, bucket_id, is_outdated
+from flowtap_store.db.body_clues import StoredClues
+from flowtap_store.db.buckets import Bucket, adjust_counts, bucket_id
 from flowtap_store.db.database import Database
-from flowtap_store.db.loading import load_flows
-from flowtap_store.db.routes import HostRoutes, Member
+from flowtap_store.db.routes import HostRoutes, Member, new_hosts_in_groups, read_routes
 from flowtap_store.db.settled_names import SettledNames, merged_endpoint
 from flowtap_store.db.tables import BUCKET, FLOW
 from flowtap_store.db.upkeep import turn
 from flowtap_store.errors import StoreError
 from flowtap_store.jobs import stop_if_cancelled
 from flowtap_store.protocols.endpoints import has_plain_ids
-from flowtap_store.protocols.path_names import LARGEST_REPLY, Reply, Route, find_names, reply_of
-from flowtap_store.protocols.resource_class import ResourceClass
+from flowtap_store.protocols.path_names import Route, find_names
 
 _ROWS_PER_WRITE = 2000
-_MOST_CACHED_REPLIES = 2000
 _LOCK_WAIT_SECONDS = 1
-_SECONDS_WHILE_SAVING = 2
-_NEW_HOSTS = select(BUCKET.c.host).where(not_(BUCKET.c.judged), not_(is_outdated())).distinct()
+_SECONDS_WHILE_SAVING = 1
 _FLOWS = select(*FLOW.c["id", "bucket_id", "path"])
 _MOVE_FLOW = update(FLOW).where(FLOW.c.id == bindparam("moved"))
 _TAKE_FROM_BUCKET = (
@@ -49,85 +46,88 @@ type _Targets = dict[tuple[int, str | None], Bucket]
 
 
 class NameMerging:
+    """Judges hosts, which is to find the names in their paths, and moves their flows to match."""
+
     def __init__(self, database: Database) -> None:
         self.settled = SettledNames()
         self._database = database
         self._merging = threading.Lock()
-        self._replies: dict[int, Reply] = {}
-        """By flow id."""
+        self._clues = StoredClues(database)
 
     def update(self, seconds: float | None = None) -> None:
         """Judge the hosts that have new buckets, for up to `seconds`. A store that takes no write stays as it is."""
-        with self._database.read() as connection:
-            hosts = connection.execute(_NEW_HOSTS).scalars().all()
-        if hosts and not self._database.backend.is_open_read_only:
-            self._merge_hosts(hosts, seconds, stop_if_cancelled)
-
-    def keep_up(self) -> None:
-        """Judge the hosts of which this process has saved many new routes. Call it after each batch of flows."""
-        for host in self.settled.take_due_hosts():
-            self._merge_hosts([host], _SECONDS_WHILE_SAVING, lambda: None)  # Saving is never cancelled here.
-
-    def _merge_hosts(self, hosts: Sequence[str], seconds: float | None, after_each_step: Callable[[], None]) -> None:
+        groups = new_hosts_in_groups(self._database)
+        if not groups or self._database.backend.is_open_read_only:
+            return
         with turn(self._merging, seconds) as deadline, suppress(StoreError):
             if deadline is None:
                 return
-            for host in hosts:
-                for _ in self._merge(host):
-                    after_each_step()
+            for _ in self._merge(groups):
+                stop_if_cancelled()
+                if time.monotonic() > deadline:
+                    return
+
+    def keep_up(self) -> None:
+        """Judge the hosts of which this process has saved many new routes. Call it after each batch of flows.
+
+        The next flows wait meanwhile. So it waits for no other thread, and soon leaves the rest to its next call.
+        """
+        if not self._merging.acquire(blocking=False):
+            return
+        deadline = time.monotonic() + _SECONDS_WHILE_SAVING
+        try:
+            with suppress(StoreError):
+                for _ in self._merge([host] for host in self.settled.take_due_hosts()):
                     if time.monotonic() > deadline:
                         return
+        finally:
+            self._clues.forget()  # A tap judges seldom, and runs for days.
+            self._merging.release()
 
-    def _merge(self, host: str) -> Iterator[None]:
-        """Do the work, and yield wherever it may stop."""
-        has_more = True
-        while has_more:
-            routes = HostRoutes(self._database, host)
-            find_names(routes.members, partial(self._read_replies, routes.members))
-            if routes.add_evidence():
-                find_names(routes.members, partial(self._read_replies, routes.members))
-            self.settled.learn(host, routes.members)
-            yield from self._save(routes)
-            has_more = routes.has_more
+    def _merge(self, groups: Iterable[list[str]]) -> Iterator[None]:
+        """Judge each group of hosts, and yield after each transaction."""
+        for hosts in groups:
+            has_more = True
+            while has_more:
+                all_routes, has_more = read_routes(self._database, hosts)
+                judged: set[int] = set()
+                for routes in all_routes:
+                    targets = self._judge(routes)
+                    yield from self._move(targets)
+                    # A bucket that flows have left is gone, unless some stay or a tap adds to it. Then it is new again.
+                    judged |= routes.new_bucket_ids - {source for source, _ in targets}
+                    judged.update(map(bucket_id, targets.values()))
+                self._mark_as_judged(judged)
+                yield
 
-    def _read_replies(self, members: dict[Route, list[Member]], routes: Sequence[Route]) -> dict[Route, Reply]:
-        """Read one response of each route, where its body can have fields."""
-        if len(self._replies) > _MOST_CACHED_REPLIES:
-            self._replies.clear()
-        examples = {}
-        for route in routes:
-            if route.succeeded and members[route][0].bucket.resource_class == ResourceClass.API:
-                examples[route] = members[route][0].example
-        unread = set(examples.values()) - self._replies.keys()
-        if unread:
-            light = select(FLOW.c.id).where(FLOW.c.id.in_(unread), FLOW.c.weight <= LARGEST_REPLY)
-            with self._database.read() as connection:
-                flows = load_flows(connection, connection.execute(light).scalars().all(), max_frames=0)
-            self._replies.update((flow.id, reply_of(flow)) for flow in flows)
-        return {route: self._replies.get(examples.get(route, 0), Reply()) for route in routes}
-
-    def _save(self, routes: HostRoutes) -> Iterator[None]:
-        """Move the members whose names have changed, and mark the buckets as judged. Yield after each transaction."""
+    def _judge(self, routes: HostRoutes) -> _Targets:
+        """Find the names of a host. Return where the flows go whose names have changed."""
+        find_names(routes.members, partial(self._clues.read, routes.members))
+        if routes.add_evidence():
+            find_names(routes.members, partial(self._clues.read, routes.members))
+        self.settled.learn(routes.host, routes.members)
         targets: _Targets = {}
         for route, members in routes.members.items():
             for member in members:
                 if member.bucket.names != route.names and member.flows:
                     targets[member.bucket_id, member.path] = _bucket_for(member, route)
-        sources = {source for source, _ in targets}
-        for some_sources in batched(sources, _ROWS_PER_WRITE):
+        return targets
+
+    def _move(self, targets: _Targets) -> Iterator[None]:
+        """Move the flows that have a target, and yield after each transaction."""
+        for sources in batched({source for source, _ in targets}, _ROWS_PER_WRITE):
             with self._database.read() as connection:
-                flows = connection.execute(_FLOWS.where(FLOW.c.bucket_id.in_(some_sources)))
+                flows = connection.execute(_FLOWS.where(FLOW.c.bucket_id.in_(sources)))
                 ids = [flow_id for flow_id, source, path in flows if _target_of(source, path, targets)]
             for some_ids in batched(ids, _ROWS_PER_WRITE):
                 with self._database.write_pipelined(_LOCK_WAIT_SECONDS) as connection:
                     _move_flows(self._database, connection, some_ids, targets)
                 yield
-        # A bucket that flows have left is gone, unless some stay or a tap has added to it. It is then judged again.
-        judged = routes.new_bucket_ids - sources | set(map(bucket_id, targets.values()))
-        for some_ids in batched(judged, _ROWS_PER_WRITE):
+
+    def _mark_as_judged(self, bucket_ids: set[int]) -> None:
+        for some_ids in batched(bucket_ids, _ROWS_PER_WRITE):
             with self._database.write_pipelined(_LOCK_WAIT_SECONDS) as connection:
                 connection.execute(update(BUCKET).where(BUCKET.c.id.in_(some_ids)).values(judged=True))
-        yield
 
 
 def _bucket_for(member: Member, route: Route) -> Bucket:

@@ -6,13 +6,14 @@ names stand for it. Its real flows are read only where they bear on a route that
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, func, not_, or_, select
 
 from flowtap_store.db.buckets import BUCKET_COLUMNS, Bucket, bucket_in, is_outdated
 from flowtap_store.db.database import Database
+from flowtap_store.db.loading import in_batches
 from flowtap_store.db.saving import STORED_PATH_LENGTH
 from flowtap_store.db.settled_names import has_succeeded, is_settled, may_have_names, merged_endpoint
 from flowtap_store.db.tables import BUCKET, FLOW
@@ -21,14 +22,20 @@ from flowtap_store.protocols.path_names import Route, name_positions
 from flowtap_store.protocols.path_words import is_route_word
 
 _BUCKETS_PER_ROUND = 10_000
+_BUCKETS_PER_GROUP = 1000
 _FEW_SAMPLES = 2
 _MORE_SAMPLES = 30
 _MOST_DOUBTS = 50
 _PATHS_TO_SETTLE = 100
+_NEW_HOSTS = select(BUCKET.c.host).where(not_(BUCKET.c.judged), not_(is_outdated()))
+_SIZES_OF_NEW_HOSTS = (
+    select(BUCKET.c.host, func.count()).where(BUCKET.c.host.in_(_NEW_HOSTS.correlate(None))).group_by(BUCKET.c.host)
+)
 _ANY_FLOW = select(FLOW.c.id).where(FLOW.c.bucket_id == BUCKET.c.id).limit(1).scalar_subquery()
 _BUCKETS = (
     select(*BUCKET.c["id", "flows"], _ANY_FLOW.label("example"), *BUCKET_COLUMNS)
-    .where(not_(is_outdated()), BUCKET.c.host == bindparam("host"), BUCKET.c.judged == bindparam("judged"))
+    .where(BUCKET.c.host.in_(bindparam("hosts", expanding=True)), BUCKET.c.judged == bindparam("judged"))
+    .where(not_(is_outdated()))
     .order_by(BUCKET.c.names == 0, BUCKET.c.flows.desc())
     .limit(bindparam("most"))
 )
@@ -67,18 +74,12 @@ class Member(NamedTuple):
 class HostRoutes:
     """The routes of a host's new buckets, or of one round of them, and of its old ones."""
 
-    def __init__(self, database: Database, host: str) -> None:
+    def __init__(self, database: Database, host: str, members: list[Member], new_bucket_ids: set[int]) -> None:
         self._database = database
-        with database.read() as connection:
-            new = connection.execute(_BUCKETS, {"host": host, "judged": False, "most": _BUCKETS_PER_ROUND}).all()
-            old = connection.execute(_BUCKETS, {"host": host, "judged": True, "most": _BUCKETS_PER_ROUND}).all()
-            buckets = []
-            for row in [*new, *old]:
-                buckets.append(Member(row.id, bucket_in(row), row.flows, row.example, row.endpoint))
-            self.members = _by_route(_read_members(connection, buckets))
-            """By route. The first of each is the one whose response tells most."""
-        self.new_bucket_ids = {row.id for row in new}
-        self.has_more = len(new) == _BUCKETS_PER_ROUND
+        self.host = host
+        self.members = _by_route(members)
+        """By route. The first of each is the one whose response tells most."""
+        self.new_bucket_ids = new_bucket_ids
 
     def add_evidence(self) -> bool:
         """After a judging, read more of the settled endpoints beside which a route stays apart. Return if there are.
@@ -121,6 +122,33 @@ class HostRoutes:
         return any(member.bucket_id in self.new_bucket_ids or member.bucket.names >> position & 1 for member in members)
 
 
+def new_hosts_in_groups(database: Database) -> list[list[str]]:
+    """Return the hosts that have new buckets. Small ones share a group, since each reading scans all buckets."""
+    with database.read() as connection:
+        if connection.execute(_NEW_HOSTS.limit(1)).first() is None:
+            return []
+        sizes: dict[str, int] = dict(connection.execute(_SIZES_OF_NEW_HOSTS).all())
+    small = [host for host in sizes if sizes[host] < _BUCKETS_PER_GROUP]
+    large = [[host] for host in sizes if sizes[host] >= _BUCKETS_PER_GROUP]
+    return [*in_batches(small, sizes.__getitem__, most_bytes=_BUCKETS_PER_GROUP), *large]
+
+
+def read_routes(database: Database, hosts: list[str]) -> tuple[list[HostRoutes], bool]:
+    """Return the routes of each host, and whether more new buckets are left for another round."""
+    with database.read() as connection:
+        new = connection.execute(_BUCKETS, {"hosts": hosts, "judged": False, "most": _BUCKETS_PER_ROUND}).all()
+        old = connection.execute(_BUCKETS, {"hosts": hosts, "judged": True, "most": _BUCKETS_PER_ROUND}).all()
+        buckets = defaultdict(list)
+        for row in [*new, *old]:
+            buckets[row.host].append(Member(row.id, bucket_in(row), row.flows, row.example, row.endpoint))
+        members = {host: _read_members(connection, of_host) for host, of_host in buckets.items()}
+    new_ids = defaultdict(set)
+    for row in new:
+        new_ids[row.host].add(row.id)
+    routes = [HostRoutes(database, host, members[host], new_ids[host]) for host in members]
+    return routes, len(new) == _BUCKETS_PER_ROUND
+
+
 def _place_of(route: Route, position: int) -> tuple[int, str]:
     return position, merged_endpoint(route.segments[:position], route.names)
 
@@ -135,13 +163,17 @@ def _read_members(connection: Connection, buckets: list[Member]) -> list[Member]
         elif may_have_names(bucket):
             members.append(member)
     for (_, _, names), of_endpoint in merged.items():
-        paths = connection.execute(_SOME_PATHS, {"buckets": [member.bucket_id for member in of_endpoint]}).scalars()
-        if is_settled(names, sum(member.flows for member in of_endpoint), paths.all()):
+        if is_settled(names, sum(member.flows for member in of_endpoint), _some_paths(connection, of_endpoint)):
             members += [_with_made_up_names(member, 0) for member in of_endpoint]
             members += _first_samples(connection, of_endpoint)
         else:
             members += _by_path(connection, of_endpoint)
     return members
+
+
+def _some_paths(connection: Connection, merged: list[Member]) -> Iterator[str]:
+    """Yield some of an endpoint's paths. They are read only if asked for: with few names, that scans all its flows."""
+    yield from connection.execute(_SOME_PATHS, {"buckets": [member.bucket_id for member in merged]}).scalars().all()
 
 
 def _with_made_up_names(member: Member, number: int) -> Member:

@@ -4,17 +4,17 @@ A flow is placed only where judging it would put it. Any other keeps its own pat
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from flowtap_store.db.buckets import Bucket, without_path_names
 from flowtap_store.filter.attributes import as_attribute
 from flowtap_store.model.flow import Flow
 from flowtap_store.protocols.endpoints import ID_PLACEHOLDER, MAX_PATH_LENGTH, path_template
-from flowtap_store.protocols.path_names import LARGEST_REPLY, Route, Typical, name_positions, response_shape
+from flowtap_store.protocols.path_names import LARGEST_BODY, Route, Typical, is_typical, name_positions, response_shape
 from flowtap_store.protocols.path_words import is_file, is_route_word
 from flowtap_store.protocols.resource_class import ResourceClass
-from flowtap_store.protocols.shapes import Shape, are_alike, outline_of
+from flowtap_store.protocols.shapes import outline_of
 
 SETTLED_NAMES = 20
 SETTLED_FLOWS = 1000
@@ -22,8 +22,10 @@ ROUTES_WORTH_JUDGING = 100
 _FLOWS_BEFORE_LEARNING_AGAIN = 10_000
 """Another process may have changed the endpoints meanwhile."""
 _MOST_HOSTS = 2000
-_MOST_OUTLINES = 1000
-_SHAPES_BY_OUTLINE: dict[bytes, Shape | None] = {}
+_MOST_LEARNT = 300_000
+"""Routes and segments, of all hosts together. Past this, or past `_MOST_HOSTS`, all is learnt anew."""
+_MOST_OUTLINES = 100
+"""For each settled endpoint."""
 
 
 def is_settled(names: int, flows: int, paths: Iterable[str]) -> bool:
@@ -54,11 +56,33 @@ def merged_endpoint(segments: Iterable[str], names: int) -> str:
 
 
 @dataclass
+class _SettledEndpoint:
+    typical: Typical
+    fitting_outlines: set[tuple[str, bytes]] = field(default_factory=set)
+    """Each with its media type. A tap asks about every flow, so JSON is decoded only if its outline is new."""
+
+    def takes(self, flow: Flow, bucket: Bucket) -> bool:
+        """Whether the flow has failed, or has a response like those that names get."""
+        if not has_succeeded(bucket):
+            return True
+        if bucket.resource_class != ResourceClass.API or bucket.pending:
+            return is_typical(bucket.media_type, None, self.typical)
+        outline = _json_outline(flow)
+        if (bucket.media_type, outline) in self.fitting_outlines:
+            return True
+        shape = response_shape(flow)
+        fits = is_typical(bucket.media_type, shape, self.typical)
+        if fits and outline and shape and len(self.fitting_outlines) < _MOST_OUTLINES:
+            self.fitting_outlines.add((bucket.media_type, outline))
+        return fits
+
+
+@dataclass
 class _Host:
     """What the last judging of a host found, and what has been saved since."""
 
-    settled: dict[tuple[str, str, int], Typical] = field(default_factory=dict)
-    """The responses that names get, by method, endpoint and names."""
+    settled: dict[tuple[str, str, int], _SettledEndpoint] = field(default_factory=dict)
+    """By method, endpoint and names."""
     names: set[int] = field(default_factory=set)
     """The names of the settled endpoints."""
     apart: set[tuple[int, str]] = field(default_factory=set)
@@ -86,8 +110,8 @@ class _Host:
                 if names >> len(segments) or not self._may_be_names(segments, names):
                     continue
                 endpoint = merged_endpoint(segments, names)
-                typical = self.settled.get((bucket.method, endpoint, names))
-                if typical is not None and _answers_as_names_do(flow, bucket, typical):
+                settled = self.settled.get((bucket.method, endpoint, names))
+                if settled and settled.takes(flow, bucket):
                     self.placed_flows += 1
                     return bucket._replace(endpoint=endpoint, names=names, plain_ids=False)
             self.apart.update(enumerate(segments))
@@ -104,26 +128,11 @@ class _Host:
         return True
 
 
-def _answers_as_names_do(flow: Flow, bucket: Bucket, typical: Typical) -> bool:
-    if not has_succeeded(bucket):
-        return True
-    shape = None
-    if bucket.resource_class == ResourceClass.API:
-        shape = _quick_shape(flow)
-    return any(bucket.media_type == outcome and are_alike(shape, other) for outcome, other in typical)
-
-
-def _quick_shape(flow: Flow) -> Shape | None:
-    """Return the shape of a response. A tap asks for each flow, so JSON is decoded only if its outline is new."""
-    outline = b""
-    if flow.response and "json" in flow.response.media_type and len(flow.response.content.data) <= LARGEST_REPLY:
-        outline = outline_of(flow.response.content.data)
-    shape = _SHAPES_BY_OUTLINE.get(outline) or response_shape(flow)
-    if outline:
-        if len(_SHAPES_BY_OUTLINE) > _MOST_OUTLINES:
-            _SHAPES_BY_OUTLINE.clear()
-        _SHAPES_BY_OUTLINE[outline] = shape
-    return shape
+def _json_outline(flow: Flow) -> bytes:
+    """Return the outline of a JSON response that is small enough to read. Any other has none."""
+    if flow.response and "json" in flow.response.media_type and len(flow.response.content.data) <= LARGEST_BODY:
+        return outline_of(flow.response.content.data)
+    return b""
 
 
 class SettledNames:
@@ -131,6 +140,7 @@ class SettledNames:
 
     def __init__(self) -> None:
         self._hosts: dict[str, _Host] = defaultdict(_Host)
+        self._learnt = 0
         self._due: set[str] = set()
 
     def bucket_of(self, flow: Flow, capture_id: int) -> Bucket:
@@ -138,21 +148,19 @@ class SettledNames:
         bucket = Bucket.of(without_path_names(flow), capture_id)
         if not may_have_names(bucket):
             return bucket
-        if len(self._hosts) > _MOST_HOSTS:
-            self._hosts.clear()
+        self._forget_if_large()
         host = self._hosts[bucket.host]
         bucket = host.place(flow, bucket)
         if host.is_due:
             self._due.add(bucket.host)
         return bucket
 
-    def take_due_hosts(self) -> list[str]:
-        """Return the hosts that are worth judging now. They are forgotten, in case that fails."""
-        due, self._due = self._due, set()
-        hosts = sorted(due)
-        for host in hosts:
+    def take_due_hosts(self) -> Iterator[str]:
+        """Yield the hosts that are worth judging now. Each is forgotten as it is taken, in case its judging fails."""
+        for host in sorted(self._due):
+            self._due.discard(host)
             self._hosts.pop(host, None)
-        return hosts
+            yield host
 
     def learn(self, host_name: str, routes: Iterable[Route]) -> None:
         """Take in a host's routes, which have just been judged."""
@@ -169,7 +177,14 @@ class SettledNames:
             flows = sum(route.calls for route in of_endpoint)
             paths = ("/".join(route.segments) for route in of_endpoint)
             if any(route.settled_names for route in of_endpoint) or is_settled(names, flows, paths):
-                host.settled[method, endpoint, names] = of_endpoint[0].typical
+                host.settled[method, endpoint, names] = _SettledEndpoint(of_endpoint[0].typical)
                 host.names.add(names)
                 host.apart = apart
+        self._forget_if_large()
         self._hosts[host_name] = host
+        self._learnt += len(host.unmerged_routes) + len(host.apart)
+
+    def _forget_if_large(self) -> None:
+        if len(self._hosts) > _MOST_HOSTS or self._learnt > _MOST_LEARNT:
+            self._hosts.clear()
+            self._learnt = 0

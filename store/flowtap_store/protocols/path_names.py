@@ -23,7 +23,7 @@ from flowtap_store.protocols.path_words import Parent
 from flowtap_store.protocols.shapes import Shape, are_alike, shape_of, texts_in
 from flowtap_store.units import KB
 
-LARGEST_REPLY = 256 * KB
+LARGEST_BODY = 256 * KB
 """A larger one is not read, and so is like any other."""
 _MOST_SEGMENTS = 30
 _MOST_SAMPLES = 100
@@ -63,7 +63,7 @@ class Route:
     """What the siblings of its last name get from the same method."""
 
 
-class Reply(NamedTuple):
+class BodyClues(NamedTuple):
     """What the body of a route's response shows."""
 
     shape: Shape | None = None
@@ -71,26 +71,35 @@ class Reply(NamedTuple):
     """The segments of the path that it repeats."""
 
 
-type ReplyReader = Callable[[Sequence[Route]], dict[Route, Reply]]
+type CluesReader = Callable[[Sequence[Route]], dict[Route, BodyClues]]
+type _ByResponse = dict[tuple[str, Shape | None], list[Route]]
+"""Routes by the outcome and the shape of their responses."""
 
 
 def name_positions(names: int) -> list[int]:
+    """Return the positions of the segments in a bit mask."""
     return [position for position in range(names.bit_length()) if names >> position & 1]
 
 
 def response_shape(flow: Flow) -> Shape | None:
+    """Return the shape of the response's body, unless that is too large or has no fields."""
     if flow.response is None:
         return None
     content = flow.response.content
-    if len(content.data) > LARGEST_REPLY or not content.has_fields:
+    if len(content.data) > LARGEST_BODY or not content.has_fields:
         return None
     return shape_of(content.value)
 
 
-def reply_of(flow: Flow) -> Reply:
+def is_typical(outcome: str, shape: Shape | None, typical: Typical) -> bool:
+    """Whether a response is like one of those that names get."""
+    return any(outcome == other_outcome and are_alike(shape, other) for other_outcome, other in typical)
+
+
+def clues_in(flow: Flow) -> BodyClues:
     shape = response_shape(flow)
     if flow.response is None or shape is None:
-        return Reply()
+        return BodyClues()
     words: set[str] = set()
     for text in texts_in(flow.response.content.value):
         if len(text) < 200 and not text.startswith("/"):  # A server may repeat any path.
@@ -99,14 +108,14 @@ def reply_of(flow: Flow) -> Reply:
     for position, segment in enumerate(flow.request.path.split("/")[:_MOST_SEGMENTS]):
         if _letters(unquote(segment.removesuffix(path_words.format_ending(segment)))) in words:
             repeated |= 1 << position
-    return Reply(shape, repeated)
+    return BodyClues(shape, repeated)
 
 
 def _letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text).lower()
 
 
-def find_names(routes: Iterable[Route], read_replies: ReplyReader) -> None:
+def find_names(routes: Iterable[Route], read_clues: CluesReader) -> None:
     """Set the `names` of each route, and what is `typical` of them."""
     waiting = [(1, list(routes))]
     while waiting:
@@ -115,7 +124,7 @@ def find_names(routes: Iterable[Route], read_replies: ReplyReader) -> None:
         for route in branch:
             if position < min(len(route.segments), _MOST_SEGMENTS):
                 siblings[route.segments[position]].append(route)
-        place = _Place(position, siblings, read_replies)
+        place = _Place(position, siblings, read_clues)
         names = place.names()
         branches: dict[str, list[Route]] = defaultdict(list)
         for segment, below in siblings.items():
@@ -131,12 +140,12 @@ def find_names(routes: Iterable[Route], read_replies: ReplyReader) -> None:
 class _Place:
     """One position in the paths that agree up to it. `siblings` has the routes by their segment there."""
 
-    def __init__(self, position: int, siblings: dict[str, list[Route]], read_replies: ReplyReader) -> None:
+    def __init__(self, position: int, siblings: dict[str, list[Route]], read_clues: CluesReader) -> None:
         self._position = position
         self._siblings = {segment: siblings[segment] for segment in siblings if not path_words.is_route_word(segment)}
         self._routes = [route for routes in self._siblings.values() for route in routes]
-        self._read_replies = read_replies
-        self._replies: dict[Route, Reply] = {}
+        self._read_clues = read_clues
+        self._clues: dict[Route, BodyClues] = {}
         self.typical: dict[tuple[str, int], Typical] = defaultdict(set)
         """By method and length of path."""
         self._endings: set[tuple[str, ...]] = set()
@@ -155,7 +164,7 @@ class _Place:
             return {self._segment(route) for route in self._routes if self._is_settled(route)}
         comparable = [route for route in self._routes if route.succeeded and _group_of(route) in self.typical]
         comparable.sort(key=lambda route: (-route.calls, len(self._segment(route)), route.segments, route.method))
-        self._replies |= self._read_replies(comparable[:_MOST_CHECKED])
+        self._clues |= self._read_clues(comparable[:_MOST_CHECKED])
         return {segment for segment in self._siblings if self._is_name(segment)}
 
     def _learn_from(self, group: list[Route]) -> None:
@@ -164,18 +173,48 @@ class _Place:
             return
         group.sort(key=lambda route: (not self._is_settled(route), not route.succeeded, route.segments[::-1]))
         samples = group[:_MOST_SAMPLES]
-        self._replies |= self._read_replies(samples)
-        by_response = defaultdict(list)
+        self._clues |= self._read_clues(samples)
+        by_response: _ByResponse = defaultdict(list)
         for route in samples:
-            by_response[route.outcome, self._replies[route].shape].append(route)
-        # An empty body is like any other, so it must not stand for a group whose other bodies differ.
-        telling = [(outcome, shape) for outcome, shape in by_response if shape and shape.parts]
+            by_response[route.outcome, self._clues[route].shape].append(route)
+        telling: _ByResponse = {}
+        silent: _ByResponse = {}
+        for (outcome, shape), routes in by_response.items():
+            if shape and shape.parts:
+                telling[outcome, shape] = routes
+            else:
+                silent[outcome, shape] = routes
+        self._note_typical(telling, telling)
+        self._learn_from_silent(silent, telling)
+
+    def _learn_from_silent(self, silent: _ByResponse, telling: _ByResponse) -> None:
+        """Learn from the responses whose bodies are empty or unread. Such a body is like any other.
+
+        So it counts only if it is like no typical response, and it stands only for a media type whose bodies all say
+        nothing, such as HTML.
+        """
+        telling_outcomes = {outcome for outcome, _ in telling}
+        candidates = dict(telling)
+        evidence = dict(telling)
+        for (outcome, shape), routes in silent.items():
+            if self._answers_as_names_do(routes[0]):
+                self._endings.update(map(self._ending, routes))
+                continue
+            evidence[outcome, shape] = routes
+            is_other_media_type = routes[0].succeeded and outcome not in telling_outcomes
+            if not telling or is_other_media_type or any(map(self._is_settled, routes)):
+                candidates[outcome, shape] = routes
+        if len(evidence) > len(telling):
+            self._note_typical(candidates, evidence)
+
+    def _note_typical(self, candidates: _ByResponse, evidence: _ByResponse) -> None:
+        """Note each of the candidates that enough responses in the evidence are like."""
         decided: set[Route] = set()  # Comparing each pair is slow, and optional fields make many like shapes.
-        for outcome, shape in telling or by_response:
-            if by_response[outcome, shape][0] in decided:
+        for outcome, shape in candidates:
+            if candidates[outcome, shape][0] in decided:
                 continue
             alike = []
-            for (other_outcome, other_shape), routes in by_response.items():
+            for (other_outcome, other_shape), routes in evidence.items():
                 if outcome == other_outcome and are_alike(shape, other_shape):
                     alike += routes
             are_enough = self._are_enough(alike)
@@ -193,12 +232,12 @@ class _Place:
         if not alike[0].succeeded and parent != Parent.COLLECTION:
             return False  # When a server is down, all of its routes answer alike.
         # `[]` and `{"ok":true}` are alike at any route, so they are no evidence.
-        say_nothing = all(_is_bare(self._replies[route].shape) for route in alike)
+        say_nothing = all(_is_bare(self._clues[route].shape) for route in alike)
         marked = self._unique_to_their_parents(alike)
         counted = set(marked)
         for route in alike:
             segment = self._segment(route)
-            is_repeated = self._replies[route].repeated >> self._position & 1
+            is_repeated = self._clues[route].repeated >> self._position & 1
             may_be_resource = path_words.is_plural(segment) and (say_nothing or parent != Parent.COLLECTION)
             if is_repeated and self._follows_name(route):
                 may_be_resource = False
@@ -238,9 +277,8 @@ class _Place:
         return any(self._parent(route) == Parent.COLLECTION or self._follows_name(route) for route in routes)
 
     def _answers_as_names_do(self, route: Route) -> bool:
-        shape = self._replies.get(route, Reply()).shape
-        typical = self.typical.get(_group_of(route), ())
-        return any(route.outcome == outcome and are_alike(shape, other) for outcome, other in typical)
+        shape = self._clues.get(route, BodyClues()).shape
+        return is_typical(route.outcome, shape, self.typical.get(_group_of(route), set()))
 
     def _parent(self, route: Route) -> Parent:
         """Judge the segment before this place. What may be a command or a file needs as much evidence as any."""

@@ -54,6 +54,14 @@ MERGED = {
         calls("/news/{}", ["rain-at-last", "cats", "a-long-day"], "<p>", reply_headers=HTML),
         {"GET /news/{id}": 3},
     ),
+    "pages beside a feed": (
+        [*calls("/news/{}", ["rain-at-last", "cats", "a-long-day"], "<p>", reply_headers=HTML), call("/news/digest")],
+        {"GET /news/{id}": 3, "GET /news/digest": 1},
+    ),
+    "a route beside empty responses": (
+        [*PROFILES, *calls("/profiles/{}", ["bob", "eve"], {}), call("/profiles/nearby", {"near": []})],
+        {"GET /profiles/{id}": 5, "GET /profiles/nearby": 1},
+    ),
     "a handful after any word": (
         calls("/weather/{}", ["oslo", "rome", "lima", "kyiv", "bern"]),
         {"GET /weather/{id}": 5},
@@ -234,6 +242,86 @@ def test_a_tap_goes_on_if_merging_fails(store, moved, monkeypatch):
         assert writer.flush()
     writer.close()
     assert len(saved_endpoints(store)) == 60
+
+
+def test_a_tap_saves_flows_between_the_hosts_that_it_judges(store, moved, monkeypatch):
+    monkeypatch.setattr(name_merging, "_SECONDS_WHILE_SAVING", -1)
+    capture = store.captures.open(Source.TAP, "test", key="test")
+    store.save(
+        capture, [make_flow(f"https://{host}.test/profiles/{name}") for host in "abc" for name in many_names(30)]
+    )
+    for hosts in (1, 2, 3):
+        assert len(moved) == 30 * hosts
+        store.name_merging.keep_up()
+
+
+def test_saving_does_not_wait_for_a_question_that_merges(store, save, moved):
+    with store.name_merging._merging:
+        save(*calls("/profiles/{}", many_names(30)))
+    assert not moved
+    save(call("/profiles/zoe"))
+    assert saved_endpoints(store) == {"GET /profiles/{id}": 31}
+
+
+@pytest.mark.parametrize("empty", [{}, "null", {"bio": "…" * 50_000}], ids=["empty", "null", "huge"])
+def test_a_route_that_comes_late_stays_apart_though_a_name_has_told_nothing(api, save, moved, empty):
+    save(*calls("/profiles/{}", many_names(30)))
+    save(call("/profiles/zoe", empty, reply_headers={"Content-Type": "application/json"}))
+    save(call("/profiles/me"), call("/profiles/search"), call("/profiles/nearby", {"near": []}))
+    apart = {f"GET /profiles/{word}": 1 for word in ("me", "search", "nearby")}
+    assert endpoints(api) == {"GET /profiles/{id}": 31, **apart}
+
+
+@pytest.mark.parametrize(
+    "response", [{"reply": "<p>", "reply_headers": HTML}, {"reply": []}, {"reply": b"", "status": 302}], ids=str
+)
+def test_a_settled_endpoint_takes_names_after_a_route_that_tells_more(api, save, moved, response):
+    names = many_names(40)
+    save(*calls("/articles/{}", names[:30], **response))
+    save(call("/articles/digest"))
+    assert endpoints(api)["GET /articles/digest"] == 1
+    save(*calls("/articles/{}", names[30:], **response))
+    assert endpoints(api)["GET /articles/{id}"] == 40
+
+
+def test_a_response_in_flight_is_judged_again_when_it_is_whole(api, save):
+    pending = call("/profiles/nearby", '[{"bio":', reply_headers={"Content-Type": "application/json"}, pending=True)
+    save(*PROFILES, pending)
+    endpoints(api)
+    save(call("/profiles/nearby", [PROFILE], key=pending.key))
+    assert endpoints(api) == {"GET /profiles/{id}": 3, "GET /profiles/nearby": 1}
+
+
+def test_small_hosts_are_read_together_and_judged_apart(api, store, save, monkeypatch):
+    monkeypatch.setattr(routes, "_BUCKETS_PER_GROUP", 10)
+    for host, count in zip("abcde", [2, 3, 2, 3, 12], strict=True):
+        save(*(make_flow(f"https://{host}.test/profiles/{name}") for name in many_names(count)))
+    assert sorted(map(len, routes.new_hosts_in_groups(store.database))) == [1, 4]
+    store.name_merging.update()
+    assert saved_endpoints(store) == {"GET /profiles/{id}": 18, "GET /profiles/bala": 2, "GET /profiles/bale": 2}
+    assert routes.new_hosts_in_groups(store.database) == []
+
+
+def test_a_busy_endpoint_is_judged_without_reading_its_paths(api, store, save, moved, monkeypatch):
+    monkeypatch.setattr(settled_names, "SETTLED_FLOWS", 30)
+    save(*calls("/profiles/{}", NAMES * 10))
+    monkeypatch.setattr(routes, "_SOME_PATHS", None)
+    save(call("/cart"))
+    assert endpoints(api) == {"GET /profiles/{id}": 30, "GET /cart": 1}
+
+
+def test_what_is_learnt_of_hosts_is_bounded(store, save, monkeypatch):
+    monkeypatch.setattr(settled_names, "_MOST_LEARNT", 5)
+    save(*(make_flow(f"https://{host}.test/{path}") for host in many_names(20) for path in ("", "cart")))
+    store.name_merging.update()
+    assert len(store.name_merging.settled._hosts) <= 3
+
+
+def test_a_name_that_is_saved_after_its_siblings_were_pruned_stands_alone(api, save, moved):
+    save(*calls("/profiles/{}", many_names(30), started=1))
+    api.prune(api.plan_pruning(older_than=60))
+    save(call("/profiles/zoe"))
+    assert endpoints(api) == {"GET /profiles/zoe": 1}
 
 
 def test_a_settled_endpoint_merges_further_when_its_parent_turns_out_to_be_a_name(api, save):
