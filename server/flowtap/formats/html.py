@@ -8,7 +8,6 @@ import base64
 import gzip
 import io
 import json
-import math
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -27,8 +26,9 @@ from flowtap.viewer.page import viewer_page
 from flowtap.viewer.records import flow_record, problems_record
 from flowtap.viewer.table import Record, row_record
 from flowtap_store.db.loading import in_batches
-from flowtap_store.db.queries import Order
+from flowtap_store.db.queries import FlowEntry, Order, Query
 from flowtap_store.errors import UsageError
+from flowtap_store.filter import attributes
 from flowtap_store.filter.filter import Filter
 from flowtap_store.model.flow import Flow
 from flowtap_store.units import KB, MB, counted, format_size
@@ -41,6 +41,9 @@ _LARGEST_UNPACKED_DATA = 100 * MB
 _SHARE_WITH_BODIES = 0.7
 """The rest of the space is for flows that keep only the start of each body."""
 _START_OF_A_BODY = 200
+_FLOWS_IN_TRIAL = 500
+_SHARE_TO_PLAN_WITH = 0.6
+"""The rest of the time is for ranking the problems, and for flows that are slower than the trial's."""
 _LONGEST_NOTE = 20_000
 _NAMED_FLOW = re.compile(r"\B#([0-9]{1,18})\b")
 
@@ -65,18 +68,20 @@ def export_html(export: Export) -> int:
     context, masking, filter, note = export.context, export.masking, export.filter, export.note
     if len(note) > _LONGEST_NOTE:
         raise UsageError(f"A note has at most {_LONGEST_NOTE:,} characters. Shorten it.")
-    deadline = math.inf
-    if context.seconds is not None:
-        deadline = time.monotonic() + context.seconds
-    problems = find_problems(context.with_time_divided_by(2), filter)
+    timed = context.starting_now()
     context = replace(context, seconds=None)
-    weights, matches = _choose_flows(context, filter, _flows_named_in(note), problems)
+    query = context.query(filter, Order.NEWEST)
+    matches = list(context.entries(query))
+    problems = _check_newest(timed.with_time_divided_by(2).starting_now(), filter, matches)
+    weights = _choose_flows(query, matches, _flows_named_in(note), problems)
     masking.catch_up()
     mask = masking.mask()
-    report = Report(mask.text(note), masked=masking.masked, matches=matches, caveats=export.caveats())
+    report = Report(mask.text(note), masked=masking.masked, matches=len(matches), caveats=export.caveats())
     if isinstance(filter, str):
         report.filter = mask.text(filter)
-    report.problems = problems_record(problems)
+    report.problems = problems_record(replace(problems, coverage=None))
+    unchecked = _describe_unchecked(problems, len(matches))
+    report.problems["limits"] = unchecked + report.problems["limits"]
     for problem in report.problems["problems"]:
         listed = context.entries(context.query(problem["filter"]).with_copies())
         problem["ids"] = [entry.id for entry in listed if entry.id in weights]
@@ -85,38 +90,75 @@ def export_html(export: Export) -> int:
         for ids in in_batches(weights, weights.__getitem__):
             for flow in context.store.load(ids).values():
                 yield flow
-                if time.monotonic() > deadline:
+                if timed.seconds_left == 0:
                     return
 
     count = write_html(mask_for_export(masking, load(), report.withheld.append), export.out, report)
     for flow_id in report.withheld:
         export.on_withheld(flow_id)
-    for sentence in report.left_out:
+    for sentence in report.left_out + unchecked:
         export.on_left_out(sentence)
     return count
+
+
+def _check_newest(context: ReadContext, filter: str | Filter, matches: list[FlowEntry]) -> Problems:
+    """Find the problems of as many of the newest matches as the time allows.
+
+    The checks read from the oldest flow on, so a pass that runs out of time misses the flows that the file holds.
+    A trial on a few flows shows how many a pass can finish.
+    """
+
+    def check(context: ReadContext, count: int) -> Problems:
+        if count >= len(matches):
+            return find_problems(context, filter)
+        newest = attributes.STARTED.between(low=matches[count - 1].started)
+        return find_problems(context, context.store.parse(filter) & newest)
+
+    if context.seconds is None:
+        return check(context, len(matches))
+    began = time.monotonic()
+    trial = check(context.with_time_divided_by(2), _FLOWS_IN_TRIAL)
+    pace = _flows_read(trial) / max(time.monotonic() - began, 0.001)
+    affordable = int(pace * (context.seconds_left or 0) * _SHARE_TO_PLAN_WITH)
+    if trial.coverage:
+        return check(context, max(1, affordable))
+    if _flows_read(trial) < min(affordable, len(matches)):
+        problems = check(context, affordable)
+        if not problems.coverage:
+            return problems
+    return trial
+
+
+def _flows_read(problems: Problems) -> int:
+    return problems.flows + problems.replayed
+
+
+def _describe_unchecked(problems: Problems, matches: int) -> list[str]:
+    """Return a sentence on what the time limit kept from being checked, if anything."""
+    read = _flows_read(problems)
+    if read < matches:
+        return [f"The time limit allowed checking only {counted(read, 'recent flow')} of {matches:,} for problems."]
+    if problems.coverage:
+        return ["The time limit ended some of the checks for problems early."]
+    return []
 
 
 def _flows_named_in(note: str) -> set[int]:
     return set(map(int, _NAMED_FLOW.findall(note)))
 
 
-def _choose_flows(
-    context: ReadContext, filter: str | Filter, named_ids: set[int], problems: Problems
-) -> tuple[dict[int, int], int]:
-    """Return the weights of the flows to write, by id, and the count of all matches.
+def _choose_flows(query: Query, matches: list[FlowEntry], named_ids: set[int], problems: Problems) -> dict[int, int]:
+    """Return the weights of the flows to write, by id.
 
     The file may fill up, so the evidence comes first: the note's flows, the problems' examples, failures, the newest.
     """
-    query = context.query(filter, Order.NEWEST)
     failed_buckets = {bucket_id for bucket_id, bucket in query.buckets().items() if bucket.failed}
     example_ids = {problem.example for problem in problems}
     named: dict[int, int] = {}
     examples: dict[int, int] = {}
     failures: dict[int, int] = {}
     others: dict[int, int] = {}
-    matches = 0
-    for entry in context.entries(query):
-        matches += 1
+    for entry in matches:
         if entry.id in named_ids:
             named[entry.id] = entry.weight
         elif entry.id in example_ids:
@@ -125,7 +167,7 @@ def _choose_flows(
             failures[entry.id] = entry.weight
         elif len(others) < MOST_FLOWS:
             others[entry.id] = entry.weight
-    return dict(islice((named | examples | failures | others).items(), MOST_FLOWS)), matches
+    return dict(islice((named | examples | failures | others).items(), MOST_FLOWS))
 
 
 def write_html(flows: Iterable[Flow], out: BinaryIO, report: Report | None = None) -> int:

@@ -3,11 +3,13 @@
 import base64
 import io
 import random
+import time
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from flowtap.analysis.problems.call import CheckedCall
 from flowtap.cli.app import app
 from flowtap.formats import html
 from flowtap_store.errors import UsageError
@@ -81,6 +83,30 @@ def test_a_full_file_keeps_the_evidence_and_the_newest_flows(api, save, monkeypa
     flows, report = unpack(exported(api.within(0)))
     assert list(flows) == [1]
     assert report["left_out"][0].startswith("9 flows of 10 did not fit into the file or the time limit.")
+
+
+@pytest.mark.parametrize(("seconds", "is_whole"), [(8, False), (40, False), (1000, True)])
+def test_under_a_time_limit_the_problems_are_of_the_newest_flows(api, save, monkeypatch, seconds, is_whole):
+    """On this clock, time passes only while a flow is checked."""
+    flows = [make_flow(f"https://a.test/?n={n}", started=1_700_000_100 + n) for n in range(60)]
+    save(make_flow("https://a.test/new", status=500, started=1_700_000_200), *flows)
+    save(make_flow("https://a.test/old", status=500, started=1_700_000_000))
+    now = [time.monotonic()]
+
+    def slow_call(*arguments):
+        now[0] += 0.5
+        return CheckedCall(*arguments)
+
+    monkeypatch.setattr(html, "_FLOWS_IN_TRIAL", 5)
+    monkeypatch.setattr("flowtap.analysis.problems.CheckedCall", slow_call)
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    said = []
+    found = unpack(exported(api.within(seconds), "host:a.test", on_left_out=said.append))[1]["problems"]
+    failures = {problem["endpoint"]: problem["ids"] for problem in found["problems"] if problem["kind"] == "failure"}
+    assert failures["GET a.test/new"] == [1]
+    assert ("GET a.test/old" in failures) == is_whole
+    assert said == found["limits"]
+    assert any("of 62 for problems" in sentence for sentence in said) != is_whole
 
 
 def test_the_flows_that_the_note_names_come_first(api, save, monkeypatch):
