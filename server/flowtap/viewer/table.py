@@ -33,16 +33,18 @@ class FlowTable:
     def __init__(self, context: ReadContext) -> None:
         self._context = context
 
-    def step(self, filter: str, cursor: str | None = None) -> Record:
+    def step(self, filter: str, cursor: str | None = None, last_id: int = 0) -> Record:
         """Return the next matches, in the order in which they were saved, and the cursor for the next step.
 
         Each step is short. When `left` is 0, the next one returns what has arrived or changed meanwhile.
+        `last_id` is the `lastId` of the step before.
         """
         store = self._context.store
         start = Cursor.parse(cursor, filter)
         through = store.last_change() if start.through is None else start.through
         step: Record = {"entries": [], "kinds": [], "changed": [], "unsearched": [], "searched": 0, "left": 0}
         step |= {"cursor": Cursor(after=through).format(), "stored": store.query().count()}
+        step |= self._counts(last_id)
         if start.after == through:
             return step
         after = start.after or 0
@@ -67,6 +69,20 @@ class FlowTable:
             changed = store.query(order=Order.CHANGED).changed_between(start.after, through)
             step["changed"] = [entry.id for entry in changed.entries()]
         return step
+
+    def _counts(self, earlier_id: int) -> Record:
+        """Count the flows up to an earlier step's last id (`kept`), and up to the present one (`held`).
+
+        If `kept` is below that step's `held`, flows were pruned. The total would hide that while others arrive.
+        """
+        store = self._context.store
+        total = store.query().with_copies().count()
+        last_id = store.last_id()
+        if last_id == earlier_id:
+            return {"kept": total, "held": total, "lastId": last_id}
+        kept = store.query(attributes.ID.between(None, earlier_id)).with_copies().count()
+        added = store.query(attributes.ID.between(earlier_id + 1, last_id)).with_copies().count()
+        return {"kept": kept, "held": kept + added, "lastId": last_id}
 
     def _entry_records(self, query: Query, entries: list[FlowEntry]) -> Record:
         """Return the entries, and what each bucket's flows have in common. The page calls that their kind."""

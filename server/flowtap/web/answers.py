@@ -10,7 +10,7 @@ from flowtap.api import Traffic
 from flowtap.viewer.field_tree import FieldTrees
 from flowtap.viewer.records import changes_record, flow_record, problems_record, related_records
 from flowtap.viewer.table import row_record
-from flowtap_store.errors import UsageError
+from flowtap_store.errors import NotFoundError, UsageError
 from flowtap_store.filter.keys import KEYS
 from flowtap_store.model.field_path import value_at
 from flowtap_store.settings import settings
@@ -48,7 +48,8 @@ class Answers:
         return {"masked": masked, "keys": [(key.name, key.help) for key in KEYS.values()]}
 
     def step(self, asked: Parameters) -> Any:
-        return self._traffic.table.step(asked.get("filter", ""), asked.get("cursor"))
+        last_id = _number(asked.get("lastId", "0"))
+        return self._traffic.table.step(asked.get("filter", ""), asked.get("cursor"), last_id)
 
     def ranks(self, _: Parameters) -> Any:
         return self._traffic.table.ranks()
@@ -70,7 +71,11 @@ class Answers:
         return problems_record(self._traffic.within(_LONGEST_SECONDS).problems(asked.get("filter", "")))
 
     def flow(self, asked: Parameters) -> Any:
-        detail = self._traffic.detail(_number(asked.get("id")))
+        flow_id = _number(asked.get("id"))
+        try:
+            detail = self._traffic.detail(flow_id)
+        except NotFoundError:
+            raise NotFoundError(f"Flow #{flow_id} is not in the store. It may have been pruned.") from None
         record = flow_record(detail.flow, FieldTrees(_CHARACTERS_PER_TREE), _LARGEST_IMAGE)
         return {**record, "row": row_record(detail.flow), "related": related_records(detail)}
 

@@ -6,6 +6,7 @@ import re
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -22,6 +23,7 @@ from tests.support.viewer import serve_viewer
 
 START = 1_700_000_000
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
+RECORDING = Path(__file__).parents[2] / "recordings" / "shop.mitm"
 WINDOW = {"width": 1000, "height": 560}
 both_uses = pytest.mark.parametrize("use", ["live", "file"])
 
@@ -243,10 +245,29 @@ def test_flows_arrive_change_and_go(api, save, open_page):
     expect(page.locator("#row-2")).to_contain_text("look here")
     save(make_flow(key=waiting.key, started=waiting.started))
     expect_rows(page, 2)
+    click(page.locator("#row-2"))
+    click(page.locator(".problem"))
+    expect(page.locator(".chip")).to_be_visible()
     api.prune(api.plan_pruning(captures=[1]))
     expect(page.locator("#empty")).to_contain_text("No flows yet")
+    expect(page.locator("#pane")).to_contain_text("It may have been pruned")
+    expect(page.locator(".chip")).to_have_count(0)
     page.route("**/api/**", lambda route: route.abort())
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
+
+
+def test_pruned_flows_go_although_more_arrive_meanwhile(api, save, open_page):
+    save(make_flow())
+    page = open_page("live")
+    expect_rows(page, 1)
+    steps = []
+    page.route("**/api/step*", lambda route: steps.append(route), times=1)
+    eventually(lambda: page.title() and steps)
+    api.prune(api.plan_pruning(captures=[1]))
+    api.import_file(RECORDING)
+    steps[0].continue_()
+    expect(page.locator("#count")).to_contain_text("67 flows")
+    expect(page.locator("#row-1")).to_have_count(0)
 
 
 def test_a_long_list_opens_on_its_newest_flows_and_keeps_its_place(save, tab, open_page):

@@ -116,7 +116,8 @@ export async function fileSource(packed) {
       const words = wordsOf(filter.toLowerCase());
       const matches = [...flows.values()].filter((flow) => words.every((word) => has(flow, word)));
       const entries = matches.map((flow) => entryOf(flow.row));
-      return { entries, changed: [], unsearched: [], searched: flows.size, left: 0, stored: flows.size, cursor: "" };
+      const counts = { searched: flows.size, left: 0, stored: flows.size, kept: 0, held: 0, lastId: 0 };
+      return { entries, changed: [], unsearched: [], cursor: "", ...counts };
     },
     rows: async (ids) => ids.map((id) => flowOf(id).row),
     async ranks() {

@@ -97,6 +97,7 @@ export class Listing {
     try {
       const ids = problem ? new Set(await this.#source.idsOfProblem(problem, new AbortController().signal)) : null;
       if (problem !== view.problem) return;
+      if (ids?.size === 0) throw new Error("That problem's flows are gone.");
       this.#problemIds = ids;
       this.#draw(changedIds);
     } catch (error) {

@@ -21,8 +21,8 @@ async function ask(question, parameters = {}, signal) {
 }
 
 /** @type {Source["step"]} */
-async function step(filter, cursor, signal) {
-  const answer = await ask("step", { filter, cursor }, signal);
+async function step(filter, cursor, signal, lastId = 0) {
+  const answer = await ask("step", { filter, cursor, lastId }, signal);
   const entries = answer.entries.map((/** @type {number[]} */ [id, start, duration, size, page, kind]) => {
     return { id, start: start / 1000, duration: duration / 1000, size, page, kind: answer.kinds[kind] };
   });

@@ -37,13 +37,14 @@ export class Matches {
   /** @param {(changedIds: number[]) => void} onNews Called when the entries, the progress or the error change. */
   async follow(onNews) {
     let cursor = "";
+    let [lastId, held] = [0, 0];
     let mustStartAgain = false;
     /** @type {Set<number>} */
     let listed = new Set();
     while (!this.signal.aborted) {
       let step;
       try {
-        step = await this.source.step(this.filter, cursor, this.signal);
+        step = await this.source.step(this.filter, cursor, this.signal, lastId);
       } catch (error) {
         if (this.signal.aborted) return;
         this.error = messageOf(error);
@@ -69,10 +70,11 @@ export class Matches {
         mustStartAgain = false;
       }
       cursor = step.cursor;
-      if (step.stored < this.stored) {
+      if (step.kept < held) {
         // Flows were pruned, and no step says which.
         [cursor, listed, mustStartAgain] = ["", new Set(), true];
       }
+      ({ lastId, held } = step);
       this.#note(step);
       if (hasNews || changed.length) onNews(changed);
       if (step.left) continue;

@@ -45,6 +45,10 @@ interface Step {
   searched: number;
   left: number;
   stored: number;
+  /** How many flows are left of those that the step before `held`. They are the flows up to its `lastId`. */
+  kept: number;
+  held: number;
+  lastId: number;
   cursor: string;
 }
 
@@ -149,7 +153,7 @@ type ReadMore = ((path: Path, offset: number) => Promise<Tree>) | null;
 interface Source {
   isLive: boolean;
   about(): Promise<About>;
-  step(filter: string, cursor: string, signal: AbortSignal): Promise<Step>;
+  step(filter: string, cursor: string, signal: AbortSignal, lastId?: number): Promise<Step>;
   rows(ids: number[], filter: string): Promise<Row[]>;
   ranks(): Promise<Ranks>;
   caveats(filter: string, found: boolean, signal: AbortSignal): Promise<string[]>;
