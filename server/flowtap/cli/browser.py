@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.1
 def browser(
     arguments: Annotated[
         list[str] | None,
-        Argument(metavar="[URL] [SWITCH]...", help="Switches, such as --headless and --dump-dom, go to the browser."),
+        Argument(metavar="URL or SWITCH", help="Switches, such as --headless and --dump-dom, go to the browser."),
     ] = None,
     db: Db = None,
 ) -> None:

@@ -76,7 +76,7 @@ def list_mocks(db: Db = None, as_json: AsJson = False) -> None:
 
 @mock.command("remove")
 def remove_mocks(
-    which: Annotated[str | None, Argument(metavar="[ID or URL]", help="The mock's id, or its glob.")] = None,
+    which: Annotated[str | None, Argument(metavar="ID or URL", help="The mock's id, or its glob.")] = None,
     everything: Annotated[bool, Option("--all", help="Remove every mock.")] = False,
     db: Db = None,
     as_json: AsJson = False,

@@ -17,7 +17,7 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 Reveal = Annotated[bool, Option("--reveal", help="Show secrets raw.")]
 FilterWords = Annotated[
     list[str] | None,
-    Argument(metavar="[FILTER]", help='Such as: host:shop status:5xx "card declined"', show_default=False),
+    Argument(metavar="FILTER", help='Such as: host:shop status:5xx "card declined"', show_default=False),
 ]
 """Pass it through `join_filter`. `filter_arguments` keeps its negated terms from being read as options."""
 

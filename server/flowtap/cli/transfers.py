@@ -30,7 +30,7 @@ commands = Typer()
 
 @commands.command("import")
 def import_files(
-    files: Annotated[list[str], Argument(metavar="FILE...", help=f"Each is {readable_formats()}.")],
+    files: Annotated[list[str], Argument(metavar="FILE", help=f"Each is {readable_formats()}.")],
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
