@@ -137,7 +137,7 @@ def _describe_unchecked(problems: Problems, matches: int) -> list[str]:
     """Return a sentence on what the time limit kept from being checked, if anything."""
     read = _flows_read(problems)
     if read < matches:
-        return [f"The time limit allowed checking only {counted(read, 'recent flow')} of {matches:,} for problems."]
+        return [f"In the time limit, only {read:,} of {matches:,} flows were checked for problems, among the newest."]
     if problems.coverage:
         return ["The time limit ended some of the checks for problems early."]
     return []

@@ -106,7 +106,7 @@ def test_under_a_time_limit_the_problems_are_of_the_newest_flows(api, save, monk
     assert failures["GET a.test/new"] == [1]
     assert ("GET a.test/old" in failures) == is_whole
     assert said == found["limits"]
-    assert any("of 62 for problems" in sentence for sentence in said) != is_whole
+    assert any("of 62 flows were checked" in sentence for sentence in said) != is_whole
 
 
 def test_the_flows_that_the_note_names_come_first(api, save, monkeypatch):
