@@ -229,6 +229,8 @@ class Traffic:
         order = choose("sort", sort, Order)
         deadline = time.monotonic() + wait
         page = read_page(self._fresh(), filter, order, _checked_limit(limit) or 0, cursor, select, most_values)
+        if wait:  # Its caller expects more, and gets a cursor even if the first read took all the time.
+            page = replace(page, is_final=False)
         read_changes = partial(read_page, self._context, filter, order, limit, select=select, most_values=most_values)
         return self._waiters.wait_for_match(page, read_changes, deadline)
 
