@@ -15,7 +15,7 @@ from flowtap.cli.options import AsJson, Db, FilterWords, Reveal, join_filter, op
 from flowtap.cli.output import Cell, print_json, print_result, print_table, say, warn, warn_of_caveats
 from flowtap.render import listing
 from flowtap.render.captures import capture_state, render_mark
-from flowtap.render.text import one_line, unsearched_lines
+from flowtap.render.text import brief_notes, one_line, unsearched_lines
 from flowtap_store.errors import UsageError
 from flowtap_store.filter.ranges import read_integer
 from flowtap_store.model import expression
@@ -241,7 +241,7 @@ def _row_fields(row: ListedFlow, select: str | None) -> dict[str, Any]:
 def _row_cells(row: ListedFlow, clock: listing.RowTimes) -> list[Cell]:
     description = [(one_line(listing.subject(row), 160), "")]
     description += [(f" {flag}", "cyan") for flag in row.flags]
-    description.append((listing.brief_notes(row), "yellow"))
+    description.append((brief_notes(row.user_notes), "yellow"))
     if row.error:
         description.append((f"\n{one_line(row.error, 160)}", "red"))
     description += [(f"\n{line}", "dim") for line in listing.match_lines(row)]

@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from flowtap.analysis.listing import ListedFlow, Page
-from flowtap.render.text import ANSWER_CHARACTERS, Budget, coverage_line, listed, one_line, unsearched_lines
+from flowtap.render.text import (
+    ANSWER_CHARACTERS,
+    Budget,
+    brief_notes,
+    coverage_line,
+    listed,
+    one_line,
+    unsearched_lines,
+)
 from flowtap_store.db.queries import Order
 from flowtap_store.model.field_path import parse_path, parse_pattern
 from flowtap_store.model.json_values import as_text
@@ -18,7 +26,6 @@ _NARROWEST_PART = 20
 _NARROWEST_FAILURE = 60
 """For what a server said went wrong. Behind a 200, nothing else in the row tells it."""
 _OPERATION_WIDTH = 80
-_NOTES_WIDTH = 60
 _SUBJECT_BESIDE_AN_ERROR = 36
 _MATCHES_SHOWN = 9
 _NARROWEST_VALUE = 200
@@ -174,14 +181,8 @@ def row_line(row: ListedFlow, clock: RowTimes | None = None) -> str:
         error_width = _ROW_WIDTH - len(start) - len(end) - min(len(place), _SUBJECT_BESIDE_AN_ERROR)
         end += one_line(row.error, max(narrowest_error, error_width))
     place_width = max(narrowest_place, _ROW_WIDTH - len(start) - len(end))
-    return start + one_line(place, place_width) + one_line(_operation(row), _OPERATION_WIDTH) + end + brief_notes(row)
-
-
-def brief_notes(row: ListedFlow) -> str:
-    """Return the start of the user's notes, to put at the end of a row."""
-    if not row.user_notes:
-        return ""
-    return f" note: {one_line('; '.join(row.user_notes), _NOTES_WIDTH)}"
+    middle = one_line(place, place_width) + one_line(_operation(row), _OPERATION_WIDTH)
+    return start + middle + end + brief_notes(row.user_notes)
 
 
 def _row_facts(row: ListedFlow) -> list[str]:

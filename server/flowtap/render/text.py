@@ -9,6 +9,7 @@ from flowtap_store.units import counted, first_few
 MAX_ANSWER = 8000
 ANSWER_CHARACTERS = MAX_ANSWER - 700
 """The characters for an answer itself. The rest is kept for caveats."""
+_NOTES_WIDTH = 60
 
 # Control characters, line and paragraph separators, bidirectional overrides, and bytes that were not UTF-8.
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
@@ -19,6 +20,13 @@ _BROKEN_LABEL = re.compile(r"<secret:[0-9a-f]*$")
 
 type SectionWriter = Callable[[int], str]
 """A part of an answer. It is given a number of characters, and returns a text that is at most so long."""
+
+
+def brief_notes(user_notes: tuple[str, ...]) -> str:
+    """Return the start of the user's notes on a flow, to put at the end of its row."""
+    if not user_notes:
+        return ""
+    return f" note: {one_line('; '.join(user_notes), _NOTES_WIDTH)}"
 
 
 class Budget:

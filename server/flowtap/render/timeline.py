@@ -2,7 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from flowtap.render.text import ANSWER_CHARACTERS, Budget, mocked_and_replayed_lines, one_line, unsearched_lines
+from flowtap.render.text import (
+    ANSWER_CHARACTERS,
+    Budget,
+    brief_notes,
+    mocked_and_replayed_lines,
+    one_line,
+    unsearched_lines,
+)
 from flowtap_store.model.sides import Request
 from flowtap_store.protocols.endpoints import operation_suffix
 from flowtap_store.units import counted, format_duration
@@ -125,7 +132,7 @@ class _Rows:
             line += _phases(step)
         if step.cause:
             line += " ← " + _LINK_TEXTS[step.cause].format(after=step.after, field=one_line(step.copied_from or "", 60))
-        return line
+        return line + brief_notes(step.user_notes)
 
     def _bar(self, step: "Step") -> str:
         scale = _BAR_WIDTH / self._total_ms

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from flowtap.analysis.listing import ListedFlow
 from flowtap.render.calls import outcome
-from flowtap.render.listing import brief_notes, short_time, subject
-from flowtap.render.text import one_line
+from flowtap.render.listing import short_time, subject
+from flowtap.render.text import brief_notes, one_line
 from flowtap_store.units import format_duration, format_size
 
 _BAR_WIDTH = 8
@@ -63,7 +63,7 @@ def _description(row: ListedFlow) -> Text:
     text.append("".join(f" {flag}" for flag in row.flags if flag not in _RULE_STYLES), "cyan")
     if row.error:
         text.append(f" {one_line(row.error, _MAX_SUBJECT_LENGTH)}", "red")
-    return text.append(brief_notes(row), "yellow")
+    return text.append(brief_notes(row.user_notes), "yellow")
 
 
 def _size(row: ListedFlow) -> Text:

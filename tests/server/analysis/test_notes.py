@@ -24,7 +24,8 @@ def test_a_note_is_found_shown_masked_and_removed(api, save, agent):
     cursor = api.page().changes
     api.note(1, f"charged twice \x1b[31m{TOKEN}\n\nask Zoë")
     assert [row.id for row in api.page(cursor=cursor).rows] == [1]
-    for answer in (agent("list_flows", filter="twice"), agent("list_flows"), agent("get_flow", id=1)):
+    listings = [agent("list_flows", filter="twice"), agent("list_flows"), agent("timeline", filter="id:1")]
+    for answer in (*listings, agent("get_flow", id=1)):
         assert "note: charged twice \\u001b[31m" in answer
         assert TOKEN not in answer
     assert api.flow(1).notes[1:] == ("ask Zoë", "Answered by mock 1.")

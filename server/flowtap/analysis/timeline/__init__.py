@@ -36,6 +36,7 @@ class Step:
     status: int | None
     failed: bool
     timings: Mapping[Phase, float]
+    user_notes: tuple[str, ...]
     after: int | None = None
     """In a chain: the id of the flow that it followed."""
     cause: Cause | None = None
@@ -277,6 +278,7 @@ class _Drawing:
             status=flow.status,
             failed=flow.failed,
             timings=dict(flow.timings),
+            user_notes=tuple(map(mask.text, flow.user_notes)),
         )
         if link is None:
             return step
