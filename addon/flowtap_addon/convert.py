@@ -168,7 +168,9 @@ def _end_time(flow: http.HTTPFlow) -> float | None:
 
 def _error_fields(flow: http.HTTPFlow) -> dict[str, Any]:
     if flow.error:
-        return {"error": explain_error(flow.error.msg), "error_kind": read_error_kind(flow.error.msg)}
+        # A flow that a rule broke off may be saved before the hook that gives it the rule's reason.
+        message = marked_fields(flow).get("error") or flow.error.msg
+        return {"error": explain_error(message), "error_kind": read_error_kind(message)}
     if flow.websocket and flow.websocket.close_code not in _NORMAL_CLOSE_CODES:
         return {"error": _describe_close(flow.websocket)}
     return {}

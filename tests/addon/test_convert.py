@@ -1,6 +1,9 @@
 import pytest
+from mitmproxy.test import tflow
 
-from flowtap_addon.convert import explain_error
+from flowtap_addon.convert import convert_flow, explain_error
+from flowtap_addon.rules.marks import break_off
+from flowtap_store.model.flow import Source
 
 
 @pytest.mark.parametrize(
@@ -14,3 +17,9 @@ from flowtap_addon.convert import explain_error
 )
 def test_each_system_s_wording_gets_the_same_cause(message, cause):
     assert explain_error(message) == f"{cause}: {message}"
+
+
+def test_a_flow_that_a_rule_broke_off_has_its_reason_before_the_error_hook():
+    flow = tflow.tflow()
+    break_off(flow, "Broken by throttle 1.")
+    assert convert_flow(flow, Source.TAP).error == "Broken by throttle 1."
