@@ -18,6 +18,7 @@ from flowtap.tools.compat import charles_mcp, pi_charles
 from flowtap.tools.toolset import ToolServer
 from flowtap_store import jobs
 from flowtap_store.db import loading
+from flowtap_store.db.text_index import unindexed
 from flowtap_store.model.flow import Source
 from flowtap_store.settings import settings
 from tests.support.agent import connect
@@ -82,30 +83,34 @@ def recording(tmp_path):
     return str(path)
 
 
+WHOLE_FLOWS = (loading, "unpack_flow")
+STORED_BYTES = (unindexed, "unpack_fields")
+
+
 @pytest.mark.parametrize(
-    ("toolset", "tool", "arguments"),
+    ("toolset", "tool", "arguments", "reads"),
     [
-        (default, "list_flows", {"filter": "needle"}),
-        (default, "summarize_flows", {"filter": "needle"}),
-        (default, "trace_value", {"value": "needle"}),
-        (default, "compare_flows", {"a": "id:<=20", "b": "id:>20"}),
-        (default, "describe_endpoint", {"filter": "1"}),
-        (default, "export_flows", {"format": "har"}),
-        (default, "export_flows", {"format": "openapi", "reveal": True}),
-        (charles_mcp, "query_recorded_traffic", {"keyword_regex": "needle"}),
-        (pi_charles, "check_keyword_exists", {"keyword": "needle"}),
-        (pi_charles, "filter_by_encryption", {}),
+        (default, "list_flows", {"filter": "needle"}, STORED_BYTES),
+        (default, "summarize_flows", {"filter": "needle"}, STORED_BYTES),
+        (default, "trace_value", {"value": "needle"}, WHOLE_FLOWS),
+        (default, "compare_flows", {"a": "id:<=20", "b": "id:>20"}, WHOLE_FLOWS),
+        (default, "describe_endpoint", {"filter": "1"}, WHOLE_FLOWS),
+        (default, "export_flows", {"format": "har"}, WHOLE_FLOWS),
+        (default, "export_flows", {"format": "openapi", "reveal": True}, WHOLE_FLOWS),
+        (charles_mcp, "query_recorded_traffic", {"keyword_regex": "needle"}, STORED_BYTES),
+        (pi_charles, "check_keyword_exists", {"keyword": "needle"}, STORED_BYTES),
+        (pi_charles, "filter_by_encryption", {}, WHOLE_FLOWS),
     ],
 )
 def test_a_cancelled_call_reads_no_further_and_leaves_no_file(
-    api, recording, cancel_during, configure, toolset, tool, arguments
+    api, recording, cancel_during, configure, toolset, tool, arguments, reads
 ):
     configure(secrets="reveal")
     api.import_file(recording)
     with connect(ToolServer(toolset.toolset(api.masked()))) as agent:
         if toolset is pi_charles:
             agent("load_recording", file_path=recording)
-        read = cancel_during(agent, tool, arguments, loading, "unpack_flow", at=5)
+        read = cancel_during(agent, tool, arguments, *reads, at=5)
         assert read < 200  # Of 600. An analysis loads a hundred at a time.
         assert list(settings().exports.glob("*")) == []
 
