@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import gc
 import logging
 import signal
 import sys
@@ -26,7 +27,7 @@ from flowtap_addon.other_addons import keeps_whole_flows
 from flowtap_addon.page_loads import PageLoads
 from flowtap_addon.plaintext_http2 import recognise_http2
 from flowtap_addon.pruner import Pruner
-from flowtap_addon.quick_hooks import skip_addons_without_hook
+from flowtap_addon.quick_hooks import call_hooks_directly
 from flowtap_addon.recorder import HttpRecorder
 from flowtap_addon.rules.engine import RuleEngine
 from flowtap_addon.rules.responder import Responder
@@ -45,6 +46,8 @@ logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.1
 _THREAD_SWITCH_SECONDS = 0.001
 """How long the event loop may wait for the writer's thread, after each system call. Python's default is 5 ms."""
+_OBJECTS_PER_COLLECTION = 10_000
+"""By default the garbage collector runs every few requests, and mostly finds them still in flight."""
 
 
 class TapAddon:
@@ -161,8 +164,9 @@ class TapAddon:
         atexit.register(self._stop)  # In case the script is removed, or mitmdump exits without `done`.
         if keeps_whole_flows():
             ctx.options.store_streamed_bodies = True
-        skip_addons_without_hook(ctx.master.addons)
+        call_hooks_directly(ctx.master.addons)
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         _filter_mitmproxy_log()
         mask_output(self.store())
         for responder in self._responders:

@@ -2,10 +2,11 @@ import asyncio
 from types import SimpleNamespace
 
 from mitmproxy import exceptions
+from mitmproxy.addons.anticache import AntiCache
 from mitmproxy.proxy.layers.http import HttpRequestHook
 from mitmproxy.test import taddons, tflow
 
-from flowtap_addon.quick_hooks import skip_addons_without_hook
+from flowtap_addon.quick_hooks import call_hooks_directly
 
 
 def test_hooks_run_in_order_through_failures_and_until_a_halt():
@@ -23,10 +24,26 @@ def test_hooks_run_in_order_through_failures_and_until_a_halt():
         script = SimpleNamespace(name="script", addons=[])
         chain = [script, addon("fails", ValueError), addon("halts", exceptions.AddonHalt), addon("never")]
         with taddons.context(*chain) as context:
-            skip_addons_without_hook(context.master.addons)
+            call_hooks_directly(context.master.addons)
             await context.master.addons.handle_lifecycle(HttpRequestHook(tflow.tflow()))
             script.addons.append(SimpleNamespace(name="reloaded", addons=[addon("nested")]))
             await context.master.addons.handle_lifecycle(HttpRequestHook(tflow.tflow()))
 
     asyncio.run(send())
     assert calls == ["fails", "halts", "nested", "fails", "halts"]
+
+
+def test_an_addon_that_joins_or_leaves_the_chain_is_noticed():
+    async def send():
+        with taddons.context() as context:
+            addons, flows, stripper = context.master.addons, [], AntiCache()
+            call_hooks_directly(addons)
+            for change in (lambda _: None, addons.add, addons.remove):
+                change(stripper)
+                context.options.update_known(anticache=True)
+                flows.append(tflow.tflow())
+                flows[-1].request.headers["If-None-Match"] = "1"
+                await addons.handle_lifecycle(HttpRequestHook(flows[-1]))
+            return ["If-None-Match" in flow.request.headers for flow in flows]
+
+    assert asyncio.run(send()) == [True, False, True]

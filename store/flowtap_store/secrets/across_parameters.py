@@ -20,7 +20,7 @@ _SPELLINGS = {
     "?": (b"?", b"%3F", b"%3f"),
     "=": (b"=", b"%3D", b"%3d", b"\\u003d"),
 }
-_SEPARATOR = re.compile(rf"[?&]|(?<=[^?&=]{{{MIN_LENGTH - 2}}})=(?==?(?:&|$))")  # Or base64's padding, after a name.
+_SEPARATOR = re.compile(rf"[?&]|=(?<=[^?&=]{{{MIN_LENGTH - 2}}}=)(?==?(?:&|$))")  # Or base64's padding, after a name.
 _LETTERS_BEFORE = re.compile(r"[A-Za-z0-9]{0,4}$")
 _LETTERS_AFTER = re.compile(r"[A-Za-z0-9]{0,4}")
 _BYTES_BEFORE = 300
