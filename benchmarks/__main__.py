@@ -7,6 +7,7 @@ import sqlite3
 import sys
 import time
 import traceback
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -78,7 +79,8 @@ def main() -> None:
     print(
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GB; Python {platform.python_version()}, "
-        f"SQLite {sqlite3.sqlite_version}\n\n| Measure | Result | From | Target |\n|---|---|---|---|"
+        f"SQLite {sqlite3.sqlite_version}, mitmproxy {version('mitmproxy')}"
+        "\n\n| Measure | Result | From | Target |\n|---|---|---|---|"
     )
     with TemporaryDirectory() as scratch, Workshop(Path(scratch), arguments.keep, arguments.scale) as workshop:
         failed = [name for name in arguments.names or BENCHMARKS if not _run(name, workshop)]

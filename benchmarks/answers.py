@@ -42,12 +42,13 @@ def _tools_size(agent: Agent) -> int:
 
 
 def sizes(workshop: Workshop) -> Rows:
-    folder = workshop.scratch
+    folder = workshop.scratch / "demo"
+    folder.mkdir()
     db, token = _record_demo(folder)
     session = {"recording_path": str(folder / "demo.chlsj"), "preset": "all_http"}
     with (
         workshop.flowtap(db) as ours,
-        workshop.charles_mcp() as peer,
+        workshop.charles_mcp(folder) as peer,
         workshop.agent(workshop.peer("hartrace"), FASTMCP_CHECK_FOR_UPDATES="off") as hartrace,
     ):
         charles_mcp = peer.agent

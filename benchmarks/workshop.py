@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,7 +73,8 @@ class Workshop:
             archive = self.scratch / "release.zip"
             subprocess.run(["git", "archive", "-o", archive, _RELEASE_COMMIT], check=True, cwd=_REPOSITORY)
             shutil.unpack_archive(archive, self.release_source)
-            self._install(folder, f"{self.release_source}[postgres]")
+            # Both taps are held against one bare mitmdump, whose own cost differs much between versions.
+            self._install(folder, f"{self.release_source}[postgres]", f"mitmproxy=={version('mitmproxy')}")
         return str(folder / _PROGRAMS / program)
 
     @property
@@ -150,8 +152,9 @@ class Workshop:
             ]
 
     @contextmanager
-    def charles_mcp(self) -> Iterator["CharlesMcp"]:
-        with self.agent(self.peer("charles-mcp"), CHARLES_PACKAGE_DIR=str(self.scratch)) as agent:
+    def charles_mcp(self, recordings: Path | None = None) -> Iterator["CharlesMcp"]:
+        """Some of its tools read only the last of the `recordings`."""
+        with self.agent(self.peer("charles-mcp"), CHARLES_PACKAGE_DIR=str(recordings or self.scratch)) as agent:
             yield CharlesMcp(agent)
 
 
