@@ -16,6 +16,7 @@ from flowtap.capture.browser import Browser, find_browser
 from flowtap.cli.app import app
 from flowtap_addon.launch import TapAddress
 from flowtap_store.errors import NotFoundError, RefusedError, UsageError
+from flowtap_store.units import counted
 from tests.support.clients import require, require_program
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="It uses signals or a shell script.")
@@ -104,9 +105,11 @@ def test_a_real_browser_is_recorded_page_by_page_without_its_own_calls(api, agen
             (5, f"{plain}/done", f"{plain}/last"),
         ]
     )
+    assert api.count("is:error -path:favicon") == 1  # Leaving a page may cancel the request for its icon.
+    errors = counted(api.count("is:error"), "error")
     assert lines == [
         "dialled www.google.com",
-        f"flowtap: Capture 1 (browser {local[7:]}): {api.count()} flows, 1 error. See `flowtap problems capture:1`.",
+        f"flowtap: Capture 1 (browser {local[7:]}): {api.count()} flows, {errors}. See `flowtap problems capture:1`.",
     ]
     assert api.count("page:4 -path:favicon") == 3
     assert "/a.png" in agent("timeline", filter="page:1")
