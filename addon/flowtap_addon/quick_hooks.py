@@ -4,7 +4,8 @@ For every event, mitmproxy asks each of its forty addons for the hook. For each 
 handler, a coroutine and two generators, and lists the event's arguments anew.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from inspect import isawaitable
 from typing import Any
 
@@ -30,7 +31,9 @@ class _Dispatcher:
     async def trigger_event(self, event: hooks.Hook) -> None:
         name = event.name
         arguments = event.args()
-        for addon in self._addons_to_ask(name):
+        # This is read last, so it holds the addons that join the chain during the event.
+        newcomers = itertools.islice(self._manager.chain, len(self._manager.chain), None)
+        for addon in itertools.chain(self._addons_to_ask(name), newcomers):
             try:
                 for hook in self._hooks_in(addon, name):
                     result = hook(*arguments)
@@ -54,20 +57,24 @@ class _Dispatcher:
             ]
         return self._addons_by_hook[name]
 
-    def _hooks_in(self, addon: object, name: str) -> list[_Hook]:
-        """Return the hook of an addon, and those of the addons inside it."""
+    def _hooks_in(self, addon: object, name: str) -> Iterable[_Hook]:
+        """Return the hook of an addon, and those of the addons inside it. For a fixed addon, it is a list."""
         known = self._fixed_hooks.get((id(addon), name))
         if known:
             return known[1]
-        found = []
+        if not _is_fixed(addon):
+            return self._find_hooks(addon, name)
+        found = list(self._find_hooks(addon, name))
+        self._fixed_hooks[id(addon), name] = (addon, found)
+        return found
+
+    def _find_hooks(self, addon: object, name: str) -> Iterator[_Hook]:
+        """Look up each hook when its turn comes: a script may be reloaded while an earlier hook waits."""
         hook = getattr(addon, name, None)
         if callable(hook):  # A script may have imported a module of that name.
-            found.append(hook)
+            yield hook
         for inner in getattr(addon, "addons", ()):
-            found += self._hooks_in(inner, name)
-        if _is_fixed(addon):
-            self._fixed_hooks[id(addon), name] = (addon, found)
-        return found
+            yield from self._hooks_in(inner, name)
 
 
 def _is_fixed(addon: object) -> bool:

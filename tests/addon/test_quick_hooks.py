@@ -47,3 +47,39 @@ def test_an_addon_that_joins_or_leaves_the_chain_is_noticed():
             return ["If-None-Match" in flow.request.headers for flow in flows]
 
     assert asyncio.run(send()) == [True, False, True]
+
+
+def test_a_script_that_is_reloaded_while_an_earlier_one_waits_gets_the_hook():
+    calls = []
+    script = SimpleNamespace(name="script", addons=[SimpleNamespace(name="old", request=lambda _: calls.append("old"))])
+
+    def reload():
+        script.addons = [SimpleNamespace(name="new", request=lambda _: calls.append("new"))]
+
+    async def wait(flow):
+        asyncio.get_running_loop().call_soon(reload)
+        await asyncio.sleep(0)
+
+    async def send():
+        loader = SimpleNamespace(name="loader", addons=[SimpleNamespace(name="slow", request=wait), script])
+        with taddons.context(loader) as context:
+            call_hooks_directly(context.master.addons)
+            await context.master.addons.handle_lifecycle(HttpRequestHook(tflow.tflow()))
+
+    asyncio.run(send())
+    assert calls == ["new"]
+
+
+def test_an_addon_that_a_hook_adds_gets_that_same_event():
+    calls = []
+
+    async def send():
+        with taddons.context() as context:
+            addons = context.master.addons
+            added = SimpleNamespace(name="added", request=lambda _: calls.append("added"))
+            addons.add(SimpleNamespace(name="adds", request=lambda _: addons.add(added)))
+            call_hooks_directly(addons)
+            await addons.handle_lifecycle(HttpRequestHook(tflow.tflow()))
+
+    asyncio.run(send())
+    assert calls == ["added"]
