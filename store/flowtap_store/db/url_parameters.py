@@ -1,6 +1,6 @@
 """The flows in whose URL a whole parameter is sure to be no part of a secret. Counting those needs no mask."""
 
-from sqlalchemy import Connection, LargeBinary, func, literal, or_, select
+from sqlalchemy import Connection, or_, select
 
 from flowtap_store.db.buckets import is_outdated
 from flowtap_store.db.database import Database
@@ -23,19 +23,16 @@ def readable_parameter(database: Database, condition: Contains) -> Filter | None
     with database.read() as connection:
         if connection.execute(select(BUCKET.c.id).where(is_outdated()).limit(1)).first():
             return None  # An earlier version stored fewer secrets.
-        secrets = _overlapping_secrets(connection, parameter)
+        secrets = _overlapping_secrets(database, connection, parameter)
     if len(secrets) > _MOST_SECRETS:
         return None
     return AllOf((parameter, *(~may_hold_secret(secret) for secret in secrets)))
 
 
-def _overlapping_secrets(connection: Connection, parameter: HasParameter) -> set[str]:
+def _overlapping_secrets(database: Database, connection: Connection, parameter: HasParameter) -> set[str]:
     separators = [b"&", b"?", b"%"]
     if parameter.is_only_a_name:
         separators.append(b"=")
-    position = func.instr
-    if connection.dialect.name == "postgresql":
-        position = func.pg_catalog.position
-    has_one = or_(*(position(SECRET.c.value, literal(separator, LargeBinary)) > 0 for separator in separators))
+    has_one = or_(*(database.backend.holds_bytes(SECRET.c.value, separator) for separator in separators))
     values = connection.execute(select(SECRET.c.value).where(has_one)).scalars()
     return set(filter(parameter.may_overlap, map(decode_secret, values)))

@@ -63,6 +63,10 @@ class Backend(ABC):
         """Return an INSERT in this engine's dialect."""
 
     @abstractmethod
+    def holds_bytes(self, column: ColumnElement[Any], wanted: bytes) -> ColumnElement[bool]:
+        """Return the SQL for whether a binary value has some bytes in it."""
+
+    @abstractmethod
     def stored_length(self, column: ColumnElement[Any]) -> ColumnElement[int]:
         """Return the SQL for the bytes that a value takes on disk. It does not read the value."""
 

@@ -5,7 +5,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, override
 
-from sqlalchemy import URL, ColumnElement, Connection, Engine, Table, create_engine, event, exc, func, select, text
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    LargeBinary,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+    literal,
+    select,
+    text,
+)
 from sqlalchemy.dialects import postgresql
 
 from flowtap_store.db import migrations
@@ -115,6 +129,10 @@ class PostgresBackend(Backend):
     @override
     def insert(table: Table) -> Upsert:
         return postgresql.insert(table)
+
+    @override
+    def holds_bytes(self, column: ColumnElement[Any], wanted: bytes) -> ColumnElement[bool]:
+        return func.pg_catalog.position(column, literal(wanted, LargeBinary)) > 0
 
     @override
     def stored_length(self, column: ColumnElement[Any]) -> ColumnElement[int]:

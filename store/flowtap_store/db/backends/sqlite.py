@@ -12,7 +12,19 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any, override
 
-from sqlalchemy import URL, ColumnElement, Connection, Engine, Table, create_engine, event, exc, func
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    LargeBinary,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+    literal,
+)
 from sqlalchemy.dialects import sqlite
 
 from flowtap_store.db import migrations
@@ -98,6 +110,10 @@ class SqliteBackend(Backend):
     @override
     def insert(table: Table) -> Upsert:
         return sqlite.insert(table)
+
+    @override
+    def holds_bytes(self, column: ColumnElement[Any], wanted: bytes) -> ColumnElement[bool]:
+        return func.instr(column, literal(wanted, LargeBinary)) > 0
 
     @override
     def stored_length(self, column: ColumnElement[Any]) -> ColumnElement[int]:
