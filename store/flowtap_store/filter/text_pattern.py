@@ -39,11 +39,16 @@ def _regex_source(value: TermValue, *, folds_unicode: bool) -> str:
     return source
 
 
+def _may_be_hidden_by_any_escape(values: tuple[TermValue, ...]) -> bool:
+    """Whether escapes other than `\\uXXXX` may hide a match too."""
+    return any(value.is_regex or _HAS_SHORT_ESCAPE.search(value.text) for value in values)
+
+
 def _hiding_escapes(values: tuple[TermValue, ...]) -> re.Pattern[bytes]:
     """Return a regex for the backslash escapes that may stand for a character of a match."""
-    characters = "".join(value.text for value in values)
-    if any(value.is_regex for value in values) or _HAS_SHORT_ESCAPE.search(characters):
+    if _may_be_hidden_by_any_escape(values):
         return re.compile(rb"\\")
+    characters = "".join(value.text for value in values)
     if not characters.isascii():
         return re.compile(rb"\\u")
     codes = sorted({b"%02x" % code for code in (characters.lower() + characters.upper()).encode()})
@@ -127,9 +132,9 @@ class TextPattern:
     @cached_property
     def escaped(self) -> "TextPattern | None":
         """For short texts beyond ASCII, the pattern with escapes. A body in their script may be all escapes."""
-        characters = "".join(value.text for value in self.values)
-        if any(value.is_regex for value in self.values) or _HAS_SHORT_ESCAPE.search(characters):
+        if _may_be_hidden_by_any_escape(self.values):
             return None
+        characters = "".join(value.text for value in self.values)
         if characters.isascii() or len(characters) > _MOST_ESCAPED_CHARACTERS:
             return None
         return TextPattern(tuple(map(_with_any_escapes, self.values)))
