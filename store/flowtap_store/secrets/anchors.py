@@ -6,7 +6,7 @@ An anchor is part of every form in which `KnownValues` searches for a stored sec
 import re
 from urllib.parse import unquote
 
-from flowtap_store.secrets.known_values import MIN_LENGTH, from_base64
+from flowtap_store.secrets.known_values import MIN_LENGTH, decode_any_base64
 from flowtap_store.secrets.spans import escape_layers
 from flowtap_store.secrets.wrapped_lines import Unwrapped
 
@@ -29,6 +29,6 @@ def anchors_in(text: str, *, ascii_only: bool) -> set[str]:
     anchors: set[str] = set()
     for layer in escape_layers(text, ascii_only=ascii_only):
         unwrapped = Unwrapped(layer).text
-        for run in _RUN.findall(f"{unwrapped} {from_base64(unwrapped).decode('latin-1')}"):
+        for run in _RUN.findall(f"{unwrapped} {decode_any_base64(unwrapped).decode('latin-1')}"):
             anchors.update(run[start : start + MIN_LENGTH] for start in range(len(run) - MIN_LENGTH + 1))
     return anchors

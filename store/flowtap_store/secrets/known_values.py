@@ -53,7 +53,7 @@ def base64_forms(value: str) -> set[str]:
     return forms | url_safe_forms
 
 
-def from_base64(text: str, shortest: int = MIN_LENGTH) -> bytes:
+def decode_any_base64(text: str, shortest: int = MIN_LENGTH) -> bytes:
     """Decode all in a text that could be base64, wherever its groups of four characters start.
 
     Most of the result is noise. It holds each value of `shortest` bytes or more that the text has in base64.
@@ -157,7 +157,7 @@ class KnownValues:
         return spans
 
     def _find_in_base64(self, text: str) -> list[Span]:
-        decoded = from_base64(text, self._shortest)
+        decoded = decode_any_base64(text, self._shortest)
         if not decoded:
             return []
         plain = decoded.decode("latin-1" if self.are_ascii else "utf-8", "replace")

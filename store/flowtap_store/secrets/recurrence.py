@@ -17,7 +17,7 @@ from flowtap_store.model.text import to_text, utf8
 from flowtap_store.secrets.finding import telling_names
 from flowtap_store.secrets.hints import ESCAPES, NAMES, current_hints
 from flowtap_store.secrets.judging import SCHEME
-from flowtap_store.secrets.known_values import MIN_LENGTH, from_base64
+from flowtap_store.secrets.known_values import MIN_LENGTH, decode_any_base64
 from flowtap_store.secrets.recurrence_patterns import (
     BASE64_PIECE,
     OPEN_ENDS,
@@ -76,7 +76,7 @@ class Recurrence:
         layers |= {Unwrapped(layer).text for layer in layers}
         if any(to_text(utf8(layer)) != layer for layer in layers):
             raise TooManyPlacesError
-        decoded = {run for layer in layers for run in from_base64(layer).decode(errors="replace").split("\ufffd")}
+        decoded = {run for layer in layers for run in decode_any_base64(layer).decode(errors="replace").split("\ufffd")}
         decoded = {run.strip("\0") for run in decoded}
         self._spellings = set(map(_folded, layers))
         self._encoded = set(map(_folded, pieces_of(decoded, BASE64_PIECE)))
